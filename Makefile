@@ -1,0 +1,15 @@
+SHELL := bash
+
+.PHONY: setup demo test clean
+
+setup:
+	scripts/setup.sh
+
+demo: setup
+	. .venv/ros.sh && python -m cityvg_ros.demo out/demo.png
+
+test: setup
+	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache && python -m pytest
+
+clean:
+	rm -rf .venv out cityvg_ros.egg-info

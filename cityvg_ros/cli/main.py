@@ -1,0 +1,161 @@
+"""Results go to stdout, progress and logs to stderr. Exit 0: done; 1: not found; 2: bad input.
+
+The commands import the pipeline only when they run, which keeps `--help` quick.
+"""
+
+import json
+import logging
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cityvg_ros.errors import CityVGError, InputError, one_line
+
+if TYPE_CHECKING:
+    from cityvg_ros.config import Config
+    from cityvg_ros.grounding.answer import Answer
+
+app = typer.Typer(
+    help="Find things in 3D maps by describing them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings, or a ROS parameter file.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+BatchFile = Annotated[
+    Path | None, typer.Option("--batch", help="A queries file; prints one JSON line for each of its lines.")
+]
+OtherScene = Annotated[Path | None, typer.Option("--scene", help="Replaces the scene of each line.")]
+
+
+@app.command("map")
+def map_(
+    sources: Annotated[list[Path], typer.Argument(help="nerfstudio captures and objects files.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The map to create or extend.")],
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Build a map, or extend one."""
+    from cityvg_ros import pipeline
+
+    summary = pipeline.map(sources, output, _config(config, settings), progress=True)
+    print(f"{output}: " + ", ".join(f"{count} {what}" for what, count in asdict(summary).items()))
+
+
+@app.command()
+def ground(
+    scene: Annotated[Path | None, typer.Argument(help="A map or an objects file.")] = None,
+    text: Annotated[str | None, typer.Argument(help="What to find.")] = None,
+    as_json: AsJson = False,
+    batch: BatchFile = None,
+    other_scene: OtherScene = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Find the object that a text describes."""
+    from cityvg_ros import pipeline
+
+    if batch and text is None and not (scene and other_scene):
+        for answer in pipeline.ground_batch(batch, other_scene or scene, _config(config, settings)):
+            _print_json(answer.to_json())
+        return
+    if batch or other_scene or scene is None or text is None:
+        raise InputError("give either SCENE and TEXT, or --batch QUERIES with an optional --scene")
+    answer = pipeline.ground(scene, text, _config(config, settings))
+    print(json.dumps(answer.to_json()) if as_json else _readable(answer))
+    raise typer.Exit(answer.status is pipeline.Status.NOT_FOUND)
+
+
+@app.command()
+def parse(
+    text: Annotated[str | None, typer.Argument(help="What to parse.")] = None,
+    batch: BatchFile = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Print the query tree of a text as JSON."""
+    from cityvg_ros import pipeline
+    from cityvg_ros.sources.queries import read_queries
+
+    _config(config, settings)
+    if (text is None) == (batch is None):
+        raise InputError("give either TEXT or --batch QUERIES")
+    if text is not None:
+        _print_json(pipeline.parse(text).to_json())
+    for line in read_queries(batch) if batch else ():
+        try:
+            _print_json(pipeline.parse(line.question()[0]).to_json())
+        except InputError as error:
+            _print_json({"status": "error", "reasoning": str(error)})
+
+
+@app.command()
+def export(
+    scene: Annotated[Path, typer.Argument(metavar="MAP")],
+    output: Annotated[Path, typer.Argument(help=".json (an objects file), .geojson or .ply.")],
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Write a map's objects or its cloud."""
+    from cityvg_ros import pipeline
+
+    _config(config, settings)
+    pipeline.export(scene, output)
+
+
+@app.command("eval")
+def eval_(
+    queries: Annotated[Path, typer.Argument(help="A queries file with targets.")],
+    scene: OtherScene = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Measure accuracy and latency. A capture is mapped first."""
+    from cityvg_ros import pipeline
+
+    report = pipeline.evaluate(queries, scene, _config(config, settings), progress=True)
+    print(
+        json.dumps(report)
+        if as_json
+        else "\n".join(f"{key:16} {value}" for key, value in report.items() if value is not None)
+    )
+
+
+def _config(path: Path | None, settings: list[str] | None) -> "Config":
+    from cityvg_ros.config import Config
+
+    for setting in settings or ():
+        if "=" not in setting:
+            raise InputError(f"--set {setting!r}: expected KEY=VALUE")
+    return Config.load(path, dict(setting.split("=", 1) for setting in settings or ()))
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def _readable(answer: "Answer") -> str:
+    lines = [answer.status.value]
+    for match in answer.matches:
+        thing = match.object
+        center, size = ", ".join(f"{v:.2f}" for v in thing.box.center), " x ".join(f"{v:.2f}" for v in thing.box.size)
+        lines.append(
+            f"  #{thing.id} {thing.name or thing.label}: at ({center}), {size} m, confidence {match.confidence:.2f}"
+        )
+    return "\n".join([*lines, answer.reasoning])
+
+
+def main() -> None:
+    logging.basicConfig(format="cityvg: %(message)s")
+    try:
+        app()
+    except CityVGError as error:
+        print(f"cityvg: {one_line(error)}", file=sys.stderr)
+        sys.exit(2)

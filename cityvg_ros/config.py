@@ -1,0 +1,128 @@
+"""Every setting, once. The same keys serve ROS parameters, `--config` files and `--set`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cityvg_ros.errors import InputError, first_problem, one_line
+from cityvg_ros.files import read_text
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelsConfig(_Section):
+    image_text: str = Field(
+        default="google/siglip2-base-patch16-224", description="A SigLIP or SigLIP 2 model: hub name or folder."
+    )
+    sam: str = Field(default="facebook/sam-vit-base", description="The SAM model: hub name or folder.")
+
+
+class MappingConfig(_Section):
+    segmenter: Literal["auto", "geometric", "sam"] = Field(
+        default="auto", description="`auto` is `sam` on CUDA, else `geometric`."
+    )
+    max_depth: float = Field(default=8.0, gt=0.1, le=65, description="Metres. Depth beyond it is ignored.")
+    keyframe_distance: float = Field(
+        default=0.2, ge=0, description="Metres from every earlier keyframe that make a view new."
+    )
+    keyframe_angle: float = Field(
+        default=0.17, ge=0, description="Radians from every earlier keyframe that make a view new."
+    )
+    close_ups: int = Field(
+        default=3, ge=0, description="Close-up embeddings per keyframe; the rest wait for idle time."
+    )
+    queue: int = Field(
+        default=64, ge=1, le=1000, description="Keyframes that may wait for the mapper; more are skipped."
+    )
+    sync_tolerance: float = Field(
+        default=0.02, ge=0, description="Seconds by which colour and depth stamps may differ."
+    )
+    transform_wait: float = Field(default=4.0, ge=0, description="Seconds that a frame waits for its pose.")
+
+
+class Config(_Section):
+    map: str = Field(
+        default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
+    )
+    map_frame: str = Field(
+        default="map", min_length=1, description="The fixed frame, z up, that objects and answers are in."
+    )
+    base_frame: str = Field(
+        default="base_link", description="The robot's frame. Left and right are seen from it by default."
+    )
+    robot_radius: float = Field(default=0.3, gt=0, le=10, description="Metres that an approach pose keeps clear.")
+    device: str = Field(
+        default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
+    )
+    method: Literal["fused"] = Field(default="fused", description="The grounding pipeline.")
+    max_results: int = Field(
+        default=0, ge=0, le=255, description="Objects per answer. 0: the one found, or all that tie."
+    )
+    timeout: float = Field(default=10.0, gt=0, description="Seconds that a goal may take when it sets no timeout.")
+    models: ModelsConfig = Field(default_factory=ModelsConfig)
+    mapping: MappingConfig = Field(default_factory=MappingConfig)
+
+    @staticmethod
+    def of(settings: Mapping[str, Any], where: str = "settings") -> Config:
+        """From dotted keys such as `mapping.max_depth`, or nested dictionaries."""
+        tree: dict[str, Any] = {}
+        for key, value in flatten(settings).items():
+            section, _, name = key.partition(".")
+            if name and isinstance(tree.setdefault(section, {}), dict):
+                tree[section][name] = value
+            else:
+                tree[key] = value
+        try:
+            return Config.model_validate(tree)
+        except ValidationError as error:
+            problem = first_problem(error).replace("Extra inputs are not permitted", "no such setting")
+            raise InputError(f"{where}: {problem}") from error
+
+    @staticmethod
+    def load(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+        settings = _read_settings(path) if path else {}
+        Config.of(settings, str(path))
+        return Config.of({**settings, **(overrides or {})})
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat.update(
+            {f"{key}.{k}": v for k, v in flatten(value).items()} if isinstance(value, dict) else {str(key): value}
+        )
+    return flat
+
+
+def describe(section: type[BaseModel] = Config) -> dict[str, tuple[Any, str]]:
+    """Each dotted key with its default and description."""
+    keys: dict[str, tuple[Any, str]] = {}
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys |= {f"{name}.{key}": entry for key, entry in describe(field.annotation).items()}
+        else:
+            keys[name] = (field.default, field.description or "")
+    return keys
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """Plain YAML, or a ROS parameter file, of which the sections for this package's nodes are read."""
+    try:
+        tree = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: not valid YAML: {one_line(error)}") from error
+    if not isinstance(tree, dict):
+        raise InputError(f"{path}: expected settings as `key: value` lines")
+    settings = {}
+    for key, value in flatten(tree).items():
+        node, marker, name = key.rpartition(".ros__parameters.")
+        if name != "use_sim_time" and (not marker or node.endswith(("*", "mapper", "grounder"))):
+            settings[name] = value
+    return settings

@@ -1,0 +1,97 @@
+"""Usage: python -m cityvg_ros.demo PICTURE"""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cityvg_ros import pipeline
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.pipeline.building import map_frames
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.sources.garage import garage_frame
+from cityvg_ros.views.picture import draw_answers
+
+QUERIES = (
+    "Go to the red motorcycle",
+    "the wooden bench",
+    "where is the headlight?",
+    "the cardboard box above the red storage bin",
+    "the door behind the bench",
+    "Is there a piano in here?",
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: str
+    box: Boxes | None
+    reasoning: str
+
+
+def over_ros(path: Path) -> Iterator[tuple[Reply, float]]:
+    from cityvg_ros.nodes.conversions import STATUS_CODES
+    from cityvg_ros.nodes.harness import Harness
+
+    names = {code: status.value for status, code in STATUS_CODES.items()}
+    with closing(Harness()) as ros:
+        ros.start("mapper", {"map": path})
+        ros.start("grounder")
+        ros.start("player")
+        ros.wait_until_mapped()
+        ros.wait(ros.client.server_is_ready, "the ground action")
+        for query in QUERIES:
+            started = time.perf_counter()
+            answer, box = ros.ask(query).result.grounding, None
+            for best in answer.objects[:1]:
+                at, turn, size = best.center.position, best.center.orientation, best.size
+                box = Boxes.of((at.x, at.y, at.z), (size.x, size.y, size.z), 2 * math.atan2(turn.z, turn.w))
+            yield Reply(names[answer.status], box, answer.reasoning), time.perf_counter() - started
+
+
+def in_one_process(path: Path) -> Iterator[tuple[Reply, float]]:
+    with closing(MapFile(path)) as file:
+        map_frames(file, [garage_frame()], pipeline.Config(), progress=True)
+    grounder = pipeline.open_scene(path)
+    grounder.warm()
+    for answer in map(grounder.ground, QUERIES):
+        yield (
+            Reply(answer.status.value, answer.matches[0].object.box if answer.matches else None, answer.reasoning),
+            answer.seconds,
+        )
+
+
+def main(picture: Path) -> int:
+    has_ros = bool(find_spec("rclpy") and find_spec("cityvg_ros.action"))
+    print(
+        "Starting the mapper, the grounder and a camera."
+        if has_ros
+        else "There is no ROS here, so this runs in one process.",
+        flush=True,
+    )
+    with TemporaryDirectory() as folder:
+        replies = list((over_ros if has_ros else in_one_process)(Path(folder, "garage.cityvg")))
+    for query, (reply, seconds) in zip(QUERIES, replies, strict=True):
+        print(f"\n> {query}\n  {reply.status} in {1000 * seconds:.0f} ms")
+        if reply.box:
+            print(f"  centre {reply.box.center.round(2).tolist()}, size {reply.box.size.round(2).tolist()} m")
+        print(f"  {reply.reasoning}")
+    captions = [
+        (f"{query}  [{reply.status.replace('_', ' ')}]", reply.box)
+        for query, (reply, _) in zip(QUERIES, replies, strict=True)
+    ]
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    draw_answers(garage_frame(), captions).save(picture)
+    print(f"\nWrote {picture}")
+    return int(any(reply.status == "error" for reply, _ in replies))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

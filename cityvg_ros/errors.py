@@ -1,0 +1,37 @@
+"""The failures that a user can fix. Each message names its cause in one line."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class CityVGError(Exception):
+    """Base of every expected failure."""
+
+
+class InputError(CityVGError):
+    """A file, message, setting or query cannot be used."""
+
+
+class MapError(CityVGError):
+    """A map cannot be opened or written."""
+
+
+class ModelError(CityVGError):
+    """A pretrained model cannot be loaded."""
+
+
+def first_problem(error: ValidationError) -> str:
+    """The first thing wrong with validated data, as `where: what`."""
+    problem = error.errors()[0]
+    where = ".".join(str(step) for step in problem["loc"])
+    what = problem["msg"].removeprefix("Value error, ")
+    return f"{where}: {what}" if where else what
+
+
+def one_line(error: BaseException) -> str:
+    """A library's message, with its line breaks removed."""
+    return " ".join(str(error).split()) or type(error).__name__

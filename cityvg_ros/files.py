@@ -1,0 +1,45 @@
+"""Reading the text files that users supply."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cityvg_ros.errors import InputError, first_problem
+
+
+class Record(BaseModel):
+    """A JSON object with checked fields. Unknown fields are allowed, since other tools add their own."""
+
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text") from error
+
+
+def parse_json(text: str, where: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}: not valid JSON: {error}") from error
+
+
+def validate(record: type[R], data: object, where: str) -> R:
+    if not isinstance(data, dict):
+        raise InputError(f"{where}: expected a JSON object")
+    try:
+        return record.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{where}: {first_problem(error)}") from error

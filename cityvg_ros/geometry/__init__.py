@@ -1,0 +1,1 @@
+"""Boxes, cameras, poses in time and grid keys."""

@@ -1,0 +1,50 @@
+"""The pinhole camera. The optical frame has x right, y down and z forward; pixel centres are integers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+
+MAX_PIXELS = 4096 * 4096
+
+
+@dataclass(frozen=True)
+class Camera:
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.fx, self.fy, self.cx, self.cy]).all() and self.fx > 0 and self.fy > 0):
+            raise InputError(
+                f"the camera is not calibrated: fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g}"
+            )
+        if min(self.width, self.height) < 1 or self.width * self.height > MAX_PIXELS:
+            raise InputError(f"an image of {self.width}x{self.height} is outside 1 to {MAX_PIXELS} pixels")
+
+    @property
+    def matrix(self) -> Array:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], dtype=np.float64)
+
+    def resized(self, width: int, height: int) -> Camera:
+        sx, sy = width / self.width, height / self.height
+        return Camera(width, height, self.fx * sx, self.fy * sy, (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5)
+
+    def unproject(self, depth: Array) -> Array:
+        """(H, W) depth along z to (H, W, 3) float32 points in the optical frame."""
+        points = np.empty((*depth.shape, 3), np.float32)
+        points[..., 0] = depth * ((np.arange(self.width, dtype=np.float32) - self.cx) / self.fx)
+        points[..., 1] = depth * ((np.arange(self.height, dtype=np.float32) - self.cy) / self.fy)[:, None]
+        points[..., 2] = depth
+        return points
+
+    def project(self, points: Array) -> Array:
+        """(..., 3) points in front of the camera to (..., 2) pixel coordinates."""
+        return points[..., :2] / points[..., 2:] * (self.fx, self.fy) + (self.cx, self.cy)

@@ -1,0 +1,1 @@
+"""Query tree and scene in, answer and reasons out."""

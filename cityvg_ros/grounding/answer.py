@@ -1,0 +1,60 @@
+"""What a query returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.objects import SceneObject
+
+ECHOED_CHARACTERS = 1000
+
+
+class Status(str, Enum):
+    ERROR = "error"
+    FOUND = "found"
+    AMBIGUOUS = "ambiguous"  # several fit about equally, or what would tell them apart could not be checked
+    NOT_FOUND = "not_found"
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """A place in the map frame, and the heading there."""
+
+    position: Array  # (3,)
+    yaw: float
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    object: SceneObject
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    query: str
+    status: Status
+    reasoning: str
+    matches: tuple[Match, ...] = ()  # best first
+    approach: Pose | None = None  # only when found
+    seconds: float = 0.0
+    crs: str = ""
+
+    @staticmethod
+    def error(query: str, cause: object) -> Answer:
+        return Answer(query[:ECHOED_CHARACTERS], Status.ERROR, str(cause))
+
+    def to_json(self) -> dict[str, Any]:
+        approach = self.approach and {"position": self.approach.position.tolist(), "yaw": self.approach.yaw}
+        return {
+            "query": self.query,
+            "status": self.status.value,
+            "reasoning": self.reasoning,
+            "seconds": round(self.seconds, 6),
+            "objects": [match.object.to_json() | {"confidence": round(match.confidence, 4)} for match in self.matches],
+            "approach": approach,
+            **({"crs": self.crs} if self.crs else {}),
+        }

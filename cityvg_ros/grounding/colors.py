@@ -1,0 +1,57 @@
+"""How well a measured mean colour suits a colour word."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+
+# Hue in degrees, and how far from it the word still fits.
+_HUES = {
+    "red": (358, 16),
+    "orange": (26, 12),
+    "yellow": (52, 14),
+    "green": (120, 50),
+    "blue": (215, 38),
+    "purple": (285, 30),
+    "pink": (335, 28),
+    "brown": (26, 22),
+    "beige": (38, 18),
+}
+# The range of brightness, from 0 to 1. Indoor light makes white look grey, so the ranges overlap.
+_BRIGHTNESS = {
+    "black": (0, 0.3),
+    "dark": (0, 0.4),
+    "gray": (0.25, 0.72),
+    "white": (0.58, 1),
+    "pale": (0.52, 1),
+    "brown": (0.18, 0.68),
+    "beige": (0.48, 1),
+    "pink": (0.55, 1),
+    "yellow": (0.5, 1),
+    "orange": (0.55, 1),
+}
+COLORS = {*_HUES, *_BRIGHTNESS}
+
+
+def color_fit(word: str, rgb: Array) -> Array:
+    """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown."""
+    red, green, blue = rgb.T / 255
+    brightest, darkest = rgb.max(1) / 255, rgb.min(1) / 255
+    saturation = (brightest - darkest) / (brightest + 0.12)
+    low, high = _BRIGHTNESS.get(word, (0, 1))
+    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.12)
+    if word in _HUES:
+        middle, width = _HUES[word]
+        hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))
+        off = np.abs((hue - middle + 180) % 360 - 180)
+        # The hue of a nearly grey thing is noise.
+        vivid = np.clip(saturation / (0.25 if word in ("red", "orange", "yellow") else 0.15), 0, 1)
+        fit = fit * (vivid * _falloff(off - width / 2, width) + 0.12 * (1 - vivid))
+    elif word not in ("dark", "pale"):
+        fit = fit * _falloff(saturation - 0.18, 0.18)
+    return np.asarray(fit)
+
+
+def _falloff(excess: Array, scale: float) -> Array:
+    return np.asarray(np.exp(-((np.maximum(excess, 0) / scale) ** 2)))

@@ -1,0 +1,79 @@
+"""Whose left and right? The text's, else the given pose's, else facing the anchor indoors and north outdoors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.grounding.answer import Pose
+from cityvg_ros.scene.scene import Scene
+
+SIDES = ("left", "right", "front", "behind")
+NORTH = np.array([0.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Viewpoint:
+    description: str
+    position: Array | None = None  # (2,): lines of sight start here
+    heading: Array | None = None  # (2,): the one direction of view, when there is no position
+
+    @staticmethod
+    def default(scene: Scene, pose: Pose | None) -> Viewpoint:
+        if pose:
+            return Viewpoint("from the given pose", pose.position[:2], np.array([np.cos(pose.yaw), np.sin(pose.yaw)]))
+        return (
+            Viewpoint("facing north", heading=NORTH) if scene.is_outdoors else Viewpoint("facing it from the open side")
+        )
+
+    @property
+    def is_guess(self) -> bool:
+        return self.position is None and self.heading is None
+
+    def towards(self, scene: Scene, rows: Array) -> Array:
+        """(..., 2) the direction of view when looking at each of these objects."""
+        if self.is_guess:
+            return facing(scene, rows)
+        return self._sight(scene.boxes.center[rows, :2])
+
+    def towards_group(self, scene: Scene, rows: Array, belief: Array) -> Array:
+        """(2,) the direction of view when looking at all of them."""
+        if self.is_guess:
+            return facing_group(scene, rows, belief)
+        return self._sight(np.average(scene.boxes.center[rows, :2], 0, belief + 1e-9))
+
+    def _sight(self, places: Array) -> Array:
+        heading = np.broadcast_to(NORTH if self.heading is None else self.heading, places.shape)
+        if self.position is None:
+            return heading
+        offset = places - self.position
+        return np.where(np.linalg.norm(offset, axis=-1, keepdims=True) > 0.3, unit(offset), heading)
+
+
+def facing(scene: Scene, rows: Array) -> Array:
+    """(..., 2) the direction in which a person faces each object: square to a long one, from where it can be seen."""
+    boxes = scene.boxes[rows]
+    sight = unit(boxes.center[..., :2] - scene.seen_from[rows])
+    length, width = boxes.size[..., 0], boxes.size[..., 1]
+    thin = np.where((length > width)[..., None], boxes.axes[..., 1, :], boxes.axes[..., 0, :])
+    along = (thin * sight).sum(-1, keepdims=True)
+    elongation = np.abs(np.log((length + 0.05) / (width + 0.05)))[..., None]
+    return unit(sight + 4 * np.maximum(elongation - 0.2, 0) * thin * np.tanh(5 * along) + 1e-6 * NORTH)
+
+
+def facing_group(scene: Scene, rows: Array, belief: Array) -> Array:
+    """(2,) square to the line that the objects stand along, if they do."""
+    belief = belief**2 + 1e-9
+    sight = unit(np.average(facing(scene, rows), 0, belief) + 1e-6 * NORTH)
+    offset = scene.boxes.center[rows, :2] - np.average(scene.boxes.center[rows, :2], 0, belief)
+    spread, axes = np.linalg.eigh(offset.T * belief @ offset / belief.sum())
+    in_line = spread[1] > 4 * spread[0] + 0.01
+    return unit(sight + 2 * in_line * axes[:, 0] * np.tanh(5 * axes[:, 0] @ sight))
+
+
+def side_direction(side: str, forward: Array) -> Array:
+    """(..., 2) where left, right, front and behind point for someone who looks along `forward`."""
+    right = forward[..., ::-1] * (1, -1)
+    return {"right": right, "left": -right, "behind": forward, "front": -forward}[side]

@@ -1,0 +1,1 @@
+"""Text in, query tree out."""

@@ -1,0 +1,104 @@
+"""From a hypothesis to an object: its embedding, label, colour, box and score, and the close-ups that it needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.special import softmax
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.mapping.extent import Extent
+from cityvg_ros.mapping.floor import Floor
+from cityvg_ros.scene.objects import Hypothesis, Observation, SceneObject
+from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
+
+BEST_VIEWS = 2
+CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
+MIN_WORTH = 0.027
+
+
+def score(hypothesis: Hypothesis) -> float:
+    """Belief that it is a real, whole thing: keyframes keep finding it, and one shows it well."""
+    hits = len(hypothesis.observations)
+    return hits / (hits + 0.3 * hypothesis.misses + 2) * float(np.sqrt(hypothesis.witnesses[0].merit))
+
+
+def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
+    """The view to embed next, and what that is worth. A second view, or a slightly better one, is worth little."""
+    best = hypothesis.witnesses[:BEST_VIEWS]
+    done = [o.merit for o in hypothesis.witnesses if o.close_up is not None]
+    view = next((o for o in best if o.close_up is None), None)
+    if view is None:
+        return None
+    covered = sum(merit > 0.6 * view.merit for merit in done)
+    worth = score(hypothesis) ** 2 * (1, 0.15, 0)[min(covered, 2)]
+    # In the first keyframes nothing has been seen twice, and there is time to spare.
+    return (worth, view) if worth >= MIN_WORTH * min(1, (view.keyframe + 1) / 6) else None
+
+
+def crop(color: Array, mask: Array) -> tuple[Array, Array]:
+    """A picture of a working-resolution mask with a little of its surroundings, and the mask within it."""
+    mask = cv2.resize(mask.astype(np.uint8), (color.shape[1], color.shape[0]), interpolation=cv2.INTER_NEAREST)
+    x, y, width, height = cv2.boundingRect(mask)
+    half = np.maximum((height, width), 0.6 * max(width, height)) * 0.575 + 0.01 * color.shape[1]
+    middle = np.array([y + height / 2, x + width / 2])
+    (top, left), (bottom, right) = np.maximum(middle - half, 0).astype(int), np.ceil(middle + half).astype(int)
+    return color[top:bottom, left:right], mask[top:bottom, left:right]
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    kinds: Array  # (K, D) embeddings of the vocabulary
+    floor: Floor
+    poses: list[Array]  # of the keyframes
+
+    def describe(self, measured: list[tuple[Hypothesis, Extent]]) -> list[SceneObject]:
+        """Every hypothesis must have a close-up."""
+        if not measured:
+            return []
+        words = vocabulary()
+        embeddings = np.array([_embedding(hypothesis) for hypothesis, _ in measured])
+        size = np.array([extent.box.size for _, extent in measured])
+        floors = [self.floor.under(*extent.bounds[:, 2]) for _, extent in measured]
+        drop = np.fmax(np.array([extent.bounds[0, 2] for _, extent in measured]) - np.array(floors, float), 0)
+        standing = size + drop[:, None] * (0, 0, 1)
+        unseen = 0.5 * np.log(np.maximum(size[:, 2] / standing[:, 2], 0.2))[:, None]
+        fit = np.where(words.stands, words.size_fit(standing) + unseen, words.size_fit(size))
+        belief = softmax(SHARPNESS * embeddings @ self.kinds.T + fit, 1)
+        drop *= belief @ words.stands > 0.5
+        return [
+            self._object(hypothesis, extent, int(belief[i].argmax()), embeddings[i], floors[i], drop[i])
+            for i, (hypothesis, extent) in enumerate(measured)
+        ]
+
+    def _object(
+        self, hypothesis: Hypothesis, extent: Extent, kind: int, embedding: Array, floor: float | None, drop: float
+    ) -> SceneObject:
+        box, down, witnesses = extent.box, np.array([0, 0, drop]), hypothesis.witnesses
+        merit = np.array([o.merit for o in witnesses])
+        red, green, blue = (merit @ [o.color for o in witnesses] / merit.sum()).round().astype(int).tolist()
+        return SceneObject(
+            hypothesis.id,
+            vocabulary().names[kind],
+            Boxes(box.center - down / 2, box.size + down, box.yaw),
+            extent.bounds - down * [[1], [0]],
+            score(hypothesis),
+            vocabulary().categories[kind],
+            color=(red, green, blue),
+            embedding=embedding,
+            last_seen_ns=max(o.stamp_ns for o in hypothesis.observations),
+            seen_from=merit @ [self.poses[o.keyframe][:3, 3] for o in witnesses] / merit.sum(),
+            floor=floor,
+        )
+
+
+def _embedding(hypothesis: Hypothesis) -> Array:
+    witnesses = hypothesis.witnesses
+    merit = np.array([o.merit for o in witnesses], np.float32)
+    patches = merit @ np.array([o.embedding for o in witnesses], np.float32)
+    close = [i for i, o in enumerate(witnesses) if o.close_up is not None][:BEST_VIEWS]
+    close_ups = merit[close] @ np.array([witnesses[i].close_up for i in close], np.float32)
+    return unit(unit(patches) + CLOSE_UP_WEIGHT * unit(close_ups))

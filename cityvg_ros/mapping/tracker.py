@@ -1,0 +1,96 @@
+"""Hypotheses over time: starting, extending, merging and dropping them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.association import NO_OWNER, Overlap
+from cityvg_ros.scene.objects import Hypothesis, Observation
+
+MATCH_IOU = 0.42
+MERGE_IOU = 0.55
+CLEARLY_VISIBLE_PIXELS = 150
+MISSES_TO_DROP = 4
+
+
+@dataclass
+class Changes:
+    """What one step did, for the map file to follow."""
+
+    observed: list[tuple[int, Observation]] = field(default_factory=list)  # with the id of their hypothesis
+    missed: list[int] = field(default_factory=list)
+    merged_into: dict[int, int | None] = field(default_factory=dict)  # None: dropped
+
+
+class Tracker:
+    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], next_id: int) -> None:
+        self.hypotheses = {hypothesis.id: hypothesis for hypothesis in hypotheses}
+        self.next_id = next_id
+        self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
+        for hypothesis in hypotheses:
+            self._assign(hypothesis.observations, hypothesis.id)
+
+    def update(self, observations: dict[int, Observation], seen: Overlap) -> Changes:
+        """Take in the next keyframe's observations, by mask."""
+        changes, owners = Changes(), np.full(len(seen.iou), NO_OWNER, np.int64)
+        self.owners.append(owners)
+        matched = self._match(observations, seen, owners, changes)
+        for mask, observation in observations.items():
+            if owners[mask] == NO_OWNER:
+                owners[mask], self.hypotheses[self.next_id] = self.next_id, Hypothesis(self.next_id)
+                self.next_id += 1
+            hypothesis = self.hypotheses[int(owners[mask])]
+            hypothesis.observations.append(observation)
+            hypothesis.witnesses.append(observation)
+            changes.observed.append((hypothesis.id, observation))
+        for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
+            hypothesis = self.hypotheses[id_]
+            hypothesis.misses += 1
+            if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP:
+                self._assign(self.hypotheses.pop(id_).observations, NO_OWNER)
+                changes.merged_into[id_] = None
+            else:
+                changes.missed.append(id_)
+        return changes
+
+    def _match(self, observations: dict[int, Observation], seen: Overlap, owners: Array, changes: Changes) -> Array:
+        """Pair masks with hypotheses, best overlap first. Returns which of `seen.ids` found a mask."""
+        matched = np.zeros(len(seen.ids), bool)
+        masks, columns = np.nonzero(seen.iou >= MATCH_IOU)
+        order = np.argsort(-seen.iou[masks, columns], kind="stable")
+        pairs = [
+            pair for pair in zip(masks[order].tolist(), columns[order].tolist(), strict=True) if pair[0] in observations
+        ]
+        for mask, column in pairs:
+            if owners[mask] == NO_OWNER and not matched[column]:
+                owners[mask], matched[column] = seen.ids[column], True
+        for mask, column in pairs:
+            if not matched[column] and seen.iou[mask, column] >= MERGE_IOU:
+                a, b = self.hypotheses[int(owners[mask])], self.hypotheses[int(seen.ids[column])]
+                if not _seen_apart(a, b):
+                    owners[mask], matched[column] = self._merge(a, b, changes), True
+        return matched
+
+    def _merge(self, a: Hypothesis, b: Hypothesis, changes: Changes) -> int:
+        """The older id lives on."""
+        heir, gone = (a, b) if a.id < b.id else (b, a)
+        self._assign(gone.observations, heir.id)
+        heir.observations += gone.observations
+        heir.witnesses += gone.witnesses
+        heir.misses = min(heir.misses, gone.misses)
+        del self.hypotheses[gone.id]
+        changes.merged_into[gone.id] = heir.id
+        return heir.id
+
+    def _assign(self, observations: list[Observation], owner: int) -> None:
+        for observation in observations:
+            self.owners[observation.keyframe][observation.mask] = owner
+
+
+def _seen_apart(a: Hypothesis, b: Hypothesis) -> bool:
+    """Keyframes that gave each its own mask speak for two things, or for a part and its whole."""
+    ours, theirs = {o.keyframe for o in a.observations}, {o.keyframe for o in b.observations}
+    return len(ours & theirs) > 0.25 * min(len(ours), len(theirs))

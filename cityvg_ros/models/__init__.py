@@ -1,0 +1,1 @@
+"""Pretrained networks, each loaded on first use."""

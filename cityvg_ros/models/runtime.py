@@ -1,0 +1,85 @@
+"""Where networks run, in what precision, and where their weights come from."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cityvg_ros.errors import ModelError, one_line
+
+if TYPE_CHECKING:
+    import torch
+
+_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
+
+
+def pick_device(requested: str) -> str:
+    if requested == "cpu":
+        return "cpu"
+    import torch
+
+    if requested == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if int(requested.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise ModelError(f"device is {requested!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
+    return requested
+
+
+def pick_precision(device: str) -> torch.dtype:
+    """Half precision only where the hardware has it: emulated, it is slower than float32."""
+    import torch
+
+    if device != "cpu":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    cpuinfo = Path("/proc/cpuinfo")
+    native = cpuinfo.exists() and any(flag in cpuinfo.read_text() for flag in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def limit_threads(count: int) -> None:
+    import torch
+
+    torch.set_num_threads(count)
+
+
+def model_folder(name: str) -> Path:
+    """A local folder, or a hub model. The network is used only when the model is not in the cache."""
+    if Path(name).expanduser().is_dir():
+        return Path(name).expanduser()
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        weights = try_to_load_from_cache(name, "model.safetensors")
+        if isinstance(weights, str):
+            return Path(weights).parent
+        # The weights come last, so their presence means that the download is whole.
+        snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*.safetensors")
+        return Path(snapshot_download(name, allow_patterns="model.safetensors"))
+    except Exception as error:
+        raise ModelError(
+            f"model {name!r} is no folder, is not cached, and cannot be downloaded: {one_line(error)[:200]}"
+        ) from error
+
+
+def load(class_name: str, name: str, **options: Any) -> Any:
+    """`transformers.<class_name>.from_pretrained`, from local files only."""
+    folder = model_folder(name)
+    try:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        return getattr(transformers, class_name).from_pretrained(folder, local_files_only=True, **options)
+    except Exception as error:
+        raise ModelError(f"model {name!r} cannot be loaded: {one_line(error)[:300]}") from error
+
+
+def load_network(class_name: str, name: str, device: str) -> Any:
+    device = pick_device(device)
+    network, report = load(
+        class_name, name, dtype=pick_precision(device), use_safetensors=True, output_loading_info=True
+    )
+    if report["missing_keys"]:
+        # transformers would fill them with random numbers.
+        raise ModelError(f"model {name!r} is not a {class_name}: {len(report['missing_keys'])} weights are missing")
+    return network.to(device).eval().requires_grad_(False)

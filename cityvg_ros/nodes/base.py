@@ -1,0 +1,123 @@
+"""What the nodes share: parameters, diagnostics, and running until interrupted."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+
+from cityvg_ros.config import Config, describe
+from cityvg_ros.errors import CityVGError, one_line
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+PROBLEM_SECONDS = 10.0  # how long a problem stays in the diagnostics, and how often it is logged
+
+
+class CityVGNode(Node):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        settings = {}
+        for key, (default, text) in describe().items():
+            # The config checks the types, so that `robot_radius: 1` works like `1.0`.
+            descriptor = ParameterDescriptor(description=text, read_only=True, dynamic_typing=True)
+            settings[key] = self.declare_parameter(key, default, descriptor).value
+        self.config = Config.of(settings, "parameters")
+        if unknown := sorted(set(self._parameter_overrides) - {*settings, "use_sim_time"}):
+            self.get_logger().warning(f"ignoring unknown parameters: {', '.join(unknown)}")
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._problems: dict[str, tuple[float, str]] = {}
+        self._logged: dict[str, float] = {}
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.every(0.5, self._diagnose)
+
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        """By the wall clock, which runs even when simulated time does not."""
+        self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def start_thread(self, target: Callable[[], None]) -> None:
+        """`target` must return soon after `stopping` is set."""
+        import torch  # noqa: F401  # scipy fails if it is called while another thread is still importing torch
+
+        self._threads.append(threading.Thread(target=target, daemon=True))
+        self._threads[-1].start()
+
+    def report(self, topic: str, problem: object) -> None:
+        """Log a problem, not too often, and show it in the diagnostics. Any thread may call this."""
+        now = time.monotonic()
+        self._problems[topic] = (now, str(problem))
+        if now - self._logged.get(topic, -PROBLEM_SECONDS) >= PROBLEM_SECONDS:
+            self._logged[topic] = now
+            self.get_logger().error(str(problem))
+
+    def state(self) -> tuple[str, dict[str, Any]]:
+        """A summary and the counters, for the diagnostics."""
+        return "running", {}
+
+    def close(self) -> None:
+        self.stopping.set()
+        deadline = time.monotonic() + 4  # `ros2 launch` escalates after 5 s
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _diagnose(self) -> None:
+        summary, values = self.state()
+        problems = [text for at, text in list(self._problems.values()) if time.monotonic() - at < PROBLEM_SECONDS]
+        status = DiagnosticStatus(
+            level=DiagnosticStatus.ERROR if problems else DiagnosticStatus.OK,
+            name=self.get_fully_qualified_name().lstrip("/"),
+            message="; ".join(problems) or summary,
+            hardware_id="none",
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+        )
+        array = DiagnosticArray(status=[status])
+        array.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(array)
+
+
+def explained(error: Exception) -> str:
+    """An expected failure speaks for itself; any other is a bug, and says so."""
+    return (
+        str(error) if isinstance(error, CityVGError) else f"internal error: {type(error).__name__}: {one_line(error)}"
+    )
+
+
+def run(make_node: Callable[[], CityVGNode]) -> None:
+    """Spin on one thread until SIGINT or SIGTERM. Exits with 2 if the node cannot start."""
+    # Work threads give up the interpreter sooner, so that callbacks and answers do not wait for them.
+    sys.setswitchinterval(0.0005)
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = make_node()
+    except CityVGError as error:
+        rclpy.logging.get_logger("cityvg").fatal(str(error))
+        sys.exit(2)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: node.stopping.set())
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    try:
+        while not node.stopping.is_set():
+            try:
+                executor.spin_once(0.2)
+            except Exception as error:  # one message that trips a bug must not take the node down
+                node.report("callback", explained(error))
+    finally:
+        node.close()
+        for _ in range(20):  # deliver the results of goals that were cut short
+            with suppress(Exception):
+                executor.spin_once(0.005)
+        rclpy.try_shutdown()

@@ -1,0 +1,108 @@
+"""Running the nodes as processes and asking them, without `ros2 launch`: for the demo, tests and benchmarks."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import rclpy
+from ament_index_python.packages import get_package_prefix
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.action import ActionClient
+from rclpy.executors import SingleThreadedExecutor
+
+from cityvg_ros.action import Ground
+
+
+class Harness:
+    """A node of its own, in a namespace of its own, on loopback. Every wait has a bound."""
+
+    def __init__(self, log: IO[str] | None = None) -> None:
+        os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+        self._context, self._log = rclpy.Context(), log
+        rclpy.init(args=[], context=self._context)
+        self.namespace = f"cityvg_{uuid.uuid4().hex[:8]}"
+        self.node = rclpy.create_node("planner", namespace=self.namespace, context=self._context)
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+        self.client = ActionClient(self.node, Ground, "ground")
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.diagnostics: dict[str, dict[str, str]] = {}  # by node: its values, and `message`
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
+
+    def start(self, executable: str, parameters: dict[str, Any] | None = None) -> None:
+        command = [str(Path(get_package_prefix("cityvg_ros"), "lib", "cityvg_ros", executable)), "--ros-args"]
+        for source, target in (("__ns", ""), ("/tf", "/tf"), ("/tf_static", "/tf_static")):
+            command += ["-r", f"{source}:=/{self.namespace}{target}"]
+        for key, value in (parameters or {}).items():
+            command += ["-p", f"{key}:={value}"]
+        self.diagnostics.pop(executable, None)
+        self.processes[executable] = subprocess.Popen(command, stdout=self._log, stderr=self._log)
+
+    def stop(self, executable: str) -> int:
+        process = self.processes.pop(executable)
+        process.send_signal(signal.SIGINT)
+        try:
+            return process.wait(20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+
+    def close(self) -> None:
+        for executable in list(self.processes):
+            self.stop(executable)
+        self.client.destroy()
+        self._executor.shutdown()
+        self.node.destroy_node()
+        rclpy.try_shutdown(context=self._context)
+
+    def spin(self, seconds: float) -> None:
+        self._executor.spin_once(seconds)
+
+    def wait(self, condition: Callable[[], Any], what: str, seconds: float = 180) -> Any:
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            for name, process in self.processes.items():
+                if process.poll() is not None:
+                    raise RuntimeError(f"the {name} exited with {process.returncode} while waiting for {what}")
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {seconds:g} s for {what}; diagnostics: {self.diagnostics}")
+            self.spin(0.05)
+        return value
+
+    def wait_until_mapped(self, keyframes: int = 1, seconds: float = 600) -> None:
+        """Until the mapper has nothing left to do, and the grounder has read all that it wrote."""
+
+        def settled() -> bool:
+            mapper, grounder = self.diagnostics.get("mapper", {}), self.diagnostics.get("grounder", {})
+            idle = mapper.get("message") == "idle" and mapper["queued"] == "0" and int(mapper["keyframes"]) >= keyframes
+            return idle and mapper["revision"] == grounder.get("revision")
+
+        self.wait(settled, "the map", seconds)
+
+    def send(self, goal: Any, on_feedback: Callable[[Any], None] | None = None) -> Any:
+        """Returns the goal's handle."""
+        self.wait(self.client.server_is_ready, "the ground action")
+        return self.finish(
+            self.client.send_goal_async(goal, on_feedback and (lambda message: on_feedback(message.feedback)))
+        )
+
+    def ask(self, query: str, **fields: Any) -> Any:
+        """Returns the goal's `status` and its `result`."""
+        return self.finish(self.send(Ground.Goal(query=query, **fields)).get_result_async())
+
+    def finish(self, future: Any) -> Any:
+        self.wait(future.done, "a reply", 60)
+        return future.result()
+
+    def _on_diagnostics(self, message: Any) -> None:
+        for status in message.status:
+            namespace, _, name = status.name.partition("/")
+            if namespace == self.namespace:
+                self.diagnostics[name] = {"message": status.message} | {pair.key: pair.value for pair in status.values}

@@ -1,0 +1,18 @@
+"""The `player` node: publishes the bundled garage view as a camera that stands still."""
+
+from __future__ import annotations
+
+from cityvg_ros.nodes.base import CityVGNode, run
+from cityvg_ros.nodes.publishing import FramePublisher
+from cityvg_ros.sources.garage import garage_frame
+
+
+class PlayerNode(CityVGNode):
+    def __init__(self) -> None:
+        super().__init__("player")
+        frame, camera = garage_frame(), FramePublisher(self, self.config.map_frame)
+        self.every(0.5, lambda: camera.publish(frame, self.get_clock().now().to_msg()))
+
+
+def main() -> None:
+    run(PlayerNode)

@@ -1,0 +1,29 @@
+"""The Python API: the verbs of the command line, with no ROS.
+
+from cityvg_ros import pipeline
+pipeline.map(["capture/transforms.json"], "room.cityvg")
+answer = pipeline.ground("room.cityvg", "the plant next to the couch")
+"""
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import CityVGError
+from cityvg_ros.grounding.answer import Answer, Pose, Status
+from cityvg_ros.pipeline.building import build_map as map
+from cityvg_ros.pipeline.evaluation import evaluate
+from cityvg_ros.pipeline.exporting import export
+from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
+
+__all__ = [
+    "Answer",
+    "CityVGError",
+    "Config",
+    "Pose",
+    "Status",
+    "evaluate",
+    "export",
+    "ground",
+    "ground_batch",
+    "map",
+    "open_scene",
+    "parse",
+]

@@ -1,0 +1,34 @@
+"""Doing ahead of time what would need the network, or would delay the first frame."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cityvg_ros.config import Config
+from cityvg_ros.mapping.mapper import Mapper, Perception
+from cityvg_ros.models.runtime import model_folder
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.sources.garage import garage_frame
+
+
+def warm_perception(config: Config) -> Perception:
+    """Load the mapper's networks and compile its kernels, by mapping the bundled view into a scratch file."""
+    perception, frame = Perception.of(config), garage_frame()
+    with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
+        mapper = Mapper(file, Config(), perception)
+        mapper.add_keyframe(frame)
+        mapper.add_keyframe(frame)
+        mapper.look_closer(1)
+    return perception
+
+
+def cache_models(config: Config) -> None:
+    """Afterwards nothing needs the network. SAM is fetched even if this machine would not use it."""
+    model_folder(config.models.sam)
+    warm_perception(config)
+
+
+if __name__ == "__main__":
+    cache_models(Config())

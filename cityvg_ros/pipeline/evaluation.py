@@ -1,0 +1,75 @@
+"""Scoring answers against a queries file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.boxes import bounds_iou, grown
+from cityvg_ros.grounding.answer import Answer, Status
+from cityvg_ros.pipeline.progress import shown
+from cityvg_ros.pipeline.querying import Batch
+from cityvg_ros.sources.objects_file import BoxRecord
+from cityvg_ros.sources.queries import Truth, read_queries
+
+LOOSE_MARGIN = 0.05
+
+
+def evaluate(
+    queries: str | Path, scene: str | Path | None = None, config: Config | None = None, progress: bool = False
+) -> dict[str, Any]:
+    """Accuracy and latency. A capture is mapped first. A file that cannot be read is an error, not a miss."""
+    lines = read_queries(Path(queries))
+    if not lines:
+        raise InputError(f"{queries}: has no queries")
+    truths = [line.truth() for line in lines]
+    batch = Batch(scene, config or Config(), map_captures=True, progress=progress)
+    batch.grounder(lines[0])  # mapping shows progress of its own
+    answers = []
+    for line in shown(lines, "Answering", len(lines), progress):
+        batch.grounder(line).warm()
+        answers.append(batch.answer(line))
+
+    overlap = np.array([score(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
+    present = np.array([truth.target is not None for truth in truths])
+    milliseconds = [1000 * answer.seconds for answer in answers]
+
+    def share(right: Any) -> float | None:
+        return round(float(right.mean()), 4) if len(right) else None
+
+    return {
+        "queries": len(lines),
+        "accuracy": share(overlap >= 0.25),
+        "present": int(present.sum()),
+        "acc@0.25": share(overlap[present] >= 0.25),
+        "acc@0.5": share(overlap[present] >= 0.5),
+        "absent": int((~present).sum()),
+        "absent_refused": share(overlap[~present] > 0),
+        "found_precision": share(overlap[[answer.status is Status.FOUND for answer in answers]] >= 0.25),
+        "statuses": dict(Counter(answer.status.value for answer in answers)),
+        "median_ms": round(float(np.median(milliseconds)), 2),
+        "p95_ms": round(float(np.percentile(milliseconds, 95)), 2),
+    }
+
+
+def score(answer: Answer, truth: Truth) -> float:
+    """The first object's IoU with the target; 1 or 0 where the target is an id, or is absent."""
+    target = truth.target
+    if target is None:
+        return float(answer.status is Status.NOT_FOUND)
+    if not answer.matches:
+        return 0.0
+    first = answer.matches[0].object
+    if not isinstance(target, BoxRecord) or target.id is not None:
+        return float(first.id == target.id)
+    pair = np.array([first.bounds, target.geometry()[1]])
+    if truth.match == "footprint":
+        pair = pair[..., :2]
+    elif truth.match == "loose":
+        pair = grown(pair, LOOSE_MARGIN)
+    return float(bounds_iou(*pair))

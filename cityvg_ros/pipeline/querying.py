@@ -1,0 +1,96 @@
+"""Asking a map or an objects file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import CityVGError, InputError
+from cityvg_ros.grounding.answer import Answer, Pose
+from cityvg_ros.grounding.grounder import Grounder
+from cityvg_ros.language import parser
+from cityvg_ros.language.tree import Query
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.pipeline.building import build_map
+from cityvg_ros.scene.database import is_database
+from cityvg_ros.scene.scene import MapInfo, Scene
+from cityvg_ros.scene.store import load_scene
+from cityvg_ros.sources.detect import open_source
+from cityvg_ros.sources.objects_file import ObjectsFile
+from cityvg_ros.sources.queries import QueryLine, read_queries
+
+
+class RawSceneError(InputError):
+    """The path is a capture, which must be mapped before it can be asked."""
+
+
+def read_scene(path: Path) -> Scene:
+    if path.is_file() and is_database(path):
+        return load_scene(path)
+    source = open_source(path)
+    if not isinstance(source, ObjectsFile):
+        raise RawSceneError(f"{path}: is a capture, not a map; run `cityvg map` on it first")
+    return Scene(sorted(source.objects(), key=lambda thing: thing.id), MapInfo(crs=source.crs))
+
+
+def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
+    """Load a map or an objects file once, to ask it many times."""
+    return Grounder(read_scene(Path(scene)), config or Config())
+
+
+def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint: Pose | None = None) -> Answer:
+    return open_scene(scene, config).ground(text, viewpoint)
+
+
+def parse(text: str) -> Query:
+    return parser.parse(text).query
+
+
+def ground_batch(
+    queries: str | Path, scene: str | Path | None = None, config: Config | None = None
+) -> Iterator[Answer]:
+    """One answer per line, in order. A bad line gets an error answer. `scene` replaces each line's own."""
+    lines, batch = read_queries(Path(queries)), Batch(scene, config or Config())
+    return map(batch.answer, lines)
+
+
+class Batch:
+    """Answers the lines of a queries file, sharing one model and the scenes used last."""
+
+    def __init__(
+        self, scene: str | Path | None, config: Config, map_captures: bool = False, progress: bool = False
+    ) -> None:
+        self._config, self._map_captures, self._progress = config, map_captures, progress
+        self._model = ImageTextModel(config.models.image_text, config.device)
+        self._grounder = lru_cache(64)(self._open)
+        self._scene = Path(scene) if scene else None
+        if self._scene:
+            self._grounder(self._scene)  # if this fails, no line can be answered
+
+    def grounder(self, line: QueryLine) -> Grounder:
+        scene = self._scene or line.question()[1]
+        if scene is None:
+            raise InputError(f"{line.where}: has no 'scene', and no --scene was given")
+        return self._grounder(scene)
+
+    def answer(self, line: QueryLine) -> Answer:
+        text = ""
+        try:
+            text = line.question()[0]
+            return self.grounder(line).ground(text)
+        except CityVGError as error:
+            return Answer.error(text, error)
+
+    def _open(self, path: Path) -> Grounder:
+        try:
+            scene = read_scene(path)
+        except RawSceneError:
+            if not self._map_captures:
+                raise
+            with TemporaryDirectory() as folder:
+                build_map([path], Path(folder, "map"), self._config, self._progress)
+                scene = load_scene(Path(folder, "map"))
+        return Grounder(scene, self._config, self._model)

@@ -1,0 +1,152 @@
+"""Keyframes, observations and hypotheses in the map file: what a mapper needs to carry on."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
+
+import cv2
+import numpy as np
+
+from cityvg_ros.errors import MapError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.geometry.grid import tile_keys
+from cityvg_ros.scene.frames import Frame, Keyframe, Masks
+from cityvg_ros.scene.objects import Hypothesis, Observation
+
+
+def add_keyframe(
+    connection: sqlite3.Connection, id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str
+) -> None:
+    masks = keyframe.masks
+    color = cv2.imencode(".jpg", cv2.cvtColor(frame.color, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
+    connection.execute(
+        "INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            id_,
+            int(tile_keys(frame.world_from_camera[:3, 3])),
+            frame.stamp_ns,
+            frame.sensor,
+            segmenter,
+            frame.world_from_camera.astype("<f8").tobytes(),
+            keyframe.floor_drop,
+            cells.astype("<i8").tobytes(),
+            json.dumps(astuple(frame.camera), default=float),
+            len(masks),
+            np.packbits(masks.members).tobytes(),
+            _png(masks.atoms),
+            _png(_millimetres(keyframe.depth)),
+            color.tobytes(),
+            _png(_millimetres(frame.depth)),
+        ),
+    )
+
+
+def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
+    """In the order of their ids, which count from 0: pose, floor drop, cells in view, and the number of masks."""
+    query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
+    for pose, floor_drop, cells, masks in connection.execute(query):
+        yield _pose(pose), floor_drop, np.frombuffer(cells, "<i8"), masks
+
+
+def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
+    columns = "camera, world_from_camera, stamp_ns, floor_drop, mask_count, members, atoms, surface"
+    row = connection.execute(f"SELECT {columns} FROM keyframes WHERE id = ?", (id_,)).fetchone()
+    camera, pose, stamp_ns, floor_drop, count, members, atoms, surface = row
+    atoms = _image(atoms)
+    width = int(atoms.max()) + 1
+    members = np.unpackbits(np.frombuffer(members, np.uint8), count=count * width).astype(bool).reshape(count, width)
+    small = Camera(*json.loads(camera)).resized(atoms.shape[1], atoms.shape[0])
+    return Keyframe(small, _pose(pose), stamp_ns, _metres(surface), Masks(atoms, members), floor_drop)
+
+
+def read_color(connection: sqlite3.Connection, id_: int) -> Array:
+    """A keyframe's RGB image at the sensor's resolution."""
+    (color,) = connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()
+    return cv2.cvtColor(_image(color), cv2.COLOR_BGR2RGB)
+
+
+def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO observations VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (
+            (
+                o.keyframe,
+                o.mask,
+                owner,
+                o.quality,
+                bytes(o.color),
+                o.embedding.tobytes(),
+                None if o.close_up is None else o.close_up.tobytes(),
+            )
+            for owner, o in owned
+        ),
+    )
+
+
+def put_hypotheses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?)",
+        ((h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.witnesses])) for h in hypotheses),
+    )
+
+
+def remove_hypotheses(connection: sqlite3.Connection, merged_into: dict[int, int | None]) -> None:
+    """In order, since an heir may itself have been merged later."""
+    for id_, heir in merged_into.items():
+        connection.execute("DELETE FROM hypotheses WHERE id = ?", (id_,))
+        if heir is None:
+            connection.execute("DELETE FROM observations WHERE hypothesis = ?", (id_,))
+        else:
+            connection.execute("UPDATE observations SET hypothesis = ? WHERE hypothesis = ?", (heir, id_))
+
+
+def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
+    rows = connection.execute("SELECT id, misses, witnesses FROM hypotheses").fetchall()
+    hypotheses = {id_: Hypothesis(id_, misses=misses) for id_, misses, _ in rows}
+    stamps = dict(connection.execute("SELECT id, stamp_ns FROM keyframes"))
+    observations = {}
+    for keyframe, mask, owner, quality, color, embedding, close_up in connection.execute(
+        "SELECT * FROM observations ORDER BY keyframe, mask"
+    ):
+        observations[keyframe, mask] = Observation(
+            keyframe,
+            mask,
+            stamps[keyframe],
+            quality,
+            tuple(color),
+            np.frombuffer(embedding, "<f2"),
+            np.frombuffer(close_up, "<f2") if close_up else None,
+        )
+        hypotheses[owner].observations.append(observations[keyframe, mask])
+    for id_, _, witnesses in rows:
+        for keyframe, mask, merit in json.loads(witnesses):
+            observations[keyframe, mask].merit = merit
+            hypotheses[id_].witnesses.append(observations[keyframe, mask])
+    return list(hypotheses.values())
+
+
+def _pose(data: bytes) -> Array:
+    return np.frombuffer(data, "<f8").reshape(4, 4).copy()
+
+
+def _millimetres(depth: Array) -> Array:
+    return np.where((depth > 0) & (depth < 65.535), depth * np.float32(1000) + np.float32(0.5), 0).astype(np.uint16)
+
+
+def _metres(data: bytes) -> Array:
+    return _image(data).astype(np.float32) / np.float32(1000)
+
+
+def _png(image: Array) -> bytes:
+    return cv2.imencode(".png", image)[1].tobytes()
+
+
+def _image(data: bytes) -> Array:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if image is None:
+        raise MapError("a keyframe image in the map is damaged")
+    return image

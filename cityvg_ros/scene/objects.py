@@ -1,0 +1,65 @@
+"""The things in a map."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+
+MAX_ID = 2**62  # of a given id; SQLite counts to 2**63, and new ids follow the highest
+
+
+@dataclass(frozen=True, eq=False)
+class SceneObject:
+    """What queries are answered with. Objects may overlap: a part and its whole are both kept."""
+
+    id: int
+    label: str
+    box: Boxes
+    bounds: Array  # (2, 3) of the object itself, which a turned box would overstate
+    score: float = 1.0  # belief that this is a real, whole thing
+    category: str = "object"
+    name: str = ""  # makes it a landmark
+    color: tuple[int, int, int] | None = None
+    embedding: Array | None = None  # (D,) unit length; None when the object has only a label
+    last_seen_ns: int = 0
+    seen_from: Array | None = None  # (3,) where the camera stood for its best views
+    floor: float | None = None  # the height of the floor below it
+
+    def to_json(self) -> dict[str, Any]:
+        low, high = self.bounds.tolist()
+        return {
+            "id": self.id,
+            "label": self.label,
+            **({"name": self.name} if self.name else {}),
+            "center": self.box.center.tolist(),
+            "size": self.box.size.tolist(),
+            "yaw": float(self.box.yaw),
+            "bounds": {"min": low, "max": high},
+        }
+
+
+@dataclass(eq=False)
+class Observation:
+    """One mask of one keyframe. It holds no coordinates, so it moves with its keyframe."""
+
+    keyframe: int
+    mask: int
+    stamp_ns: int
+    quality: float  # how good a picture of the mask the keyframe is
+    color: tuple[int, int, int]
+    embedding: Array  # (D,) float16, pooled from the whole frame's patches
+    close_up: Array | None = None  # (D,) float16, from a crop around the mask
+    merit: float = 0.0  # quality, less for the share of the object that is missing; 0 unless it is a witness
+
+
+@dataclass(eq=False)
+class Hypothesis:
+    """Observations believed to show one thing. It becomes an object, with the same id, once it has a close-up."""
+
+    id: int
+    observations: list[Observation] = field(default_factory=list)
+    witnesses: list[Observation] = field(default_factory=list)  # the few that the box is measured from, best first
+    misses: int = 0  # keyframes that saw its place and gave no such mask

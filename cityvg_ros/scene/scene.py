@@ -1,0 +1,95 @@
+"""An unchanging set of objects, as columns. A change makes a new scene, so queries need no lock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.scene.objects import SceneObject
+
+
+@dataclass(frozen=True)
+class MapInfo:
+    uuid: str = ""  # tells a map from another that took its path
+    revision: int = 0  # counts transactions
+    frame: str = ""  # in TF; empty for a map that was built from files
+    crs: str = ""
+    image_text_model: str = ""  # made the embeddings
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    objects: list[SceneObject]
+    info: MapInfo = field(default_factory=MapInfo)
+    cloud: Array = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3) surface points, one per voxel
+    cloud_colors: Array = field(default_factory=lambda: np.empty((0, 3), np.uint8))
+
+    def changed(
+        self, info: MapInfo, put: Iterable[SceneObject], removed: Iterable[int], cloud: Array, colors: Array
+    ) -> Scene:
+        objects = {thing.id: thing for thing in self.objects}
+        for id_ in removed:
+            objects.pop(id_, None)
+        objects.update((thing.id, thing) for thing in put)
+        ordered = [objects[id_] for id_ in sorted(objects)]
+        if not len(cloud):
+            return Scene(ordered, info, self.cloud, self.cloud_colors)
+        return Scene(ordered, info, np.concatenate([self.cloud, cloud]), np.concatenate([self.cloud_colors, colors]))
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        boxes = [thing.box for thing in self.objects]
+        center, size = (
+            np.reshape([box.center for box in boxes], (-1, 3)),
+            np.reshape([box.size for box in boxes], (-1, 3)),
+        )
+        return Boxes.of(center, size, [box.yaw for box in boxes])
+
+    @cached_property
+    def bounds(self) -> Array:
+        return np.reshape([thing.bounds for thing in self.objects], (-1, 2, 3))
+
+    @cached_property
+    def scores(self) -> Array:
+        return np.array([thing.score for thing in self.objects], np.float64)
+
+    @cached_property
+    def is_mapped(self) -> Array:
+        """(N,) whether each object came from a camera, rather than being given as a box."""
+        return np.array([thing.embedding is not None for thing in self.objects], bool)
+
+    @cached_property
+    def colors(self) -> Array:
+        """(N, 3) RGB; NaN where unknown."""
+        return np.reshape([thing.color or (np.nan,) * 3 for thing in self.objects], (-1, 3)).astype(np.float64)
+
+    @cached_property
+    def extent(self) -> Array:
+        """(2, 2) the least and greatest x and y."""
+        return np.array([self.bounds[:, 0, :2].min(0), self.bounds[:, 1, :2].max(0)])
+
+    @cached_property
+    def seen_from(self) -> Array:
+        """(N, 2) where each object was seen from; the middle of the scene for those that no camera saw."""
+        middle = self.extent.mean(0)
+        return np.array([middle if thing.seen_from is None else thing.seen_from[:2] for thing in self.objects])
+
+    @cached_property
+    def clearance(self) -> Array:
+        """(N,) metres between each object and the floor, which for plain boxes is the level of the lowest ones."""
+        lowest = np.quantile(self.boxes.bottom, 0.05, method="lower")
+        return np.maximum(
+            self.boxes.bottom - [lowest if thing.floor is None else thing.floor for thing in self.objects], 0
+        )
+
+    @cached_property
+    def is_outdoors(self) -> bool:
+        """Georeferenced, or mostly vehicles, buildings and trees, or boxes spread wider than any room."""
+        outdoor = np.mean([thing.category in ("vehicle", "building", "vegetation") for thing in self.objects])
+        wide = np.ptp(self.extent, axis=0).max() > 50 and not self.is_mapped.any()
+        return bool(self.info.crs or outdoor > 0.5 or wide)

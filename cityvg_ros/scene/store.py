@@ -1,0 +1,147 @@
+"""Objects and the map cloud in the map file: what a grounder reads."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.grid import tile_keys
+from cityvg_ros.scene.database import read_info, snapshot
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.scene import Scene
+
+_COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor"
+
+
+def load_scene(path: Path, known: Scene | None = None) -> Scene:
+    """The map's scene. Given an earlier one, it reads only the changes, and returns the same one if there are none."""
+    with snapshot(path) as connection:
+        info = read_info(connection)
+        if known is None or known.info.uuid != info.uuid or known.info.revision > info.revision:
+            known = Scene([])
+        if known.info == info:
+            return known
+        since = (known.info.revision,)
+        put = [_object(*row) for row in connection.execute(f"SELECT {_COLUMNS} FROM objects WHERE revision > ?", since)]
+        removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
+        return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))
+
+
+def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
+    row = connection.execute(f"SELECT {_COLUMNS} FROM objects WHERE id = ?", (id_,)).fetchone()
+    return _object(*row) if row else None
+
+
+def count_objects(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT count(*) FROM objects").fetchone()[0])
+
+
+def id_was_used(connection: sqlite3.Connection, id_: int) -> bool:
+    query = " UNION ALL ".join(
+        f"SELECT 1 FROM {table} WHERE id = :id" for table in ("objects", "hypotheses", "removed")
+    )
+    return connection.execute(query, {"id": id_}).fetchone() is not None
+
+
+def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable[SceneObject]) -> None:
+    connection.executemany(
+        f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        ((revision, int(tile_keys(thing.box.center)), *_row(thing)) for thing in objects),
+    )
+
+
+def rescore_objects(connection: sqlite3.Connection, revision: int, scores: dict[int, float]) -> None:
+    rows = ((revision, score, id_) for id_, score in scores.items())
+    connection.executemany("UPDATE objects SET revision = ?, score = ? WHERE id = ?", rows)
+
+
+def write_crs(connection: sqlite3.Connection, crs: str) -> None:
+    connection.execute("UPDATE info SET crs = ?", (crs,))
+
+
+def write_model_name(connection: sqlite3.Connection, name: str) -> None:
+    connection.execute("UPDATE info SET image_text_model = ?", (name,))
+
+
+def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: dict[int, int | None]) -> None:
+    for id_, heir in merged_into.items():
+        if connection.execute("DELETE FROM objects WHERE id = ?", (id_,)).rowcount:
+            connection.execute("INSERT OR REPLACE INTO removed VALUES (?, ?, ?)", (id_, revision, heir))
+
+
+def read_next_id(connection: sqlite3.Connection) -> int:
+    """No object has had this id or a higher one."""
+    return int(connection.execute("SELECT next_id FROM info").fetchone()[0])
+
+
+def write_next_id(connection: sqlite3.Connection, next_id: int) -> None:
+    connection.execute("UPDATE info SET next_id = max(next_id, ?)", (next_id,))
+
+
+def add_cloud(
+    connection: sqlite3.Connection, revision: int, keyframe: int | None, points: Array, colors: Array
+) -> None:
+    tiles = tile_keys(points)
+    for tile in np.unique(tiles):
+        inside = points[tiles == tile]
+        row = (
+            inside[0].astype("<f8").tobytes(),
+            (inside - inside[0]).astype("<f4").tobytes(),
+            colors[tiles == tile].tobytes(),
+        )
+        connection.execute("INSERT INTO cloud VALUES (?, ?, ?, ?, ?, ?)", (revision, keyframe, int(tile), *row))
+
+
+def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, Array]:
+    """(P, 3) float64 points and (P, 3) uint8 colours that were added after a revision."""
+    points, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
+    for origin, offsets, rgb in connection.execute(
+        "SELECT origin, offsets, colors FROM cloud WHERE revision > ?", (since,)
+    ):
+        points.append(np.frombuffer(origin, "<f8") + np.frombuffer(offsets, "<f4").reshape(-1, 3))
+        colors.append(np.frombuffer(rgb, np.uint8).reshape(-1, 3))
+    return np.concatenate(points), np.concatenate(colors)
+
+
+def _row(thing: SceneObject) -> tuple[Any, ...]:
+    seen_from = np.full(3, np.nan) if thing.seen_from is None else thing.seen_from
+    geometry = np.concatenate([thing.box.center, thing.box.size, [thing.box.yaw], thing.bounds.ravel(), seen_from])
+    return (
+        thing.id,
+        thing.label,
+        thing.name,
+        thing.category,
+        thing.score,
+        thing.last_seen_ns,
+        geometry.astype("<f8").tobytes(),
+        thing.color and bytes(thing.color),
+        None if thing.embedding is None else thing.embedding.astype("<f2").tobytes(),
+        thing.floor,
+    )
+
+
+def _object(
+    id_: int, label: str, name: str, category: str, score: float, last_seen_ns: int, geometry: bytes,
+    color: bytes | None, embedding: bytes | None, floor: float | None,
+) -> SceneObject:  # fmt: skip
+    values = np.frombuffer(geometry, "<f8")
+    return SceneObject(
+        id_,
+        label,
+        Boxes(values[:3], values[3:6], values[6]),
+        values[7:13].reshape(2, 3),
+        score,
+        category,
+        name,
+        (color[0], color[1], color[2]) if color else None,
+        np.frombuffer(embedding, "<f2").astype(np.float32) if embedding else None,
+        last_seen_ns,
+        None if np.isnan(values[13]) else values[13:],
+        floor,
+    )

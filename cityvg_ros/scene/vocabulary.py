@@ -1,0 +1,64 @@
+"""The kinds of thing that the mapper can name, and what size each tends to be."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+import yaml
+
+from cityvg_ros.geometry.arrays import Array
+
+SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        entries = yaml.safe_load(files(__package__).joinpath("vocabulary.yaml").read_text("utf-8"))
+        self.names: list[str] = list(entries)
+        self.categories: list[str] = [entry.get("category", "object") for entry in entries.values()]
+        self.stands = np.array([entry.get("stands", False) for entry in entries.values()])
+        self.sizes = np.array([entry["size"] for entry in entries.values()], np.float64)  # (K, 3)
+        # A box from a sensor is off by about a quarter, on top of the spread of real sizes.
+        self._sigma = np.hypot(np.log([entry["spread"] for entry in entries.values()]), 0.25)
+        self._kind = {
+            word: kind for kind, (name, entry) in enumerate(entries.items()) for word in (name, *entry.get("also", ()))
+        }
+        self._covered: dict[str, list[int]] = {}
+        for kind, (name, entry) in enumerate(entries.items()):
+            for word in (name, *entry.get("is", ())):
+                self._covered.setdefault(word, []).append(kind)
+        self._related = [[self._kind[word] for word in entry.get("like", ())] for entry in entries.values()]
+
+    @property
+    def nouns(self) -> set[str]:
+        return {*self._kind, *self._covered}
+
+    def kind_of(self, noun: str) -> int | None:
+        return self._kind.get(noun)
+
+    def covered_by(self, noun: str) -> list[int]:
+        """The kinds that a noun can mean: "couch" is a sofa, and "seat" also a chair or a stool."""
+        kind = self._kind.get(noun)
+        return self._covered.get(noun if kind is None else self.names[kind], [])
+
+    def related_to(self, noun: str) -> list[int]:
+        """Other kinds that people, or the model, take for it: a desk for a table, and a table for a desk."""
+        kind = self._kind.get(noun)
+        return [] if kind is None else self._related[kind]
+
+    def category_of(self, noun: str) -> str:
+        kind = self._kind.get(noun)
+        return "object" if kind is None else self.categories[kind]
+
+    def size_fit(self, size: Array) -> Array:
+        """(N, 3) box sizes to their (N, K) log-likelihood under each kind, with heavy tails; about 0 when typical."""
+        ordered = np.concatenate([np.sort(size[:, :2])[:, ::-1], size[:, 2:]], 1)
+        z = (np.log(ordered + 0.08)[:, None] - np.log(self.sizes + 0.08)) / self._sigma[:, None]
+        return np.asarray(-2.5 * np.log1p(z * z / 4).sum(-1) - 2 * np.log(self._sigma / 0.4))
+
+
+@cache
+def vocabulary() -> Vocabulary:
+    return Vocabulary()

@@ -1,0 +1,1 @@
+"""Readers that turn files and messages into frames, objects and queries."""

@@ -1,0 +1,78 @@
+"""Objects files: boxes from any detector, as JSON."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, StringConstraints
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.files import Record, validate
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene.objects import MAX_ID, SceneObject
+from cityvg_ros.scene.vocabulary import vocabulary
+
+_Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
+_Length = Annotated[float, Field(ge=0, le=1e6)]
+_Channel = Annotated[float, Field(ge=0, le=255)]
+_Point = tuple[_Coordinate, _Coordinate, _Coordinate]
+
+
+class _Bounds(Record):
+    min: _Point
+    max: _Point
+
+
+class BoxRecord(Record):
+    id: int | None = Field(None, ge=0, le=MAX_ID)
+    center: _Point
+    size: tuple[_Length, _Length, _Length]
+    yaw: float | None = None
+    bounds: _Bounds | None = None
+
+    def geometry(self) -> tuple[Boxes, Array]:
+        box = Boxes.of(self.center, self.size, self.yaw or 0.0)
+        return box, np.array([self.bounds.min, self.bounds.max]) if self.bounds else box.bounds
+
+
+class _Entry(BoxRecord):
+    label: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None = None
+    category: str | None = None
+    color: tuple[_Channel, _Channel, _Channel] | None = None
+    score: float | None = Field(None, ge=0, le=1)
+
+
+class ObjectsFile:
+    def __init__(self, path: Path, document: dict[str, Any]) -> None:
+        self.path, self.crs = path, document.get("crs") or ""
+        if not isinstance(document["objects"], list) or not isinstance(self.crs, str):
+            raise InputError(f"{path}: 'objects' must be a list, and 'crs' a string")
+        self._entries = [validate(_Entry, entry, f"{path}: object {i}") for i, entry in enumerate(document["objects"])]
+        self._given: set[int] = set()
+        for entry in self._entries:
+            if entry.id in self._given:
+                raise InputError(f"{path}: two objects have the id {entry.id}")
+            if entry.id is not None:
+                self._given.add(entry.id)
+
+    def objects(self, first_free_id: int = 0) -> list[SceneObject]:
+        """Ids are kept as given. Objects without one are numbered in order."""
+        spare = (id_ for id_ in itertools.count(first_free_id) if id_ not in self._given)
+        return [
+            SceneObject(
+                next(spare) if entry.id is None else entry.id,
+                entry.label,
+                *entry.geometry(),
+                score=1.0 if entry.score is None else entry.score,
+                category=entry.category or vocabulary().category_of(noun_of(entry.label)),
+                name=entry.name or "",
+                color=entry.color and (round(entry.color[0]), round(entry.color[1]), round(entry.color[2])),
+            )
+            for entry in self._entries
+        ]

@@ -1,0 +1,12 @@
+# ERROR is 0, so that a zeroed message never reads as success.
+uint8 ERROR=0
+uint8 FOUND=1
+uint8 AMBIGUOUS=2
+uint8 NOT_FOUND=3
+std_msgs/Header header
+string query
+uint8 status
+GroundedObject[] objects              # best first
+string reasoning
+bool has_approach
+geometry_msgs/PoseStamped approach

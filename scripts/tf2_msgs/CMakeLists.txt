@@ -1,0 +1,8 @@
+# Built by setup.sh only where ROS has no tf2_msgs. ../COLCON_IGNORE keeps it out of users' workspaces.
+cmake_minimum_required(VERSION 3.20)
+project(tf2_msgs)
+find_package(ament_cmake REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+find_package(geometry_msgs REQUIRED)
+rosidl_generate_interfaces(${PROJECT_NAME} msg/TFMessage.msg DEPENDENCIES geometry_msgs)
+ament_package()

@@ -1,0 +1,39 @@
+"""The install without ROS: the `cityvg` command and the Python API. colcon uses CMakeLists.txt instead."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+from setuptools import find_packages, setup
+
+manifest = ElementTree.parse(Path(__file__).with_name("package.xml"))
+
+setup(
+    name="cityvg_ros",
+    version=manifest.findtext("version"),
+    description=manifest.findtext("description"),
+    license=manifest.findtext("license"),
+    python_requires=">=3.10",
+    packages=find_packages(include=["cityvg_ros*"]),
+    package_data={"": ["*.yaml", "*.sql"]},
+    install_requires=[
+        "huggingface-hub>=1.0",
+        "numba>=0.59",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.8",
+        "pillow>=10.1",
+        "pydantic>=2.6",
+        "pyyaml>=6",
+        "rich>=13",
+        "scikit-image>=0.22",
+        "scipy>=1.11",
+        "threadpoolctl>=3.1",
+        "torch>=2.4",
+        "transformers>=5.0,<6",
+        "typer>=0.12",
+    ],
+    extras_require={
+        "dev": ["import-linter>=2", "mypy>=2.5,<2.6", "pytest>=8", "ruff>=0.17,<0.18", "types-PyYAML"],
+        "benchmarks": ["segment-anything", "torchvision"],
+    },
+    entry_points={"console_scripts": ["cityvg = cityvg_ros.cli.main:main"]},
+)
