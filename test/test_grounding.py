@@ -166,7 +166,7 @@ def test_a_real_scene_is_asked_in_open_vocabulary(garage_map):
     headlight = grounder.ground("the headlight").matches[0].object  # not in the vocabulary
     assert np.allclose(headlight.box.center, (2.2, -0.45, 0.72), atol=0.15)
     assert grounder.ground("the bench behind the motorcycle").matches[0].object.label == "bench"
-    for absent in ("a piano", "the blue motorcycle", "the bench on the motorcycle", "a giraffe"):
+    for absent in ("a piano", "the blue motorcycle", "the motorcycle on the bench", "a giraffe"):
         assert grounder.ground(absent).status.value == "not_found", absent
 
 

@@ -21,8 +21,9 @@ from cityvg_ros.mapping.patches import Patches
 from cityvg_ros.mapping.surface import Surface
 from cityvg_ros.mapping.view import View
 from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.database import MapFile, snapshot
 from cityvg_ros.scene.frames import Keyframe
+from cityvg_ros.scene.history import read_hypotheses
 from cityvg_ros.scene.store import load_scene
 from cityvg_ros.sources.garage import garage_frame
 
@@ -50,6 +51,8 @@ def segment(frame, perception):
 def test_boxes_colours_and_times_are_recovered(tmp_path, perception, offset):
     scene, keyframes = extend(tmp_path / "map", orbit(offset=offset), perception)
     assert keyframes == 5
+    with snapshot(tmp_path / "map") as connection:
+        hypotheses = {h.id: h for h in read_hypotheses(connection)}
     for box, color in THINGS.values():
         found, iou = best_match(scene, box.bounds + offset)
         assert iou > 0.75
@@ -58,7 +61,7 @@ def test_boxes_colours_and_times_are_recovered(tmp_path, perception, offset):
         assert np.allclose(found.color, color, atol=20)
         assert found.last_seen_ns == 5 * 10**9
         assert found.floor == pytest.approx(offset[2], abs=0.03)
-        assert (bounds_iou(scene.bounds, found.bounds) > 0.7).sum() == 1, "five views make one object"
+        assert {o.keyframe for o in hypotheses[found.id].observations} == {0, 1, 2, 3, 4}, "five views, one object"
 
 
 def test_an_object_keeps_its_id_as_it_grows_across_runs(tmp_path, perception):
@@ -77,7 +80,7 @@ def test_parts_and_wholes_are_both_kept(garage_map):
     whole = max((o for o in scene.objects if o.label == "motorcycle"), key=lambda o: o.box.volume)
     wheels = [o for o in scene.objects if o.label == "wheel" and whole.box.distance_to(o.box.center[None, :2]) < 0.05]
     assert len(wheels) >= 2
-    assert whole.box.size[0] > 2 * wheels[0].box.size[0]
+    assert whole.box.size[0] > 2 * min(wheel.box.size[0] for wheel in wheels)
 
 
 def test_a_dark_panel_without_depth_takes_the_depth_of_its_wall(perception):

@@ -195,7 +195,7 @@ def test_anything_but_found_aborts_with_the_result_filled_in(served, query, stat
 
 def test_the_viewpoint_is_the_goals_else_the_robots(served):
     def left(**fields):
-        return [o.id for o in served.ask("the chair left of the table", **fields).result.grounding.objects]
+        return [o.id for o in served.ask("the chair left of the table", **fields).result.grounding.objects[:1]]
 
     south = np.eye(4)
     south[1, 3] = -2

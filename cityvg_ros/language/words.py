@@ -128,6 +128,12 @@ def tag(text: str, nouns: Collection[str] = ()) -> tuple[list[Word], dict[str, s
     words, at = [], 0
     while at < len(tokens):
         word, length = _match(tokens[at : at + _LONGEST_PHRASE], nouns)
+        if (
+            word.tag == "viewpoint"
+            and words
+            and words[-1].tag in ("definite", "indefinite", "color", "measure", "adjective")
+        ):
+            word, length = _match(tokens[at : at + 1], nouns)  # "the stand by the door"
         words.append(word)
         at += length
     return words, corrections

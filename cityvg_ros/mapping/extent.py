@@ -10,11 +10,12 @@ from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.mapping.view import View, land
+from cityvg_ros.mapping.view import SAMPLES_PER_MASK, View, land
 
 # Samples lie inside a mask's outline, and a camera sees no thickness in a flat thing.
 MARGIN = 0.01
 MIN_SIZE = 0.06
+MAX_POINTS = 400  # roughly, from all views together, so that a well-known object costs no more than a new one
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,8 @@ class Extent:
 
 def measure(sightings: list[tuple[View, int]]) -> Extent:
     """A point counts when at least half of the views that see its place put it inside their mask."""
-    clouds = [view.points(mask) for view, mask in sightings]
+    step = max(len(sightings) * SAMPLES_PER_MASK // MAX_POINTS, 1)
+    clouds = [view.points(mask, step) for view, mask in sightings]
     points, source = np.concatenate(clouds), np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
     votes = np.zeros(len(points), np.int32)
     for view, mask in sightings if len(sightings) > 1 else ():

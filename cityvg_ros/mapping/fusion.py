@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -42,6 +43,7 @@ class Fusion:
             mask_counts.append(masks)
         self._tracker = Tracker(history.read_hypotheses(connection), mask_counts, store.read_next_id(connection))
         self._wanted = {h.id: wish for h in self._tracker.hypotheses.values() if (wish := wanted_close_up(h))}
+        self._encoder = ThreadPoolExecutor(1)
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
 
@@ -52,6 +54,7 @@ class Fusion:
         keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, floor_drop(surface))
         self._newest = {id_: View(keyframe)}
         view, cells = self.view(id_), Covisibility.cells(keyframe)
+        row = self._encoder.submit(history.keyframe_row, id_, frame, keyframe, cells, segmenter)
         quality, colors, embeddings = (
             ratings.quality.tolist(),
             ratings.colors.round().astype(int).tolist(),
@@ -66,9 +69,9 @@ class Fusion:
         self._index(pose, keyframe.floor_drop, cells)
         with self._file.transaction() as revision:
             store.write_model_name(self._file.connection, self._model_name)
-            history.add_keyframe(self._file.connection, id_, frame, keyframe, cells, segmenter)
             store.add_cloud(self._file.connection, revision, id_, *self._cloud.add(surface, pose[:3, 3]))
             self._write(revision, changes)
+            history.add_keyframe(self._file.connection, row.result())
 
     @property
     def backlog(self) -> int:

@@ -25,9 +25,9 @@ class View:
             keyframe.depth, masks.atoms, self.lens, self.starts, self.covering, len(masks)
         )
 
-    def points(self, mask: int) -> Array:
+    def points(self, mask: int, step: int = 1) -> Array:
         """(N, 3) world points spread evenly over a mask's surface."""
-        return apply(self.keyframe.world_from_camera, self._samples[mask, : self._counts[mask]])
+        return apply(self.keyframe.world_from_camera, self._samples[mask, : self._counts[mask] : step])
 
     @property
     def placed(self) -> Array:

@@ -58,7 +58,7 @@ class ImageTextModel:
         path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cityvg" / f"kinds-{key}.npy"
         with suppress(OSError, ValueError, EOFError):
             return np.asarray(np.load(path))
-        kinds = self._encode(names)
+        kinds = ImageTextModel(self.name, self._device)._encode(names)  # a mapper has no further use for the text tower
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             with NamedTemporaryFile(dir=path.parent, delete=False) as file:

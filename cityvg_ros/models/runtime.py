@@ -75,11 +75,21 @@ def load(class_name: str, name: str, **options: Any) -> Any:
 
 
 def load_network(class_name: str, name: str, device: str) -> Any:
+    import torch
+
     device = pick_device(device)
-    network, report = load(
-        class_name, name, dtype=pick_precision(device), use_safetensors=True, output_loading_info=True
-    )
+    dtype = pick_precision(device)
+    network, report = load(class_name, name, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
     if report["missing_keys"]:
         # transformers would fill them with random numbers.
         raise ModelError(f"model {name!r} is not a {class_name}: {len(report['missing_keys'])} weights are missing")
-    return network.to(device).eval().requires_grad_(False)
+    network.eval().requires_grad_(False)
+    if device != "cpu" or not class_name.endswith("TextModel"):
+        return network.to(device, dtype)
+    # The table of words is most of a text tower. Left mapped from its file, only the rows in use take memory.
+    words = network.get_input_embeddings()
+    table, words.weight = words.weight, None
+    network.to(dtype)
+    words.weight = table
+    words.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+    return network

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
@@ -18,6 +19,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
+from threadpoolctl import threadpool_limits
 
 from cityvg_ros.config import Config, describe
 from cityvg_ros.errors import CityVGError, one_line
@@ -99,6 +101,9 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
     """Spin on one thread until SIGINT or SIGTERM. Exits with 2 if the node cannot start."""
     # Work threads give up the interpreter sooner, so that callbacks and answers do not wait for them.
     sys.setswitchinterval(0.0005)
+    # On a robot the cores are shared, and threads that spin while they wait take them from those that work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    threadpool_limits(1, "blas")
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()

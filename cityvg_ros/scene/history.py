@@ -6,6 +6,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,31 +19,20 @@ from cityvg_ros.scene.frames import Frame, Keyframe, Masks
 from cityvg_ros.scene.objects import Hypothesis, Observation
 
 
-def add_keyframe(
-    connection: sqlite3.Connection, id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str
-) -> None:
-    masks = keyframe.masks
+def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str) -> tuple[Any, ...]:
+    """Compressing the images takes milliseconds and no lock, so it can run beside other work."""
+    masks, pose = keyframe.masks, frame.world_from_camera
     color = cv2.imencode(".jpg", cv2.cvtColor(frame.color, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
-    connection.execute(
-        "INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            id_,
-            int(tile_keys(frame.world_from_camera[:3, 3])),
-            frame.stamp_ns,
-            frame.sensor,
-            segmenter,
-            frame.world_from_camera.astype("<f8").tobytes(),
-            keyframe.floor_drop,
-            cells.astype("<i8").tobytes(),
-            json.dumps(astuple(frame.camera), default=float),
-            len(masks),
-            np.packbits(masks.members).tobytes(),
-            _png(masks.atoms),
-            _png(_millimetres(keyframe.depth)),
-            color.tobytes(),
-            _png(_millimetres(frame.depth)),
-        ),
+    return (
+        *(id_, int(tile_keys(pose[:3, 3])), frame.stamp_ns, frame.sensor, segmenter),
+        *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
+        *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
+        *(_png(masks.atoms), _png(_millimetres(keyframe.depth)), color.tobytes(), _png(_millimetres(frame.depth))),
     )
+
+
+def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
+    connection.execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:

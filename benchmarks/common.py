@@ -1,0 +1,44 @@
+"""What the benchmarks share."""
+
+import argparse
+import os
+import platform
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.models.runtime import pick_device, pick_precision
+from cityvg_ros.sources.detect import open_source
+
+
+def arguments(description):
+    """The capture's folder, and the settings."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("capture", type=Path, help="a folder with transforms.json and queries.jsonl")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    config = Config.of(dict(setting.split("=", 1) for setting in options.set))
+    device = pick_device(config.device)
+    print(f"{platform.machine()}, {os.cpu_count()} cores, networks on {device} in {pick_precision(device)}", flush=True)
+    return options.capture, config
+
+
+def vga_frames(capture):
+    """The capture's frames, stretched to 640x480."""
+    return [
+        replace(
+            frame,
+            color=cv2.resize(frame.color, (640, 480)),
+            depth=cv2.resize(frame.depth, (640, 480), interpolation=cv2.INTER_NEAREST),
+            camera=frame.camera.resized(640, 480),
+        )
+        for frame in open_source(capture)
+    ]
+
+
+def spread(seconds):
+    median, p95 = np.percentile(np.multiply(seconds, 1000), [50, 95])
+    return f"median {median:.1f} ms, p95 {p95:.1f} ms, n={len(seconds)}"
