@@ -66,6 +66,11 @@ class MapperNode(CityVGNode):
         summary = self._activity if self._counts["frames_received"] else f"{self._activity}; no frames have come"
         return summary, {**self._counts, "queued": self._queue.qsize(), "map": self._file.path}
 
+    def close(self) -> None:
+        if waiting := self._queue.qsize():
+            self.get_logger().warning(f"stopping with {waiting} keyframes not mapped")
+        super().close()
+
     def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
         if not self._chooser.wants(frame):
             self._counts["frames_redundant"] += 1
