@@ -36,11 +36,11 @@ if [ "$(cat "$venv/installed" 2>/dev/null)" != "$inputs" ]; then
   if [ "$ROS" = sourced ]; then keep=("$("$venv/bin/python" -c 'import numpy; print("numpy==" + numpy.__version__)')"); fi
   pip install --quiet --upgrade pip
   pip install --quiet --editable '.[dev]' "${keep[@]}"
+  if [ "$ROS" = wheels ] && ! pip install --quiet --only-binary ':all:' --dry-run --no-deps ros-jazzy-rclpy; then
+    echo "setup: there are no ROS wheels for this Python, so there will be no ROS" >&2
+    ROS=none
+  fi
   if [ "$ROS" = wheels ]; then
-    pip install --quiet --only-binary ':all:' --dry-run --no-deps ros-jazzy-rclpy || {
-      echo "setup: there are no ROS wheels for this Python. Try PYTHON=python3.12, or ROS=none, after 'make clean'." >&2
-      exit 2
-    }
     pip install --quiet ros-jazzy-{rclpy,rmw-fastrtps-cpp,common-interfaces,python-cmake-module,ament-package} \
       ros-jazzy-rosidl-{default,core}-generators ros-jazzy-ament-cmake{,-include-directories,-ros,-gmock,-gtest,-pytest}
     # The wheels name the include folder of the Python that they were built with.
@@ -54,8 +54,12 @@ if [ "$(cat "$venv/installed" 2>/dev/null)" != "$inputs" ]; then
   echo "$inputs" >"$venv/installed"
 fi
 
+if [ "$ROS" = sourced ] && [ ! -f "$venv/ros.prefix" ]; then echo "${AMENT_PREFIX_PATH##*:}" >"$venv/ros.prefix"; fi
 {
   echo "# Source this in bash for the venv, ROS and the built package."
+  if [ "$ROS" = sourced ] && [ -f "$(cat "$venv/ros.prefix")/setup.bash" ]; then
+    echo ". $(printf %q "$(cat "$venv/ros.prefix")/setup.bash")"
+  fi
   echo ". $(printf %q "$venv/bin/activate")"
   if [ "$ROS" = wheels ]; then
     echo 'export AMENT_PREFIX_PATH="$VIRTUAL_ENV" CMAKE_PREFIX_PATH="$VIRTUAL_ENV"'
@@ -72,8 +76,8 @@ if [ "$ROS" != none ]; then
     --build-base "$venv/ws/build" --install-base "$venv/ws/install" \
     --cmake-args -DBUILD_TESTING=OFF -DPython3_EXECUTABLE="$venv/bin/python" -Wno-dev >"$venv/build.log" 2>&1 ||
     { cat "$venv/build.log" >&2; exit 1; }
-  # setup.bash also sources the ROS that the package was built on. The checkout goes first, so edits need no rebuild.
-  echo ". $(printf %q "$venv/ws/install/setup.bash")" >>"$venv/ros.sh"
+  # The checkout goes first, so that edits need no rebuild.
+  echo ". $(printf %q "$venv/ws/install/local_setup.bash")" >>"$venv/ros.sh"
   echo "export PYTHONPATH=$(printf %q "$PWD"):\$PYTHONPATH" >>"$venv/ros.sh"
 fi
 

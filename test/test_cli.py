@@ -48,7 +48,7 @@ def test_a_batch_answers_every_line_in_order(cityvg, office):
     lines = [
         {"scene": office.name, "query": "the sofa"},
         "{oops",
-        {"scene": "gone.json", "query": "a cup"},
+        {"scene": "gone\0" * 99, "query": "a cup"},
         {"query": "a cup"},
     ]
     batch = write_lines(office.with_name("batch.jsonl"), lines)
@@ -96,7 +96,8 @@ def test_extending_a_map_never_replaces_an_object(office, tmp_path):
     pipeline.map([office], tmp_path / "map")
     with pytest.raises(InputError, match="id 4 is taken"):
         pipeline.map([write_lines(tmp_path / "more.json", [{"objects": [box, box | {"id": 4}]}])], tmp_path / "map")
-    assert pipeline.map([write_lines(tmp_path / "more.json", [{"objects": [box]}])], tmp_path / "map").objects == 15
+    for _ in range(2):
+        assert pipeline.map([write_lines(tmp_path / "more.json", [{"objects": [box]}])], tmp_path / "map").objects == 15
     assert pipeline.ground(tmp_path / "map", "the bin").matches[0].object.id == 14
 
 

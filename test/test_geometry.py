@@ -93,6 +93,13 @@ def test_poses_are_never_guessed():
         rigid((0, 0, 0), (0, 0, 0, 0))
 
 
+def test_a_clock_that_is_reset_forgets_the_future():
+    buffer = PoseBuffer()
+    buffer.add("map", "base", 25 * SECOND, turned(-5, 0))
+    buffer.add("map", "base", SECOND, turned(5, 0))
+    assert buffer.lookup("map", "base", None)[0, 3] == 5
+
+
 def test_a_loop_in_the_tree_ends():
     buffer = PoseBuffer()
     buffer.add("a", "b", 0, np.eye(4), static=True)

@@ -29,6 +29,9 @@ FOUND = {
     "the bigger box": 13,
     "the picture above the sofa": 9,
     "the tall plant": 7,
+    "what is under the table?": 12,
+    "the closest chair to the door": 2,
+    "the chair is not red. it is by the table": 2,
     "the chair farthest from the table": 3,
     "the chair closest to the door": 2,
     "the table between the two chairs": 0,
@@ -76,6 +79,10 @@ def test_answers_do_not_depend_on_where_the_room_is(grounder, seed):
         ("the green sofa", "green 0.0"),
         ("the cup on the sofa", "on 'sofa' [Sofa #6] 0.00"),
         ("the chair next to the piano", "nothing in the map to check it against"),
+        ("the red cup", "red 0.0"),
+        ("the sofa that is not beige", "not beige 0.0"),
+        ("the table without a cup", "not with 'cup'"),
+        ("the box on the table", "on 'table' [table #0] 0.0"),
         ("the fifth plant from the left", "left 0.00"),
     ],
 )
@@ -91,8 +98,25 @@ def test_equal_candidates_are_ambiguous(grounder):
     assert [match.confidence for match in answer.matches] == pytest.approx([0.5, 0.5])
 
 
-def test_an_unverifiable_description_is_never_found(grounder):
-    assert outcome(grounder.ground("the sofa beside the zorb")) == ("ambiguous", [6])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the sofa beside the zorb",
+        "the picture above the green sofa",
+        "the cup on the table by the door",
+        "the door behind me",
+        "the sofa that is not old",
+    ],
+)
+def test_an_unconfirmed_description_is_never_found(grounder, text):
+    assert grounder.ground(text).status.value == "ambiguous"
+
+
+def test_the_speakers_own_sides(grounder):
+    pose = Pose(np.array([0, 1, 0]), 0)
+    assert outcome(grounder.ground("the sofa on my left", pose)) == ("found", [6])
+    assert outcome(grounder.ground("the chair behind me", pose)) == ("found", [1])
+    assert outcome(grounder.ground("the sofa on my right", pose)) == ("not_found", [])
 
 
 def test_max_results_lists_runners_up(grounder):

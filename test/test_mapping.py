@@ -75,6 +75,12 @@ def test_an_object_keeps_its_id_as_it_grows_across_runs(tmp_path, perception):
     assert iou > 0.8
 
 
+def test_a_repeated_route_finds_what_is_new(tmp_path, perception):
+    red = THINGS["red"][0].bounds
+    assert best_match(extend(tmp_path / "map", orbit(2, things={"blue": THINGS["blue"]}), perception)[0], red)[1] < 0.1
+    assert best_match(extend(tmp_path / "map", orbit(2), perception)[0], red)[1] > 0.6
+
+
 def test_parts_and_wholes_are_both_kept(garage_map):
     scene = load_scene(garage_map)
     whole = max((o for o in scene.objects if o.label == "motorcycle"), key=lambda o: o.box.volume)
@@ -147,7 +153,7 @@ def test_keyframes_are_new_views_or_changed_ones():
     assert not chooser.wants(render(pose, stamp_ns=10**10))
     assert chooser.wants(render(look((0.5, 0, 1.4), (2.6, 0, 0.3))))
     assert chooser.wants(render(look((0, 0, 1.4), (2.6, 1.5, 0.3))))
-    assert chooser.wants(render(pose, THINGS | LONG, stamp_ns=10**10))
+    assert chooser.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), THINGS | LONG, stamp_ns=10**10))
     with pytest.raises(NoDepthError, match="max_depth"):
         chooser.wants(replace(render(pose), depth=render(pose).depth * 1000))
 

@@ -3,6 +3,7 @@
 The commands import the pipeline only when they run, which keeps `--help` quick.
 """
 
+import io
 import json
 import logging
 import sys
@@ -154,6 +155,8 @@ def _readable(answer: "Answer") -> str:
 
 def main() -> None:
     logging.basicConfig(format="cityvg: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except CityVGError as error:

@@ -13,6 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import interpolate, invert
 
 HISTORY_NS = 30_000_000_000
+RESTART_NS = 4_000_000_000  # a stamp this far back is not a late message: the clock was reset
 MAX_SAMPLES = 20_000
 # Moving poses this far apart say nothing about the path between them.
 MAX_GAP_NS = 2_000_000_000
@@ -67,7 +68,7 @@ class PoseBuffer:
                 or static
                 or link.static
                 or link.parent != parent
-                or stamp_ns < link.stamps[-1] - HISTORY_NS
+                or stamp_ns < link.stamps[-1] - RESTART_NS
             ):
                 link = self._links[child] = _Link(parent, static)
             at = bisect.bisect_left(link.stamps, stamp_ns)

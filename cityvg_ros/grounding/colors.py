@@ -47,7 +47,7 @@ def color_fit(word: str, rgb: Array) -> Array:
         off = np.abs((hue - middle + 180) % 360 - 180)
         # The hue of a nearly grey thing is noise.
         vivid = np.clip(saturation / (0.25 if word in ("red", "orange", "yellow") else 0.15), 0, 1)
-        fit = fit * (vivid * _falloff(off - width / 2, min(width, 25)) + 0.12 * (1 - vivid))
+        fit = fit * (vivid * _falloff(off - width / 2, min(width, 25)) + 0.025 * (1 - vivid))
     elif word not in ("dark", "pale"):
         fit = fit * _falloff(saturation - 0.18, 0.18)
     return np.asarray(fit)

@@ -31,7 +31,14 @@ class Reading:
 
 def phrases(query: Query) -> tuple[str, str]:
     """The noun with the attributes that a picture can judge, and that with what the thing has or holds."""
-    short = " ".join([*[word for word in query.attributes if word not in MEASURES][:MAX_ATTRIBUTES], query.target])
+    short = " ".join(
+        [
+            *[word for word in query.attributes if word not in MEASURES and not word.startswith("not ")][
+                :MAX_ATTRIBUTES
+            ],
+            query.target,
+        ]
+    )
     parts = [phrases(r.anchors[0])[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
     return short, " with ".join([short, *parts[:1]])
 

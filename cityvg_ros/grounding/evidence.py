@@ -72,6 +72,12 @@ class Evidence:
             )  # a mix need not average to any of its colours
             log_suitability += COLOR_WEIGHT * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
             contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < 0.03)
+        for word in query.attributes:
+            if word.startswith("not "):  # only a colour can be checked
+                known = word[4:] in COLORS
+                details[word] = 1 - color_fit(word[4:], scene.colors[rows]) if known else np.full(len(rows), np.nan)
+                log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
+                contradicted |= details[word] < 0.15
         if full != query.target and mapped.any():
             details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
 

@@ -7,10 +7,12 @@ from collections import defaultdict
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.language.tree import Query
+from cityvg_ros.language.tree import ANYTHING, Query
 from cityvg_ros.language.words import noun_of, singulars
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import vocabulary
+
+RELATED = 0.55
 
 
 class Labels:
@@ -30,6 +32,8 @@ class Labels:
         presence = np.zeros(self._count)
         for label, rows in self._labelled.items():
             presence[rows] = _fit(query, label)
+        if presence.max(initial=0) > RELATED:
+            presence[presence == RELATED] /= 2  # where there is a table, "the table" hardly means the counter
         presence[self.named.get(query.target, [])] = 1
         return presence
 
@@ -40,9 +44,11 @@ def _fit(query: Query, label: str) -> float:
     kind, meant = words.kind_of(label), words.covered_by(noun)
     if label in singulars(noun) or noun in singulars(label) or (kind is not None and kind == words.kind_of(noun)):
         return 1.0
+    if noun == ANYTHING and kind is None:
+        return 0.85
     if kind in meant or noun in singulars(head) or (meant and words.covered_by(head) == meant):
         return 0.85  # "chair" for an office chair
     if kind in words.related_to(noun) or (meant and kind is None and label == noun.split()[-1]):
-        return 0.55  # "desk" for a table; "cardboard box" for a box
+        return RELATED  # "desk" for a table; "cardboard box" for a box
     shared = {form for word in noun.split() for form in singulars(word)} & {*modifiers, head}
     return 0.15 if shared else 0.0  # enough for an anchor, never for an answer

@@ -42,7 +42,7 @@ def near(a: Boxes, b: Boxes) -> Array:
 def on(a: Boxes, b: Boxes) -> Array:
     """Resting on or attached to. A sofa's box is higher than its seat, so sinking into a larger box is allowed."""
     hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * _span(b))
-    raised = expit((a.bottom - b.bottom - 0.15 * np.minimum(b.size[..., 2], 1) + 0.04) / 0.04)
+    raised = expit((a.bottom - b.bottom - 0.25 * np.minimum(b.size[..., 2], 1) + 0.04) / 0.04)
     carried = np.maximum(
         expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((_span(b) + 0.01) / (_span(a) + 0.01)))
     )

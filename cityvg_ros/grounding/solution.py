@@ -45,6 +45,23 @@ class Solution:
         return np.asarray(presence * fit * np.minimum(6 * weight / weight[self.weight.argmax()], 1))
 
     @property
+    def confirmation(self) -> Array:
+        """(N,) the best fit among the clauses that can confirm."""
+        return self._best_fit([clause for clause in self.clauses if clause.confirms])
+
+    @property
+    def placement(self) -> Array:
+        """(N,) the best fit among the clauses that can refute or confirm; 1 if none can refute."""
+        refuting = [clause for clause in self.clauses if clause.refutes]
+        return (
+            np.maximum(self._best_fit(refuting), self.confirmation) if refuting else np.ones(len(self.candidates.rows))
+        )
+
+    def _best_fit(self, clauses: list[Clause]) -> Array:
+        fits = [clause.fit for clause in clauses if clause.fit is not None]
+        return np.asarray(np.max([np.zeros(len(self.candidates.rows)), *fits], 0))
+
+    @property
     def _agreement(self) -> Array:
         factors = [c.doubt + (1 - c.doubt) * c.fit for c in self.clauses if c.fit is not None]
         return np.asarray(np.prod([np.ones(len(self.candidates.rows)), *factors], 0))

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cityvg_ros.geometry.arrays import Array, unit
-from cityvg_ros.geometry.boxes import bounds_iou, gap, grown
+from cityvg_ros.geometry.boxes import Boxes, bounds_iou, gap, grown
 from cityvg_ros.grounding.evidence import Evidence
 from cityvg_ros.grounding.measures import MEASURES, ranks_at
 from cityvg_ros.grounding.relations import COMPASS, PAIRWISE, between, near, toward
 from cityvg_ros.grounding.solution import Clause, Solution
 from cityvg_ros.grounding.viewpoint import SIDES, Viewpoint, facing_group, side_direction
-from cityvg_ros.language.tree import Query, Relation
+from cityvg_ros.language.tree import SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import vocabulary
@@ -22,6 +22,7 @@ from cityvg_ros.scene.vocabulary import vocabulary
 FIRM, LOOSE, VAGUE = 0.03, 0.15, 0.5  # degrees of `Clause.doubt`
 MIN_ANCHOR_PRESENCE = 0.1
 NEAREST_ANCHORS = 12
+SMALL_METRES = 0.53
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,13 @@ class Solver:
             return solution
         self._adopt_viewpoint(query)
         relations = [r for r in query.relations if r.type not in lexicon()["viewpoints"]]
+        if self._viewpoint.position is None:  # "on my left" is then simply the left one
+            relations = [
+                replace(r, anchors=[])
+                if r.type in ("left", "right") and r.anchors[:1] and r.anchors[0].target == SPEAKER
+                else r
+                for r in relations
+            ]
         comparisons = [r for r in relations if not r.anchors or r.type in ("closest", "farthest")]
         solution.clauses += [_negate(r, self._relate(r, rows)) for r in relations if r not in comparisons]
         for word in query.attributes:
@@ -66,7 +74,10 @@ class Solver:
             return None
         belief = solution.belief / solution.belief.max()
         order = np.argsort(-belief, kind="stable")[: int((belief > 0.005).sum())]
-        return _Anchors(solution.candidates.rows[order], belief[order] ** 0.8)
+        # An anchor that is hardly there, or is not as described, may still rank the candidates, but confirms nothing.
+        real = np.minimum(solution.candidates.presence / 0.5, 1) * np.minimum(solution.placement / 0.5, 1)
+        trust = np.maximum(real * ~solution.candidates.contradicted, 0.3)
+        return _Anchors(solution.candidates.rows[order], belief[order] ** 0.8 * trust[order])
 
     def _adopt_viewpoint(self, query: Query) -> None:
         position, heading, said = None, None, []
@@ -87,7 +98,9 @@ class Solver:
     def _relate(self, relation: Relation, rows: Array) -> Clause:
         scene, kind = self._scene, relation.type
         if relation.anchors[0].target in ("floor", "ground") and kind in ("on", "near", "inside"):
-            return Clause(str(relation), np.exp(-((scene.clearance[rows] / 0.4) ** 2)), LOOSE, refutes=True)
+            return Clause(str(relation), np.exp(-((scene.clearance[rows] / 0.28) ** 2)), LOOSE, refutes=True)
+        if relation.anchors[0].target == SPEAKER:
+            return self._by_speaker(relation, rows)
         anchors = [found for anchor in relation.anchors if (found := self._anchors(anchor))]
         if len(anchors) < len(relation.anchors):
             return self._unchecked(relation)
@@ -104,19 +117,39 @@ class Solver:
                 things, boxes, side_direction(kind, self._viewpoint.towards(scene, others)), 2 if guessed else 6
             )
             if guessed:  # the speaker may have stood elsewhere
-                fits = np.maximum(fits, (0.3 if kind in ("left", "right") else 0.5) * near(things, boxes))
+                fits = np.maximum(fits, 0.3 * near(things, boxes))
         else:
             fits = PAIRWISE[kind](things, boxes)
-        fits = fits * belief
+        fits = np.maximum(fits * belief, 0.06 * self._may_be_unseen(relation))
         solid = _is_solid(relation)
         firm = solid and kind != "across"
         doubt = FIRM if firm else VAGUE if kind == "with" else LOOSE
         return Clause(str(relation), fits.max(1), doubt, others[np.arange(len(rows)), fits.argmax(1)], solid, firm)
 
+    def _by_speaker(self, relation: Relation, rows: Array) -> Clause:
+        position, heading, things = self._viewpoint.position, self._viewpoint.heading, self._scene.boxes[rows]
+        if position is None or heading is None:
+            return Clause(str(relation), None)
+        speaker = Boxes.of(
+            np.column_stack([np.tile(position, (len(rows), 1)), things.center[:, 2]]),
+            np.full((len(rows), 3), 0.8),
+            np.zeros(len(rows)),
+        )
+        if relation.type == "near":
+            return Clause(str(relation), near(things, speaker) ** 0.5, FIRM, refutes=True)
+        # A speaker's front is where they look, unlike that of a thing which they look at.
+        direction = side_direction(relation.type, heading if relation.type in ("left", "right") else -heading)
+        return Clause(str(relation), toward(things, speaker, direction, 15), FIRM, refutes=True)
+
     def _unchecked(self, relation: Relation) -> Clause:
-        """A list of boxes is complete. A camera misses small things, but hardly what carries another."""
-        would_be_mapped = not self._scene.is_mapped.any() or relation.type in ("on", "inside", "below")
-        return Clause(str(relation), None, refutes=would_be_mapped and _is_solid(relation) and not relation.negated)
+        carries = relation.type in ("on", "inside", "below") and not self._may_be_unseen(relation)
+        expected = carries or not self._scene.is_mapped.any()  # a list of boxes is complete
+        return Clause(str(relation), None, refutes=expected and _is_solid(relation) and not relation.negated)
+
+    def _may_be_unseen(self, relation: Relation) -> bool:
+        """A camera misses small things, so that none is there proves nothing."""
+        kinds = vocabulary().covered_by(relation.anchors[0].target)
+        return bool(self._scene.is_mapped.any() and kinds and vocabulary().sizes[kinds].max() < SMALL_METRES)
 
     def _nearest(self, rows: Array, anchors: _Anchors) -> tuple[Array, Array]:
         """(N, k) anchors worth comparing with each candidate, and the belief in each. Nothing anchors itself."""
@@ -176,9 +209,10 @@ class Solver:
 
 
 def _negate(relation: Relation, clause: Clause) -> Clause:
-    return (
-        replace(clause, fit=1 - clause.fit, confirms=False) if relation.negated and clause.fit is not None else clause
-    )
+    """Whatever could be seen to hold can refute its own negation."""
+    if not relation.negated or clause.fit is None:
+        return clause
+    return replace(clause, fit=1 - clause.fit, confirms=False, refutes=True, doubt=min(clause.doubt, LOOSE))
 
 
 def _is_solid(relation: Relation) -> bool:

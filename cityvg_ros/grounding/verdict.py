@@ -8,13 +8,13 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Status
-from cityvg_ros.grounding.solution import Clause, Solution
+from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.scene import Scene
 
 PRESENT, PRESENT_IF_CONFIRMED = 0.5, 0.2
 # The best fit among the clauses that can refute: under the first it is not the thing, under the second not surely.
-REFUTED, DOUBTFUL = 0.05, 0.15
+REFUTED, DOUBTFUL = 0.05, 0.31
 CONFIRMED = 0.5
 TIE = 0.6
 
@@ -23,7 +23,7 @@ TIE = 0.6
 class Verdict:
     status: Status
     reasoning: str
-    ranked: Array  # the candidates that could be the answer, best first
+    ranked: Array  # the candidates of the right kind, best first
     confidence: Array  # of each of them
     ties: int = 0  # how many of them fit about equally
 
@@ -36,7 +36,7 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
         return _explain(scene, solution, index)
 
     # Lying where the text says makes up for a doubtful kind or colour.
-    confirmation = _best_fit([c for c in clauses if c.confirms], len(candidates.rows))
+    confirmation, placed = solution.confirmation, solution.placement
     order = np.argsort(-solution.weight, kind="stable")
     present = order[
         (candidates.presence >= np.interp(confirmation, (0, CONFIRMED), (PRESENT, PRESENT_IF_CONFIRMED)))[order]
@@ -47,37 +47,32 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
             Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}", nothing, nothing
         )
 
-    refuting = [c for c in clauses if c.refutes]
-    placed = np.maximum(_best_fit(refuting, len(order)), confirmation) if refuting else np.ones(len(order))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | (confirmation >= CONFIRMED)))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
         return Verdict(Status.NOT_FOUND, reason, nothing, nothing)
 
-    weight, belief = solution.weight[ranked], solution.belief[ranked]
+    belief = solution.belief[ranked]
     tied = np.flatnonzero(belief >= TIE * belief[0])
     reasons = [f"Best of {len(present)} for {noun}: {explain(ranked[0])}."]
     if len(tied) > 1:
         reasons.append(f"{len(tied) - 1} more about as good, such as {explain(ranked[tied[1]])}.")
     elif len(present) > 1:
         reasons.append(f"Next: {explain(present[present != ranked[0]][0])}.")
-    unsure = (
-        placed[ranked[0]] < DOUBTFUL
-        or candidates.contradicted[ranked[0]]
-        or (clauses and all(c.fit is None for c in clauses))
-    )
+    checked = [clause.fit is not None for clause in clauses] + [
+        not np.isnan(fit[ranked[0]]) for fit in candidates.details.values()
+    ]
+    unsure = placed[ranked[0]] < DOUBTFUL or candidates.contradicted[ranked[0]]
+    unsure |= bool(checked) and not any(checked[: len(clauses) or None])
     if unsure:
         reasons.append("The description could not be confirmed.")
     if solution.viewpoint:
         reasons.append(f"Sides are as seen {solution.viewpoint}.")
     status = Status.AMBIGUOUS if len(tied) > 1 or unsure else Status.FOUND
-    return Verdict(
-        status, " ".join(reasons), ranked, weight / weight.sum() * candidates.presence[ranked[0]], int(tied[-1]) + 1
-    )
-
-
-def _best_fit(clauses: list[Clause], count: int) -> Array:
-    return np.asarray(np.max([np.zeros(count), *(c.fit for c in clauses if c.fit is not None)], 0))
+    listed = np.concatenate([ranked, present[~np.isin(present, ranked)]])
+    weight = np.minimum.accumulate(solution.weight[listed])
+    confidence = weight / weight.sum() * candidates.presence[ranked[0]]
+    return Verdict(status, " ".join(reasons), listed, confidence, int(tied[-1]) + 1)
 
 
 def _explain(scene: Scene, solution: Solution, index: int) -> str:

@@ -101,7 +101,7 @@ numbers: two, three, four, five, six, seven, eight, nine, ten, both, several, pa
 definite: the, my, your, our, his, her, their, this, these, those
 indefinite: a, an, some, any, all, each, every
 others: other, another, others
-pronouns: it, its, they, them, itself, one, ones, object, item, thing, something, target
+pronouns: it, its, they, them, itself, one, ones, object, item, thing, something, anything, what, target
 negations: not, no, isnt, arent, without, doesnt, never, nothing, neither, nor
 copulas: is, are, was, were, be, sits, stands, lies, hangs, rests
 relatives: that, which, thats, who, whose
@@ -126,7 +126,7 @@ places: >-
 fillers: >-
   i, im, id, ill, me, we, us, you, youre, youll, he, she, please, thanks, thank, could, can you, you can, can be, i can, would, will, should, may, might,
   must, do, does, did, to, for, of, from, about, up, down, out, off, away, just, very, really, quite, directly, immediately,
-  partly, partially, fully, completely, immediate, slightly, almost, exactly, only, most, more, than, too, well, now, again, still, somewhere, anywhere, what, whats, how, see,
+  partly, partially, fully, completely, immediate, slightly, almost, exactly, only, most, more, than, too, well, now, again, still, somewhere, anywhere, how, see,
   seen, saw, need, needs, like, looks, look, appears, seems, located, situated, positioned, placed, sitting, standing, lying, laying,
   hanging, hung, resting, leaning, mounted, parked, pushed, tucked, pulled, sit, set up, found, made, shaped, colored, coloured, sized,
   being, been, leave, correct, desired, theres, hey, hi, hello, ok, okay, yes, same, similar, far, straight, together, alone,

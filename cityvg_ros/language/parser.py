@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.language.phrases import Phrase, chunk
-from cityvg_ros.language.tree import Parse, Query, Relation
+from cityvg_ros.language.tree import ANYTHING, SPEAKER, Parse, Query, Relation
 from cityvg_ros.language.words import Word, lexicon, tag
 from cityvg_ros.scene.vocabulary import vocabulary
 
@@ -42,23 +42,32 @@ def _same_kind(a: Query, b: Query) -> bool:
     return bool(kinds) or a.target.split()[-1] == b.target.split()[-1]
 
 
+def _unanchored_distance(query: Query) -> Relation | None:
+    return next((r for r in query.relations if r.type in ("closest", "farthest") and not r.anchors), None)
+
+
 def _choose_target(items: list[Word | Phrase]) -> Phrase:
     """The first thing that is asked for or talked about, rather than used to place another."""
     scores: dict[Phrase, float] = {}
-    role, carried = "subject", False
+    role, carried, unnamed = "subject", False, None
     worth = {"command": 3.0, "subject": 2.0, "viewpoint": -1.0, "relation": -2.0, "placing": -3.0, "negation": -5.0}
     for item in items:
         if isinstance(item, Word):
             if item.tag in ("command", "viewpoint", "placing", "negation"):
                 role, carried = item.tag, item.tag == "placing"
             elif item.tag == "relation":
-                role, carried = "command" if carried and scores else "relation", False
+                role, carried = "command" if carried and (scores or unnamed) else "relation", False
             elif item.tag in ("stop", "comma", "copula") or item.text == "there":
                 role = role if role == "command" and item.tag == "copula" else "subject"
         elif item.tag == "thing":
             named = 2.5 if item.known else 0 if item.determiner == "definite" else -1.5 if item.determiner else -3
             scores[item] = worth[role] + named - 0.6 * len(scores)
+            if unnamed and role == "relation" and len(scores) == 1:
+                # In "the thing under the table", the table is not what is asked for.
+                scores[unnamed] = max(scores[item], 0.5) + 0.1
             role = role if role == "viewpoint" else "relation"
+        elif item.tag == "pronoun" and not scores and item.text not in ("one", "ones", "its"):
+            unnamed = item
         elif item.text == "there":
             role = "subject"
     return max(scores, key=scores.__getitem__)
@@ -70,7 +79,7 @@ class _Reader:
     def __init__(self, target: Phrase) -> None:
         self.unused: list[str] = []
         self._target = target
-        self._root = Query(target.query.target)
+        self._root = Query(target.query.target or ANYTHING)
         self._subject = self._root  # of the current clause
         self._last: Query | None = None  # the thing just named, which a following relation describes
         self._open: tuple[Query, Relation] | None = None  # a relation that waits for its anchor
@@ -98,7 +107,16 @@ class _Reader:
             self._negated = not self._open
             if self._open:
                 self._open[1].negated = True  # "with no arms"
-        if word.tag == "viewpoint":
+        if (
+            word.text in ("me", "us")
+            and self._open
+            and self._open[1].type in ("front", "behind", "left", "right", "near")
+        ):
+            self._anchor(Phrase("thing", Query(SPEAKER), word.text), *self._open)
+        elif word.text in ("to", "from") and self._last and (ranking := _unanchored_distance(self._last)):
+            self._last.relations.remove(ranking)  # "the closest chair to the door"
+            self._open = (self._last, ranking)
+        elif word.tag == "viewpoint":
             # "The chair facing the window" says where the chair looks, not the speaker.
             in_viewpoint = self._closed and self._closed[1].type in lexicon()["viewpoints"]
             describes = word.text == "facing" and self._previous in ("thing", "copula") and not in_viewpoint
@@ -187,20 +205,18 @@ class _Reader:
     def _be_target(self, phrase: Phrase) -> None:
         if self._open and self._open[1].type in lexicon()["viewpoints"]:
             self._root.relations.append(
-                Relation(self._open[1].type, [Query(phrase.query.target, list(phrase.query.attributes), plural=True)])
+                Relation(self._open[1].type, [Query(self._root.target, list(phrase.query.attributes), plural=True)])
             )
         self._describe(self._root, phrase.query)
         self._subject = self._last = self._root
         self._open = self._closed = None
 
     def _describe(self, thing: Query, extra: Query) -> None:
-        if self._negated:
-            self.unused += [f"not {attribute}" for attribute in extra.attributes]
-        else:
-            thing.attributes += [attribute for attribute in extra.attributes if attribute not in thing.attributes]
+        attributes = ["not " * self._negated + attribute for attribute in extra.attributes]
+        thing.attributes += [attribute for attribute in attributes if attribute not in thing.attributes]
         for relation in extra.relations:
             if not any(known.type == relation.type and not known.anchors for known in thing.relations):
-                thing.relations.append(Relation(relation.type, negated=self._negated))
+                thing.relations.append(Relation(relation.type, relation.anchors, self._negated))
         thing.rank, self._negated = max(thing.rank, extra.rank), False
 
     def _anchor(self, phrase: Phrase, owner: Query, relation: Relation) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from cityvg_ros.language.tree import Query, Relation
+from cityvg_ros.language.tree import SPEAKER, Query, Relation
 from cityvg_ros.language.words import Word
 
 _QUALITIES = ("color", "measure", "adjective", "unknown")
@@ -133,7 +133,8 @@ def _phrase(words: list[Word]) -> Phrase:
         if word.tag in (*_QUALITIES, "noun"):
             query.attributes.append(word.value)
         elif word.tag in ("side", "relation"):
-            query.relations.append(Relation(word.value))
+            mine = words[0].text == "my" and tag == "place" and word.value in ("left", "right")
+            query.relations.append(Relation(word.value, [Query(SPEAKER)] if mine else []))
         elif word.tag == "ordinal":
             query.rank = int(word.value)
     other = any(word.tag == "other" for word in words)

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+ANYTHING = "object"  # the target of "the thing on the table"
+SPEAKER = "me"  # the anchor of "behind me"
+
 
 @dataclass(eq=False)
 class Relation:
@@ -27,7 +30,7 @@ class Relation:
 @dataclass(eq=False)
 class Query:
     target: str  # the bare noun, singular
-    attributes: list[str] = field(default_factory=list)
+    attributes: list[str] = field(default_factory=list)  # a negated one starts with "not "
     relations: list[Relation] = field(default_factory=list)
     plural: bool = False
     rank: int = 1  # 2 for "second from the left"

@@ -125,7 +125,8 @@ def tag(text: str, nouns: Collection[str] = ()) -> tuple[list[Word], dict[str, s
     for i, token in enumerate(tokens):
         if token in _typos() and not any(form in _known_words() or form in own for form in singulars(token)):
             tokens[i] = corrections[token] = _typos()[token]
-    words, at = [], 0
+    words: list[Word] = []
+    at = 0
     while at < len(tokens):
         word, length = _match(tokens[at : at + _LONGEST_PHRASE], nouns)
         if (

@@ -6,18 +6,20 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+import cv2
 import numpy as np
 
 from cityvg_ros.config import MappingConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.grid import voxel_keys
-from cityvg_ros.geometry.transforms import apply
+from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.surface import MIN_DEPTH
 from cityvg_ros.scene.frames import Frame, Keyframe
 
 MIN_DEPTH_SHARE = 0.01
-CHANGED_SHARE = 0.02
+GLIMPSE_SIZE = (80, 60)
+CHANGED_SHARE = 0.01
 CHANGE_INTERVAL_NS = 2_000_000_000
 CELL_METRES = 0.4
 KEYFRAMES_PER_CELL = 48
@@ -29,52 +31,66 @@ class NoDepthError(InputError):
 
 
 class KeyframeChooser:
-    """Wants a frame when no chosen pose is both near it and facing the same way, or when the view has changed.
+    """Wants a frame unless a keyframe was taken from about its pose, and nothing has been put in view since.
 
-    All earlier poses count, not just the last, so a robot that stays in a known room adds nothing.
+    All keyframes count, not just the last, so a robot that stays in a room that does not change adds nothing.
     """
 
-    def __init__(self, config: MappingConfig, poses: Iterable[Array] = ()) -> None:
+    def __init__(self, config: MappingConfig, earlier: Iterable[Keyframe] = ()) -> None:
         self._config = config
-        self._chosen: defaultdict[tuple[int, ...], list[Array]] = defaultdict(list)
-        self._last: Frame | None = None
-        for pose in poses:
-            self._chosen[self._cell(pose)].append(pose)
+        self._chosen: defaultdict[tuple[int, ...], list[_Glimpse]] = defaultdict(list)
+        for keyframe in earlier:
+            self.add(keyframe)
+        self._last_stamp_ns = -CHANGE_INTERVAL_NS
 
     def wants(self, frame: Frame) -> bool:
-        depth = frame.depth[::8, ::8]
-        if ((depth > MIN_DEPTH) & (depth <= self._config.max_depth)).mean() < MIN_DEPTH_SHARE:
+        camera = frame.camera.resized(*GLIMPSE_SIZE)
+        depth = cv2.resize(frame.depth, GLIMPSE_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+        known = (depth > MIN_DEPTH) & (depth <= self._config.max_depth)
+        if known.mean() < MIN_DEPTH_SHARE:
             raise NoDepthError(
                 f"almost no depth lies between {MIN_DEPTH} m and mapping.max_depth ({self._config.max_depth:g} m)"
             )
-        return self._is_new(frame.world_from_camera) or self._has_changed(frame)
+        similar = self._similar(frame.world_from_camera)
+        if not similar:
+            return True
+        if frame.stamp_ns and abs(frame.stamp_ns - self._last_stamp_ns) < CHANGE_INTERVAL_NS:
+            return False
+        points = apply(frame.world_from_camera, camera.unproject(np.where(known, depth, 0))[known])
+        return all(glimpse.count_new(points) > CHANGED_SHARE * known.size for glimpse in reversed(similar))
 
-    def add(self, frame: Frame) -> None:
-        self._chosen[self._cell(frame.world_from_camera)].append(frame.world_from_camera)
-        self._last = frame
+    def add(self, frame: Frame | Keyframe) -> None:
+        self._chosen[self._cell(frame.world_from_camera)].append(_Glimpse(frame))
+        self._last_stamp_ns = frame.stamp_ns
 
-    def _is_new(self, pose: Array) -> bool:
+    def _similar(self, pose: Array) -> list[_Glimpse]:
         around = itertools.product(*((i - 1, i, i + 1) for i in self._cell(pose)))
-        poses = np.reshape([other for cell in around for other in self._chosen.get(cell, ())], (-1, 4, 4))
+        glimpses = [glimpse for cell in around for glimpse in self._chosen.get(cell, ())]
+        poses = np.reshape([glimpse.pose for glimpse in glimpses], (-1, 4, 4))
         near = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) < self._config.keyframe_distance
-        return not (near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(self._config.keyframe_angle))).any()
-
-    def _has_changed(self, frame: Frame) -> bool:
-        """A camera that stands still must notice what is put in front of it."""
-        last = self._last
-        if (
-            last is None
-            or last.depth.shape != frame.depth.shape
-            or abs(frame.stamp_ns - last.stamp_ns) < CHANGE_INTERVAL_NS
-        ):
-            return False
-        if np.abs(last.world_from_camera - frame.world_from_camera).max() > 0.01:
-            return False
-        before, now = (np.nan_to_num(each.depth[::4, ::4], posinf=0, neginf=0) for each in (last, frame))
-        return bool(((before > 0) & (now > 0) & (np.abs(now - before) > 0.05 + 0.05 * now)).mean() > CHANGED_SHARE)
+        return list(
+            itertools.compress(glimpses, near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(self._config.keyframe_angle)))
+        )
 
     def _cell(self, pose: Array) -> tuple[int, ...]:
         return tuple(int(value // max(self._config.keyframe_distance, 0.01)) for value in pose[:3, 3])
+
+
+class _Glimpse:
+    """The space that a keyframe saw to be empty, coarsely."""
+
+    def __init__(self, frame: Frame | Keyframe) -> None:
+        self.pose, self._camera = frame.world_from_camera, frame.camera.resized(*GLIMPSE_SIZE)
+        depth = cv2.resize(frame.depth, GLIMPSE_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+        # The nearest depth around each pixel, so that an edge seen from a little aside is not taken for a change.
+        self._free = cv2.erode(np.where(np.isfinite(depth), depth, 0), np.ones((3, 3), np.uint8)).astype(np.float16)
+
+    def count_new(self, points: Array) -> int:
+        local = apply(invert(self.pose), points)
+        local = local[local[:, 2] > MIN_DEPTH]
+        pixels = np.round(self._camera.project(local)).astype(int)
+        inside = ((pixels >= 0) & (pixels < GLIMPSE_SIZE)).all(1)
+        return int((1.05 * local[inside, 2] + 0.05 < self._free[pixels[inside, 1], pixels[inside, 0]]).sum())
 
 
 class Covisibility:

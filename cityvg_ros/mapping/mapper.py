@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from cityvg_ros.config import Config
 from cityvg_ros.mapping.appearance import crop
@@ -46,14 +46,19 @@ class Mapper:
         self._config, self._model, self._segmenter = config.mapping, perception.model, perception.segmenter
         self._model.check_made(file.info.image_text_model)
         self.fusion = Fusion(file, self._model.kinds, self._model.name)
-        self.chooser = KeyframeChooser(config.mapping, self.fusion.poses)
+        self._connection = file.connection
         self._color = lru_cache(32)(lambda keyframe: history.read_color(file.connection, keyframe))
+
+    @cached_property
+    def _chooser(self) -> KeyframeChooser:
+        """Unused by the node, which chooses keyframes before it queues them."""
+        return KeyframeChooser(self._config, history.read_keyframes(self._connection))
 
     def integrate(self, frame: Frame) -> bool:
         """Map a frame if it shows a new view, and say whether it did."""
-        if not self.chooser.wants(frame):
+        if not self._chooser.wants(frame):
             return False
-        self.chooser.add(frame)
+        self._chooser.add(frame)
         self.add_keyframe(frame)
         return True
 

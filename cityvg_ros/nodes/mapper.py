@@ -54,9 +54,7 @@ class MapperNode(CityVGNode):
         self._counts = Counter(dict.fromkeys(_COUNTERS, 0))
         self._activity = "loading models"
         self._queue: queue.Queue[Frame] = queue.Queue(self.config.mapping.queue)
-        self._chooser = KeyframeChooser(
-            self.config.mapping, (pose for pose, *_ in history.list_keyframes(self._file.connection))
-        )
+        self._chooser = KeyframeChooser(self.config.mapping, history.read_keyframes(self._file.connection))
         self.create_publisher(String, "map_path", LATCHED).publish(String(data=str(self._file.path)))
         self.get_logger().info(f"writing {self._file.path}")
         CameraInput(self, self._counts, self._offer)

@@ -81,6 +81,9 @@ def _add_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
                     raise InputError(f"{source.path}: its crs is {source.crs!r}, but the map's is {crs or 'local'!r}")
                 store.write_crs(file.connection, source.crs)
             objects = source.objects(store.read_next_id(file.connection))
+            # Without ids to tell, an object that is in the map exactly as given is the same one.
+            twins = store.list_shapes(file.connection)
+            objects = [thing for thing in objects if thing.id in source.given_ids or store.shape_of(thing) not in twins]
             for thing in objects:
                 holder = store.read_object(file.connection, thing.id)
                 if holder.to_json() != thing.to_json() if holder else store.id_was_used(file.connection, thing.id):

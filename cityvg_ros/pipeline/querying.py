@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -28,6 +29,8 @@ class RawSceneError(InputError):
 
 
 def read_scene(path: Path) -> Scene:
+    if not os.path.exists(path):  # noqa: PTH110  # unlike Path.exists, it does not raise for an impossible name
+        raise InputError(f"{path}: No such file or directory")
     if path.is_file() and is_database(path):
         return load_scene(path)
     source = open_source(path)

@@ -53,6 +53,10 @@ def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
     return Keyframe(small, _pose(pose), stamp_ns, _metres(surface), Masks(atoms, members), floor_drop)
 
 
+def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
+    return (read_keyframe(connection, id_) for (id_,) in connection.execute("SELECT id FROM keyframes ORDER BY id"))
+
+
 def read_color(connection: sqlite3.Connection, id_: int) -> Array:
     """A keyframe's RGB image at the sensor's resolution."""
     (color,) = connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()

@@ -49,6 +49,16 @@ def id_was_used(connection: sqlite3.Connection, id_: int) -> bool:
     return connection.execute(query, {"id": id_}).fetchone() is not None
 
 
+def shape_of(thing: SceneObject) -> tuple[str, bytes]:
+    seen_from = np.full(3, np.nan) if thing.seen_from is None else thing.seen_from
+    geometry = np.concatenate([thing.box.center, thing.box.size, [thing.box.yaw], thing.bounds.ravel(), seen_from])
+    return thing.label, geometry.astype("<f8").tobytes()
+
+
+def list_shapes(connection: sqlite3.Connection) -> set[tuple[str, bytes]]:
+    return set(connection.execute("SELECT label, geometry FROM objects"))
+
+
 def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable[SceneObject]) -> None:
     connection.executemany(
         f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -110,8 +120,6 @@ def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, A
 
 
 def _row(thing: SceneObject) -> tuple[Any, ...]:
-    seen_from = np.full(3, np.nan) if thing.seen_from is None else thing.seen_from
-    geometry = np.concatenate([thing.box.center, thing.box.size, [thing.box.yaw], thing.bounds.ravel(), seen_from])
     return (
         thing.id,
         thing.label,
@@ -119,7 +127,7 @@ def _row(thing: SceneObject) -> tuple[Any, ...]:
         thing.category,
         thing.score,
         thing.last_seen_ns,
-        geometry.astype("<f8").tobytes(),
+        shape_of(thing)[1],
         thing.color and bytes(thing.color),
         None if thing.embedding is None else thing.embedding.astype("<f2").tobytes(),
         thing.floor,

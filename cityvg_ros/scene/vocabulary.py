@@ -29,11 +29,14 @@ class Vocabulary:
         for kind, (name, entry) in enumerate(entries.items()):
             for word in (name, *entry.get("is", ())):
                 self._covered.setdefault(word, []).append(kind)
+        self._covered["object"] = [
+            kind for kind, name in enumerate(self.categories) if name not in ("structure", "ground")
+        ]
         self._related = [[self._kind[word] for word in entry.get("like", ())] for entry in entries.values()]
 
     @property
     def nouns(self) -> set[str]:
-        return {*self._kind, *self._covered}
+        return {*self._kind, *self._covered} - {"object"}
 
     def kind_of(self, noun: str) -> int | None:
         return self._kind.get(noun)

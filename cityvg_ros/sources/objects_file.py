@@ -54,16 +54,16 @@ class ObjectsFile:
         if not isinstance(document["objects"], list) or not isinstance(self.crs, str):
             raise InputError(f"{path}: 'objects' must be a list, and 'crs' a string")
         self._entries = [validate(_Entry, entry, f"{path}: object {i}") for i, entry in enumerate(document["objects"])]
-        self._given: set[int] = set()
+        self.given_ids: set[int] = set()
         for entry in self._entries:
-            if entry.id in self._given:
+            if entry.id in self.given_ids:
                 raise InputError(f"{path}: two objects have the id {entry.id}")
             if entry.id is not None:
-                self._given.add(entry.id)
+                self.given_ids.add(entry.id)
 
     def objects(self, first_free_id: int = 0) -> list[SceneObject]:
         """Ids are kept as given. Objects without one are numbered in order."""
-        spare = (id_ for id_ in itertools.count(first_free_id) if id_ not in self._given)
+        spare = (id_ for id_ in itertools.count(first_free_id) if id_ not in self.given_ids)
         return [
             SceneObject(
                 next(spare) if entry.id is None else entry.id,
