@@ -26,7 +26,7 @@ capture, config = arguments(__doc__)
 perception, frames = warm_perception(config), vga_frames(capture)
 model, segmenter = perception.model, perception.segmenter
 embeddings = [model.embed_patches(frame.color) for frame in frames]
-masking, fusing = np.zeros((2, LAPS, len(frames)))
+masking, fusing, masks = np.zeros((3, LAPS, len(frames)))
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
     fusion = Fusion(file, model.kinds, model.name)
     for lap in range(LAPS):
@@ -40,6 +40,7 @@ with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as fi
             masked = time.perf_counter()
             fusion.add_keyframe(frame, surface, found, ratings, segmenter.name)
             masking[lap, index], fusing[lap, index] = masked - started, time.perf_counter() - masked
+            masks[lap, index] = len(found.masks)
             # Untimed, and with the patch embeddings in place of crops, so that fusion has objects to keep up to date.
             if views := fusion.wanted_close_ups(10):
                 fusion.add_close_ups(views, np.array([observation.embedding for _, observation in views]))
@@ -48,7 +49,7 @@ print(f"fusion:                 {1 / fusing.mean():.0f} frames/s; {spread(fusing
 print(
     f"with {segmenter.name} masks:   {1 / (masking + fusing).mean():.0f} frames/s; {spread((masking + fusing).ravel())}"
 )
-print(f"frames 6 to 15:         {spread(fusing[0, 5:15])}")
+print(f"frames 6 to 15:         {spread(fusing[0, 5:15])}; {masks[0, 5:15].mean():.0f} masks")
 print(f"the same, last lap:     {spread(fusing[-1, 5:15])}")
-print(f"the last 10 of {fusing.size}:     {spread(fusing[-1, -10:])}")
+print(f"the last 10 of {fusing.size}:     {spread(fusing[-1, -10:])}; {masks[-1, -10:].mean():.0f} masks")
 print("mean of each lap, ms:  ", (1000 * fusing.mean(1)).round(1).tolist())

@@ -38,7 +38,9 @@ class ImageTextModel:
     @cached_property
     def _vision(self) -> Any:
         network = load_network("SiglipVisionModel", self.name, self._device)
-        return getattr(network, "vision_model", network)
+        tower = getattr(network, "vision_model", network)
+        tower.use_head = False  # the methods below pool the patches themselves
+        return tower
 
     @cached_property
     def _text(self) -> Any:
@@ -87,34 +89,41 @@ class ImageTextModel:
         import torch
 
         config, head = self._vision.config, self._vision.head
-        output = self._vision(self._pixels(images, config.image_size, config.image_size))
-        tokens, grid = output.last_hidden_state, config.image_size // config.patch_size  # (N, grid * grid, D)
+        side, grid = config.image_size, config.image_size // config.patch_size
+        tokens = self._vision(self._pixels(images, side, side)).last_hidden_state  # (N, grid * grid, D)
         cover = np.stack(
             [cv2.resize(mask.astype(np.float32), (grid, grid), interpolation=cv2.INTER_AREA) for mask in masks]
         )
-        bias = 2 * torch.from_numpy(np.log(cover + 1e-5)).to(tokens).flatten(1)[:, None]  # (N, 1, grid * grid)
-        bias = bias.repeat_interleave(config.num_attention_heads, 0)
-        pooled = head.attention(
-            head.probe.expand(len(tokens), -1, -1), tokens, tokens, attn_mask=bias, need_weights=False
-        )[0]
-        return unit(_numpy(output.pooler_output) + _numpy(self._finish(pooled[:, 0])))
+        weights = np.stack([np.ones_like(cover), (cover + 1e-5) ** 2], 1).reshape(len(cover), 1, 2, -1)
+        query, key, value = (
+            self._project(x, part).unflatten(-1, (config.num_attention_heads, -1)).transpose(1, 2)  # (N, heads, L, d)
+            for part, x in enumerate((head.probe.expand(len(tokens), 2, -1).contiguous(), tokens, tokens))
+        )
+        bias = torch.from_numpy(np.log(weights)).to(tokens)
+        pooled = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
+        return unit(self._finish(pooled).sum(1))
 
     def embed_patches(self, image: Array) -> Array:
         """(h, w, D): what each patch of an image shows, from one pass over the whole image.
 
         The pooling head attends over all patches. Given one alone, it reduces to its value path.
         """
-        patch, head = self._vision.config.patch_size, self._vision.head
+        patch = self._vision.config.patch_size
         columns = min(max(round((PATCHES * image.shape[1] / image.shape[0]) ** 0.5), 1), PATCHES)
         rows = round(PATCHES / columns)
         pixels = self._pixels([image], columns * patch, rows * patch)
         tokens = self._vision(pixels, interpolate_pos_encoding=True).last_hidden_state[0]  # (h * w, D)
-        weight, bias = head.attention.in_proj_weight.chunk(3)[2], head.attention.in_proj_bias.chunk(3)[2]
-        return _numpy(self._finish(head.attention.out_proj(tokens @ weight.T + bias))).reshape(rows, columns, -1)
+        return self._finish(self._project(tokens, 2)).reshape(rows, columns, -1)
 
-    def _finish(self, pooled: Any) -> Any:
+    def _project(self, tokens: Any, part: int) -> Any:
+        """The pooling head's queries (0), keys (1) or values (2)."""
+        attention = self._vision.head.attention
+        return tokens @ attention.in_proj_weight.chunk(3)[part].T + attention.in_proj_bias.chunk(3)[part]
+
+    def _finish(self, values: Any) -> Array:
         head = self._vision.head
-        return pooled + head.mlp(head.layernorm(pooled))
+        pooled = head.attention.out_proj(values.contiguous())
+        return _numpy(pooled + head.mlp(head.layernorm(pooled)))
 
     def _pixels(self, images: Sequence[Array], width: int, height: int) -> Any:
         import cv2

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadpoolctl import threadpool_limits
+
 from cityvg_ros.errors import ModelError, one_line
 
 if TYPE_CHECKING:
@@ -77,6 +79,8 @@ def load(class_name: str, name: str, **options: Any) -> Any:
 def load_network(class_name: str, name: str, device: str) -> Any:
     import torch
 
+    # numpy's products here are small, and its idle threads spin on the cores that the network needs.
+    threadpool_limits(1, "blas")
     device = pick_device(device)
     dtype = pick_precision(device)
     network, report = load(class_name, name, dtype=torch.float32, use_safetensors=True, output_loading_info=True)

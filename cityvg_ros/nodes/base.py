@@ -19,7 +19,6 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
-from threadpoolctl import threadpool_limits
 
 from cityvg_ros.config import Config, describe
 from cityvg_ros.errors import CityVGError, one_line
@@ -103,7 +102,6 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
     sys.setswitchinterval(0.0005)
     # On a robot the cores are shared, and threads that spin while they wait take them from those that work.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    threadpool_limits(1, "blas")
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()
