@@ -35,7 +35,7 @@ RENAMES = {
     r"upscale_conv(\d)": lambda m: f"output_upscaling.{3 * int(m[1]) - 3}",
     r"upscale_layer_norm": "output_upscaling.1",
     r"layer_norm": "norm",
-    r"point_embed\.": "point_embeddings.",
+    r"\.point_embed\.": ".point_embeddings.",
     r"(mlps\.\d|prediction_head)\.layers\.0": r"\1.layers.1",
     r"proj_in": "layers.0",
     r"proj_out": "layers.2",

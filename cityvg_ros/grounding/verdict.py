@@ -12,7 +12,7 @@ from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.scene import Scene
 
-PRESENT, PRESENT_IF_CONFIRMED = 0.5, 0.2
+PRESENT, PRESENT_IF_CONFIRMED = 0.5, 0.3
 # The best fit among the clauses that can refute: under the first it is not the thing, under the second not surely.
 REFUTED, DOUBTFUL = 0.05, 0.31
 CONFIRMED = 0.5
@@ -35,7 +35,7 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
     def explain(index: int) -> str:
         return _explain(scene, solution, index)
 
-    # Lying where the text says makes up for a doubtful kind or colour.
+    # Lying where the text says keeps a doubtful kind or colour in the running.
     confirmation, placed = solution.confirmation, solution.placement
     order = np.argsort(-solution.weight, kind="stable")
     present = order[
@@ -63,6 +63,7 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
         not np.isnan(fit[ranked[0]]) for fit in candidates.details.values()
     ]
     unsure = placed[ranked[0]] < DOUBTFUL or candidates.contradicted[ranked[0]]
+    unsure |= candidates.presence[ranked[0]] < PRESENT
     unsure |= bool(checked) and not any(checked[: len(clauses) or None])
     if unsure:
         reasons.append("The description could not be confirmed.")
