@@ -17,6 +17,7 @@ from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
 
 BEST_VIEWS = 2
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
+IMPOSSIBLE_FIT = -5.5  # one side about five times too long or too short
 MIN_WORTH = 0.027
 
 
@@ -67,7 +68,8 @@ class Describer:
         standing = size + drop[:, None] * (0, 0, 1)
         unseen = 0.5 * np.log(np.maximum(size[:, 2] / standing[:, 2], 0.2))[:, None]
         fit = np.where(words.stands, words.size_fit(standing) + unseen, words.size_fit(size))
-        belief = softmax(SHARPNESS * embeddings @ self.kinds.T + fit, 1)
+        # The floor around a motorcycle looks like one in a crop, so a size that is far off rules a kind out.
+        belief = softmax(SHARPNESS * embeddings @ self.kinds.T + fit - 50 * (fit < IMPOSSIBLE_FIT), 1)
         drop *= belief @ words.stands > 0.5
         return [
             self._object(hypothesis, extent, int(belief[i].argmax()), embeddings[i], floors[i], drop[i])
