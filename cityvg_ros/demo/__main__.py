@@ -23,7 +23,7 @@ QUERIES = (
     "Go to the red motorcycle",
     "the wooden bench",
     "where is the headlight?",
-    "the cardboard box above the red storage bin",
+    "the cardboard boxes above the red storage bin",
     "the door behind the bench",
     "Is there a piano in here?",
 )

@@ -29,7 +29,7 @@ class Verdict:
 
 
 def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
-    candidates, clauses, noun = solution.candidates, solution.clauses, repr(query.target)
+    candidates, noun = solution.candidates, repr(query.target)
     nothing = np.empty(0, int)
 
     def explain(index: int) -> str:
@@ -59,12 +59,7 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
         reasons.append(f"{len(tied) - 1} more about as good, such as {explain(ranked[tied[1]])}.")
     elif len(present) > 1:
         reasons.append(f"Next: {explain(present[present != ranked[0]][0])}.")
-    checked = [clause.fit is not None for clause in clauses] + [
-        not np.isnan(fit[ranked[0]]) for fit in candidates.details.values()
-    ]
-    unsure = placed[ranked[0]] < DOUBTFUL or candidates.contradicted[ranked[0]]
-    unsure |= candidates.presence[ranked[0]] < PRESENT
-    unsure |= bool(checked) and not any(checked[: len(clauses) or None])
+    unsure = _is_unsure(solution, ranked[0])
     if unsure:
         reasons.append("The description could not be confirmed.")
     if solution.viewpoint:
@@ -74,6 +69,15 @@ def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
     weight = np.minimum.accumulate(solution.weight[listed])
     confidence = weight / weight.sum() * candidates.presence[ranked[0]]
     return Verdict(status, " ".join(reasons), listed, confidence, int(tied[-1]) + 1)
+
+
+def _is_unsure(solution: Solution, index: int) -> bool:
+    """Its kind, looks or place is doubtful, or nothing that was said about it could be checked."""
+    candidates = solution.candidates
+    checked = [clause.fit is not None for clause in solution.clauses]
+    checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
+    doubtful = candidates.presence[index] < PRESENT or solution.placement[index] < DOUBTFUL
+    return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
 
 
 def _explain(scene: Scene, solution: Solution, index: int) -> str:
