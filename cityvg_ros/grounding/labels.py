@@ -7,10 +7,10 @@ from collections import defaultdict
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.language.tree import ANYTHING, Query
+from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import noun_of, singulars
 from cityvg_ros.scene.scene import Scene
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
 RELATED = 0.55
 

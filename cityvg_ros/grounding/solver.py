@@ -17,7 +17,7 @@ from cityvg_ros.grounding.viewpoint import SIDES, Viewpoint, facing_group, side_
 from cityvg_ros.language.tree import SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.scene import Scene
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.vocabulary import BACKDROP, vocabulary
 
 FIRM, LOOSE, VAGUE = 0.03, 0.15, 0.5  # degrees of `Clause.doubt`
 MIN_ANCHOR_PRESENCE = 0.1
@@ -219,4 +219,4 @@ def _is_solid(relation: Relation) -> bool:
     """People also name parts, places and walls that no map holds as objects. Those neither prove nor refute."""
     anchor = relation.anchors[0]
     kinds = vocabulary().covered_by(anchor.target)
-    return bool(kinds) and vocabulary().categories[kinds[0]] not in ("structure", "ground") and relation.type != "with"
+    return bool(kinds) and vocabulary().categories[kinds[0]] not in BACKDROP and relation.type != "with"

@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.language.phrases import Phrase, chunk
-from cityvg_ros.language.tree import ANYTHING, SPEAKER, Parse, Query, Relation
+from cityvg_ros.language.tree import SPEAKER, Parse, Query, Relation
 from cityvg_ros.language.words import Word, lexicon, tag
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
 MAX_CHARACTERS = 1000
 MAX_THINGS = 24

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-ANYTHING = "object"  # the target of "the thing on the table"
 SPEAKER = "me"  # the anchor of "behind me"
 
 

@@ -19,6 +19,7 @@ from cityvg_ros.nodes.base import LATCHED, CityVGNode
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.overlap import distinct_objects
 from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.vocabulary import BACKDROP
 
 MAX_MARKED_OBJECTS = 100
 _OBJECT, _FOUND, _AMBIGUOUS = (0.4, 0.6, 1.0, 0.15), (0.1, 0.9, 0.3, 0.5), (1.0, 0.7, 0.1, 0.5)
@@ -44,9 +45,7 @@ class Display:
             self._shown_cloud = scene.cloud
             self._cloud.publish(conversions.map_cloud(scene, header))
         # Walls and floors would hide all that touches them.
-        rows = np.flatnonzero(
-            [thing.embedding is None or thing.category not in ("structure", "ground") for thing in scene.objects]
-        )
+        rows = np.flatnonzero([thing.embedding is None or thing.category not in BACKDROP for thing in scene.objects])
         rows = rows[np.argsort(-scene.scores[rows], kind="stable")[: 5 * MAX_MARKED_OBJECTS]]
         rows = rows[distinct_objects(scene, rows, 10 * scene.scores[rows], np.zeros(len(rows)))[:MAX_MARKED_OBJECTS]]
         self._show("objects", [marker for row in rows for marker in _box(scene.objects[row], header, _OBJECT)])

@@ -10,6 +10,8 @@ import yaml
 
 from cityvg_ros.geometry.arrays import Array
 
+ANYTHING = "object"  # the noun of "the thing on the table"
+BACKDROP = ("structure", "ground")  # the categories of walls, floors and the like
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
 
 
@@ -29,14 +31,12 @@ class Vocabulary:
         for kind, (name, entry) in enumerate(entries.items()):
             for word in (name, *entry.get("is", ())):
                 self._covered.setdefault(word, []).append(kind)
-        self._covered["object"] = [
-            kind for kind, name in enumerate(self.categories) if name not in ("structure", "ground")
-        ]
+        self._covered[ANYTHING] = [kind for kind, name in enumerate(self.categories) if name not in BACKDROP]
         self._related = [[self._kind[word] for word in entry.get("like", ())] for entry in entries.values()]
 
     @property
     def nouns(self) -> set[str]:
-        return {*self._kind, *self._covered} - {"object"}
+        return {*self._kind, *self._covered} - {ANYTHING}
 
     def kind_of(self, noun: str) -> int | None:
         return self._kind.get(noun)
