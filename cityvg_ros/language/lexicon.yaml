@@ -29,6 +29,20 @@ relations:
   south: south of
   east: east of
   west: west of
+  northeast: northeast of
+  northwest: northwest of
+  southeast: southeast of
+  southwest: southwest of
+  distance: distance from
+  along: along the length of
+  against: up against
+  corner: in the corner of
+  end: at the end of
+  own_left: own left
+  own_right: own right
+  faces: turned toward
+  most: with the most
+  fewest: with the fewest
 
 # A phrase that says where the speaker is or looks. It gives left and right their meaning.
 viewpoints:

@@ -1,38 +1,59 @@
-"""What a sentence asks for."""
+"""What a sentence asks for. Every parser yields this tree."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
+from cityvg_ros.errors import InputError
+
 SPEAKER = "me"  # the anchor of "behind me"
+ROOM = "room"  # the anchor of "the middle of the room": the scene as a whole
+ROW, GROUP = "row", "group"  # nouns for several things: in a line, or just together
+
+MAX_CHARACTERS = 1000
+MAX_THINGS = 24
+MAX_DEPTH = 8
+MAX_NUMBER = 200  # of a rank or a count
 
 
 @dataclass(eq=False)
 class Relation:
-    """`type` is a key of `relations` or `viewpoints` in the lexicon. "On the left" has no anchor."""
+    """`type` is a key of `relations`, `sides` or `viewpoints` in the lexicon. "On the left" has no anchor."""
 
     type: str
     anchors: list[Query] = field(default_factory=list)
     negated: bool = False
+    # Metres to the anchor. "Within 20 m" sets the second, "over 20 m" the first, "about 20 m" both.
+    min_distance: float | None = None
+    max_distance: float | None = None
 
     def __str__(self) -> str:
-        anchors = " and ".join(repr(" ".join([*anchor.attributes, anchor.target])) for anchor in self.anchors)
-        return f"{'not ' * self.negated}{self.type.replace('_', ' ')} {anchors}".strip()
+        low, high = self.min_distance, self.max_distance
+        distance = "" if low is None else f"{low:g} m" if low == high else f"over {low:g} m"
+        distance += "" if high is None or low == high else f" within {high:g} m"
+        anchors = " and ".join(repr(str(anchor)) for anchor in self.anchors)
+        return " ".join(f"{'not' * self.negated} {distance} {self.type.replace('_', ' ')} {anchors}".split())
 
     def to_json(self) -> dict[str, Any]:
-        tree = {"type": self.type, "anchors": [anchor.to_json() for anchor in self.anchors]}
-        return tree | {"negated": True} if self.negated else tree
+        return {"type": self.type, "anchors": [anchor.to_json() for anchor in self.anchors]} | _options(self)
 
 
 @dataclass(eq=False)
 class Query:
-    target: str  # the bare noun, singular
+    target: str  # the bare noun, singular, or a landmark's name; in lower case
     attributes: list[str] = field(default_factory=list)  # a negated one starts with "not "
     relations: list[Relation] = field(default_factory=list)
     plural: bool = False
+    count: int = 0  # 2 for "two blue cars", 9 for "the row of nine"; 0 if not said
     rank: int = 1  # 2 for "second from the left"
+    # "The third red car from the left" counts only red cars; "the red car third from the left" counts all.
+    ranks_alike: bool = False
+    named: bool = False  # `target` is a proper name
+
+    def __str__(self) -> str:
+        return " ".join([*[str(self.count)] * bool(self.count), *self.attributes, self.target])
 
     def walk(self) -> Iterator[Query]:
         """This tree and all its anchors."""
@@ -41,23 +62,45 @@ class Query:
             for anchor in relation.anchors:
                 yield from anchor.walk()
 
+    @property
+    def depth(self) -> int:
+        return 1 + max((anchor.depth for relation in self.relations for anchor in relation.anchors), default=0)
+
     def to_json(self) -> dict[str, Any]:
-        tree = {
-            "target": self.target,
-            "attributes": self.attributes,
-            "relations": [r.to_json() for r in self.relations],
-        }
-        return tree | {"rank": self.rank} if self.rank != 1 else tree
+        relations = [relation.to_json() for relation in self.relations]
+        return {"target": self.target, "attributes": self.attributes, "relations": relations} | _options(self)
 
 
 @dataclass(eq=False)
 class Parse:
     query: Query
-    unused: list[str]  # words that were not understood, or that describe something else
-    corrections: dict[str, str]  # what was typed, and what it was read as
+    unused: list[str] = field(default_factory=list)  # words that were not understood, or that describe something else
+    corrections: dict[str, str] = field(default_factory=dict)  # what was typed, and what it was read as
 
     @property
     def remarks(self) -> list[str]:
         """What the reasons must own up to."""
         remarks = [f"Read {typed!r} as {word!r}." for typed, word in self.corrections.items()]
         return remarks + [f"Not used: {', '.join(map(repr, self.unused))}."] * bool(self.unused)
+
+
+def check_text(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"the query has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    if not text.strip():
+        raise InputError("the query is empty")
+
+
+def check_tree(query: Query) -> None:
+    things = list(query.walk())
+    if len(things) > MAX_THINGS:
+        raise InputError(f"the query names {len(things)} objects; the limit is {MAX_THINGS}")
+    if query.depth > MAX_DEPTH:
+        raise InputError(f"the query nests {query.depth} descriptions; the limit is {MAX_DEPTH}")
+    if (number := max(max(thing.rank, thing.count) for thing in things)) > MAX_NUMBER:
+        raise InputError(f"the query counts to {number}; the limit is {MAX_NUMBER}")
+
+
+def _options(node: Query | Relation) -> dict[str, Any]:
+    """The optional fields that differ from their defaults."""
+    return {f.name: getattr(node, f.name) for f in fields(node) if f.default not in (MISSING, getattr(node, f.name))}
