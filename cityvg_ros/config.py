@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cityvg_ros.errors import InputError, first_problem, one_line
 from cityvg_ros.files import read_text
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class ModelsConfig(_Section):
@@ -47,6 +48,31 @@ class MappingConfig(_Section):
     transform_wait: float = Field(default=4.0, ge=0, description="Seconds that a frame waits for its pose.")
 
 
+class ParserConfig(_Section):
+    kind: Literal["rules", "endpoint", "tuned"] = Field(
+        default="rules", description="What turns text into a query tree: `rules`, `endpoint` or `tuned`."
+    )
+    url: str = Field(
+        default="", description="For `endpoint`: an OpenAI-compatible base URL. Its key is `$CITYVG_API_KEY`."
+    )
+    model: str = Field(
+        default="", description="For `endpoint`: the model's name. For `tuned`: what `cityvg train-parser` wrote."
+    )
+    timeout: float = Field(
+        default=8.0, gt=0, le=3600, description="Seconds that `endpoint` or `tuned` may take over one text."
+    )
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> ParserConfig:
+        for key, needed in (("url", self.kind == "endpoint"), ("model", self.kind != "rules")):
+            if needed != bool(getattr(self, key).strip()):
+                raise ValueError(f"kind {self.kind!r} {'needs' if needed else 'takes no'} parser.{key}")
+        # Credentials in a URL would show in parameters and errors.
+        if self.url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.url):
+            raise ValueError("url must be http(s)://HOST[:PORT][/PATH], with no user, password or query")
+        return self
+
+
 class Config(_Section):
     map: str = Field(
         default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
@@ -68,6 +94,7 @@ class Config(_Section):
     timeout: float = Field(default=10.0, gt=0, description="Seconds that a goal may take when it sets no timeout.")
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     mapping: MappingConfig = Field(default_factory=MappingConfig)
+    parser: ParserConfig = Field(default_factory=ParserConfig)
 
     @staticmethod
     def of(settings: Mapping[str, Any], where: str = "settings") -> Config:
@@ -88,8 +115,11 @@ class Config(_Section):
     @staticmethod
     def load(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
         settings = _read_settings(path) if path else {}
-        Config.of(settings, str(path))
-        return Config.of({**settings, **(overrides or {})})
+        try:
+            return Config.of({**settings, **(overrides or {})})
+        except InputError:
+            Config.of(settings, str(path))  # names the file, if the fault is there
+            raise
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
