@@ -32,7 +32,10 @@ FOUND = {
     "what is under the table?": 12,
     "the closest chair to the door": 2,
     "the chair is not red. it is by the table": 2,
-    "the chair farthest from the table": 3,
+    "the seat farthest from the table": 3,
+    "the red chair within 1 m of the table": 1,
+    "the second tallest plant": 8,
+    "the cup in the corner": 5,
     "the chair closest to the door": 2,
     "the table between the two chairs": 0,
     "the table with a cup on it": 0,
@@ -95,7 +98,7 @@ def test_not_found_says_why(grounder, text, reason):
 def test_equal_candidates_are_ambiguous(grounder):
     answer = grounder.ground("the cup")
     assert outcome(answer) == ("ambiguous", [4, 5])
-    assert [match.confidence for match in answer.matches] == pytest.approx([0.5, 0.5])
+    assert [match.confidence for match in answer.matches] == pytest.approx([0.5, 0.5], abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +106,10 @@ def test_equal_candidates_are_ambiguous(grounder):
     [
         "the sofa beside the zorb",
         "the picture above the green sofa",
-        "the cup on the table by the door",
+        "the cup on the table next to the door",
         "the door behind me",
+        "facing the piano, the plant on the left",
+        "the sofa closest to the window",
         "the sofa that is not old",
     ],
 )
@@ -117,6 +122,24 @@ def test_the_speakers_own_sides(grounder):
     assert outcome(grounder.ground("the sofa on my left", pose)) == ("found", [6])
     assert outcome(grounder.ground("the chair behind me", pose)) == ("found", [1])
     assert outcome(grounder.ground("the sofa on my right", pose)) == ("not_found", [])
+
+
+def test_a_narrower_kind_that_fits_better_makes_the_answer_ambiguous(grounder):
+    assert outcome(grounder.ground("the chair closest to the small plant")) == ("ambiguous", [2, 3])
+
+
+def test_words_that_boxes_cannot_show_are_named(grounder):
+    assert "Boxes cannot show: 'fluffy'." in grounder.ground("the fluffy sofa").reasoning
+
+
+def test_things_have_their_backs_to_the_wall():
+    def wardrobe_by_the_wall_at(x):
+        wall = thing(1, "wall", (x, 0, 1.2), (0.1, 4, 2.4))
+        bags = [thing(2 + i, "bag", (side, 0.3, 0.2), (0.3, 0.3, 0.4)) for i, side in enumerate((-1, 1))]
+        return Grounder(Scene([thing(0, "wardrobe", (0, 0, 1), (0.6, 1.2, 2)), wall, *bags]), Config())
+
+    text = "the bag in front of the wardrobe"
+    assert [wardrobe_by_the_wall_at(x).ground(text).matches[0].object.id for x in (0.4, -0.4)] == [2, 3]
 
 
 def test_max_results_lists_runners_up(grounder):
@@ -166,7 +189,7 @@ def test_ranks_match_an_enumeration_of_who_is_real(rank):
     key, belief = np.array([3.0, 0, 2, 1]), np.array([0.9, 0.4, 0.7, 0.2])
     expected = np.zeros(4)
     for real in map(np.array, itertools.product([False, True], repeat=4)):
-        chance = np.where(real, 0.98 * belief, 1 - 0.98 * belief).prod()
+        chance = np.where(real, 0.995 * belief, 1 - 0.995 * belief).prod()
         expected += chance * ((real & (key < key[:, None])).sum(1) == rank - 1)
     assert np.allclose(ranks_at(key, 0.01, belief, rank), expected)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import shapely
 
 from cityvg_ros.geometry.arrays import Array
 
@@ -22,13 +23,27 @@ class Boxes:
     center: Array  # (..., 3) float64
     size: Array  # (..., 3) along the box's own x and y, and up
     yaw: Array  # (...)
+    outline: Array | None = None  # (...) polygons, where footprints are not just the boxes' own; distances use them
 
     @staticmethod
     def of(center: Any, size: Any, yaw: Any = 0.0) -> Boxes:
         return Boxes(np.asarray(center, np.float64), np.asarray(size, np.float64), np.asarray(yaw, np.float64))
 
     def __getitem__(self, index: Any) -> Boxes:
-        return Boxes(self.center[index], self.size[index], self.yaw[index])
+        outline = None if self.outline is None else np.asarray(self.outline[index])
+        return Boxes(self.center[index], self.size[index], self.yaw[index], outline)
+
+    @staticmethod
+    def around(points: Array, yaw: float) -> Boxes:
+        """The least box with this yaw that holds (P, 3) points."""
+        turn = np.array([[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
+        local = (points - points[0]) @ turn
+        return Boxes.of(points[0] + turn @ (local.min(0) + local.max(0)) / 2, np.ptp(local, axis=0), yaw)
+
+    @staticmethod
+    def stack(boxes: list[Boxes]) -> Boxes:
+        center, size = ([getattr(box, name) for box in boxes] for name in ("center", "size"))
+        return Boxes.of(np.reshape(center, (-1, 3)), np.reshape(size, (-1, 3)), [box.yaw for box in boxes])
 
     @cached_property
     def bottom(self) -> Array:
@@ -43,6 +58,11 @@ class Boxes:
         return np.asarray(self.size.prod(-1))
 
     @cached_property
+    def span(self) -> Array:
+        """The diagonal."""
+        return np.asarray(np.sqrt((self.size**2).sum(-1)))
+
+    @cached_property
     def axes(self) -> Array:
         """(..., 2, 2): the box's own x and y directions, as rows."""
         cos, sin = np.cos(self.yaw), np.sin(self.yaw)
@@ -52,6 +72,10 @@ class Boxes:
     def footprint(self) -> Array:
         """(..., 4, 2), counter-clockwise."""
         return self.center[..., None, :2] + (_SQUARE * self.size[..., None, :2]) @ self.axes
+
+    @property
+    def polygons(self) -> Array:
+        return np.asarray(shapely.polygons(self.footprint)) if self.outline is None else self.outline
 
     @property
     def corners(self) -> Array:
@@ -71,6 +95,8 @@ class Boxes:
 
     def distance_to(self, xy: Array) -> Array:
         """(..., P, 2) points to their (..., P) horizontal distance from the footprint; 0 inside it."""
+        if self.outline is not None:
+            return np.asarray(shapely.distance(self.outline[..., None], shapely.points(xy)))
         outside = np.maximum(np.abs(self.to_local(xy)) - self.size[..., None, :2] / 2, 0)
         return np.hypot(outside[..., 0], outside[..., 1])
 
@@ -81,6 +107,8 @@ class Boxes:
 
 def horizontal_gap(a: Boxes, b: Boxes) -> Array:
     """The least distance between footprints; 0 where they overlap."""
+    if a.outline is not None or b.outline is not None:
+        return np.asarray(shapely.distance(a.polygons, b.polygons))
     offset = b.center[..., :2] - a.center[..., :2]
     apart = np.zeros(offset.shape[:-1], bool)
     for axis in (a.axes[..., 0, :], a.axes[..., 1, :], b.axes[..., 0, :], b.axes[..., 1, :]):

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.objects import SceneObject
 
 ECHOED_CHARACTERS = 1000
@@ -42,6 +43,7 @@ class Answer:
     approach: Pose | None = None  # only when found
     seconds: float = 0.0
     crs: str = ""
+    tree: Query | None = None  # how the text was read
 
     @staticmethod
     def error(query: str, cause: object) -> Answer:

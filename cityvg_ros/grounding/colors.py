@@ -1,4 +1,4 @@
-"""How well a measured mean colour suits a colour word."""
+"""How well a measured mean colour suits colour words."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ _HUES = {
     "beige": (38, 18),
 }
 # The range of brightness, from 0 to 1. Indoor light makes white look grey, so the ranges overlap.
-_BRIGHTNESS = {
+_INDOORS = {
     "black": (0, 0.3),
     "dark": (0, 0.4),
     "gray": (0.25, 0.72),
+    "silver": (0.3, 0.75),
     "white": (0.58, 1),
     "pale": (0.52, 1),
     "brown": (0.18, 0.68),
@@ -31,25 +32,39 @@ _BRIGHTNESS = {
     "yellow": (0.5, 1),
     "orange": (0.55, 1),
 }
-COLORS = {*_HUES, *_BRIGHTNESS}
+_DAYLIGHT = _INDOORS | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
+_DAYLIGHT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
+_SHADES = ("dark", "pale")
+COLORS = {*_HUES, *_INDOORS}
 
 
-def color_fit(word: str, rgb: Array) -> Array:
-    """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown."""
+def color_fit(words: list[str], rgb: Array, outdoors: bool) -> Array:
+    """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
+    hues = [_fit(word, rgb, outdoors) for word in words if word in COLORS and word not in _SHADES]
+    shades = [_fit(word, rgb, outdoors) for word in words if word in _SHADES]
+    if not hues:
+        return shades[0] if shades else np.full(len(rgb), np.nan)
+    # A mix need not average to any of its colours.
+    return np.asarray(np.max(hues, 0) ** (1 / len(hues)) * (0.25 + 0.75 * shades[0] if shades else 1))
+
+
+def _fit(word: str, rgb: Array, outdoors: bool) -> Array:
     red, green, blue = rgb.T / 255
     brightest, darkest = rgb.max(1) / 255, rgb.min(1) / 255
     saturation = (brightest - darkest) / (brightest + 0.12)
-    low, high = _BRIGHTNESS.get(word, (0, 1))
-    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.12)
+    low, high = (_DAYLIGHT if outdoors else _INDOORS).get(word, (0, 1))
+    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if outdoors else 0.2)
     if word in _HUES:
         middle, width = _HUES[word]
         hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))
         off = np.abs((hue - middle + 180) % 360 - 180)
         # The hue of a nearly grey thing is noise.
         vivid = np.clip(saturation / (0.25 if word in ("red", "orange", "yellow") else 0.15), 0, 1)
+        if outdoors and word != "beige":
+            vivid = np.clip((saturation - 0.1) / 0.2, 0, 1)
         fit = fit * (vivid * _falloff(off - width / 2, min(width, 25)) + 0.025 * (1 - vivid))
-    elif word not in ("dark", "pale"):
-        fit = fit * _falloff(saturation - 0.18, 0.18)
+    elif word not in _SHADES:
+        fit = fit * _falloff(np.minimum(saturation, 3 * (brightest - darkest)) - 0.18, 0.18)  # black has no hue
     return np.asarray(fit)
 
 

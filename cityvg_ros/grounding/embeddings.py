@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.measures import MEASURES
-from cityvg_ros.language.tree import Query
+from cityvg_ros.grounding.measures import SHAPES, is_measure
+from cityvg_ros.language.tree import Query, Relation
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
@@ -18,29 +18,28 @@ from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
 LIKENESS, WHOLENESS = 0.3, 1.4
 UNKNOWN_SIZE_FIT = -1.5  # stands in for the size prior of a noun outside the vocabulary
 RELATED_KIND = 0.3
-MAX_ATTRIBUTES = 5
+MAX_ATTRIBUTES, MAX_PARTS = 5, 3
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Likeness:
     strength: Array  # (N,) log-odds that each object is a whole thing of the noun's kind
     size_fit: Array  # (N,) log-likelihood of its size for that kind
     attributes: Array  # (N,) how much better "red crate" fits than "crate", in log units; 0 with no attributes
     description: Array  # (N,) the same for "red crate with plastic bag"
 
 
+def is_look(relation: Relation) -> bool:
+    """ "With chrome legs" is for the picture alone to judge; "with a lamp" is for the map too."""
+    return relation.type == "with" and not relation.negated and not vocabulary().covered_by(relation.anchors[0].target)
+
+
 def phrases(query: Query) -> tuple[str, str]:
     """The noun with the attributes that a picture can judge, and that with what the thing has or holds."""
-    short = " ".join(
-        [
-            *[word for word in query.attributes if word not in MEASURES and not word.startswith("not ")][
-                :MAX_ATTRIBUTES
-            ],
-            query.target,
-        ]
-    )
+    looks = [word for word in query.attributes if word in SHAPES or not (is_measure(word) or word.startswith("not "))]
+    short = " ".join([*looks[:MAX_ATTRIBUTES], query.target])
     parts = [phrases(r.anchors[0])[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
-    return short, " with ".join([short, *parts[:1]])
+    return short, " with ".join([short, *[" and ".join(parts[:MAX_PARTS])] * bool(parts)])
 
 
 class Embeddings:
@@ -61,7 +60,7 @@ class Embeddings:
             unknown + [phrase for query in queries for phrase in phrases(query) if phrase != query.target]
         )
 
-    def read(self, query: Query) -> Reading:
+    def read(self, query: Query) -> Likeness:
         words, noun = vocabulary(), query.target
         if kinds := words.covered_by(noun):
             related = words.related_to(noun)
@@ -75,7 +74,7 @@ class Embeddings:
             likeness = bare + UNKNOWN_SIZE_FIT
             share = likeness - np.logaddexp(likeness, self._rivals)
         strength = share + LIKENESS * likeness + WHOLENESS * np.log(self._scores) - self._bar
-        return Reading(
+        return Likeness(
             strength,
             size_fit,
             *(bare * 0 if phrase == noun else self._cosine(phrase) - bare for phrase in phrases(query)),

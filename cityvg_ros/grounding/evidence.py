@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit
@@ -10,14 +11,17 @@ from scipy.special import expit
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.colors import COLORS, color_fit
 from cityvg_ros.grounding.embeddings import Embeddings, phrases
-from cityvg_ros.grounding.labels import Labels
+from cityvg_ros.grounding.labels import RELATED, Labels, may_be_a_thing
 from cityvg_ros.language.tree import Query
+from cityvg_ros.language.words import lexicon
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.overlap import distinct_objects
 from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.vocabulary import vocabulary
 
 MIN_PRESENCE = 0.02
-LOOKS_WEIGHT, COLOR_WEIGHT = 0.6, 0.8
+REMEMBERED_NOUNS = 64
+LOOKS_WEIGHT, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.0, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,12 @@ class Candidates:
     suitability: Array  # the factor of that which is due to the attributes
     contradicted: Array  # bool: it clearly lacks an attribute
     details: dict[str, Array]  # the fit of each attribute, from 0 to 1 or NaN, for the reasons
+    narrowed: bool = False  # some count for less because of their label's wording
+
+    @staticmethod
+    def certain(rows: Array) -> Candidates:
+        ones = np.ones(len(rows))
+        return Candidates(rows, ones, ones, ones, ones < 0, {})
 
 
 class Evidence:
@@ -37,52 +47,43 @@ class Evidence:
         self._scene, self._labels = scene, Labels(scene)
         self.nouns = self._labels.nouns
         self._seen = np.flatnonzero(scene.is_mapped)
+        self.instances = lru_cache(REMEMBERED_NOUNS)(self._find_instances)
         self._embeddings = Embeddings(scene, self._seen, model) if len(self._seen) else None
 
     def prepare(self, query: Query) -> None:
         if self._embeddings:
             self._embeddings.prepare(list(query.walk()))
 
-    def candidates(self, query: Query) -> Candidates:
+    def _find_instances(self, noun: str) -> Array:
+        """The scene rows of the things that surely are of a kind."""
+        found = self.candidates(Query(noun))
+        return np.asarray(found.rows[found.presence > RELATED])
+
+    def lacks_landmark(self, query: Query) -> bool:
+        return query.named and not (self.candidates(replace(query, relations=[])).presence > 0.5).any()
+
+    def candidates(self, query: Query, literal: int = 0) -> Candidates:
+        """Where `literal` objects or more have the noun itself as their label, other labels count for less."""
         scene, seen = self._scene, self._seen
-        presence = self._labels.presence(query)
-        strength = np.log(np.maximum(presence**2 * scene.scores, 1e-9))
+        if named := self._labels.named(query):
+            return Candidates.certain(np.array(named))
+        presence, aptness = self._labels.read(query, literal)
+        strength = np.log(np.maximum((presence * scene.scores) ** 2, 1e-9))
         attributes, description, size_fit = np.zeros((3, len(presence)))
-        if self._embeddings and query.target not in self._labels.named:
-            reading = self._embeddings.read(query)
-            strength[seen], attributes[seen], description[seen] = (
-                reading.strength,
-                reading.attributes,
-                reading.description,
-            )
-            size_fit[seen] = reading.size_fit
+        is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
+        if self._embeddings and is_thing:
+            likeness = self._embeddings.read(query)
+            strength[seen], size_fit[seen] = likeness.strength, likeness.size_fit
+            attributes[seen], description[seen] = likeness.attributes, likeness.description
             # A close match of the whole description also speaks for the kind.
-            presence[seen] = expit(1.5 * (reading.strength + 0.5 * np.clip(reading.description, 0, 3)))
+            presence[seen] = expit(1.5 * (likeness.strength + 0.5 * np.clip(likeness.description, 0, 3)))
         rows = np.flatnonzero(presence > MIN_PRESENCE)
-        mapped, attributes, description = scene.is_mapped[rows], attributes[rows], description[rows]
-
-        short, full = phrases(query)
-        details = {word: color_fit(word, scene.colors[rows]) for word in query.attributes if word in COLORS}
-        log_suitability = LOOKS_WEIGHT * description
-        # Every added word lowers a cosine a little, true or not.
-        contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
-        if details:
-            color = np.max(list(details.values()), 0) ** (
-                1 / len(details)
-            )  # a mix need not average to any of its colours
-            log_suitability += COLOR_WEIGHT * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
-            contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < 0.03)
-        for word in query.attributes:
-            if word.startswith("not "):  # only a colour can be checked
-                known = word[4:] in COLORS
-                details[word] = 1 - color_fit(word[4:], scene.colors[rows]) if known else np.full(len(rows), np.nan)
-                log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
-                contradicted |= details[word] < 0.15
-        if full != query.target and mapped.any():
-            details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
-
-        log_weight = strength[rows] + log_suitability
+        log_suitability, contradicted, details = self._looks(query, rows, attributes[rows], description[rows])
+        log_suitability += np.log(aptness[rows])
+        log_weight = strength[rows] + log_suitability + SIZE_WEIGHT * self._wholeness(query.target, rows)
         kept = distinct_objects(scene, rows, log_weight, size_fit[rows])
+        if scene.is_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
+            kept = kept[~contradicted[kept]]
         return Candidates(
             rows[kept],
             presence[rows[kept]],
@@ -90,4 +91,37 @@ class Evidence:
             np.exp(log_suitability[kept]),
             contradicted[kept],
             {word: fit[kept] for word, fit in details.items()},
+            bool((aptness[rows] < 1)[presence[rows] > RELATED].any()),
         )
+
+    def _wholeness(self, noun: str, rows: Array) -> Array:
+        """In log units: a sliver of a chair is hardly the chair. The likeness of a mapped one has its size prior."""
+        scene, kinds = self._scene, vocabulary().covered_by(noun)
+        usual = np.zeros(len(rows))
+        if kinds and not scene.is_outdoors:
+            usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
+            usual *= 0.3 if scene.is_certain else 1
+        return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
+
+    def _looks(
+        self, query: Query, rows: Array, attributes: Array, description: Array
+    ) -> tuple[Array, Array, dict[str, Array]]:
+        """The log of each object's suitability, whether it is contradicted, and the details."""
+        scene, (short, full) = self._scene, phrases(query)
+        mapped, colors, details = scene.is_mapped[rows], scene.colors[rows], {}
+        log_suitability = LOOKS_WEIGHT * description
+        # Every added word lowers a cosine a little, true or not.
+        contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
+        if words := [word for word in query.attributes if word in COLORS]:
+            color = details[" ".join(words)] = color_fit(words, colors, scene.is_outdoors)
+            weight, least = (1.3, 0.15) if scene.is_outdoors else (COLOR_WEIGHT, 0.03)
+            log_suitability += weight * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
+            contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < least)
+        for word in query.attributes:
+            if word.startswith("not "):  # only a colour can be checked
+                details[word] = 1 - color_fit([word.removeprefix("not ")], colors, scene.is_outdoors)
+                log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
+                contradicted |= details[word] < 0.15
+        if full != query.target and mapped.any():
+            details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
+        return log_suitability, contradicted, details

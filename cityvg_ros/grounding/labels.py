@@ -3,52 +3,92 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.language.tree import Query
-from cityvg_ros.language.words import noun_of, singulars
+from cityvg_ros.language.words import Nouns, lexicon, listed, noun_of, singulars, tag
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
-RELATED = 0.55
+INAPT = 0.1  # the chance of calling an office chair just "chair" where others are labelled so
+NARROWER, RELATED, FAINT = 0.85, 0.55, 0.15
 
 
 class Labels:
     def __init__(self, scene: Scene) -> None:
-        self._count = len(scene.objects)
+        self._count, self._sure = len(scene.objects), scene.scores > 0.5
+        self._inapt = INAPT if scene.is_certain else 1  # a detector mixes the two up
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)
-        self.named: defaultdict[str, list[int]] = defaultdict(list)
+        self._named: defaultdict[str, list[int]] = defaultdict(list)
+        self._names_with: defaultdict[str, set[str]] = defaultdict(set)
+        self._plural = [
+            thing.label.casefold().endswith("s") != noun_of(thing.label).endswith("s") for thing in scene.objects
+        ]
         for row, thing in enumerate(scene.objects):
             if thing.embedding is None:
                 self._labelled[noun_of(thing.label)].append(row)
-            if thing.name:
-                self.named[noun_of(thing.name).removeprefix("the ")].append(row)
-        self.nouns = {*self._labelled, *self.named}
+            if name := noun_of(thing.name):
+                self._named[name].append(row)
+                for word in name.split():
+                    self._names_with[word].add(name)
+        self.nouns = Nouns(frozenset(self._labelled), frozenset(self._named))
 
-    def presence(self, query: Query) -> Array:
-        """(N,) how surely each object's label or name means the query's noun."""
-        presence = np.zeros(self._count)
-        for label, rows in self._labelled.items():
-            presence[rows] = _fit(query, label)
-        if presence.max(initial=0) > RELATED:
-            presence[presence == RELATED] /= 2  # where there is a table, "the table" hardly means the counter
-        presence[self.named.get(query.target, [])] = 1
-        return presence
+    def named(self, query: Query) -> list[int]:
+        """The landmarks that the noun is the name of, or a part of the name of: "the clinic" for "Oak Clinic"."""
+        noun = query.target
+        if noun not in self._named and query.named:  # another parser leaves a name as it was typed
+            noun = " ".join(word.value if word.tag == "name" else word.text for word in tag(noun, self.nouns)[0])
+        if noun in self._named or noun in self._labelled or vocabulary().covered_by(noun):
+            return self._named.get(noun, [])
+        names = set.intersection(*(self._names_with.get(word, set()) for word in noun.split() or [""]))
+        return [row for name in sorted(names) for row in self._named[name]]
+
+    def read(self, query: Query, literal: int) -> tuple[Array, Array]:
+        """(N,) how surely each object is of the noun's kind, and how likely it is to be called just that."""
+        presence, aptness = np.zeros(self._count), np.ones(self._count)
+        fits = {label: fit for label in self._labelled if (fit := _fit(query.target, label))}
+        if query.named or query.target in lexicon()["zones"]:
+            fits = {label: fit for label, fit in fits.items() if fit == 1}
+        best = max((fit for label, fit in fits.items() if self._sure[self._labelled[label]].any()), default=0)
+        for label, fit in fits.items():
+            # Where there is a table, "the table" hardly means the counter.
+            presence[self._labelled[label]] = fit / 2 if fit == RELATED and best > RELATED else fit
+        # "The closet door" is the one so labelled, if there is one.
+        told = [label for label, fit in fits.items() if fit >= NARROWER and {*label.split()[:-1]} & {*query.attributes}]
+        exact = [
+            row for label in told or [key for key, fit in fits.items() if fit == 1] for row in self._labelled[label]
+        ]
+        exact = [row for row in exact if self._sure[row]]
+        needed = 1 if told else literal
+        for apt in (exact, [row for row in exact if self._plural[row] == query.plural]):
+            if 0 < needed <= len(apt):
+                aptness[:], aptness[apt] = self._inapt, 1
+        return presence, aptness
 
 
-def _fit(query: Query, label: str) -> float:
-    words, noun = vocabulary(), query.target
+def may_be_a_thing(name: str) -> bool:
+    """ "Coffee Grinder" may be an ordinary noun in capitals; "Oak Clinic" is not."""
+    return name.rpartition(" ")[2] not in listed("name_endings")
+
+
+@lru_cache(maxsize=1 << 16)
+def _fit(noun: str, label: str) -> float:
+    words = vocabulary()
     *modifiers, head = label.split() or [""]
     kind, meant = words.kind_of(label), words.covered_by(noun)
-    if label in singulars(noun) or noun in singulars(label) or (kind is not None and kind == words.kind_of(noun)):
+    if label in singulars(noun) or noun in singulars(label):
         return 1.0
+    if kind is not None and kind == words.kind_of(noun):
+        return 0.95
     if noun == ANYTHING and kind is None:
-        return 0.85
-    if kind in meant or noun in singulars(head) or (meant and words.covered_by(head) == meant):
-        return 0.85  # "chair" for an office chair
-    if kind in words.related_to(noun) or (meant and kind is None and label == noun.split()[-1]):
+        return NARROWER
+    heads = [form for form in singulars(head) if form == noun or (meant and words.covered_by(form) == meant)]
+    if kind in meant or heads:
+        return NARROWER  # "chair" for an office chair
+    if kind in words.related_to(noun) or (meant and label in (noun.split()[-1], *(words.trait(noun, "is") or ()))):
         return RELATED  # "desk" for a table; "cardboard box" for a box
     shared = {form for word in noun.split() for form in singulars(word)} & {*modifiers, head}
-    return 0.15 if shared else 0.0  # enough for an anchor, never for an answer
+    return FAINT if shared else 0.0  # enough for an anchor, never for an answer

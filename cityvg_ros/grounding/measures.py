@@ -1,16 +1,19 @@
-"""Attributes and places that are judged by comparing candidates with each other: tallest, leftmost, closest."""
+"""Attributes that are measured on a box or its colour, and the chance of a rank among uncertain rivals."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 
 MAX_RIVALS = 64
+_DIMENSION = re.compile(r"(over |under )?([\d.]+(?:e[+-]\d+)?) m (tall|long|wide)")
 
 
 def _bulk(boxes: Boxes) -> Array:
@@ -25,17 +28,70 @@ def _height(boxes: Boxes) -> Array:
     return np.asarray(np.log(boxes.size[:, 2] + 0.05))
 
 
-# Each gives a key that is least for the candidate that suits the word best. A difference of 0.1 is just clear.
-MEASURES: dict[str, Callable[[Boxes], Array]] = {
-    "large": lambda boxes: -_bulk(boxes),
-    "small": _bulk,
-    "tall": lambda boxes: -_height(boxes),
-    "short": lambda boxes: _height(boxes) + 0.3 * _length(boxes),
-    "long": lambda boxes: -_length(boxes),
-    "narrow": _length,
-    "high": lambda boxes: -boxes.center[:, 2],
-    "low": lambda boxes: boxes.center[:, 2],
+def _elongation(boxes: Boxes) -> Array:
+    """As seen from the front for a picture, and from above for a table."""
+    width = boxes.size[:, :2].min(1)
+    upright = (width < 0.25) & (width < boxes.size[:, 2])
+    return np.asarray(np.abs(_length(boxes) - np.where(upright, _height(boxes), np.log(width + 0.05))))
+
+
+def _tint(channel: int) -> Callable[[Boxes, Array], Array]:
+    return lambda _, rgb: (np.delete(rgb, channel, 1).max(1) - rgb[:, channel]) / 100
+
+
+# Each gives a key from boxes and RGB colours. It is least for the best candidate, and a difference of 0.1 is clear.
+_KEYS: dict[str, Callable[[Boxes, Array], Array]] = {
+    "largest": lambda boxes, _: -_bulk(boxes),
+    "smallest": lambda boxes, _: _bulk(boxes),
+    "tallest": lambda boxes, _: -_height(boxes),
+    "shortest": lambda boxes, _: _height(boxes) + 0.3 * _length(boxes),
+    "longest": lambda boxes, _: -_length(boxes),
+    "narrowest": lambda boxes, _: _length(boxes),
+    "highest": lambda boxes, _: -boxes.center[:, 2],
+    "lowest": lambda boxes, _: boxes.center[:, 2],
+    "darkest": lambda _, rgb: rgb.mean(1) / 120,
+    "palest": lambda _, rgb: -rgb.mean(1) / 120,
+    "reddest": _tint(0),
+    "greenest": _tint(1),
+    "bluest": _tint(2),
+    **dict.fromkeys(("round", "square"), lambda boxes, _: _elongation(boxes)),
+    **dict.fromkeys(("oval", "rectangular"), lambda boxes, _: -np.minimum(_elongation(boxes), 0.4)),
 }
+SHAPES = ("round", "square", "oval", "rectangular")  # a box only hints at these, so a picture judges them too
+# A plain adjective is its superlative, meant less strictly.
+PLAIN = {"large": "largest", "small": "smallest", "tall": "tallest", "short": "shortest", "long": "longest"}
+PLAIN |= {"narrow": "narrowest", "high": "highest", "low": "lowest"} | {shape: shape for shape in SHAPES}
+
+
+def is_measure(word: str) -> bool:
+    return word in _KEYS or word in PLAIN or word == "alone" or bool(_DIMENSION.fullmatch(word))
+
+
+def measure(word: str, boxes: Boxes, colors: Array, belief: Array, rank: int) -> Array | None:
+    """(N,) how well each candidate suits the word; None if that needs colours and there are none."""
+    if stated := _DIMENSION.fullmatch(word):
+        size = {"tall": boxes.size[:, 2], "long": boxes.size[:, :2].max(1), "wide": boxes.size[:, :2].min(1)}[stated[3]]
+        off = np.log((size + 0.01) / (float(stated[2]) + 0.01))
+        return np.asarray(
+            expit(off * (40 if stated[1] == "over " else -40)) if stated[1] else np.exp(-((off / 0.2) ** 2))
+        )
+    key = _solitude(boxes, belief) if word == "alone" else _KEYS[PLAIN.get(word, word)](boxes, colors)
+    known = ~np.isnan(key)
+    if not known.any():
+        return None
+    key = np.where(known, key, np.nanmax(key) + 1)
+    if word not in PLAIN or rank > 1:
+        return ranks_at(key, 0.05, belief, rank)
+    best = key[belief >= 0.5 * belief.max()].min()
+    return np.asarray(np.exp(-((np.maximum(key - best, 0) / 0.35) ** 2)))
+
+
+def _solitude(boxes: Boxes, belief: Array) -> Array:
+    real = np.flatnonzero(belief > 0.3 * belief.max())
+    distance = KDTree(boxes.center[real]).query(boxes.center, 2)[0]
+    return np.asarray(
+        -0.3 * np.log(np.minimum(np.where(distance[:, 0] > 0, distance[:, 0], distance[:, 1]), 1e6) + 0.01)
+    )
 
 
 def ranks_at(key: Array, softness: float, belief: Array, rank: int = 1) -> Array:
@@ -44,12 +100,19 @@ def ranks_at(key: Array, softness: float, belief: Array, rank: int = 1) -> Array
     `belief` is the chance that a candidate is real, so a doubtful one in front costs little.
     """
     plausible = np.flatnonzero(belief > 0.05)
-    rivals = plausible[np.argsort(key[plausible], kind="stable")[:MAX_RIVALS]]
-    ahead = 0.98 * belief[rivals] * expit((key[:, None] - key[rivals]) / softness)  # (N, R)
-    ahead[rivals, np.arange(len(rivals))] = 0
-    counts = np.zeros((rank, len(key)))  # the chance of each number of rivals ahead
+    order = plausible[np.argsort(key[plausible], kind="stable")]
+    # Those that very many are ahead of have no chance, so only the front of the order is compared.
+    rivals = order[: max(np.searchsorted(np.cumsum(belief[order]), rank + 10) + 1, 2)][: MAX_RIVALS + 2 * rank]
+    open_ = np.flatnonzero(key <= key[rivals[-1]] + 10 * softness) if len(rivals) < len(order) else np.arange(len(key))
+    ahead = 0.995 * belief[rivals] * expit((key[open_, None] - key[rivals]) / softness) * (open_[:, None] != rivals)
+    chances = np.zeros(len(key))
+    if rank == 1:
+        chances[open_] = (1 - ahead).prod(1)
+        return chances
+    counts = np.zeros((rank, len(open_)))  # the chance of each number of rivals ahead
     counts[0] = 1
     for chance in ahead.T:
         counts[1:] = counts[1:] * (1 - chance) + counts[:-1] * chance
         counts[0] *= 1 - chance
-    return np.asarray(counts[-1])
+    chances[open_] = counts[-1]
+    return chances

@@ -7,108 +7,194 @@ Arguments broadcast: things `a` against anchors `b`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
+from cityvg_ros.language.tree import COMPASS_POINTS
 
-COMPASS = {"north": (0.0, 1.0), "south": (0.0, -1.0), "east": (1.0, 0.0), "west": (-1.0, 0.0)}
-
-
-def _span(box: Boxes) -> Array:
-    return np.asarray(np.linalg.norm(box.size, axis=-1))
+COMPASS = {name: np.array([np.cos(i * np.pi / 4), np.sin(i * np.pi / 4)]) for i, name in enumerate(COMPASS_POINTS)}
 
 
-def _scale(a: Boxes, b: Boxes) -> Array:
-    """The gap at which two things stop being beside each other."""
-    return np.asarray(0.2 + 0.3 * np.sqrt(_span(a) * _span(b)))
+def scale(a: Boxes, b: Boxes) -> Array:
+    """The gap at which two things stop being beside each other. A road's length does not widen it."""
+    small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
+    return np.asarray(0.2 + 0.3 * np.sqrt(small * np.minimum(large, 8 * small + 2)))
+
+
+def separation(a: Boxes, b: Boxes) -> Array:
+    """What "closest" compares: mostly the gap, and partly the way between centres unless `b` is far larger."""
+    centres = np.linalg.norm(a.center - b.center, axis=-1)
+    return np.asarray(0.65 * gap(a, b) + 0.35 * centres * np.minimum(3 * a.span / (b.span + 1e-9), 1))
+
+
+def _is_area(box: Boxes) -> Array:
+    """Flat and wide, as a car park or a lawn is."""
+    width = box.size[..., :2].min(-1)
+    return np.asarray((width > 2.5) & (box.size[..., 2] < 0.15 * width))
+
+
+def _outside(a: Boxes, b: Boxes) -> Array:
+    return b.distance_to(a.center[..., None, :2])[..., 0]
 
 
 def _stacked(a: Boxes, b: Boxes) -> Array:
     """Whether one footprint lies over the other."""
-    between = np.minimum(b.distance_to(a.center[..., None, :2]), a.distance_to(b.center[..., None, :2]))[..., 0]
-    return np.asarray(
-        np.exp(-(((between + horizontal_gap(a, b)) / (0.15 + 0.12 * np.minimum(_span(a), _span(b)))) ** 1.5))
-    )
+    apart = np.minimum(_outside(a, b), _outside(b, a)) + horizontal_gap(a, b)
+    return np.asarray(np.exp(-((apart / (0.15 + 0.12 * np.minimum(a.span, b.span))) ** 1.5)))
 
 
-def near(a: Boxes, b: Boxes) -> Array:
-    return np.asarray(1 / (1 + (gap(a, b) / _scale(a, b)) ** 2))
+def beside(a: Boxes, b: Boxes, reach: float = 1.0) -> Array:
+    return np.asarray(1 / (1 + (gap(a, b) / (reach * scale(a, b))) ** 2))
 
 
 def on(a: Boxes, b: Boxes) -> Array:
     """Resting on or attached to. A sofa's box is higher than its seat, so sinking into a larger box is allowed."""
-    hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * _span(b))
-    raised = expit((a.bottom - b.bottom - 0.25 * np.minimum(b.size[..., 2], 1) + 0.04) / 0.04)
-    carried = np.maximum(
-        expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((_span(b) + 0.01) / (_span(a) + 0.01)))
+    hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * b.span)
+    raised = expit((a.bottom - b.bottom - 0.4 * np.minimum(b.size[..., 2], 1) + 0.06) / 0.04)
+    carried = np.maximum(expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((b.span + 0.01) / (a.span + 0.01))))
+    resting = _stacked(a, b) * np.exp(-(hovering**2)) * raised * carried
+    # A car is on a road when it is within it, and a house when it stands along it.
+    road = _is_area(b) & (b.size[..., :2].max(-1) > 5 * b.size[..., :2].min(-1))
+    return (
+        np.where(_is_area(b), np.maximum(inside(a, b), 0.9 * road * along(a, b)), resting)
+        if _is_area(b).any()
+        else resting
     )
-    return np.asarray(_stacked(a, b) * np.exp(-(hovering**2)) * raised * carried)
 
 
 def above(a: Boxes, b: Boxes) -> Array:
     tolerance = 0.04 + 0.06 * np.minimum(a.size[..., 2], b.size[..., 2])
     higher = expit((np.minimum(a.top - b.top, a.center[..., 2] - b.center[..., 2]) - tolerance) / tolerance)
-    return np.asarray(higher * np.maximum(_stacked(a, b), 0.6 * np.exp(-2 * horizontal_gap(a, b) / _scale(a, b))))
+    return np.asarray(higher * np.maximum(_stacked(a, b), 0.6 * np.exp(-2 * horizontal_gap(a, b) / scale(a, b))))
 
 
 def inside(a: Boxes, b: Boxes) -> Array:
     """Within the footprint, and not far above it: a car is in a car park."""
-    outside = b.distance_to(a.center[..., None, :2])[..., 0] + np.maximum(
-        np.maximum(a.bottom - b.top, b.bottom - a.top), 0
-    )
-    return np.asarray(np.exp(-outside / (0.1 + 0.15 * _span(a))))
+    off = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top) - 0.02 * b.span, 0)
+    return np.asarray(np.exp(-(((_outside(a, b) + off) / (0.15 + 0.15 * a.span)) ** 1.5)))
 
 
-def across(a: Boxes, b: Boxes) -> Array:
-    """Facing it over a gap: off one of its sides rather than a corner, and not too far."""
-    offset = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :])
-    aside = np.maximum(offset - b.size[..., :2] / 2, 0).min(-1)
-    return np.asarray(np.exp(-aside / _scale(a, b)) / (1 + (gap(a, b) / (5 * _scale(a, b))) ** 2))
+def has(a: Boxes, b: Boxes) -> Array:
+    """A table has what is on it and the chairs at it; a car park only the cars in it."""
+    return np.where(_is_area(a), inside(b, a), np.maximum(np.maximum(on(b, a), inside(b, a)), 0.8 * beside(a, b) ** 2))
+
+
+def _long_way(a: Boxes, b: Boxes) -> tuple[Array, Array]:
+    """How far `a` is from the middle of `b` along its length and its width, as shares of half of each."""
+    share = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :]) / (b.size[..., :2] / 2 + 0.02)
+    lengthwise = b.size[..., 0] > b.size[..., 1]
+    return np.where(lengthwise, share[..., 0], share[..., 1]), np.where(lengthwise, share[..., 1], share[..., 0])
+
+
+def along(a: Boxes, b: Boxes) -> Array:
+    """Beside it, and not past its ends."""
+    return np.asarray(beside(a, b, 1.3) * (0.2 + 0.8 * expit((1.1 - _long_way(a, b)[0]) / 0.05)))
+
+
+def end(a: Boxes, b: Boxes) -> Array:
+    length, width = _long_way(a, b)
+    return np.asarray(beside(a, b) * expit((length - 0.7) / 0.12) * (0.3 + 0.7 * expit((length - 0.8 * width) / 0.15)))
+
+
+def corner(a: Boxes, b: Boxes) -> Array:
+    return np.asarray(1 / (1 + (a.distance_to(b.footprint).min(-1) / scale(a, b)) ** 2))
 
 
 def middle(a: Boxes, b: Boxes) -> Array:
-    offset = b.to_local(a.center[..., None, :2])[..., 0, :] / (b.size[..., :2] / 2 + _scale(a, b)[..., None])
+    offset = b.to_local(a.center[..., None, :2])[..., 0, :] / (b.size[..., :2] / 2 + scale(a, b)[..., None])
     return np.asarray(np.exp(-2 * (offset**2).sum(-1)))
 
 
-def toward(a: Boxes, b: Boxes, direction: Array, reach: float = 2.0) -> Array:
-    """`a` lies from `b` in a (..., 2) unit direction. `reach` is how many times further than `near` it may be."""
-    offset = a.center[..., :2] - b.center[..., :2]
-    along = (offset * direction).sum(-1)
-    normal = direction[..., ::-1] * (1, -1)
-    aside = np.maximum(np.abs((offset * normal).sum(-1)) - b.reach(normal), 0)
-    bearing = expit(along / (0.02 + 0.08 * _scale(a, b)) - 1) * (0.15 + 0.85 * along**2 / (along**2 + aside**2 + 1e-9))
-    return np.asarray(bearing / (1 + (gap(a, b) / (reach * _scale(a, b))) ** 2))
+def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
+    """Of a road, the square that is nearest to `a`; any other box as it is."""
+    long_way = (b.size[..., :2] > 5 * b.size[..., 1::-1]) & _is_area(b)[..., None]
+    if not long_way.any():
+        return b
+    size = np.where(long_way, b.size[..., 1::-1], b.size[..., :2])
+    play = (b.size[..., :2] - size) / 2
+    shift = (np.clip(b.to_local(a.center[..., None, :2]), -play[..., None, :], play[..., None, :]) @ b.axes)[..., 0, :]
+    return Boxes(b.center + np.insert(shift, 2, 0, -1), np.concatenate([size, b.size[..., 2:]], -1), b.yaw)
+
+
+def _bearing(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
+    """How far `a` lies from `b` in a unit direction, and how far it is to the side of `b` as a whole."""
+    offset, normal = a.center[..., :2] - b.center[..., :2], direction[..., ::-1] * (1, -1)
+    return (offset * direction).sum(-1), np.maximum(np.abs((offset * normal).sum(-1)) - b.reach(normal), 0)
+
+
+def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
+    """`a` lies from `b` in a (..., 2) unit direction, however far."""
+    b = nearest_stretch(a, b)
+    ahead, aside = _bearing(a, b, direction)
+    past = 0.6 + 0.4 * np.clip(ahead / (b.reach(direction) + 1e-9), 0, 1)  # over its edge, or only off its centre
+    straight = 0.1 + 0.9 * ahead**2 / (ahead**2 + aside**2 + 1e-9)
+    return np.asarray(expit(ahead / (0.02 + 0.08 * scale(a, b)) - 1) * straight * past)
+
+
+def compass(a: Boxes, b: Boxes, name: str) -> Array:
+    """North-east is a narrower claim than north."""
+    if len(name) <= len("north"):
+        return toward(a, b, COMPASS[name])
+    cosine = (unit(a.center[..., :2] - b.center[..., :2]) * COMPASS[name]).sum(-1)
+    return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / 0.65) ** 3)))
+
+
+def across(a: Boxes, b: Boxes, way: Array) -> Array:
+    """Facing it over a gap. `way` is the (..., 2) step from `b` to the middle of that gap, or 0 if unknown."""
+    offset = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :])
+    square = np.exp(-np.maximum(offset - b.size[..., :2] / 2, 0).min(-1) / scale(a, b))
+    apart = 1 - 0.6 * beside(a, b, 0.5)
+    ahead, aside = _bearing(a, b, unit(way))
+    over = expit((ahead - np.linalg.norm(way, axis=-1)) / (0.1 * scale(a, b))) * np.exp(-aside / (1.5 * scale(a, b)))
+    return np.asarray(np.where(way.any(-1), np.maximum(over, 0.25 * square), square) * apart * beside(a, b, 6))
+
+
+def in_line(a: Boxes, b: Boxes, front: Array) -> Array:
+    """Along the wall that `b` has its back to."""
+    ahead = np.abs(_bearing(a, b, front)[0])
+    return np.asarray(np.exp(-((np.maximum(ahead - a.reach(front) - b.reach(front), 0) / (0.5 * scale(a, b))) ** 2)))
 
 
 def between(a: Boxes, b: Boxes, c: Boxes) -> Array:
-    start, end = b.center[..., :2], c.center[..., :2]
-    length, direction = np.linalg.norm(end - start, axis=-1), unit(end - start)
+    start, stop = b.center[..., :2], c.center[..., :2]
+    length, direction = np.linalg.norm(stop - start, axis=-1), unit(stop - start)
     normal = direction[..., ::-1] * (1, -1)
     offset = a.center[..., :2] - start
     share = (offset * direction).sum(-1) / (length + 1e-6)
-    aside = np.maximum(
-        np.abs((offset * normal).sum(-1)) - 0.5 * (a.reach(normal) + np.minimum(b.reach(normal), c.reach(normal))), 0
-    )
-    within = expit((0.45 - np.abs(share - 0.5)) / 0.04)
-    snug = 1 / (1 + ((gap(a, b) + gap(a, c)) / (3 * (_scale(a, b) + _scale(a, c)))) ** 2)
-    return np.asarray(within * np.exp(-((aside / (0.2 + 0.15 * length)) ** 2)) * snug)
+    corridor = (1 - share) * b.reach(normal) + share * c.reach(normal)
+    aside = np.maximum(np.abs((offset * normal).sum(-1)) - 0.5 * (a.reach(normal) + corridor), 0)
+    within = expit((0.47 - np.abs(share - 0.5)) / 0.03)
+    return np.asarray(within * np.exp(-((aside / (0.15 + 0.1 * length)) ** 2)))
 
 
-# The relations that need no viewpoint.
+def at_distance(a: Boxes, b: Boxes, low: float | None, high: float | None) -> Array:
+    """People measure from edge to edge, but some from centre to centre; both must be off for a clear miss."""
+    fits = []
+    for metres in (gap(a, b), np.linalg.norm(a.center[..., :2] - b.center[..., :2], axis=-1)):
+        if low is not None and low == high:
+            fits.append(np.exp(-(((metres - low) / (0.1 + 0.25 * low)) ** 2)))
+        else:
+            far_enough = 1 if low is None else expit((metres - low) / (0.01 + 0.02 * low) + 1)
+            fits.append(far_enough * (1 if high is None else expit((high - metres) / (0.01 + 0.02 * high) + 1)))
+    return np.asarray(0.7 * fits[0] + 0.3 * fits[1] if low != high else np.maximum(fits[0], 0.8 * fits[1]))
+
+
+# The relations that need nothing but the two boxes.
 PAIRWISE: dict[str, Callable[[Boxes, Boxes], Array]] = {
-    "near": near,
+    "near": lambda a, b: beside(a, b, 2),
+    "beside": beside,
+    "against": lambda a, b: beside(a, b, 0.6),
+    "along": along,
     "on": on,
     "supports": lambda a, b: on(b, a),
     "above": above,
     "below": lambda a, b: above(b, a),
     "inside": inside,
-    "with": lambda a, b: np.maximum(on(b, a), 0.6 * near(a, b) ** 2),
-    "across": across,
+    "with": has,
     "middle": middle,
-    **{name: partial(toward, direction=np.array(way), reach=10) for name, way in COMPASS.items()},
+    "corner": corner,
+    "end": end,
 }

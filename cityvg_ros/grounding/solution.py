@@ -3,65 +3,96 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence import Candidates
+from cityvg_ros.grounding.rows import Groups
+
+FIRM, LOOSE, VAGUE = 0.03, 0.15, 0.5  # degrees of `Clause.doubt`
+
+
+class Force(Enum):
+    """What it means when a clause clearly does not hold."""
+
+    RANKS = 0  # only that another candidate may be better
+    REFUTES = 1  # that this is not the thing, unless another clause bears it out
+    DECIDES = 2  # that this is not the thing: a stated distance, bearing or count is no slip of the tongue
 
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """One thing that was asked, and how each candidate did."""
+    """One thing that was asked, and how each candidate did. Arrays are (N,), from 0 to 1."""
 
     text: str
-    fit: Array | None  # (N,) from 0 to 1; None when there is nothing in the map to check it against
+    fit: Array | None  # ranks the candidates; None when there is nothing in the map to check it against
     doubt: float = 0.0  # the chance that the speaker is wrong about it, or that it was misread
-    anchor: Array | None = None  # (N,) the scene row that each candidate was compared with
-    confirms: bool = False  # a good fit is evidence that the candidate is the thing meant
-    refutes: bool = False  # a bad fit, or a missing anchor, is evidence that it is not
+    force: Force = Force.RANKS
+    possible: Array | None = None  # the fit on the kindest reading, whatever other candidates do; else `fit`
+    sure: Array | None = None  # the same with only anchors that are as described; else `possible`
+    confirms: bool = False  # a good fit is evidence that the candidate is of the kind meant
+    anchors: Array | None = None  # (N, A) the scene rows that each candidate was compared with
+    fallback: tuple[Array, Array] | None = None  # the fit and anchors if the best anchor is taken
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """What a noun phrase may mean, best first."""
+
+    rows: Array  # of the scene; for a group, its first member
+    boxes: Boxes
+    belief: Array  # relative to the best
+    trust: Array  # the chance that it is there, and as described
+    taken: Array  # (K, A) the scene rows that its own description binds
+    groups: Groups | None
 
 
 @dataclass(eq=False)
 class Solution:
     candidates: Candidates
+    boxes: Boxes
+    groups: Groups | None = None  # when the candidates are rows or groups
     clauses: list[Clause] = field(default_factory=list)
     viewpoint: str = ""  # described, if any clause used one
+    is_guess: bool = False  # the text states a viewpoint that the map does not have
+
+    @property
+    def agreement(self) -> Array:
+        factors = [c.doubt + (1 - c.doubt) * c.fit for c in self.clauses if c.fit is not None]
+        return np.asarray(np.prod([np.ones(len(self.candidates.rows)), *factors], 0))
 
     @property
     def weight(self) -> Array:
         """(N,) ranks the candidates; only ratios matter."""
-        return np.asarray(self.candidates.weight * self._agreement)
+        return np.asarray(self.candidates.weight * self.agreement)
 
     @property
     def belief(self) -> Array:
         """(N,) the chance that each is real and fits the clauses so far. Two equally real chairs both get about 1."""
-        presence, weight, fit = (
-            self.candidates.presence,
-            self.candidates.weight,
-            self.candidates.suitability * self._agreement,
-        )
-        fit = np.minimum(1.7 * fit / fit[self.weight.argmax()], 1)
-        return np.asarray(presence * fit * np.minimum(6 * weight / weight[self.weight.argmax()], 1))
+        candidates, best = self.candidates, self.weight.argmax()
+        fit = candidates.suitability * self.agreement
+        likely = np.minimum(6 * candidates.weight / candidates.weight[best], 1)
+        return np.asarray(candidates.presence * np.minimum(1.7 * fit / fit[best], 1) * likely)
 
     @property
     def confirmation(self) -> Array:
         """(N,) the best fit among the clauses that can confirm."""
-        return self._best_fit([clause for clause in self.clauses if clause.confirms])
+        return self._best([clause for clause in self.clauses if clause.confirms], sure=True)
 
-    @property
-    def placement(self) -> Array:
-        """(N,) the best fit among the clauses that can refute or confirm; 1 if none can refute."""
-        refuting = [clause for clause in self.clauses if clause.refutes]
-        return (
-            np.maximum(self._best_fit(refuting), self.confirmation) if refuting else np.ones(len(self.candidates.rows))
-        )
+    def placement(self, sure: bool) -> Array:
+        """(N,) how well each lies where the text says: one clause that refutes may fail, none that decides."""
+        placed = np.ones(len(self.candidates.rows))
+        if any(clause.force is Force.REFUTES for clause in self.clauses):
+            placed = self._best([c for c in self.clauses if c.force is not Force.RANKS or c.confirms], sure)
+        for clause in self.clauses:
+            if clause.force is Force.DECIDES:
+                placed = np.minimum(placed, self._best([clause], sure))
+        return placed
 
-    def _best_fit(self, clauses: list[Clause]) -> Array:
-        fits = [clause.fit for clause in clauses if clause.fit is not None]
+    def _best(self, clauses: list[Clause], sure: bool) -> Array:
+        readings = [(c.sure if sure else None, c.possible, c.fit) for c in clauses if c.fit is not None]
+        fits = [next(fit for fit in fits if fit is not None) for fits in readings]
         return np.asarray(np.max([np.zeros(len(self.candidates.rows)), *fits], 0))
-
-    @property
-    def _agreement(self) -> Array:
-        factors = [c.doubt + (1 - c.doubt) * c.fit for c in self.clauses if c.fit is not None]
-        return np.asarray(np.prod([np.ones(len(self.candidates.rows)), *factors], 0))

@@ -1,74 +1,88 @@
-"""From scores to a status, and to reasons that quote those scores."""
+"""From scores to a status and a confidence."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.grounding import reasons
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.scene import Scene
 
 PRESENT, PRESENT_IF_CONFIRMED = 0.5, 0.3
-# The best fit among the clauses that can refute: under the first it is not the thing, under the second not surely.
-REFUTED, DOUBTFUL = 0.05, 0.31
+# Of `Solution.placement`: under the first it is not the thing, under the second not surely.
+REFUTED, DOUBTFUL = 0.05, 0.3
 CONFIRMED = 0.5
 TIE = 0.6
+# The chances that the thing meant is none of the candidates: if a clause fits badly or cannot be checked, and if a
+# detector listed a cluttered room. A kind this sure adds no doubt.
+MISFIT, UNDETECTED, SURE_KIND = 0.1, 0.2, 0.7
+LIKELY = 0.5  # the least confidence of an answer that is found
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
     status: Status
     reasoning: str
-    ranked: Array  # the candidates of the right kind, best first
-    confidence: Array  # of each of them
+    ranked: Array = field(default_factory=lambda: np.empty(0, int))  # the candidates of the right kind, best first
+    confidence: Array = field(default_factory=lambda: np.empty(0))  # of each of them
     ties: int = 0  # how many of them fit about equally
 
 
-def judge(scene: Scene, query: Query, solution: Solution) -> Verdict:
-    candidates, noun = solution.candidates, repr(query.target)
-    nothing = np.empty(0, int)
-
-    def explain(index: int) -> str:
-        return _explain(scene, solution, index)
-
+def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Verdict:
+    """`rival` is the scene row that wins if nouns are taken broadly, "chair" for an office chair too."""
+    candidates, noun, explain = solution.candidates, repr(query.target), partial(reasons.explain, scene, solution)
     # Lying where the text says keeps a doubtful kind or colour in the running.
-    confirmation, placed = solution.confirmation, solution.placement
+    confirmation, placed = solution.confirmation, solution.placement(sure=False)
     order = np.argsort(-solution.weight, kind="stable")
-    present = order[
-        (candidates.presence >= np.interp(confirmation, (0, CONFIRMED), (PRESENT, PRESENT_IF_CONFIRMED)))[order]
-    ]
+    needed = np.interp(confirmation, (0, CONFIRMED), (PRESENT, PRESENT_IF_CONFIRMED))
+    present = order[(candidates.presence >= needed)[order]]
     if not len(present):
         nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
-        return Verdict(
-            Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}", nothing, nothing
-        )
+        return Verdict(Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}")
 
-    ranked = present[((placed >= REFUTED) & (~candidates.contradicted | (confirmation >= CONFIRMED)))[present]]
+    excused = (confirmation >= CONFIRMED) & (not scene.is_outdoors)
+    ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
-        return Verdict(Status.NOT_FOUND, reason, nothing, nothing)
+        return Verdict(Status.NOT_FOUND, reason)
 
     belief = solution.belief[ranked]
-    tied = np.flatnonzero(belief >= TIE * belief[0])
-    reasons = [f"Best of {len(present)} for {noun}: {explain(ranked[0])}."]
+    is_tied = (belief >= TIE * belief[0]) | (candidates.rows[ranked] == rival)
+    tied, best = ranked[is_tied], ranked[0]
+    sentences = [f"Best of {len(present)} for {noun}: {explain(best)}."]
     if len(tied) > 1:
-        reasons.append(f"{len(tied) - 1} more about as good, such as {explain(ranked[tied[1]])}.")
+        sentences.append(f"{len(tied) - 1} more about as good, such as {explain(tied[1])}.")
     elif len(present) > 1:
-        reasons.append(f"Next: {explain(present[present != ranked[0]][0])}.")
-    unsure = _is_unsure(solution, ranked[0])
-    if unsure:
-        reasons.append("The description could not be confirmed.")
+        sentences.append(f"Next: {explain(present[present != best][0])}.")
+    listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
+    confidence = _confidence(scene, solution, listed, ranked)
+    if unsure := _is_unsure(solution, best) or (len(tied) == 1 and confidence[0] < LIKELY):
+        sentences.append("The description could not be confirmed.")
     if solution.viewpoint:
-        reasons.append(f"Sides are as seen {solution.viewpoint}.")
+        sentences.append(f"Sides are as seen {solution.viewpoint}.")
     status = Status.AMBIGUOUS if len(tied) > 1 or unsure else Status.FOUND
-    listed = np.concatenate([ranked, present[~np.isin(present, ranked)]])
-    weight = np.minimum.accumulate(solution.weight[listed])
-    confidence = weight / weight.sum() * candidates.presence[ranked[0]]
-    return Verdict(status, " ".join(reasons), listed, confidence, int(tied[-1]) + 1)
+    return Verdict(status, " ".join(sentences), listed, confidence, len(tied))
+
+
+def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) -> Array:
+    """The chance that each is the thing meant: its share of the weight, less the chance that none of them is.
+
+    Outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
+    """
+    weight = solution.weight[listed] / solution.weight[listed[0]] * np.where(np.isin(listed, ranked), 1, REFUTED)
+    weight = np.minimum.accumulate(weight) ** (2 if scene.is_outdoors else 1)
+    best, is_detected = listed[0], not (scene.is_certain or scene.is_outdoors or scene.is_mapped.any())
+    misread = (0.01 if scene.is_outdoors else 0.03) + MISFIT * (1 - solution.agreement[best]) * (not scene.is_outdoors)
+    misread += MISFIT * any(clause.fit is None for clause in solution.clauses)
+    missed = is_detected * UNDETECTED * (1 if len(listed) > 1 else 0.3)
+    real = min(solution.candidates.presence[best] / SURE_KIND, 1)
+    return np.asarray(weight / weight.sum() * (1 - misread) * (1 - missed) * real)
 
 
 def _is_unsure(solution: Solution, index: int) -> bool:
@@ -76,25 +90,6 @@ def _is_unsure(solution: Solution, index: int) -> bool:
     candidates = solution.candidates
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
-    doubtful = candidates.presence[index] < PRESENT or solution.placement[index] < DOUBTFUL
+    doubtful = candidates.presence[index] < PRESENT or solution.placement(sure=True)[index] < DOUBTFUL
+    doubtful |= solution.is_guess and bool(solution.viewpoint)
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
-
-
-def _explain(scene: Scene, solution: Solution, index: int) -> str:
-    def name(row: int) -> str:
-        thing = scene.objects[row]
-        return f"{thing.name or thing.label} #{thing.id}"
-
-    candidates = solution.candidates
-    scores = [f"kind {candidates.presence[index]:.2f}"]
-    scores += [
-        f"{word}: not known" if np.isnan(fit[index]) else f"{word} {fit[index]:.2f}"
-        for word, fit in candidates.details.items()
-    ]
-    for clause in solution.clauses:
-        if clause.fit is None:
-            scores.append(f"{clause.text}: nothing in the map to check it against")
-        else:
-            anchor = "" if clause.anchor is None else f" [{name(clause.anchor[index])}]"
-            scores.append(f"{clause.text}{anchor} {clause.fit[index]:.2f}")
-    return f"{name(candidates.rows[index])} ({'; '.join(scores)})"

@@ -19,6 +19,7 @@ class Viewpoint:
     description: str
     position: Array | None = None  # (2,): lines of sight start here
     heading: Array | None = None  # (2,): the one direction of view, when there is no position
+    stated: bool = False  # by the text
 
     @staticmethod
     def default(scene: Scene, pose: Pose | None) -> Viewpoint:
@@ -32,19 +33,8 @@ class Viewpoint:
     def is_guess(self) -> bool:
         return self.position is None and self.heading is None
 
-    def towards(self, scene: Scene, rows: Array) -> Array:
-        """(..., 2) the direction of view when looking at each of these objects."""
-        if self.is_guess:
-            return facing(scene, rows)
-        return self._sight(scene.boxes.center[rows, :2])
-
-    def towards_group(self, scene: Scene, rows: Array, belief: Array) -> Array:
-        """(2,) the direction of view when looking at all of them."""
-        if self.is_guess:
-            return facing_group(scene, rows, belief)
-        return self._sight(np.average(scene.boxes.center[rows, :2], 0, belief + 1e-9))
-
-    def _sight(self, places: Array) -> Array:
+    def sight(self, places: Array) -> Array:
+        """(..., 2) the direction of view when looking at each place."""
         heading = np.broadcast_to(NORTH if self.heading is None else self.heading, places.shape)
         if self.position is None:
             return heading
@@ -52,22 +42,11 @@ class Viewpoint:
         return np.where(np.linalg.norm(offset, axis=-1, keepdims=True) > 0.3, unit(offset), heading)
 
 
-def facing(scene: Scene, rows: Array) -> Array:
-    """(..., 2) the direction in which a person faces each object: square to a long one, from where it can be seen."""
-    boxes = scene.boxes[rows]
-    sight = unit(boxes.center[..., :2] - scene.seen_from[rows])
-    length, width = boxes.size[..., 0], boxes.size[..., 1]
-    thin = np.where((length > width)[..., None], boxes.axes[..., 1, :], boxes.axes[..., 0, :])
-    along = (thin * sight).sum(-1, keepdims=True)
-    elongation = np.abs(np.log((length + 0.05) / (width + 0.05)))[..., None]
-    return unit(sight + 4 * np.maximum(elongation - 0.2, 0) * thin * np.tanh(5 * along) + 1e-6 * NORTH)
-
-
-def facing_group(scene: Scene, rows: Array, belief: Array) -> Array:
-    """(2,) square to the line that the objects stand along, if they do."""
+def facing_all(places: Array, fronts: Array, belief: Array) -> Array:
+    """(2,) the direction in which a person faces several things: square to the line that they stand along."""
     belief = belief**2 + 1e-9
-    sight = unit(np.average(facing(scene, rows), 0, belief) + 1e-6 * NORTH)
-    offset = scene.boxes.center[rows, :2] - np.average(scene.boxes.center[rows, :2], 0, belief)
+    sight = unit(1e-6 * NORTH - np.average(fronts, 0, belief))
+    offset = places - np.average(places, 0, belief)
     spread, axes = np.linalg.eigh(offset.T * belief @ offset / belief.sum())
     in_line = spread[1] > 4 * spread[0] + 0.01
     return unit(sight + 2 * in_line * axes[:, 0] * np.tanh(5 * axes[:, 0] @ sight))

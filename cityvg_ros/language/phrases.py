@@ -4,31 +4,50 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from cityvg_ros.language.tree import SPEAKER, Query, Relation
-from cityvg_ros.language.words import Word
+from cityvg_ros.language.tree import ROOM, SPEAKER, Query, Relation
+from cityvg_ros.language.words import STOP, Word, listed
 
+MAX_NOUN_WORDS = 3
 _QUALITIES = ("color", "measure", "adjective", "unknown")
-_MODIFIERS = (*_QUALITIES, "ordinal", "number", "other", "side", "noun")
+_NOUNS = ("noun", "name", "part", "group")
+_MODIFIERS = (*_QUALITIES, *_NOUNS, "ordinal", "number", "other", "side", "emphasis")
 _DETERMINERS = ("definite", "indefinite")
 _DEMONSTRATIVES = ("this", "these", "those")
-MAX_NOUN_WORDS = 3
 
 
 @dataclass(eq=False)
 class Phrase:
-    """A noun with its modifiers. `tag` is thing, pronoun, place ("the room", "the left") or quality ("is brown")."""
+    """A noun with its modifiers.
+
+    `tag` is thing, pronoun, place ("the room", "the left"), quality ("is brown"), or gap for a subject not yet named.
+    """
 
     tag: str
-    query: Query
-    text: str
-    known: bool = False  # the noun is in the vocabulary or the scene
+    query: Query = field(default_factory=lambda: Query(""))
+    text: str = ""
+    head: str = ""  # the tag of its last word
     determiner: str = ""
     other: bool = False  # "another chair"
-    unused: list[str] = field(default_factory=list)
+    stressed: bool = False  # "this chair", "the correct chair"
+    asked: bool = False  # "which chair"
+    stepped: bool = False  # is some places away from what was named before
+    ranked: bool = False  # has an ordinal
+    possessed: bool = False  # "its roof"
+    # Set by the reader.
+    role: str = ""
+    negated: bool = False
+    same: Phrase | None = None  # another mention of the same thing
+
+    @property
+    def entity(self) -> Phrase:
+        return self.same.entity if self.same else self
+
+    def equate(self, other: Phrase) -> None:
+        if other.entity is not self.entity:
+            self.entity.same = other.entity
 
 
 def chunk(words: list[Word]) -> list[Word | Phrase]:
-    words = [_in_context(words, i) for i in range(len(words))]
     items: list[Word | Phrase] = []
     at = 0
     while at < len(words):
@@ -37,43 +56,10 @@ def chunk(words: list[Word]) -> list[Word | Phrase]:
             items.append(words[at])
         elif words[end - 1].tag not in _DETERMINERS or words[end - 1].text in _DEMONSTRATIVES:
             items.append(_phrase(words[at:end]))
+        else:
+            items.append(words[end - 1])
         at = max(end, at + 1)
     return items
-
-
-def _in_context(words: list[Word], i: int) -> Word:
-    """Settle the words that have several roles."""
-    word = words[i]
-    before = words[i - 1] if i else Word("stop", ".", ".")
-    after = words[i + 1] if i + 1 < len(words) else Word("stop", ".", ".")
-    if word.text == "right" and after.tag == "relation" and before.tag not in (*_DETERMINERS, "pronoun", "filler"):
-        return Word("filler", "right", "right")  # "right next to"
-    if word.text == "left" and before.text in ("i", "we", "you", "someone"):
-        return Word("filler", "left", "left")
-    if word.text == "light" and after.tag in ("color", "adjective"):
-        return Word("color", "pale", "light")
-    if word.text in ("can", "stand") and before.tag not in (*_DETERMINERS, *_MODIFIERS):
-        return Word("filler", word.text, word.text)
-    if word.text == "that" and after.tag in ("noun", "color", "measure", "adjective") and before.tag != "noun":
-        return Word("definite", "that", "that")
-    if (
-        word.tag in ("command", "placing", "place")
-        and before.tag in (*_DETERMINERS, *_QUALITIES)
-        and after.tag in (*_QUALITIES, "noun")
-    ):
-        return Word("adjective", word.text, word.text)  # "the open door", "the kitchen window"
-    if word.tag == "unknown" and after.tag in _DETERMINERS and before.tag not in (*_DETERMINERS, *_QUALITIES):
-        # "Polish the table" asks for it; "covering the table" does not.
-        return (
-            Word("relation", "near", word.text)
-            if word.text.endswith(("ing", "s")) or before.tag == "noun"
-            else Word("command", word.text, word.text)
-        )
-    if word.text == "from" and before.tag == "noun" and after.tag in _DETERMINERS:
-        return Word("relation", "near", "from")  # "the box from the shelf"
-    if word.tag in ("place", "unknown") and after.text == "of" and before.tag != "noun":
-        return Word("filler", word.text, word.text)  # "a row of chairs", "a roll of paper"
-    return word
 
 
 def _phrase_end(words: list[Word], start: int) -> int:
@@ -81,61 +67,92 @@ def _phrase_end(words: list[Word], start: int) -> int:
     while at < len(words) and words[at].tag in _DETERMINERS:
         at += 1
     while at < len(words):
-        word, after = words[at], words[at + 1].tag if at + 1 < len(words) else ""
-        if word.tag in ("pronoun", "place") and not has_noun:
+        word, after = words[at], words[at + 1] if at + 1 < len(words) else STOP
+        if word.tag in ("pronoun", "neighbour", "place", "room", "step") and not has_noun:
             return at + 1
-        if word.tag in _MODIFIERS and (not has_noun or word.tag in ("noun", "unknown")):
-            has_noun |= word.tag == "noun"
-        elif (
-            has_noun
-            or at == start
-            or after not in _MODIFIERS
-            or not (
-                (word.value in ("closest", "farthest") and " " not in word.text)  # "the nearest chair"
-                or (
-                    word.text in ("and", ",") and words[at - 1].tag in ("color", "adjective", "measure")
-                )  # "red and grey"
-                or word.text in ("shaped", "colored", "coloured", "sized", "very", "most")
-            )
-        ):
+        if has_noun and word.text in ("someone", "somebody"):
+            break
+        if word.tag in _MODIFIERS and (not has_noun or word.tag in (*_NOUNS, "unknown")):
+            has_noun |= word.tag in _NOUNS
+            if word.tag == "name":  # "the Tern Depot building"
+                return at + 1 + (after.text in ("building", "road"))
+        elif word.text == "roofed" and has_noun:
+            has_noun = False
+        elif has_noun or (at == start and not _opens(words, at)) or not _continues(words[at - 1], word, after):
             break
         at += 1
     return at
 
 
+def _opens(words: list[Word], at: int) -> bool:
+    """ "Nearest chair" has no article, like "the chair nearest door"."""
+    return words[at].tag == "relation" and (at == 0 or words[at - 1].tag in ("stop", "command", "choice"))
+
+
+def _continues(before: Word, word: Word, after: Word) -> bool:
+    """Whether a word that is no modifier stands among those of one noun."""
+    if word.text in ("and", ",", "or"):  # "red and grey"
+        qualities = ("color", "adjective", "measure")
+        return before.tag in (*qualities, "comma") and (after.tag in qualities or after.text == "and")
+    if word.tag == "relation":  # "the nearest chair"
+        ranks = word.value in ("closest", "farthest") and " " not in word.text
+        return ranks and after.tag in (*_MODIFIERS, "pronoun")
+    if word.tag == "container":
+        return word.text.endswith("ly") or after.tag == "filler"
+    if word.text == "of":
+        return word.tag == "filler" and after.tag in _MODIFIERS
+    return word.text in listed("joiners") and after.tag in (*_MODIFIERS, "pronoun")
+
+
 def _phrase(words: list[Word]) -> Phrase:
-    text = " ".join(word.text for word in words)
-    determiner = words[0].tag if words[0].tag in _DETERMINERS else ""
-    unused: list[str] = []
-    while (
-        len(words) > 1
-        and words[-1].tag == "unknown"
-        and words[-1].text.endswith(("ing", "ed", "ly"))
-        and words[-2].tag in ("noun", "unknown")
-    ):
-        unused.insert(0, words.pop().text)  # a verb, not the noun
-    head = words[-1]
-    tag = {"noun": "thing", "unknown": "thing", "pronoun": "pronoun", "place": "place", "side": "place"}.get(
-        head.tag, "quality"
-    )
-    if head.text in _DEMONSTRATIVES:
-        tag = "pronoun"
-    start = len(words) - 1
-    # An unknown head keeps the words before it, since it may mean nothing alone: "fish tank", "table saw".
-    while (
-        head.tag == "unknown"
-        and start > max(len(words) - MAX_NOUN_WORDS, 0)
-        and words[start - 1].tag in ("unknown", "noun")
-    ):
-        start -= 1
-    query = Query(" ".join(word.value for word in words[start:]) if tag == "thing" else "", plural=head.plural)
-    for word in words[:start] if tag == "thing" else words:
-        if word.tag in (*_QUALITIES, "noun"):
-            query.attributes.append(word.value)
-        elif word.tag in ("side", "relation"):
-            mine = words[0].text == "my" and tag == "place" and word.value in ("left", "right")
-            query.relations.append(Relation(word.value, [Query(SPEAKER)] if mine else []))
-        elif word.tag == "ordinal":
-            query.rank = int(word.value)
-    other = any(word.tag == "other" for word in words)
-    return Phrase(tag, query, head.text if tag == "pronoun" else text, head.tag == "noun", determiner, other, unused)
+    phrase = Phrase("quality", text=" ".join(word.text for word in words))
+    phrase.determiner = words[0].tag if words[0].tag in _DETERMINERS else ""
+    phrase.possessed = words[0].text in ("its", "whose") and words[-1].text != "one"
+    phrase.stepped = any(word.text == "next" for word in words)
+    phrase.stressed = words[0].text in _DEMONSTRATIVES or any(word.tag == "emphasis" for word in words)
+    phrase.asked = words[0].text in ("which", "what") and len(words) > 1
+    phrase.other = any(word.tag == "other" for word in words)
+    while len(words) > 1 and _trails(words):
+        words.pop()
+    head, query = words[-1], phrase.query
+    phrase.head, start = head.tag, len(words)
+    if head.tag in (*_NOUNS, "unknown"):
+        phrase.tag, start = "thing", start - 1
+        # An unknown head keeps the words before it, since it may mean nothing alone: "fish tank", "table saw".
+        while head.tag == "unknown" and start > max(len(words) - MAX_NOUN_WORDS, 0):
+            if words[start - 1].tag not in ("unknown", "noun"):
+                break
+            start -= 1
+        query.target, query.named = " ".join(word.value for word in words[start:]), head.tag == "name"
+    elif head.tag in ("pronoun", "neighbour", "other") or head.text in _DEMONSTRATIVES or phrase.other:
+        phrase.tag, phrase.text = "pronoun", head.value
+    elif head.tag in ("place", "room", "side", "step"):
+        phrase.tag, query.target = "place", ROOM * (head.tag == "room")
+    query.plural = head.plural or head.text in ("others", "them")
+    for word in words[:start]:
+        _modify(phrase, word, mine=words[0].text == "my" and phrase.tag == "place")
+    if query.count > 1 and head.tag == "noun" and not head.plural and words[-2].tag in ("noun", "part", "place"):
+        query.count, query.plural = 0, False  # "a two seat sofa"
+    return phrase
+
+
+def _trails(words: list[Word]) -> bool:
+    """Whether the last word is no part of the noun: "a mattress sags", "the Tern Depot building"."""
+    *_, before, last = words
+    singular = before.tag == "noun" and words[0].text in ("a", "an", "this")
+    is_verb = last.tag == "unknown" and (last.text.endswith(("ing", "ed")) or (singular and last.text.endswith("s")))
+    return before.tag == "name" or (is_verb and before.tag in (*_NOUNS, "unknown"))
+
+
+def _modify(phrase: Phrase, word: Word, mine: bool) -> None:
+    query = phrase.query
+    if word.tag in (*_QUALITIES, *_NOUNS):
+        query.attributes.append(word.value)
+        query.ranks_alike |= word.tag != "measure" and (phrase.ranked or bool(query.relations))
+    elif word.tag in ("side", "relation"):
+        query.relations.append(Relation(word.value, [Query(SPEAKER)] * (mine and word.value in ("left", "right"))))
+    elif word.tag == "ordinal":
+        query.rank, phrase.ranked = int(word.value), True
+    elif word.tag == "number":
+        query.count = int(word.value) if word.value.isdigit() else 0
+        query.plural |= query.count != 1

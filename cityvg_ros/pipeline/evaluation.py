@@ -10,20 +10,23 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.grounding.answer import Answer, Status
+from cityvg_ros.language.words import lexicon
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.querying import Batch
 from cityvg_ros.sources.objects_file import BoxRecord
 from cityvg_ros.sources.queries import Truth, read_queries
 
 LOOSE_MARGIN = 0.05
+BANDS = 5
 
 
 def evaluate(
     queries: str | Path, scene: str | Path | None = None, config: Config | None = None, progress: bool = False
 ) -> dict[str, Any]:
-    """Accuracy and latency. A capture is mapped first. A file that cannot be read is an error, not a miss."""
+    """Accuracy, calibration, latency and failures. A capture is mapped first; an unreadable file is an error."""
     lines = read_queries(Path(queries))
     if not lines:
         raise InputError(f"{queries}: has no queries")
@@ -37,6 +40,9 @@ def evaluate(
 
     overlap = np.array([score(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     present = np.array([truth.target is not None for truth in truths])
+    kinds = np.array([_kind(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
+    reliability = _reliability(answers, overlap >= 0.25)
+    gaps = [band["answers"] * abs(band["mean_confidence"] - band["accuracy"]) for band in reliability]
     milliseconds = [1000 * answer.seconds for answer in answers]
 
     def share(right: Any) -> float | None:
@@ -54,7 +60,49 @@ def evaluate(
         "statuses": dict(Counter(answer.status.value for answer in answers)),
         "median_ms": round(float(np.median(milliseconds)), 2),
         "p95_ms": round(float(np.percentile(milliseconds, 95)), 2),
+        "calibration_error": round(sum(gaps) / sum(band["answers"] for band in reliability), 4) if gaps else None,
+        "kinds": {
+            kind: {"queries": count, "accuracy": share(overlap[kinds == kind] >= 0.25)}
+            for kind, count in Counter(kinds.tolist()).most_common()
+        },
+        "reliability": reliability,
+        "failures": [
+            {
+                "line": lines[i].number,
+                "kind": str(kinds[i]),
+                "query": answers[i].query,
+                "status": answers[i].status.value,
+                "reasoning": answers[i].reasoning,
+            }
+            for i in np.flatnonzero(overlap < 0.25)
+        ],
     }
+
+
+def _kind(answer: Answer, truth: Truth) -> str:
+    """The line's own, else the first relation of its query."""
+    if truth.kind is not None:
+        return str(truth.kind)
+    if truth.target is None or answer.tree is None:
+        return "absent" if truth.target is None else "error"
+    relations = [r.type for r in answer.tree.relations if r.type not in lexicon()["viewpoints"]]
+    return relations[0] if relations else "no relation"
+
+
+def _reliability(answers: list[Answer], right: Array) -> list[dict[str, Any]]:
+    """How often the first object is right, in each band of its confidence."""
+    confidence = np.array([answer.matches[0].confidence if answer.matches else -1 for answer in answers])
+    bands = np.minimum(np.floor(confidence * BANDS), BANDS - 1)
+    return [
+        {
+            "confidence": f"{band / BANDS:.1f}-{(band + 1) / BANDS:.1f}",
+            "answers": int((bands == band).sum()),
+            "mean_confidence": round(float(confidence[bands == band].mean()), 4),
+            "accuracy": round(float(right[bands == band].mean()), 4),
+        }
+        for band in range(BANDS)
+        if (bands == band).any()
+    ]
 
 
 def score(answer: Answer, truth: Truth) -> float:

@@ -37,7 +37,8 @@ def _record(thing: SceneObject) -> dict[str, Any]:
 
 def _objects_file(scene: Scene) -> bytes:
     objects: list[dict[str, Any]] = [
-        _record(thing) | {"footprint": thing.box.footprint.tolist(), "holes": []} for thing in scene.objects
+        _record(thing) | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
+        for thing in scene.objects
     ]
     return json.dumps(({"crs": scene.info.crs} if scene.info.crs else {}) | {"objects": objects}).encode()
 
@@ -48,7 +49,10 @@ def _geojson(scene: Scene) -> bytes:
         {
             "type": "Feature",
             "id": thing.id,
-            "geometry": {"type": "Polygon", "coordinates": [thing.box.footprint[[0, 1, 2, 3, 0]].tolist()]},
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[*ring.tolist(), ring[0].tolist()] for ring in thing.outline],
+            },
             "properties": _record(thing),
         }
         for thing in scene.objects

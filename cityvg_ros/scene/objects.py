@@ -27,6 +27,11 @@ class SceneObject:
     last_seen_ns: int = 0
     seen_from: Array | None = None  # (3,) where the camera stood for its best views
     floor: float | None = None  # the height of the floor below it
+    rings: tuple[Array, ...] = ()  # (P, 2) its outline, then its holes; none when the box's footprint is the outline
+
+    @property
+    def outline(self) -> tuple[Array, ...]:
+        return self.rings or (self.box.footprint,)
 
     def to_json(self) -> dict[str, Any]:
         low, high = self.bounds.tolist()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.vocabulary import ANYTHING
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,13 @@ class Scene:
 
     @cached_property
     def boxes(self) -> Boxes:
-        boxes = [thing.box for thing in self.objects]
-        center, size = (
-            np.reshape([box.center for box in boxes], (-1, 3)),
-            np.reshape([box.size for box in boxes], (-1, 3)),
-        )
-        return Boxes.of(center, size, [box.yaw for box in boxes])
+        boxes = Boxes.stack([thing.box for thing in self.objects])
+        shaped = {row: thing.rings for row, thing in enumerate(self.objects) if thing.rings}
+        if not shaped:
+            return boxes
+        outline = boxes.polygons
+        outline[list(shaped)] = [shapely.Polygon(rings[0], rings[1:]) for rings in shaped.values()]
+        return replace(boxes, outline=outline)
 
     @cached_property
     def bounds(self) -> Array:
@@ -59,9 +62,22 @@ class Scene:
         return np.array([thing.score for thing in self.objects], np.float64)
 
     @cached_property
+    def categories(self) -> Array:
+        return np.array([thing.category for thing in self.objects])
+
+    @cached_property
     def is_mapped(self) -> Array:
         """(N,) whether each object came from a camera, rather than being given as a box."""
         return np.array([thing.embedding is not None for thing in self.objects], bool)
+
+    @cached_property
+    def is_certain(self) -> bool:
+        """Whether all objects were given as certain, rather than found by a camera or a detector."""
+        return bool((self.scores == 1).all() and not self.is_mapped.any())
+
+    @cached_property
+    def names_all(self) -> bool:
+        return self.is_certain and not any(thing.label.casefold() == ANYTHING for thing in self.objects)
 
     @cached_property
     def colors(self) -> Array:
@@ -90,6 +106,6 @@ class Scene:
     @cached_property
     def is_outdoors(self) -> bool:
         """Georeferenced, or mostly vehicles, buildings and trees, or boxes spread wider than any room."""
-        outdoor = np.mean([thing.category in ("vehicle", "building", "vegetation") for thing in self.objects])
+        outdoor = np.isin(self.categories, ("vehicle", "building", "vegetation")).mean()
         wide = np.ptp(self.extent, axis=0).max() > 50 and not self.is_mapped.any()
         return bool(self.info.crs or outdoor > 0.5 or wide)

@@ -51,8 +51,9 @@ def id_was_used(connection: sqlite3.Connection, id_: int) -> bool:
 
 def shape_of(thing: SceneObject) -> tuple[str, bytes]:
     seen_from = np.full(3, np.nan) if thing.seen_from is None else thing.seen_from
-    geometry = np.concatenate([thing.box.center, thing.box.size, [thing.box.yaw], thing.bounds.ravel(), seen_from])
-    return thing.label, geometry.astype("<f8").tobytes()
+    box = [thing.box.center, thing.box.size, np.ravel(thing.box.yaw), thing.bounds.ravel(), seen_from]
+    rings = [np.append(ring, (np.nan, np.nan)) for ring in thing.rings]
+    return thing.label, np.concatenate(box + rings).astype("<f8").tobytes()
 
 
 def list_shapes(connection: sqlite3.Connection) -> set[tuple[str, bytes]]:
@@ -150,6 +151,11 @@ def _object(
         (color[0], color[1], color[2]) if color else None,
         np.frombuffer(embedding, "<f2").astype(np.float32) if embedding else None,
         last_seen_ns,
-        None if np.isnan(values[13]) else values[13:],
+        None if np.isnan(values[13]) else values[13:16],
         floor,
+        _rings(values[16:].reshape(-1, 2)) if len(values) > 16 else (),
     )
+
+
+def _rings(points: Array) -> tuple[Array, ...]:
+    return tuple(ring[:-1] for ring in np.split(points, np.flatnonzero(np.isnan(points[:, 0])) + 1)[:-1])

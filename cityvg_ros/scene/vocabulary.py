@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 import yaml
@@ -32,7 +33,7 @@ class Vocabulary:
             for word in (name, *entry.get("is", ())):
                 self._covered.setdefault(word, []).append(kind)
         self._covered[ANYTHING] = [kind for kind, name in enumerate(self.categories) if name not in BACKDROP]
-        self._related = [[self._kind[word] for word in entry.get("like", ())] for entry in entries.values()]
+        self._entries = list(entries.values())
 
     @property
     def nouns(self) -> set[str]:
@@ -48,18 +49,22 @@ class Vocabulary:
 
     def related_to(self, noun: str) -> list[int]:
         """Other kinds that people, or the model, take for it: a desk for a table, and a table for a desk."""
+        return [self._kind[word] for word in self.trait(noun, "like") or ()]
+
+    def trait(self, noun: str, key: str) -> Any:
+        """The value of an optional key of the noun's entry; None without one."""
         kind = self._kind.get(noun)
-        return [] if kind is None else self._related[kind]
+        return None if kind is None else self._entries[kind].get(key)
 
     def category_of(self, noun: str) -> str:
         kind = self._kind.get(noun)
         return "object" if kind is None else self.categories[kind]
 
-    def size_fit(self, size: Array) -> Array:
+    def size_fit(self, size: Array, kinds: list[int] | slice = slice(None)) -> Array:
         """(N, 3) box sizes to their (N, K) log-likelihood under each kind, with heavy tails; about 0 when typical."""
         ordered = np.concatenate([np.sort(size[:, :2])[:, ::-1], size[:, 2:]], 1)
-        z = (np.log(ordered + 0.08)[:, None] - np.log(self.sizes + 0.08)) / self._sigma[:, None]
-        return np.asarray(-2.5 * np.log1p(z * z / 4).sum(-1) - 2 * np.log(self._sigma / 0.4))
+        z = (np.log(ordered + 0.08)[:, None] - np.log(self.sizes[kinds] + 0.08)) / self._sigma[kinds, None]
+        return np.asarray(-2.5 * np.log1p(z * z / 4).sum(-1) - 2 * np.log(self._sigma[kinds] / 0.4))
 
 
 @cache

@@ -7,83 +7,87 @@
 #   is        more general nouns that cover it
 #   like      other kinds that are often called by this name, and count as a weaker match
 #   also      other names for the same thing
+#   by        kinds that mark its place, and stand in for it as an anchor when the map lacks it
+#   deep      its front is a short side
+#   faces     kinds that it is turned toward when one is near
+#   fixed     is part of the room, which lists of boxes often leave out
 
 # Seats and beds
-chair: {size: [0.55, 0.55, 0.85], spread: 1.3, stands: true, is: [seat], also: [dining chair, wooden chair, folding chair], like: [stool]}
-office chair: {size: [0.65, 0.65, 0.95], spread: 1.3, stands: true, is: [chair, seat], also: [desk chair, swivel chair, computer chair, rolling chair], like: [chair]}
-armchair: {size: [0.9, 0.85, 0.85], spread: 1.3, stands: true, is: [chair, seat], also: [arm chair, sofa chair, lounge chair, recliner, easy chair], like: [chair, sofa]}
-stool: {size: [0.42, 0.42, 0.65], spread: 1.4, stands: true, is: [seat], also: [bar stool, barstool], like: [chair, ottoman]}
-sofa: {size: [2, 0.95, 0.85], spread: 1.35, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair]}
-ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [footstool, foot stool, footrest, foot rest, pouf], like: [stool]}
-bench: {size: [1.4, 0.5, 0.6], spread: 1.5, stands: true, is: [seat]}
+chair: {size: [0.55, 0.55, 0.85], spread: 1.3, stands: true, is: [seat], also: [dining chair, folding chair], like: [stool, sofa], faces: [table, counter]}
+office chair: {size: [0.65, 0.65, 0.95], spread: 1.3, stands: true, is: [chair, seat], also: [desk chair, swivel chair, computer chair, rolling chair], like: [chair], faces: [table, counter]}
+armchair: {size: [0.9, 0.85, 0.85], spread: 1.3, stands: true, is: [chair, seat], also: [arm chair, sofa chair, lounge chair, recliner, easy chair], like: [chair, sofa], faces: [table]}
+stool: {size: [0.42, 0.42, 0.65], spread: 1.4, stands: true, is: [seat], also: [bar stool, barstool], like: [chair, ottoman], faces: [table, counter]}
+sofa: {size: [2, 0.95, 0.85], spread: 1.35, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
+ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [footstool, foot stool, footrest, foot rest, pouf], like: [stool, coffee table]}
+bench: {size: [1.4, 0.5, 0.6], spread: 1.5, stands: true, is: [seat], like: [sofa, ottoman]}
 beanbag: {size: [0.9, 0.9, 0.6], spread: 1.4, is: [seat], also: [bean bag, beanbag chair]}
-bed: {size: [2.05, 1.45, 0.8], spread: 1.35, stands: true, also: [mattress, bunk bed]}
+bed: {size: [2.05, 1.45, 0.8], spread: 1.35, stands: true, also: [mattress, bunk bed], deep: true}
 crib: {size: [1.3, 0.7, 0.95], spread: 1.3, stands: true, is: [bed], also: [cot]}
-headboard: {size: [1.5, 0.1, 0.7], spread: 1.5}
-pillow: {size: [0.52, 0.35, 0.28], spread: 1.45, also: [cushion, throw pillow]}
-blanket: {size: [1, 0.7, 0.3], spread: 1.9, also: [comforter, duvet, quilt, bedspread], like: [towel]}
+headboard: {size: [1.5, 0.1, 0.7], spread: 1.5, by: [bed]}
+pillow: {size: [0.52, 0.35, 0.28], spread: 1.45, also: [cushion, throw pillow], by: [bed, sofa]}
+blanket: {size: [1, 0.7, 0.3], spread: 1.9, also: [comforter, duvet, quilt, bedspread], like: [towel], by: [bed]}
 
 # Tables and storage
 table: {size: [1.3, 0.8, 0.74], spread: 1.6, stands: true, like: [counter]}
 dining table: {size: [1.9, 0.95, 0.76], spread: 1.5, stands: true, is: [table], also: [kitchen table, dinner table, conference table, meeting table], like: [table, desk]}
 coffee table: {size: [1.05, 0.6, 0.44], spread: 1.35, stands: true, is: [table], like: [table, side table]}
-side table: {size: [0.55, 0.5, 0.56], spread: 1.35, stands: true, is: [table], also: [end table], like: [table, nightstand, coffee table]}
-desk: {size: [1.45, 0.72, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench]}
+side table: {size: [0.55, 0.5, 0.56], spread: 1.35, stands: true, is: [table], also: [end table, corner table], like: [table, nightstand, coffee table]}
+desk: {size: [1.45, 0.72, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
 workbench: {size: [1.8, 0.75, 0.9], spread: 1.4, stands: true, is: [table], also: [work bench]}
 nightstand: {size: [0.52, 0.45, 0.6], spread: 1.3, stands: true, is: [table], also: [night stand, bedside table, night table], like: [side table, dresser, cabinet]}
-counter: {size: [2, 0.65, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet]}
-kitchen island: {size: [1.8, 0.9, 0.92], spread: 1.4, stands: true, is: [counter], also: [island]}
-cabinet: {size: [1, 0.5, 0.95], spread: 1.9, also: [cupboard, sideboard, credenza, hutch, storage cabinet], like: [dresser, wardrobe, nightstand, locker, shelf]}
-kitchen cabinet: {size: [1.5, 0.5, 0.85], spread: 1.9, is: [cabinet], also: [kitchen cupboard], like: [cabinet, counter]}
-file cabinet: {size: [0.6, 0.45, 0.85], spread: 1.5, stands: true, is: [cabinet], also: [filing cabinet], like: [cabinet, dresser]}
-bathroom vanity: {size: [1, 0.55, 0.85], spread: 1.4, stands: true, is: [cabinet], also: [vanity, bathroom cabinet], like: [cabinet]}
+counter: {size: [2, 0.65, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet, bathroom vanity], fixed: true, by: [kitchen cabinet, bathroom vanity, sink, cabinet, table]}
+kitchen island: {size: [1.8, 0.9, 0.92], spread: 1.4, stands: true, is: [counter], also: [island], fixed: true}
+cabinet: {size: [1, 0.5, 0.95], spread: 1.9, also: [cupboard, sideboard, credenza, hutch, storage cabinet], like: [dresser, wardrobe, nightstand, locker, shelf], fixed: true}
+kitchen cabinet: {size: [1.5, 0.5, 0.85], spread: 1.9, is: [cabinet], also: [kitchen cupboard, kitchen cabinetry], like: [cabinet, counter]}
+file cabinet: {size: [0.6, 0.45, 0.85], spread: 1.5, stands: true, is: [cabinet], also: [filing cabinet], like: [cabinet, dresser], deep: true}
+bathroom vanity: {size: [1, 0.55, 0.85], spread: 1.4, stands: true, is: [cabinet], also: [vanity, bathroom cabinet], like: [cabinet, counter], by: [sink]}
 tv stand: {size: [1.4, 0.45, 0.55], spread: 1.4, stands: true, is: [cabinet, stand], also: [entertainment center, media console], like: [cabinet]}
 dresser: {size: [1.1, 0.5, 0.95], spread: 1.45, stands: true, also: [chest of drawers, bureau], like: [cabinet, nightstand, drawer]}
-drawer: {size: [0.5, 0.15, 0.2], spread: 1.7, like: [dresser, file cabinet]}
-wardrobe: {size: [1.2, 0.6, 1.95], spread: 1.4, stands: true, also: [closet, armoire], like: [cabinet]}
+drawer: {size: [0.5, 0.15, 0.2], spread: 1.7, like: [dresser, file cabinet], fixed: true}
+wardrobe: {size: [1.2, 0.6, 1.95], spread: 1.4, stands: true, also: [closet, armoire, wardrobe closet, wardrobe cabinet], like: [cabinet, dresser], fixed: true}
 locker: {size: [0.6, 0.45, 1.7], spread: 1.7, stands: true}
-shelf: {size: [1.1, 0.38, 1.1], spread: 2, also: [shelving, shelving unit, rack, storage rack], like: [cabinet]}
-bookshelf: {size: [1.1, 0.35, 1.6], spread: 1.6, is: [shelf], also: [bookcase, book shelf, book case], like: [shelf]}
+shelf: {size: [1.1, 0.38, 1.1], spread: 2, also: [shelving, shelving unit, rack, storage rack], like: [cabinet], fixed: true}
+bookshelf: {size: [1.1, 0.35, 1.6], spread: 1.6, is: [shelf], also: [bookcase, book shelf, book case], like: [shelf, cabinet], by: [book]}
 shoe rack: {size: [0.8, 0.3, 0.5], spread: 1.5, stands: true, is: [shelf]}
 coat rack: {size: [0.5, 0.45, 1.6], spread: 1.5, also: [coat stand, coatrack]}
-cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley]}
+cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley], like: [shelf]}
 
 # The building
 wall: {size: [3, 0.12, 2.2], spread: 2.2, category: structure}
 floor: {size: [3.5, 2.5, 0.08], spread: 2.4, category: ground, also: [ground, flooring]}
 ceiling: {size: [3, 2, 0.1], spread: 2.4, category: structure}
-door: {size: [0.92, 0.14, 2], spread: 1.3, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator]}
-door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door]}
-door handle: {size: [0.14, 0.07, 0.08], spread: 1.6, is: [handle], also: [doorknob, door knob]}
-window: {size: [1.3, 0.2, 1.3], spread: 1.7, like: [blinds]}
-windowsill: {size: [1.3, 0.25, 0.08], spread: 1.7, also: [window sill, sill, ledge]}
-curtain: {size: [1.3, 0.22, 1.9], spread: 1.7, also: [drape, drapery]}
-blinds: {size: [1.3, 0.1, 1.3], spread: 1.6, also: [window blind, window shade], like: [window]}
-stairs: {size: [2.2, 1.1, 1.5], spread: 1.7, category: structure, also: [staircase, stairway]}
+door: {size: [0.92, 0.14, 2], spread: 1.3, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator], fixed: true}
+door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door], fixed: true}
+door handle: {size: [0.14, 0.07, 0.08], spread: 1.6, is: [handle], also: [doorknob, door knob], by: [door]}
+window: {size: [1.3, 0.2, 1.3], spread: 1.7, like: [blinds], fixed: true, by: [curtain, blinds, windowsill]}
+windowsill: {size: [1.3, 0.25, 0.08], spread: 1.7, also: [window sill, sill, ledge], fixed: true, by: [window]}
+curtain: {size: [1.3, 0.22, 1.9], spread: 1.7, also: [drape, drapery], fixed: true, by: [window, blinds], like: [blinds]}
+blinds: {size: [1.3, 0.1, 1.3], spread: 1.6, also: [window blind, window shade], like: [window, curtain], fixed: true, by: [window, curtain]}
+stairs: {size: [2.2, 1.1, 1.5], spread: 1.7, category: structure, also: [staircase, stairway], fixed: true}
 railing: {size: [2, 0.12, 0.9], spread: 1.8, category: structure, also: [handrail, hand rail, banister, rail]}
 pillar: {size: [0.45, 0.4, 2.4], spread: 1.6, category: structure, also: [column]}
 beam: {size: [1.5, 0.12, 0.2], spread: 2.5, category: structure, also: [stud, plank]}
 pipe: {size: [0.12, 0.1, 1.2], spread: 2.3, category: structure}
 baseboard: {size: [1.5, 0.06, 0.1], spread: 2, category: structure, also: [skirting board]}
-partition: {size: [1.4, 0.1, 1.5], spread: 1.6, also: [divider, room divider, stall]}
+partition: {size: [1.4, 0.1, 1.5], spread: 1.6, also: [divider, room divider, stall], fixed: true}
 elevator: {size: [1.2, 0.2, 2.1], spread: 1.4, also: [lift]}
-fireplace: {size: [1.4, 0.45, 1.15], spread: 1.4, stands: true}
-radiator: {size: [1.1, 0.18, 0.62], spread: 1.6, also: [heater]}
+fireplace: {size: [1.4, 0.45, 1.15], spread: 1.4, stands: true, fixed: true}
+radiator: {size: [1.1, 0.18, 0.62], spread: 1.6, also: [heater], fixed: true}
 air conditioner: {size: [0.8, 0.3, 0.38], spread: 1.5, also: [ac unit]}
-vent: {size: [0.4, 0.06, 0.25], spread: 1.7, also: [air vent]}
+vent: {size: [0.4, 0.06, 0.25], spread: 1.7, also: [air vent], fixed: true}
 light switch: {size: [0.1, 0.06, 0.12], spread: 1.4, also: [switch]}
 power outlet: {size: [0.1, 0.06, 0.1], spread: 1.5, also: [outlet, socket]}
 thermostat: {size: [0.12, 0.06, 0.11], spread: 1.4}
 intercom: {size: [0.18, 0.06, 0.2], spread: 1.6, also: [entry phone, door phone], like: [thermostat]}
 smoke detector: {size: [0.13, 0.13, 0.06], spread: 1.3, also: [fire alarm, smoke alarm]}
 fire extinguisher: {size: [0.2, 0.17, 0.52], spread: 1.3, also: [extinguisher]}
-rug: {size: [1.6, 1, 0.06], spread: 1.9, category: ground, also: [carpet, mat, doormat]}
+rug: {size: [1.6, 1, 0.06], spread: 1.9, category: ground, also: [carpet, mat, doormat], fixed: true, by: [floor]}
 
 # On walls
-picture: {size: [0.6, 0.06, 0.55], spread: 1.9, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign]}
+picture: {size: [0.6, 0.06, 0.55], spread: 1.9, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign], fixed: true}
 poster: {size: [0.75, 0.06, 1], spread: 1.7, is: [picture], also: [banner], like: [picture, sign, bulletin board]}
-sign: {size: [0.35, 0.06, 0.28], spread: 2, also: [notice, plaque], like: [poster]}
-mirror: {size: [0.75, 0.07, 0.95], spread: 1.7}
+sign: {size: [0.35, 0.06, 0.28], spread: 2, also: [notice, plaque, street sign, road sign, traffic sign], like: [poster], fixed: true}
+mirror: {size: [0.75, 0.07, 0.95], spread: 1.7, fixed: true}
 whiteboard: {size: [1.7, 0.08, 1.15], spread: 1.5, is: [board], also: [white board, dry erase board], like: [blackboard]}
 blackboard: {size: [2.2, 0.08, 1.2], spread: 1.5, is: [board], also: [chalkboard, chalk board, black board], like: [whiteboard]}
 bulletin board: {size: [1.1, 0.07, 0.85], spread: 1.5, is: [board], also: [notice board, corkboard, cork board, pinboard]}
@@ -94,16 +98,16 @@ projector screen: {size: [2, 0.1, 1.5], spread: 1.4, is: [screen]}
 # Lights and devices
 lamp: {size: [0.34, 0.32, 0.55], spread: 1.6, is: [light], also: [table lamp, desk lamp, lampshade]}
 floor lamp: {size: [0.38, 0.35, 1.5], spread: 1.35, stands: true, is: [lamp, light], also: [standing lamp], like: [lamp]}
-ceiling light: {size: [0.5, 0.35, 0.2], spread: 2, is: [light, lamp], also: [chandelier, light fixture, pendant light]}
+ceiling light: {size: [0.5, 0.35, 0.2], spread: 2, is: [light, lamp], also: [chandelier, light fixture, pendant light], fixed: true}
 fan: {size: [0.45, 0.35, 0.6], spread: 1.9, also: [ceiling fan]}
 tv: {size: [1.05, 0.14, 0.66], spread: 1.45, is: [screen], also: [television, telly, flat screen], like: [monitor]}
-monitor: {size: [0.55, 0.18, 0.42], spread: 1.3, is: [screen, computer], also: [computer monitor, computer screen, display], like: [tv]}
-laptop: {size: [0.36, 0.28, 0.2], spread: 1.35, is: [computer], also: [notebook computer]}
-computer tower: {size: [0.45, 0.2, 0.43], spread: 1.3, is: [computer], also: [desktop computer, pc, cpu]}
-keyboard: {size: [0.44, 0.16, 0.06], spread: 1.3}
+monitor: {size: [0.55, 0.18, 0.42], spread: 1.3, is: [screen, computer], also: [computer monitor, computer screen, display], like: [tv, laptop], faces: [chair, keyboard]}
+laptop: {size: [0.36, 0.28, 0.2], spread: 1.35, is: [computer], also: [notebook computer], like: [monitor]}
+computer tower: {size: [0.45, 0.2, 0.43], spread: 1.3, is: [computer], also: [desktop computer, pc, cpu], deep: true}
+keyboard: {size: [0.44, 0.16, 0.06], spread: 1.3, by: [monitor]}
 computer mouse: {size: [0.11, 0.07, 0.06], spread: 1.3, also: [mouse]}
 printer: {size: [0.48, 0.42, 0.32], spread: 1.45, is: [machine], also: [scanner, fax machine]}
-copier: {size: [0.9, 0.68, 1.15], spread: 1.35, stands: true, is: [printer, machine], also: [copy machine, photocopier], like: [printer]}
+copier: {size: [0.9, 0.68, 1.15], spread: 1.35, stands: true, is: [printer, machine], also: [copy machine, photocopier, copying machine, photo copier], like: [printer]}
 telephone: {size: [0.22, 0.2, 0.12], spread: 1.5, also: [phone]}
 mobile phone: {size: [0.15, 0.08, 0.06], spread: 1.3, is: [telephone], also: [cell phone, cellphone, smartphone]}
 tablet: {size: [0.25, 0.18, 0.06], spread: 1.3, also: [ipad]}
@@ -121,14 +125,14 @@ refrigerator: {size: [0.8, 0.7, 1.7], spread: 1.35, stands: true, is: [appliance
 mini fridge: {size: [0.52, 0.5, 0.75], spread: 1.3, stands: true, is: [refrigerator, appliance], like: [refrigerator]}
 stove: {size: [0.75, 0.65, 0.9], spread: 1.4, is: [appliance], also: [cooker, stovetop, stove top, cooktop, hob], like: [oven]}
 oven: {size: [0.65, 0.45, 0.7], spread: 1.45, is: [appliance], like: [stove]}
-range hood: {size: [0.78, 0.48, 0.35], spread: 1.5, is: [appliance], also: [hood, extractor hood]}
+range hood: {size: [0.78, 0.48, 0.35], spread: 1.5, is: [appliance], also: [hood, extractor hood], by: [stove]}
 microwave: {size: [0.54, 0.36, 0.32], spread: 1.3, is: [appliance], also: [microwave oven]}
 dishwasher: {size: [0.62, 0.4, 0.82], spread: 1.35, stands: true, is: [appliance, machine], also: [dish washer]}
 washing machine: {size: [0.66, 0.64, 0.92], spread: 1.3, stands: true, is: [appliance, machine], also: [washer, dryer, clothes dryer]}
-sink: {size: [0.58, 0.45, 0.24], spread: 1.45, also: [basin, washbasin, kitchen sink, bathroom sink]}
-faucet: {size: [0.2, 0.1, 0.25], spread: 1.6, also: [tap]}
+sink: {size: [0.58, 0.45, 0.24], spread: 1.45, also: [basin, washbasin, kitchen sink, bathroom sink], fixed: true, by: [bathroom vanity]}
+faucet: {size: [0.2, 0.1, 0.25], spread: 1.6, also: [tap], by: [sink]}
 coffee machine: {size: [0.36, 0.3, 0.42], spread: 1.45, is: [appliance, machine], also: [coffee maker, coffeemaker, espresso machine]}
-toaster: {size: [0.32, 0.22, 0.21], spread: 1.4, is: [appliance], also: [toaster oven]}
+toaster: {size: [0.32, 0.22, 0.21], spread: 1.4, is: [appliance], also: [toaster oven], like: [microwave]}
 kettle: {size: [0.22, 0.17, 0.24], spread: 1.3, is: [appliance], also: [teapot]}
 blender: {size: [0.2, 0.18, 0.4], spread: 1.3, is: [appliance]}
 water cooler: {size: [0.36, 0.34, 1.2], spread: 1.3, stands: true, is: [machine], also: [water dispenser, water fountain]}
@@ -150,12 +154,12 @@ bread: {size: [0.25, 0.13, 0.1], spread: 1.5, is: [food]}
 paper towel roll: {size: [0.13, 0.13, 0.27], spread: 1.35, also: [paper towel, kitchen roll]}
 
 # Bathroom
-toilet: {size: [0.7, 0.45, 0.75], spread: 1.25, stands: true, also: [commode]}
+toilet: {size: [0.7, 0.45, 0.75], spread: 1.25, stands: true, also: [commode, toilet bowl, toilet seat], deep: true}
 urinal: {size: [0.4, 0.35, 0.7], spread: 1.3}
-bathtub: {size: [1.55, 0.78, 0.55], spread: 1.25, stands: true, also: [tub, bath tub, bath]}
-shower: {size: [1, 0.9, 2], spread: 1.35, also: [shower stall]}
+bathtub: {size: [1.55, 0.78, 0.55], spread: 1.25, stands: true, also: [tub, bath tub, bath], by: [shower, shower curtain]}
+shower: {size: [1, 0.9, 2], spread: 1.35, also: [shower stall], fixed: true, by: [bathtub, shower curtain]}
 shower curtain: {size: [1, 0.22, 1.8], spread: 1.45, is: [curtain], like: [curtain]}
-towel: {size: [0.42, 0.15, 0.55], spread: 1.65, also: [hand towel, bath towel, washcloth, cloth, rag]}
+towel: {size: [0.42, 0.15, 0.55], spread: 1.65, also: [hand towel, bath towel, washcloth, cloth, rag], like: [blanket, clothes]}
 toilet paper: {size: [0.14, 0.12, 0.13], spread: 1.5, also: [toilet roll, toilet paper roll]}
 soap dispenser: {size: [0.12, 0.1, 0.2], spread: 1.45, is: [dispenser], also: [soap, hand sanitizer]}
 paper towel dispenser: {size: [0.32, 0.2, 0.38], spread: 1.3, is: [dispenser], also: [towel dispenser, hand dryer]}
@@ -163,7 +167,7 @@ tissue box: {size: [0.23, 0.13, 0.11], spread: 1.3, is: [box], also: [tissue]}
 bathroom scale: {size: [0.32, 0.3, 0.06], spread: 1.3, also: [scale]}
 
 # Containers and belongings
-trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage], like: [bucket]}
+trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage, waste can, trash receptacle, garbage receptacle, trashbin], like: [bucket]}
 recycling bin: {size: [0.42, 0.35, 0.58], spread: 1.5, stands: true, is: [bin, trash can, container], also: [recycle bin, recycling can], like: [trash can]}
 cardboard box: {size: [0.42, 0.33, 0.3], spread: 1.7, is: [box, container], also: [carton, package, parcel], like: [storage bin]}
 storage bin: {size: [0.5, 0.36, 0.3], spread: 1.55, is: [bin, box, container], also: [storage box, plastic bin, tote, storage container, plastic tub], like: [crate]}
@@ -176,12 +180,12 @@ backpack: {size: [0.42, 0.33, 0.42], spread: 1.35, is: [bag], also: [rucksack, b
 handbag: {size: [0.36, 0.22, 0.28], spread: 1.5, is: [bag], also: [purse, duffel bag, tote bag], like: [backpack]}
 plastic bag: {size: [0.38, 0.28, 0.3], spread: 1.6, is: [bag], also: [shopping bag, trash bag]}
 suitcase: {size: [0.52, 0.33, 0.6], spread: 1.4, is: [bag], also: [luggage, briefcase]}
-clothes: {size: [0.55, 0.38, 0.45], spread: 1.9, also: [clothing, laundry, shirt, pants, sweater]}
+clothes: {size: [0.55, 0.38, 0.45], spread: 1.9, also: [clothing, laundry, shirt, pants, sweater], like: [towel]}
 jacket: {size: [0.52, 0.28, 0.75], spread: 1.4, is: [clothes], also: [coat, hoodie], like: [clothes]}
 shoe: {size: [0.3, 0.2, 0.13], spread: 1.45, also: [sneaker, boot, slipper, sandal]}
 hat: {size: [0.26, 0.22, 0.14], spread: 1.4, also: [cap, helmet]}
 umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8}
-book: {size: [0.27, 0.2, 0.15], spread: 1.9, also: [notebook, textbook, magazine, binder]}
+book: {size: [0.27, 0.2, 0.15], spread: 1.9, also: [notebook, textbook, magazine, binder], like: [paper]}
 paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, leaflet, flyer]}
 keys: {size: [0.08, 0.06, 0.06], spread: 1.4, also: [key]}
 plant: {size: [0.65, 0.6, 0.95], spread: 2, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
@@ -209,23 +213,36 @@ tripod: {size: [0.6, 0.55, 1.35], spread: 1.4, stands: true, is: [stand], also: 
 tool: {size: [0.28, 0.12, 0.08], spread: 1.8}
 pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
 barrel: {size: [0.58, 0.58, 0.88], spread: 1.3, stands: true, is: [container], also: [drum]}
-person: {size: [0.55, 0.42, 1.55], spread: 1.35, also: [man, woman, human, child, people]}
+person: {size: [0.55, 0.42, 1.55], spread: 1.35, also: [man, woman, human, child, people, guy, someone, somebody, lady, pedestrian]}
 dog: {size: [0.75, 0.32, 0.55], spread: 1.6, is: [animal]}
 cat: {size: [0.45, 0.22, 0.28], spread: 1.4, is: [animal]}
 
 # Vehicles and the street
 bicycle: {size: [1.65, 0.5, 1], spread: 1.35, stands: true, category: vehicle, is: [vehicle], also: [bike]}
 motorcycle: {size: [2.05, 0.8, 1.15], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [motorbike, moped, scooter]}
-car: {size: [4.4, 1.8, 1.5], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [automobile, sedan, suv, hatchback]}
+car: {size: [4.4, 1.8, 1.5], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [automobile, sedan, suv, hatchback, saloon, coupe, taxi], like: [van]}
 van: {size: [5.2, 2, 2.1], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [minivan], like: [car, truck]}
-truck: {size: [7, 2.4, 2.9], spread: 1.5, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck]}
+truck: {size: [7, 2.4, 2.9], spread: 1.5, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck, pickup], like: [van]}
 bus: {size: [11.5, 2.5, 3.2], spread: 1.3, stands: true, category: vehicle, is: [vehicle]}
 forklift: {size: [2.8, 1.2, 2.1], spread: 1.3, stands: true, category: vehicle, is: [vehicle]}
 wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, also: [tire, tyre]}
 traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, stands: true, also: [cone]}
 fire hydrant: {size: [0.35, 0.3, 0.75], spread: 1.3, stands: true, also: [hydrant]}
-pole: {size: [0.3, 0.25, 4.5], spread: 2, category: structure, also: [post, lamp post, street light, streetlight]}
+pole: {size: [0.3, 0.25, 4.5], spread: 2, category: structure, also: [post, lamp post, street light, streetlight, lamppost, light pole, lightpole, street lamp, streetlamp, utility pole]}
 fence: {size: [6, 0.2, 1.5], spread: 2.2, category: structure}
-tree: {size: [5, 5, 7], spread: 2, category: vegetation}
-bush: {size: [1.6, 1.3, 1.2], spread: 1.9, category: vegetation, is: [plant], also: [shrub, hedge]}
-building: {size: [18, 12, 9], spread: 2.6, category: building, also: [house]}
+tree: {size: [5, 5, 7], spread: 2, category: vegetation, is: [vegetation]}
+bush: {size: [1.6, 1.3, 1.2], spread: 1.9, category: vegetation, is: [plant, vegetation], also: [shrub, hedge]}
+building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex]}
+house: {size: [11, 8, 7], spread: 1.6, category: building, is: [building], also: [home, cottage, bungalow, townhouse, town house, residence], like: [building]}
+shed: {size: [4, 3, 2.6], spread: 1.5, category: building, is: [building], also: [hut]}
+aircraft: {size: [25, 24, 7], spread: 2, category: vehicle, also: [airplane, aeroplane, plane]}
+bridge: {size: [50, 10, 6], spread: 2.2, category: structure, also: [footbridge, overpass]}
+
+# Open ground
+road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, avenue, highway, roadway, alley], like: [path]}
+path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway], by: [road]}
+railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
+parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage]}
+lawn: {size: [30, 20, 0.2], spread: 2.2, category: ground, is: [field, land], also: [grass, yard, backyard, garden, grassland, meadow, courtyard, grass area], like: [pitch]}
+pitch: {size: [90, 55, 0.2], spread: 1.9, category: ground, is: [field], also: [sports field, playing field, football field, soccer field, tennis court, playground]}
+water: {size: [120, 50, 0.2], spread: 2.6, category: water, also: [lake, pond, river, stream, canal]}

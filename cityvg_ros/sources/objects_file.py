@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.files import Record, validate
@@ -21,6 +21,7 @@ _Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
 _Length = Annotated[float, Field(ge=0, le=1e6)]
 _Channel = Annotated[float, Field(ge=0, le=255)]
 _Point = tuple[_Coordinate, _Coordinate, _Coordinate]
+_Ring = list[tuple[_Coordinate, _Coordinate]]
 
 
 class _Bounds(Record):
@@ -46,6 +47,20 @@ class _Entry(BoxRecord):
     category: str | None = None
     color: tuple[_Channel, _Channel, _Channel] | None = None
     score: float | None = Field(None, ge=0, le=1)
+    footprint: _Ring | None = None
+    holes: list[_Ring] | None = None
+
+    @model_validator(mode="after")
+    def _encloses_something(self) -> _Entry:
+        if self.footprint and min(len(ring) for ring in [self.footprint, *(self.holes or ())]) < 3:
+            raise ValueError("a footprint or hole needs at least 3 points")
+        return self
+
+    def rings(self) -> tuple[Array, ...]:
+        """None for an outline that only repeats the box, as `export` writes it."""
+        rings = tuple(np.array(ring) for ring in [self.footprint, *(self.holes or ())]) if self.footprint else ()
+        is_box = len(rings) == 1 and len(rings[0]) == 4 and np.abs(rings[0] - self.geometry()[0].footprint).max() < 1e-3
+        return () if is_box else rings
 
 
 class ObjectsFile:
@@ -73,6 +88,7 @@ class ObjectsFile:
                 category=entry.category or vocabulary().category_of(noun_of(entry.label)),
                 name=entry.name or "",
                 color=entry.color and (round(entry.color[0]), round(entry.color[1]), round(entry.color[2])),
+                rings=entry.rings(),
             )
             for entry in self._entries
         ]

@@ -24,17 +24,22 @@ class Truth(Record):
 
     target: BoxRecord | IdRecord | None
     match: Literal["footprint", "loose"] | None = None
+    kind: str | int | None = None
 
 
 @dataclass(frozen=True)
 class QueryLine:
-    where: str
+    path: Path
+    number: int
     text: str
-    folder: Path
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}: line {self.number}"
 
     def question(self) -> tuple[str, Path | None]:
         record = validate(_Question, parse_json(self.text, self.where), self.where)
-        return record.query, self.folder / record.scene.replace("\\", "/") if record.scene else None
+        return record.query, self.path.parent / record.scene.replace("\\", "/") if record.scene else None
 
     def truth(self) -> Truth:
         return validate(Truth, parse_json(self.text, self.where), self.where)
@@ -43,4 +48,4 @@ class QueryLine:
 def read_queries(path: Path) -> list[QueryLine]:
     """Each line is checked only when it is used, so that one bad line spoils no other."""
     lines = enumerate(read_text(path).split("\n"), 1)
-    return [QueryLine(f"{path}: line {number}", text, path.parent) for number, text in lines if text.strip()]
+    return [QueryLine(path, number, text) for number, text in lines if text.strip()]

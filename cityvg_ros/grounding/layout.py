@@ -1,0 +1,138 @@
+"""What a scene's arrangement says: where its walls are, which way things face, and what stands in rows."""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+import shapely
+from scipy.special import softmax
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
+from cityvg_ros.grounding.evidence import REMEMBERED_NOUNS, Evidence
+from cityvg_ros.grounding.neighbours import nearest
+from cityvg_ros.grounding.rows import LONGEST_STEP, UNBROKEN_STEP, Groups, find_groups, find_rows
+from cityvg_ros.language.tree import ROW
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.vocabulary import vocabulary
+
+MAX_WALL_THICKNESS = 0.7
+
+
+def family(noun: str) -> str:
+    """The noun for all that stand in a row with this one: a van in a row of cars counts as one of them."""
+    words, kind = vocabulary(), vocabulary().kind_of(noun)
+    name = noun if kind is None else words.names[kind]
+    return "vehicle" if name in ("car", "van", "truck") else name
+
+
+class Layout:
+    """Works each thing out when it is first asked for, and keeps it for the scene's later queries."""
+
+    def __init__(self, scene: Scene, evidence: Evidence) -> None:
+        self._scene, self._evidence = scene, evidence
+        self.groups = lru_cache(REMEMBERED_NOUNS)(self._find_groups)
+        self._fronts = np.full((len(scene.objects), 2), np.nan)
+
+    def _find_groups(self, form: str, noun: str, unbroken: bool) -> Groups:
+        boxes, rows = self._scene.boxes, self._evidence.instances(family(noun))
+        if form != ROW:
+            return find_groups(boxes, rows)
+        return find_rows(boxes, rows, UNBROKEN_STEP if unbroken else LONGEST_STEP)
+
+    @cached_property
+    def room(self) -> Boxes:
+        """The box around everything, turned as most things are."""
+        boxes = self._scene.boxes
+        yaw = np.angle((boxes.span**2 * np.exp(4j * boxes.yaw)).sum()) / 4
+        return Boxes.around(boxes.corners.reshape(-1, 3), float(yaw))
+
+    @cached_property
+    def _walls(self) -> Boxes:
+        """The listed walls, and the four sides of the room."""
+        room, listed = self.room, self._scene.boxes[self._evidence.instances("wall")]
+        sides = [
+            Boxes(room.center + np.append(sign * room.axes[axis], 0) * room.size[axis] / 2, room.size * shape, room.yaw)
+            for axis, shape in enumerate([(0, 1, 1), (1, 0, 1)])
+            for sign in (1, -1)
+        ]
+        return Boxes.stack(
+            [*sides, *(listed[i] for i in np.flatnonzero(listed.size[:, :2].min(1) < MAX_WALL_THICKNESS))]
+        )
+
+    def wall_gaps(self, things: Boxes) -> Array:
+        """(N, 4) metres to the wall from each box's own +x, +y, -x and -y side."""
+        walls = self._walls[nearest(things, self._walls, 16)]
+        outline = things[:, None].to_local(walls.footprint)  # (N, W, 4, 2)
+        low, high, half = outline.min(2), outline.max(2), things.size[:, None, :2] / 2
+        covers = (np.minimum(high, half) - np.maximum(low, -half) > 0.8 * half - 0.05)[..., ::-1]
+        covers &= high - low < (high - low)[..., ::-1]  # the wall runs along that side
+        middle = np.concatenate([low + high, -low - high], -1) / 2
+        gaps = np.maximum(middle - np.tile(half, 2) - 0.1, 0)
+        # A wall that a picture hangs in is behind it only if the room is on the other side.
+        return np.asarray(np.where(np.tile(covers, 2) & (middle > -0.1), gaps, self.room.span).min(1))
+
+    def fronts(self, rows: Array) -> Array:
+        """(..., 2) the direction in which each object faces: a unit vector if that is sure, 0 if unknown."""
+        if len(new := np.unique(rows[np.isnan(self._fronts[rows, 0])])):
+            self._fronts[new] = self._outdoor_fronts(new) if self._scene.is_outdoors else self._indoor_fronts(new)
+        return self._fronts[rows]
+
+    def to_road(self, rows: Array) -> Array:
+        """(N, 2) from each object's centre to the middle of its nearest road; 0 if there are no roads."""
+        things, roads = self._scene.boxes[rows], self._scene.boxes[self._evidence.instances("road")]
+        if not len(roads.center):
+            return np.zeros((len(rows), 2))
+        close = nearest(things, roads, 4)
+        roads = roads[close[np.arange(len(rows)), horizontal_gap(things[:, None], roads[close]).argmin(1)]]
+        local, half = roads.to_local(things.center[:, None, :2])[:, 0], roads.size[:, :2] / 2
+        along = np.clip(local, -half, half) * (half > half[:, ::-1])
+        offset = ((along - local)[:, None] @ roads.axes)[:, 0]
+        if roads.outline is None:
+            return np.asarray(offset)
+        lines = shapely.get_coordinates(shapely.shortest_line(shapely.points(things.center[:, :2]), roads.outline))
+        to_edge = lines[1::2] - lines[::2]
+        width = 2 * shapely.area(roads.outline) / np.maximum(shapely.length(roads.outline), 1e-9)
+        return np.where(to_edge.any(1, keepdims=True), to_edge + unit(to_edge) * width[:, None] / 2, offset)
+
+    def _outdoor_fronts(self, rows: Array) -> Array:
+        """A building faces its nearest road, and a listed vehicle along its yaw."""
+        scene, boxes = self._scene, self._scene.boxes[rows]
+        heads = (scene.categories[rows] == "vehicle") & ~scene.is_mapped[rows] & (boxes.size[:, 0] > boxes.size[:, 1])
+        built = np.isin(scene.categories[rows], ("building", "object"))
+        return np.where(heads[:, None], boxes.axes[:, 0], unit(self.to_road(rows)) * built[:, None])
+
+    def _indoor_fronts(self, rows: Array) -> Array:
+        """Furniture has its back to a wall, and a long side to the open room or to what it is used with."""
+        scene, boxes, words = self._scene, self._scene.boxes[rows], vocabulary()
+        normals = np.concatenate([boxes.axes, -boxes.axes], 1)  # (N, 4, 2), of the side that may be its back
+        nouns = [noun_of(scene.objects[row].label) for row in rows]
+        deep = np.array([bool(words.trait(noun, "deep")) for noun in nouns])
+        thin = np.clip(np.log((boxes.size[:, 1] + 0.05) / (boxes.size[:, 0] + 0.05)), -1.2, 1.2) * np.where(
+            deep, -1.5, 1
+        )
+        gaps = self.wall_gaps(boxes)
+        sight = unit(boxes.center[:, :2] - scene.seen_from[rows])
+        pull = np.where(scene.is_mapped[rows], 4, 2.5)[:, None] * sight - 3 * self._toward_partners(rows, nouns)
+        odds = 1.5 * thin[:, None] * (1, -1, 1, -1) + 5 * np.exp(-gaps / 0.4) + (normals @ pull[..., None])[..., 0]
+        return np.asarray(-(softmax(odds, 1)[:, None] @ normals)[:, 0])
+
+    def _toward_partners(self, rows: Array, nouns: list[str]) -> Array:
+        """(N, 2) toward the table of a chair, and the like; shorter the further that is."""
+        pull = np.zeros((len(rows), 2))
+        for noun in set(nouns):
+            partners = [self._evidence.instances(kind) for kind in vocabulary().trait(noun, "faces") or ()]
+            if not sum(map(len, partners)):
+                continue
+            own = np.flatnonzero(np.array(nouns) == noun)
+            things, others = self._scene.boxes[rows[own]], self._scene.boxes[np.concatenate(partners)]
+            close = nearest(things, others, 4)
+            distance = others[close].distance_to(things.center[:, None, None, :2])[..., 0]
+            others = others[close[np.arange(len(own)), distance.argmin(1)]]
+            local, inner = others.to_local(things.center[:, None, :2])[:, 0], others.size[:, :2] / 2
+            inner = inner - inner.min(1, keepdims=True) * 0.7
+            way = unit(((np.clip(local, -inner, inner) - local)[:, None] @ others.axes)[:, 0])
+            pull[own] = way * np.exp(-((distance.min(1, keepdims=True) / 0.9) ** 2))
+        return pull

@@ -1,0 +1,216 @@
+"""Clauses that place a thing by an anchor: on the table, north of the clinic, between two cars, with no lamp."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes, gap
+from cityvg_ros.grounding import relations
+from cityvg_ros.grounding.layout import family
+from cityvg_ros.grounding.measures import ranks_at
+from cityvg_ros.grounding.neighbours import nearest
+from cityvg_ros.grounding.relations import COMPASS, PAIRWISE, beside, scale, separation, toward
+from cityvg_ros.grounding.setting import Pairs, Setting
+from cityvg_ros.grounding.solution import FIRM, LOOSE, VAGUE, Anchors, Clause, Force, Solution
+from cityvg_ros.grounding.viewpoint import SIDES, side_direction
+from cityvg_ros.language.tree import GROUP, ROW, Relation
+
+DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS)
+# How strongly each relation prefers the nearest of the things that satisfy it.
+_RIVALRY = {**dict.fromkeys(("near", "beside", "against", "faces", *DIRECTIONS), 1.5), "with": 0.5}
+_FLANKS = 6  # of each side's anchors, those that "between" tries
+
+
+def relate(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, noun: str) -> Clause:
+    kind, pairs = relation.type, setting.pair(solution, anchors)
+    holds = _geometry(setting, kind, pairs, anchors, noun, solution)
+    measured = relation.min_distance is not None or relation.max_distance is not None
+    if measured:
+        holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
+    fits = holds
+    if not measured and kind in DIRECTIONS:
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), 0.7 * (kind in COMPASS))
+    if kind in _RIVALRY and not (measured or relation.negated or (kind in COMPASS and not _alike(pairs))):
+        fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
+    guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not setting.scene.is_outdoors
+    guessed &= setting.viewpoint.is_guess or kind not in SIDES
+    possible = holds
+    if guessed and not relation.negated:  # the speaker may have stood elsewhere
+        near = beside(pairs.things, pairs.others)
+        fits, possible = np.maximum(fits, 0.15 * near), np.maximum(holds, near)
+    elif kind == "near" and not relation.negated:  # the nearer of two far things is still "near"
+        possible, fits = beside(pairs.things, pairs.others, 4), fits / max(np.sqrt((fits * pairs.belief).max()), 0.1)
+    exact = measured or (kind in COMPASS and setting.scene.is_outdoors) or (kind == "inside" and bool(anchors.groups))
+    vague = not setting.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS) and not measured
+    doubt = VAGUE * 0.5 if vague else LOOSE if kind == "across" else FIRM
+    force = (
+        Force.DECIDES if exact and (measured or setting.scene.is_outdoors) else Force.RANKS if vague else Force.REFUTES
+    )
+    return _clause(relation, pairs, fits * _several(pairs, fits, relation), possible, holds, doubt, force)
+
+
+def _alike(pairs: Pairs) -> bool:
+    """ "The car west of the van" is its neighbour; "the car west of the clinic" may be anywhere there."""
+    return bool(np.median(pairs.others.span) < 2 * np.median(pairs.things.span))
+
+
+def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun: str, solution: Solution) -> Array:
+    things, others, layout, scene = pairs.things, pairs.others, setting.layout, setting.scene
+    rows = solution.candidates.rows[:, None]
+    if anchors.groups and kind == "inside" and (groups := anchors.groups.locate(rows)[0]).max() >= 0:
+        return (groups == anchors.groups.locate(pairs.rows)[0]).astype(float)
+    if kind == "distance":
+        return np.ones(pairs.rows.shape)
+    if kind in COMPASS:
+        return relations.compass(things, others, kind)
+    if kind in SIDES:
+        return _side(setting, kind, pairs)
+    if kind in ("own_left", "own_right"):
+        return toward(things, others, side_direction(kind.removeprefix("own_"), unit(layout.fronts(pairs.rows))))
+    if kind == "faces":
+        return toward(others, things, unit(layout.fronts(rows))) * beside(things, others, 6)
+    if kind == "in_line" and scene.is_outdoors:
+        row, other_row = (setting.groups(ROW, noun).locate(these)[0] for these in (rows, pairs.rows))
+        return ((row == other_row) & (row >= 0)).astype(float)
+    if kind == "in_line":
+        return relations.in_line(things, others, unit(layout.fronts(pairs.rows)))
+    if kind == "across":
+        ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
+        return relations.across(things, others, ways[pairs.index])
+    return PAIRWISE[kind](things, others)
+
+
+def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
+    """To the front edge of each thing whose front is clear."""
+    clear = np.linalg.norm(fronts, axis=1, keepdims=True) > 0.75
+    return np.asarray(clear * unit(fronts) * (anchors.boxes.reach(unit(fronts))[:, None] + 0.05))
+
+
+def _side(setting: Setting, side: str, pairs: Pairs) -> Array:
+    """Left and right are the viewer's. Front and back are the anchor's own, unless the text has a viewer."""
+    things, others = pairs.things, pairs.others
+    seen = toward(things, others, side_direction(side, setting.view_of_each(pairs.rows, others)))
+    if side in ("left", "right") or setting.viewpoint.is_guess:
+        return seen
+    fronts = setting.layout.fronts(pairs.rows)
+    own, clear = toward(things, others, side_direction(side, -unit(fronts))), np.linalg.norm(fronts, axis=-1)
+    if setting.viewpoint.stated or not setting.scene.is_outdoors:
+        return np.maximum(seen, 0.5 * clear * own)
+    built = setting.scene.categories[pairs.rows] == "building"
+    return np.maximum(clear * own, seen * np.where(clear > 0, 0.4 * ~built, 1))
+
+
+def _closeness(pairs: Pairs, holds: Array, belief: Array) -> Array:
+    """(N, k) each pair's distance against that of the anchor's nearest candidate: 1 for that one, then less."""
+    distance = separation(pairs.things, pairs.others) + 0.4 * scale(pairs.things, pairs.others)
+    plausible = np.where(pairs.belief > 0, holds * belief[:, None], 0)
+    best, least = np.zeros(pairs.index.max() + 1), np.full(pairs.index.max() + 1, np.inf)
+    np.maximum.at(best, pairs.index, plausible)
+    rivals = plausible >= 0.5 * best[pairs.index]
+    np.minimum.at(least, pairs.index[rivals & (plausible > 0)], distance[rivals & (plausible > 0)])
+    return np.asarray(np.minimum(least[pairs.index] / distance, 1))
+
+
+def _several(pairs: Pairs, fits: Array, relation: Relation) -> Array | float:
+    """ "Next to the two bins" is less true beside a single one."""
+    if relation.anchors[0].count < 2 or relation.anchors[0].target in (ROW, GROUP) or fits.shape[1] < 2:
+        return 1.0
+    ranked = np.sort(beside(pairs.things, pairs.others, 2) * pairs.belief, 1)[:, ::-1]
+    return np.asarray(0.3 + 0.7 * ranked[:, 1 : relation.anchors[0].count].mean(1) / (ranked[:, 0] + 1e-9))[:, None]
+
+
+def _clause(
+    relation: Relation, pairs: Pairs, fits: Array, possible: Array, holds: Array, doubt: float, force: Force
+) -> Clause:
+    fits = np.pad(np.minimum(fits * pairs.belief, 1), ((0, 0), (0, 1)))  # so that there is always a second best
+    order = np.argsort(-fits, 1, kind="stable")[:, :2]
+    fit = np.take_along_axis(fits, order, 1)
+    rows = np.take_along_axis(np.pad(pairs.rows, ((0, 0), (0, 1)), constant_values=-1), order, 1)
+    return Clause(
+        str(relation),
+        fit[:, 0],
+        doubt,
+        force,
+        (possible * (pairs.belief > 0)).max(1),
+        (holds * pairs.trust).max(1),
+        force is not Force.RANKS and doubt == FIRM,
+        rows[:, :1],
+        (fit[:, 1], rows[:, 1:]),
+    )
+
+
+def between(setting: Setting, relation: Relation, solution: Solution, sides: list[Anchors], noun: str) -> Clause:
+    """Two distinct anchors, the snugger the better. "Between two cars" takes both from one description."""
+    first, second = (_flanks(setting.pair(solution, anchors)) for anchors in (sides[0], sides[-1]))
+    things, one, other = first.things[:, :, None], first.others[:, :, None], second.others[:, None]
+    distinct = first.rows[:, :, None] != second.rows[:, None]
+    holds = relations.between(things, one, other) * distinct  # (N, k, k)
+    slack = gap(things, one) / scale(things, one) + gap(things, other) / scale(things, other)
+    snug = 1 / (1 + (slack / 8) ** 2)
+    loosely = np.maximum(holds * np.sqrt(snug), 0.2 * (slack < 2) * distinct)
+    rows = solution.candidates.rows
+    if all(family(anchor.target) == family(noun) for anchor in relation.anchors):
+        # Among things of its own kind, "between" means its very neighbours, be it across an empty bay.
+        steps = [setting.groups(ROW, noun).steps(rows[:, None], pairs.rows) == 1 for pairs in (first, second)]
+        snug = np.maximum(1 / (1 + (slack / 1.5) ** 4), 0.7 * (steps[0][:, :, None] & steps[1][:, None]))
+        loosely = holds * snug if setting.scene.is_outdoors else loosely
+    belief = first.belief[:, :, None] * second.belief[:, None]
+    fits = (holds * snug * belief).reshape(len(rows), -1)
+    each, (i, j) = np.arange(len(rows)), np.unravel_index(fits.argmax(1), holds.shape[1:])
+    sure = (holds * np.sqrt(snug) * first.trust[:, :, None] * second.trust[:, None]).max((1, 2))
+    anchors = np.column_stack([first.rows[each, i], second.rows[each, j]])
+    return Clause(
+        str(relation), fits.max(1), FIRM, Force.REFUTES, (loosely * (belief > 0)).max((1, 2)), sure, True, anchors
+    )
+
+
+def _flanks(pairs: Pairs) -> Pairs:
+    if pairs.rows.shape[1] <= _FLANKS:
+        return pairs
+    kept = np.argsort(-pairs.belief / (separation(pairs.things, pairs.others) + 0.01), 1)[:, :_FLANKS]
+    at = (np.arange(len(kept))[:, None], kept)
+    return Pairs(pairs.things, pairs.others[at], pairs.index[at], pairs.rows[at], pairs.belief[at], pairs.trust[at])
+
+
+def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause:
+    """ "With three chairs", "with the most cars", "with no lamp". Each anchor counts for the one that has it most."""
+    counts, wanted = np.zeros(len(solution.candidates.rows)), relation.anchors[0].count
+    if anchors:
+        owners = nearest(anchors.boxes, solution.boxes, 6)
+        if solution.groups:
+            held = solution.groups.locate(anchors.rows)[0][:, None] == owners
+        else:
+            held = relations.has(solution.boxes[owners], anchors.boxes[:, None])
+            held = held * (solution.candidates.rows[owners] != anchors.rows[:, None])
+        shares = np.clip(2 * held - 0.2, 0, 1) * (held / (held.max(1, keepdims=True) + 1e-9)) ** 4
+        counts += np.bincount(owners.ravel(), (shares * (anchors.belief * anchors.trust)[:, None]).ravel(), len(counts))
+    exact = setting.scene.is_outdoors
+    if relation.type != "with":
+        key = -counts if relation.type == "most" else counts
+        possible = np.minimum(counts, 1) if relation.type == "most" else None
+        force = Force.RANKS if possible is None else Force.REFUTES
+        return Clause(str(relation), ranks_at(key, 0.2, solution.belief), FIRM, force, possible)
+    fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
+    if not wanted:
+        fit = 1 - np.exp(-4 * counts)  # before it is negated
+    return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
+
+
+def by_speaker(setting: Setting, relation: Relation, solution: Solution) -> Clause:
+    position, heading, things = setting.viewpoint.position, setting.viewpoint.heading, solution.boxes
+    if position is None or heading is None:
+        return Clause(str(relation), None)
+    places = np.column_stack([np.tile(position, (len(things.center), 1)), things.center[:, 2]])
+    speaker, kind = Boxes.of(places, np.full(places.shape, 0.8), np.zeros(len(places))), relation.type
+    fit = beside(things, speaker, 2) ** 0.5
+    if kind in COMPASS:
+        fit = relations.compass(things, speaker, kind)
+    elif kind in SIDES:  # a speaker's front is where they look, unlike that of a thing which they look at
+        direction = side_direction(kind, heading if kind in ("left", "right") else -heading)
+        fit = toward(things, speaker, direction) * beside(things, speaker, 15)
+    if relation.min_distance is not None or relation.max_distance is not None:
+        point = Boxes(speaker.center, 0 * speaker.size, speaker.yaw)
+        distance = relations.at_distance(things, point, relation.min_distance, relation.max_distance)
+        fit = distance * (1 if kind == "distance" else np.minimum(2 * fit, 1))
+    return Clause(str(relation), fit, FIRM, Force.DECIDES)

@@ -1,0 +1,45 @@
+"""Reasons that quote the scores which decided."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cityvg_ros.grounding.colors import COLORS
+from cityvg_ros.grounding.measures import is_measure
+from cityvg_ros.grounding.solution import Solution
+from cityvg_ros.language.tree import Query
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene.scene import Scene
+
+
+def name(scene: Scene, row: int) -> str:
+    thing = scene.objects[row]
+    return f"{thing.name or thing.label} #{thing.id}"
+
+
+def explain(scene: Scene, solution: Solution, index: int) -> str:
+    """One candidate, with each of its scores and the anchors that gave them."""
+    candidates = solution.candidates
+    scores = [f"kind {candidates.presence[index]:.2f}"]
+    scores += [
+        f"{word}: not known" if np.isnan(fit[index]) else f"{word} {fit[index]:.2f}"
+        for word, fit in candidates.details.items()
+    ]
+    for clause in solution.clauses:
+        if clause.fit is None:
+            scores.append(f"{clause.text}: nothing in the map to check it against")
+        else:
+            rows = [] if clause.anchors is None else [row for row in clause.anchors[index] if row >= 0]
+            anchors = f" [{', '.join(name(scene, row) for row in rows)}]" if rows else ""
+            scores.append(f"{clause.text}{anchors} {clause.fit[index]:.2f}")
+    return f"{name(scene, candidates.rows[index])} ({'; '.join(scores)})"
+
+
+def unseen_words(scene: Scene, query: Query) -> list[str]:
+    """The attributes that only a picture could judge, in a scene that has none."""
+    if scene.is_mapped.any():
+        return []
+    words = [word for thing in query.walk() for word in thing.attributes if not word.startswith("not ")]
+    words = [word for word in dict.fromkeys(words) if word not in COLORS and not is_measure(word)]
+    labels = {thing.label for thing in scene.objects} if words else set()
+    return [word for word in words if not any(word in noun_of(label).split() for label in labels)]

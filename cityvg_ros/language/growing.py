@@ -1,0 +1,111 @@
+"""From the graph of things and links to the tree that grows from the target."""
+
+from __future__ import annotations
+
+from cityvg_ros.language.implied import completed
+from cityvg_ros.language.links import Link
+from cityvg_ros.language.phrases import Phrase
+from cityvg_ros.language.tree import DISTANCES, GROUP, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.words import lexicon
+
+
+def _narrows(said: Query, noun: Query) -> bool:
+    return said.target.endswith(" " + noun.target)
+
+
+class Grower:
+    """A link that points at a thing is read backwards."""
+
+    def __init__(self, target: Phrase, mentions: list[Phrase], links: list[Link]) -> None:
+        self._target, self._mentions = target, [target, *(m for m in mentions if m is not target)]
+        self._grown: dict[Phrase, Query] = {}
+        self._unused: list[str] = []
+        self._links = completed(target, mentions, links)
+
+    def grow(self, thing: Phrase) -> Query:
+        entity = thing.entity
+        if entity in self._grown:
+            return self._grown[entity]
+        query, self._grown[entity] = self._describe(thing), self._describe(thing)  # bare, for those that it leads to
+        is_root = entity is self._target.entity
+        links = [link for link in self._links if self._touches(link, entity, is_root)]
+        self._links = [link for link in self._links if link not in links]
+        for link in links:
+            if relation := self._relation(link, entity, is_root):
+                query.relations.append(relation)
+        groups = [a for r in query.relations if r.type == "inside" for a in r.anchors if a.target in (ROW, GROUP)]
+        if is_root and query.count > 1 and not groups:  # "the left one of the three chairs"
+            query.relations.append(Relation("inside", [Query(GROUP, count=query.count)]))
+        elif is_root and groups and groups[0].count < 2:  # "seven cars stand in one row"
+            groups[0].count = query.count * (query.count > 1)
+        if query.rank < 0:
+            query.rank = -query.rank
+            query.relations += [Relation("end")] * all(r.anchors and r.type not in DISTANCES for r in query.relations)
+        if is_root:
+            query.count, query.plural = 0, thing.query.plural
+        query.ranks_alike &= query.rank > 1 or any(not relation.anchors for relation in query.relations)
+        self._grown[entity] = query
+        return query
+
+    def _describe(self, thing: Phrase) -> Query:
+        """All that the mentions of a thing say about it, but for links."""
+        mentions = [m for m in self._mentions if m.entity is thing.entity] or [thing]
+        noun = min(
+            (m.query for m in mentions),
+            key=lambda said: (not said.named, not said.target, not _narrows(said, thing.query)),
+        )
+        query = Query(noun.target or self._target.query.target, plural=noun.plural, named=noun.named)
+        for mention in mentions:
+            said = mention.query
+            attributes = said.attributes
+            if mention.role == "synonym" and mention is not self._target and mention.head == "unknown":
+                attributes = [*attributes, said.target]  # "it is opaque"
+            elif mention.tag == "thing" and mention.role == "synonym" and said.target != query.target:
+                self._unused.append(said.target)
+            query.attributes += [word for word in dict.fromkeys(attributes) if word not in query.attributes]
+            query.relations += [r for r in said.relations if r.type not in [known.type for known in query.relations]]
+            query.count, query.ranks_alike = query.count or said.count, query.ranks_alike or said.ranks_alike
+            query.ranks_alike |= said.plural and bool(said.attributes)  # "of the red cars, the second"
+            query.rank = said.rank if said.rank != 1 else query.rank
+        return query
+
+    def _touches(self, link: Link, entity: Phrase, is_root: bool) -> bool:
+        if link.is_viewpoint:
+            return is_root
+        pointed_at = any(anchor.entity is entity for anchor in link.anchors)
+        # A thing that the target points at as well is reached from the target.
+        return link.owner.entity is entity or (pointed_at and link.owner.entity not in self._grown)
+
+    def _relation(self, link: Link, entity: Phrase, is_root: bool) -> Relation | None:
+        kind, anchors, negated = link.type, link.anchors, link.negated
+        if link.owner.entity is not entity and not link.is_viewpoint:
+            owner = self._describe(link.owner)
+            kind, anchors, negated = lexicon()["inverses"].get(kind, ""), [link.owner], negated or link.owner.negated
+            if link.owner.head == "unknown" and link.owner.role == "anchor":  # "I have an errand at the bank"
+                kind = ""
+            elif owner.target in (ROW, GROUP) and link.type == "with":
+                kind = "inside"
+            elif link.text.startswith(("on either", "on both", "on each")):
+                kind = "between"
+        alone = kind in (*lexicon()["sides"], *DISTANCES)
+        back = any(a.entity is entity or a.entity is self._target.entity for a in anchors)
+        if link.metres != (None, None) and not anchors:  # "three metres to the left"
+            return Relation(kind or link.type, [Query(SPEAKER)], negated, *link.metres)
+        if not kind or back or not (anchors or alone):
+            self._unused.append(" ".join([link.text, *(anchor.text for anchor in link.anchors)]))
+            return None
+        return Relation(kind, [self.grow(anchor) for anchor in anchors], negated, *link.metres)
+
+    def exclude(self, query: Query, mention: Phrase) -> None:
+        """ "Not the one by the door" is "not by the door"."""
+        other = self.grow(mention)
+        for relation in other.relations[:1]:
+            relation.negated = not relation.negated
+            query.relations.append(relation)
+        if not other.relations:
+            query.attributes += [f"not {word}" for word in other.attributes]
+            self._unused += [f"not {mention.text}"] * (not other.attributes)
+
+    def unused(self) -> list[str]:
+        loose = [m for m in self._mentions if m.tag == "thing" and m.entity not in self._grown]
+        return self._unused + [" ".join([*m.query.attributes, m.query.target]) for m in loose]

@@ -1,0 +1,97 @@
+"""Counts, ordinals, distances and dimensions among tagged words."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from cityvg_ros.language.words import STOP, Word, grouped, lexicon, listed
+
+STOREY_METRES = 3.3
+_MAX_DIGITS = 9
+_LONGEST_BOUND = 3  # words, as tagged
+
+
+def read_numbers(words: list[Word]) -> list[Word]:
+    """Numbers get digits as their value. With a unit they become a distance, or an attribute such as "12 m tall"."""
+    read: list[Word] = []
+    for word in _joined(words):
+        counted = _amount(read[-1]) if read else None
+        if counted is not None and word.text in grouped("units"):
+            read.pop()
+            read.append(_distance(read, counted, grouped("units")[word.text], word.text))
+        elif counted is not None and word.text in listed("storeys"):
+            read[-1] = Word("measure", f"{counted * STOREY_METRES:g} m tall", f"{read[-1].text} {word.text}")
+        elif read and read[-1].tag == "distance" and word.text in grouped("dimensions"):
+            low, high = read[-1].metres
+            bound = "" if low == high else "under " if low is None else "over "
+            value = f"{bound}{high if low is None else low:g} m {grouped('dimensions')[word.text]}"
+            read[-1] = Word("measure", value, f"{read[-1].text} {word.text}")
+        elif not (read and read[-1].text.endswith(tuple(listed("storeys"))) and word.text in grouped("dimensions")):
+            read.append(word)
+    return read
+
+
+@cache
+def _cardinals() -> dict[str, int]:
+    return {word: value for value, word in enumerate(lexicon()["cardinals"].split(", "))} | dict(lexicon()["tens"])
+
+
+def _amount(word: Word) -> float | None:
+    if word.text in ("one", "a"):
+        return 1
+    return float(word.value) if word.tag == "number" and word.value[0].isdigit() else None
+
+
+def _joined(words: list[Word]) -> list[Word]:
+    """ "Twenty third" is one ordinal, "two hundred" one number, and "in height" one word."""
+    joined: list[Word] = []
+    for word in map(_numeral, words):
+        before = joined[-1] if joined else STOP
+        first, second = _amount(before), 1 if word.value == "1" else _amount(word)
+        text = f"{before.text} {word.text}"
+        if first and word.text == "hundred":
+            joined[-1] = Word("number", f"{100 * first:g}", text)
+        elif first and first >= 20 and first % 10 == 0 and before.text[0].isalpha() and word.text != "a":
+            second = int(word.value) if word.tag == "ordinal" else second
+            if second and 0 < second < (100 if first >= 100 else 10):
+                joined[-1] = Word("ordinal" if word.tag == "ordinal" else "number", f"{first + second:g}", text)
+            else:
+                joined.append(word)
+        elif before.text == "number" and second and word.tag == "number":  # "number three from the left"
+            joined[-1] = Word("ordinal", f"{int(second)}", text)
+        elif text in grouped("dimensions"):
+            joined[-1] = Word("filler", text, text)
+        else:
+            joined.append(word)
+    return joined
+
+
+def _numeral(word: Word) -> Word:
+    digits = word.text.rstrip("stndrh")
+    if word.tag != "unknown":
+        return word
+    if word.text in _cardinals():
+        return Word("number", str(_cardinals()[word.text]), word.text)
+    if not (digits.isascii() and digits.replace(".", "").isdigit() and len(digits) <= _MAX_DIGITS):
+        return word
+    if digits == word.text:
+        return Word("number", digits, word.text)
+    return Word("ordinal", str(max(int(float(digits)), 1)), word.text)
+
+
+def _distance(before: list[Word], amount: float, unit: float, unit_text: str) -> Word:
+    """Takes from `before` the words that make it a limit or a range."""
+    metres, text = round(amount * unit, 6), f"{amount:g} {unit_text}"
+    while before and before[-1].text in ("about", "roughly", "approximately", "around", "some"):
+        before.pop()
+    if len(before) >= 2 and before[-1].text in ("and", "to") and (least := _amount(before[-2])) is not None:
+        del before[-3 if before[-3:] and before[-3:][0].text == "between" else -2 :]
+        low, high = sorted((least * unit, metres))
+        return Word("distance", "distance", f"{least:g} to {text}", metres=(low, high))
+    for length in range(min(_LONGEST_BOUND, len(before)), 0, -1):
+        said = " ".join(word.text for word in before[-length:])
+        if said in grouped("bounds"):
+            del before[-length:]
+            limits = (None, metres) if grouped("bounds")[said] == "at most" else (metres, None)
+            return Word("distance", "distance", f"{said} {text}", metres=limits)
+    return Word("distance", "distance", text, metres=(metres, metres))

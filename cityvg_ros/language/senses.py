@@ -1,0 +1,60 @@
+"""Settles the words that have several roles, by the rules in senses.yaml."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+
+import yaml
+
+from cityvg_ros.language.words import STOP, Word, listed
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    wanted: frozenset[str]
+    barred: frozenset[str]
+
+    def fits(self, forms: set[str]) -> bool:
+        return (not self.wanted or not self.wanted.isdisjoint(forms)) and self.barred.isdisjoint(forms)
+
+
+@cache
+def _rules() -> list[tuple[list[_Pattern], dict[str, str]]]:
+    data = yaml.safe_load(files(__package__).joinpath("senses.yaml").read_text("utf-8"))
+
+    def expand(entries: list[str]) -> set[str]:
+        forms = {entry for entry in entries if not entry.startswith("@")}
+        for name in (entry[1:] for entry in entries if entry.startswith("@")):
+            known = data["sets"].get(name)
+            forms |= expand(known.split(", ")) if known else {*listed(name), *(word + "s" for word in listed(name))}
+        return forms
+
+    def pattern(text: str) -> _Pattern:
+        entries = text.split(", ") if text else []
+        wanted, barred = [e for e in entries if e[0] != "!"], [e[1:] for e in entries if e[0] == "!"]
+        return _Pattern(frozenset(expand(wanted)), frozenset(expand(barred)))
+
+    return [([pattern(rule.get(key, "")) for key in ("word", "before", "after")], rule) for rule in data["rules"]]
+
+
+def _forms(word: Word) -> set[str]:
+    return {word.text, f"<{word.tag}>", *(f"*{word.text[-letters:]}" for letters in (1, 2, 3))}
+
+
+def settle(words: list[Word]) -> list[Word]:
+    settled = [STOP, STOP]
+    for word, after in zip(words, [*words[1:], STOP], strict=True):
+        around = [_forms(word), _forms(settled[-1]), _forms(after)]
+        for patterns, rule in _rules():
+            if all(map(_Pattern.fits, patterns, around)) and rule.get("is", word.tag) == word.tag:
+                value = rule.get("value", word.value)
+                text = value if rule["tag"] in ("link", "break") else word.text
+                settled.append(replace(word, tag=rule["tag"], value=value, text=text))
+                break
+        else:
+            # In "second from the left to the south of", "left to" is no relation.
+            counted = word.text in ("left to", "right to") and [w.text for w in settled[-2:]] == ["from", "the"]
+            settled.append(replace(word, tag="side") if counted else word)
+    return settled[2:]
