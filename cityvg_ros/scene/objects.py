@@ -28,6 +28,7 @@ class SceneObject:
     seen_from: Array | None = None  # (3,) where the camera stood for its best views
     floor: float | None = None  # the height of the floor below it
     rings: tuple[Array, ...] = ()  # (P, 2) its outline, then its holes; none when the box's footprint is the outline
+    aliases: tuple[str, ...] = ()  # other names of a landmark
 
     @property
     def outline(self) -> tuple[Array, ...]:
