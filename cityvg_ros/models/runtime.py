@@ -76,18 +76,23 @@ def load(class_name: str, name: str, **options: Any) -> Any:
         raise ModelError(f"model {name!r} cannot be loaded: {one_line(error)[:300]}") from error
 
 
-def load_network(class_name: str, name: str, device: str) -> Any:
+def load_weights(class_name: str, name: str) -> Any:
+    """A whole network, in float32 on the CPU."""
     import torch
 
     # numpy's products here are small, and its idle threads spin on the cores that the network needs.
     threadpool_limits(1, "blas")
-    device = pick_device(device)
-    dtype = pick_precision(device)
     network, report = load(class_name, name, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
     if report["missing_keys"]:
         # transformers would fill them with random numbers.
         raise ModelError(f"model {name!r} is not a {class_name}: {len(report['missing_keys'])} weights are missing")
-    network.eval().requires_grad_(False)
+    return network
+
+
+def load_network(class_name: str, name: str, device: str) -> Any:
+    device = pick_device(device)
+    dtype = pick_precision(device)
+    network = load_weights(class_name, name).eval().requires_grad_(False)
     if device != "cpu" or not class_name.endswith("TextModel"):
         return network.to(device, dtype)
     # The table of words is most of a text tower. Left mapped from its file, only the rows in use take memory.
