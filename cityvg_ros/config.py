@@ -23,6 +23,9 @@ class ModelsConfig(_Section):
         default="google/siglip2-base-patch16-224", description="A SigLIP or SigLIP 2 model: hub name or folder."
     )
     sam: str = Field(default="facebook/sam-vit-base", description="The SAM model: hub name or folder.")
+    parser_base: str = Field(
+        default="google/flan-t5-small", description="What `cityvg train-parser` starts from: hub name or folder."
+    )
 
 
 class MappingConfig(_Section):

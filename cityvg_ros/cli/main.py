@@ -81,19 +81,52 @@ def parse(
     settings: Settings = None,
 ) -> None:
     """Print the query tree of a text as JSON."""
-    from cityvg_ros import pipeline
+    from cityvg_ros.language.choice import open_parser
     from cityvg_ros.sources.queries import read_queries
 
-    _config(config, settings)
     if (text is None) == (batch is None):
         raise InputError("give either TEXT or --batch QUERIES")
+    parser = open_parser(_config(config, settings))
+
+    def show(text: str) -> None:
+        parsed = parser(text, None)
+        remarks = {"unused": parsed.unused, "corrections": parsed.corrections}
+        _print_json(parsed.query.to_json() | {key: value for key, value in remarks.items() if value})
+
     if text is not None:
-        _print_json(pipeline.parse(text).to_json())
+        show(text)
     for line in read_queries(batch) if batch else ():
         try:
-            _print_json(pipeline.parse(line.question()[0]).to_json())
-        except InputError as error:
+            show(line.question()[0])
+        except CityVGError as error:
             _print_json({"status": "error", "reasoning": str(error)})
+
+
+@app.command("train-parser")
+def train_parser(
+    output: Annotated[Path, typer.Option("-o", "--output", help="A new or empty folder, or an earlier output.")],
+    sr3d: Annotated[
+        list[Path] | None, typer.Option(help="An Sr3D CSV file, in place of generated sentences; may be repeated.")
+    ] = None,
+    steps: Annotated[int, typer.Option(help="Batches to train on.")] = 2000,
+    batch_size: Annotated[int, typer.Option(help="Sentences in a batch.")] = 16,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="At its peak. Default: 1e-3, or 1e-4 for a causal model.")
+    ] = None,
+    hold_out: Annotated[float, typer.Option(help="The share of nouns and phrases kept for tests alone.")] = 0.0,
+    tests: Annotated[int, typer.Option(help="Sentences in each test.")] = 300,
+    seed: Annotated[int, typer.Option(help="Of the sentences and their order.")] = 0,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Fine-tune models.parser_base to parse, and print its exact match on sentences that it did not see."""
+    from cityvg_ros import pipeline
+
+    scores = pipeline.train_parser(
+        output, sr3d or (), _config(config, settings), steps=steps, batch_size=batch_size,
+        learning_rate=learning_rate, hold_out=hold_out, tests=tests, seed=seed, progress=True,
+    )  # fmt: skip
+    print(f"{output}: exact match " + ", ".join(f"{score:.1%} {name}" for name, score in scores.items()))
 
 
 @app.command()

@@ -15,7 +15,7 @@ from cityvg_ros.action import Ground
 from cityvg_ros.errors import CityVGError, MapError
 from cityvg_ros.geometry.poses import TransformError
 from cityvg_ros.grounding.answer import Answer, Pose, Status
-from cityvg_ros.language.parser import parse
+from cityvg_ros.language.choice import open_parser
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import limit_threads
 from cityvg_ros.msg import Grounding
@@ -63,15 +63,23 @@ class GrounderNode(CityVGNode):
     def _on_map_path(self, message: Any) -> None:
         self._follower.path = Path(message.data)
 
+    def _warm_model(self) -> None:
+        if not self.config.map.lower().endswith(".json"):  # an objects file needs no model
+            # One phrase is too little work to share out, and threads that wait for a busy core are slow.
+            limit_threads(max(1, (os.cpu_count() or 1) // 4))
+            self._model.warm_text()
+
+    def _warm_parser(self) -> None:
+        parse = open_parser(self.config)
+        if self.config.parser.kind == "rules":  # a tuned parser warms as it loads, and an endpoint may charge
+            parse("a cup on a table", None)
+
     def _follow(self) -> None:
-        try:
-            if not self.config.map.lower().endswith(".json"):  # an objects file needs no model
-                # One phrase is too little work to share out, and threads that wait for a busy core are slow.
-                limit_threads(max(1, (os.cpu_count() or 1) // 4))
-                self._model.warm_text()
-            parse("a cup on a table")
-        except Exception as error:  # answers will name the cause
-            self.report("model", explained(error))
+        for topic, warm in (("model", self._warm_model), ("parser", self._warm_parser)):
+            try:
+                warm()
+            except Exception as error:  # answers will name the cause
+                self.report(topic, explained(error))
         self._refresh()
         self._warmed.trigger()
         while not self.stopping.wait(REFRESH_SECONDS):
@@ -102,7 +110,7 @@ class GrounderNode(CityVGNode):
             try:
                 grounder = self._follower.grounder
             except MapError as error:
-                parse(goal.query)  # a bad query is the first thing to put right
+                open_parser(self.config)(goal.query, None)  # a bad query is the first thing to put right
                 return Answer.error(goal.query, error), True
             answer = grounder.ground(goal.query, self._viewpoint(goal.viewpoint), goal.max_results)
         except Exception as error:

@@ -12,6 +12,7 @@ from cityvg_ros.pipeline.building import build_map as map
 from cityvg_ros.pipeline.evaluation import evaluate
 from cityvg_ros.pipeline.exporting import export
 from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
+from cityvg_ros.pipeline.training import train_parser
 
 __all__ = [
     "Answer",
@@ -26,4 +27,5 @@ __all__ = [
     "map",
     "open_scene",
     "parse",
+    "train_parser",
 ]

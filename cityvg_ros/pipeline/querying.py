@@ -12,7 +12,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, InputError
 from cityvg_ros.grounding.answer import Answer, Pose
 from cityvg_ros.grounding.grounder import Grounder
-from cityvg_ros.language import parser
+from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.pipeline.building import build_map
@@ -48,8 +48,8 @@ def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint
     return open_scene(scene, config).ground(text, viewpoint)
 
 
-def parse(text: str) -> Query:
-    return parser.parse(text).query
+def parse(text: str, config: Config | None = None) -> Query:
+    return open_parser(config or Config())(text, None).query
 
 
 def ground_batch(
