@@ -10,6 +10,8 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import MAX_PIXELS, Camera
 from cityvg_ros.geometry.transforms import rigid
+from cityvg_ros.scene.points import Points
+from cityvg_ros.sources.records import Peaks, roles_of, to_points, xyz_of
 
 # The number of channels, and which of them are red, green and blue.
 _COLOR_ENCODINGS = {
@@ -21,6 +23,7 @@ _COLOR_ENCODINGS = {
 }
 # The type of a pixel, and its unit in metres (REP 118).
 _DEPTH_ENCODINGS = {"16UC1": ("u2", 0.001), "mono16": ("u2", 0.001), "32FC1": ("f4", 1.0)}
+_FIELD_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"], 1))  # of a PointField
 
 
 def stamp_ns(header: Any) -> int:
@@ -56,6 +59,33 @@ def decode_camera(info: Any) -> tuple[Camera, tuple[float, ...]]:
     ):
         raise InputError(f"unknown distortion model {info.distortion_model[:40]!r} with {len(distortion)} coefficients")
     return Camera(int(info.width), int(info.height), fx, fy, cx, cy), distortion
+
+
+def decode_cloud(cloud: Any) -> Points:
+    """The finite points of a PointCloud2, in its own frame. They share no memory with the message."""
+    height, width, step = cloud.height, cloud.width, cloud.point_step
+    if not height * width:
+        return Points(np.empty((0, 3)))
+    row_step = max(cloud.row_step, width * step)  # some drivers leave it 0
+    if len(cloud.data) < (height - 1) * row_step + width * step:
+        raise InputError(
+            f"a {width}x{height} cloud cannot have point_step {step}, row_step {row_step} and {len(cloud.data)} bytes"
+        )
+    fields = {field.name: field for field in cloud.fields}
+    try:
+        roles = roles_of(list(fields))
+    except InputError as error:
+        raise InputError(f"the cloud {error}") from error
+    columns = {}
+    for role, name in roles.items():
+        field = fields[name]
+        if field.datatype not in _FIELD_TYPES:
+            raise InputError(f"the cloud's field {name!r} has the unknown datatype {field.datatype}")
+        kind = np.dtype((">" if cloud.is_bigendian else "<") + _FIELD_TYPES[field.datatype])
+        if field.offset + kind.itemsize > step:
+            raise InputError(f"the cloud's field {name!r} at offset {field.offset} does not fit point_step {step}")
+        columns[role] = np.ndarray((height, width), kind, cloud.data, field.offset, (row_step, step)).reshape(-1)
+    return to_points(columns, xyz_of(columns), Peaks.of(columns))
 
 
 def _pixels(image: Any, kind: str, channels: int) -> Array:

@@ -1,0 +1,117 @@
+"""Coordinate reference systems. A CRS is a string that pyproj reads; "" is a local frame in metres."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+
+if TYPE_CHECKING:
+    from pyproj import CRS, Transformer
+
+WGS84 = "EPSG:4326"
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """How a file's coordinates become metres."""
+
+    crs: str = ""  # the metric CRS that they come out in
+    scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    unprojected: str = ""  # the file's own CRS, when it is in degrees or earth-centred
+
+    def to_metres(self, xyz: Array, crs: str = "") -> None:
+        """Convert (N, 3) float64 in place, into `crs` if one is given. A local frame is taken to be `crs` already."""
+        if self.scale != (1, 1, 1):
+            xyz *= self.scale
+        source, target = self.unprojected or self.crs, crs or self.crs
+        if source and source != target:
+            axes = 3 if parse_crs(source).is_geocentric else 2
+            xyz[:, :axes] = reproject(xyz[:, :axes], source, target)
+
+
+@lru_cache(64)
+def parse_crs(crs: str) -> CRS:
+    import pyproj
+
+    try:
+        return pyproj.CRS(crs)
+    except pyproj.exceptions.CRSError as error:
+        raise InputError(f"unknown coordinate system {crs[:60]!r}") from error
+
+
+def georeference(crs: str, inside: Array, unit_m: float | None = None, z_unit_m: float | None = None) -> Georeference:
+    """`inside` is a point of the data, in its own coordinates. Units that are given overrule those of `crs`."""
+    if crs:
+        whole = parse_crs(crs)
+        parts = [part.source_crs if part.is_bound else part for part in whole.sub_crs_list or [whole]]
+        plan, *_ = (part for part in parts if part is not None)
+        axes = whole.axis_info
+        z_unit_m = z_unit_m or next((axis.unit_conversion_factor for axis in axes if axis.direction == "up"), None)
+        if plan.is_geographic or plan.is_geocentric:
+            source = plan.to_wkt()
+            lon, lat, _ = reproject(inside[None], source, WGS84)[0]
+            return Georeference(utm_zone(lat, lon), (1.0, 1.0, z_unit_m or 1.0), source)
+        if not plan.is_vertical:
+            unit_m = unit_m or plan.axis_info[0].unit_conversion_factor
+        crs = _in_metres(plan.to_2d().to_wkt()) if plan.is_projected else ""
+    return Georeference(crs, (unit_m or 1.0, unit_m or 1.0, z_unit_m or unit_m or 1.0))
+
+
+def reproject(points: Array, source: str, target: str) -> Array:
+    """(N, 2 or 3), east or longitude first. A point that has no place in `target` comes out infinite."""
+    return np.stack(_transformer(source, target).transform(*points.T), axis=1)
+
+
+def utm_zone(lat: float, lon: float) -> str:
+    if not (abs(lat) <= 90 and abs(lon) <= 360):
+        raise InputError(f"latitude {lat:g} and longitude {lon:g} are not degrees on the Earth")
+    return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) // 6) % 60}"
+
+
+def world_from_map(datum: tuple[float, float, float, float], crs: str) -> Array:
+    """The 4x4 that takes a robot's map frame into the metric `crs`.
+
+    `datum` is the latitude and longitude (degrees), altitude (metres) and heading (radians, counter-clockwise from
+    true east to the x axis) of the map frame. The transform is rigid, so the projection's scale error stays in.
+    """
+    from pyproj import Geod
+
+    lat, lon, altitude, heading = datum
+    ahead = Geod(ellps="WGS84").fwd(lon, lat, 90 - math.degrees(heading), 10.0)[:2]
+    origin, along_x = ends = reproject(np.array([(lon, lat), ahead]), WGS84, crs)
+    if not np.isfinite([*ends.flat, altitude]).all():
+        raise InputError(f"the datum {list(datum)} is not a latitude, longitude, altitude and heading in {crs[:60]}")
+    cos, sin = (along_x - origin) / np.linalg.norm(along_x - origin)
+    return np.array([[cos, -sin, 0, origin[0]], [sin, cos, 0, origin[1]], [0, 0, 1, altitude], [0, 0, 0, 1]])
+
+
+@lru_cache(64)
+def _transformer(source: str, target: str) -> Transformer:
+    import pyproj
+
+    try:
+        return pyproj.Transformer.from_crs(parse_crs(source), parse_crs(target), always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise InputError(f"nothing converts {parse_crs(source).name!r} to {parse_crs(target).name!r}") from error
+
+
+@lru_cache(64)
+def _in_metres(wkt: str) -> str:
+    """The same projection with its axes in metres, by its EPSG code if it has one."""
+    crs = parse_crs(wkt)
+    if crs.axis_info[0].unit_conversion_factor != 1:
+        definition = crs.to_json_dict()
+        definition.pop("id", None)
+        definition["name"] += ", in metres"
+        for axis in definition["coordinate_system"]["axis"]:
+            axis["unit"] = "metre"
+        crs = crs.from_json_dict(definition)
+    code = crs.to_epsg()
+    return f"EPSG:{code}" if code else crs.to_wkt()
