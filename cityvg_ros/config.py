@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from cityvg_ros.errors import InputError, first_problem, one_line
 from cityvg_ros.files import read_text
@@ -76,6 +76,15 @@ class ParserConfig(_Section):
         return self
 
 
+class SurveyConfig(_Section):
+    use_classes: bool = Field(
+        default=True, description="Use a cloud's own classes and instance ids, where it has them."
+    )
+    looks: bool = Field(
+        default=True, description="Embed each large object's view from above, for finer labels and any other word."
+    )
+
+
 class Config(_Section):
     map: str = Field(
         default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
@@ -85,6 +94,10 @@ class Config(_Section):
     )
     base_frame: str = Field(
         default="base_link", description="The robot's frame. Left and right are seen from it by default."
+    )
+    datum: tuple[float, ...] = Field(
+        default=(),
+        description="Latitude and longitude (degrees), altitude (metres) and heading (radians from east) of `map_frame`.",
     )
     robot_radius: float = Field(default=0.3, gt=0, le=10, description="Metres that an approach pose keeps clear.")
     device: str = Field(
@@ -97,7 +110,20 @@ class Config(_Section):
     timeout: float = Field(default=10.0, gt=0, description="Seconds that a goal may take when it sets no timeout.")
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     mapping: MappingConfig = Field(default_factory=MappingConfig)
+    survey: SurveyConfig = Field(default_factory=SurveyConfig)
     parser: ParserConfig = Field(default_factory=ParserConfig)
+
+    @field_validator("datum", mode="before")
+    @classmethod
+    def _split_datum(cls, value: Any) -> Any:
+        return value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value or ()
+
+    @field_validator("datum")
+    @classmethod
+    def _check_datum(cls, value: tuple[float, ...]) -> tuple[float, ...]:
+        if value and (len(value) != 4 or abs(value[0]) > 90 or abs(value[1]) > 180 or abs(value[3]) > 7):
+            raise ValueError("expected latitude and longitude in degrees, altitude in metres, and heading in radians")
+        return value
 
     @staticmethod
     def of(settings: Mapping[str, Any], where: str = "settings") -> Config:

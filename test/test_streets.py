@@ -11,7 +11,7 @@ from test_language import random_text
 from cityvg_ros import pipeline
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
-from cityvg_ros.grounding.neighbours import nearest
+from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.rows import find_rows
 
 CAR = (1.8, 4.4, 1.5)

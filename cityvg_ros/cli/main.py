@@ -26,26 +26,32 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+MAX_PICTURES = 4
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings, or a ROS parameter file.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 BatchFile = Annotated[
     Path | None, typer.Option("--batch", help="A queries file; prints one JSON line for each of its lines.")
 ]
+Landmarks = Annotated[list[Path] | None, typer.Option(help="GeoJSON or OpenStreetMap; may be repeated.")]
 OtherScene = Annotated[Path | None, typer.Option("--scene", help="Replaces the scene of each line.")]
 
 
 @app.command("map")
 def map_(
-    sources: Annotated[list[Path], typer.Argument(help="nerfstudio captures and objects files.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="The map to create or extend.")],
+    sources: Annotated[list[Path] | None, typer.Argument(help="Point clouds, captures and objects files.")] = None,
+    landmarks: Landmarks = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the tiles over a Ray cluster.")] = None,
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
     """Build a map, or extend one."""
     from cityvg_ros import pipeline
 
-    summary = pipeline.map(sources, output, _config(config, settings), progress=True)
+    if not (sources or landmarks):
+        raise InputError("give at least one SOURCE, or --landmarks")
+    summary = pipeline.map(sources or (), output, _config(config, settings), True, landmarks or (), ray)
     print(f"{output}: " + ", ".join(f"{count} {what}" for what, count in asdict(summary).items()))
 
 
@@ -56,20 +62,25 @@ def ground(
     as_json: AsJson = False,
     batch: BatchFile = None,
     other_scene: OtherScene = None,
+    picture: Annotated[Path | None, typer.Option(help="Save six views of each object of the answer.")] = None,
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
     """Find the object that a text describes."""
     from cityvg_ros import pipeline
 
-    if batch and text is None and not (scene and other_scene):
+    if batch and text is None and not (picture or (scene and other_scene)):
         for answer in pipeline.ground_batch(batch, other_scene or scene, _config(config, settings)):
             _print_json(answer.to_json())
         return
     if batch or other_scene or scene is None or text is None:
-        raise InputError("give either SCENE and TEXT, or --batch QUERIES with an optional --scene")
+        raise InputError(
+            "give either SCENE and TEXT with an optional --picture, or --batch QUERIES with an optional --scene"
+        )
     answer = pipeline.ground(scene, text, _config(config, settings))
     print(json.dumps(answer.to_json()) if as_json else _readable(answer))
+    if picture and answer.matches:
+        pipeline.picture(scene, [match.object.id for match in answer.matches[:MAX_PICTURES]], picture)
     raise typer.Exit(answer.status is pipeline.Status.NOT_FOUND)
 
 
@@ -147,19 +158,16 @@ def export(
 def eval_(
     queries: Annotated[Path, typer.Argument(help="A queries file with targets.")],
     scene: OtherScene = None,
+    landmarks: Landmarks = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
-    """Measure accuracy and latency. A capture is mapped first."""
+    """Measure accuracy, calibration and latency. A capture or a cloud is mapped first."""
     from cityvg_ros import pipeline
 
-    report = pipeline.evaluate(queries, scene, _config(config, settings), progress=True)
-    print(
-        json.dumps(report)
-        if as_json
-        else "\n".join(f"{key:16} {value}" for key, value in report.items() if value is not None)
-    )
+    report = pipeline.evaluate(queries, scene, _config(config, settings), True, landmarks)
+    print(json.dumps(report) if as_json else _readable_report(report))
 
 
 def _config(path: Path | None, settings: list[str] | None) -> "Config":
@@ -184,6 +192,18 @@ def _readable(answer: "Answer") -> str:
             f"  #{thing.id} {thing.name or thing.label}: at ({center}), {size} m, confidence {match.confidence:.2f}"
         )
     return "\n".join([*lines, answer.reasoning])
+
+
+def _readable_report(report: dict[str, Any]) -> str:
+    kinds, reliability, failures = (report.pop(key) for key in ("kinds", "reliability", "failures"))
+    lines = [f"line {f['line']}: {f['query']!r}\n  {f['status']}: {f['reasoning']}" for f in failures]
+    lines += ["\nkind             queries  accuracy"]
+    lines += [f"{kind:16} {row['queries']:7}  {row['accuracy']:.3f}" for kind, row in kinds.items()]
+    lines += ["\nconfidence       answers  mean   accuracy"]
+    lines += [
+        f"{r['confidence']:16} {r['answers']:7}  {r['mean_confidence']:.3f}  {r['accuracy']:.3f}" for r in reliability
+    ]
+    return "\n".join([*lines, "", *(f"{key:17} {value}" for key, value in report.items() if value is not None)])
 
 
 def main() -> None:

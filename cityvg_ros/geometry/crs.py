@@ -75,7 +75,7 @@ def utm_zone(lat: float, lon: float) -> str:
     return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) // 6) % 60}"
 
 
-def world_from_map(datum: tuple[float, float, float, float], crs: str) -> Array:
+def world_from_map(datum: tuple[float, ...], crs: str) -> Array:
     """The 4x4 that takes a robot's map frame into the metric `crs`.
 
     `datum` is the latitude and longitude (degrees), altitude (metres) and heading (radians, counter-clockwise from

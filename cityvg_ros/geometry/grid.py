@@ -19,3 +19,15 @@ def tile_keys(points: Array) -> Array:
     """(..., 2 or 3) points to the int64 keys of their ground tiles: column * 2**32 + (row mod 2**32)."""
     cells = np.floor(points[..., :2] / TILE_METRES).astype(np.int64)
     return cells[..., 0] << 32 | cells[..., 1] & 0xFFFFFFFF
+
+
+def tile_corner(key: int) -> tuple[float, float]:
+    """The least x and y of a tile."""
+    return (key >> 32) * TILE_METRES, (((key & 0xFFFFFFFF) ^ 2**31) - 2**31) * TILE_METRES
+
+
+def tile_ranges(bounds: Array) -> list[tuple[int, int]]:
+    """The first and last key of each run of tiles that touches (2, 2) bounds."""
+    (left, low), (right, high) = np.floor(bounds[:, :2] / TILE_METRES).astype(np.int64).tolist()
+    runs = [(low, -1), (0, high)] if low < 0 <= high else [(low, high)]
+    return [(x << 32 | a & 0xFFFFFFFF, x << 32 | b & 0xFFFFFFFF) for x in range(left, right + 1) for a, b in runs]

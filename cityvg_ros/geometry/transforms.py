@@ -54,3 +54,8 @@ def interpolate(start: Array, end: Array, fraction: float) -> Array:
     matrix = start + fraction * (end - start)
     matrix[:3, :3] = start[:3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
     return matrix
+
+
+def yaw_of(transform: Array) -> float:
+    """The heading of its x axis."""
+    return float(np.arctan2(transform[1, 0], transform[0, 0]))

@@ -12,8 +12,9 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.colors import COLORS, color_fit
 from cityvg_ros.grounding.embeddings import Embeddings, phrases
 from cityvg_ros.grounding.labels import RELATED, Labels, may_be_a_thing
+from cityvg_ros.grounding.looks import Looks
 from cityvg_ros.language.tree import Query
-from cityvg_ros.language.words import lexicon
+from cityvg_ros.language.words import lexicon, listed
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.overlap import distinct_objects
 from cityvg_ros.scene.scene import Scene
@@ -47,6 +48,7 @@ class Evidence:
         self._scene, self._labels = scene, Labels(scene)
         self.nouns = self._labels.nouns
         self._seen = np.flatnonzero(scene.is_mapped)
+        self._looked_at = Looks(scene, model)
         self.instances = lru_cache(REMEMBERED_NOUNS)(self._find_instances)
         self._embeddings = Embeddings(scene, self._seen, model) if len(self._seen) else None
 
@@ -68,9 +70,11 @@ class Evidence:
         if named := self._labels.named(query):
             return Candidates.certain(np.array(named))
         presence, aptness = self._labels.read(query, literal)
+        is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
+        if is_thing and presence.max(initial=0) < RELATED and query.target not in listed("parts"):
+            presence = np.maximum(presence, self._looked_at.presence(query.target))
         strength = np.log(np.maximum((presence * scene.scores) ** 2, 1e-9))
         attributes, description, size_fit = np.zeros((3, len(presence)))
-        is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
         if self._embeddings and is_thing:
             likeness = self._embeddings.read(query)
             strength[seen], size_fit[seen] = likeness.strength, likeness.size_fit
@@ -122,6 +126,9 @@ class Evidence:
                 details[word] = 1 - color_fit([word.removeprefix("not ")], colors, scene.is_outdoors)
                 log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
                 contradicted |= details[word] < 0.15
-        if full != query.target and mapped.any():
+        if not np.isnan(gain := self._looked_at.description(query)[rows]).all():
+            details[f"looks like {full!r}"] = expit(gain)
+            log_suitability += LOOKS_WEIGHT / 2 * np.nan_to_num(gain - np.nanmedian(gain))
+        elif full != query.target and mapped.any():
             details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
         return log_suitability, contradicted, details

@@ -26,7 +26,8 @@ MAX_TIES = 10
 class Grounder:
     def __init__(self, scene: Scene, config: Config, model: ImageTextModel | None = None) -> None:
         """Pass `model` to share one between scenes. It loads only if the scene has embeddings."""
-        self.scene, self._config = scene, config
+        self.stored, self._config = scene, config
+        self.scene = scene = scene.in_map_frame(config.datum)
         model = model or ImageTextModel(config.models.image_text, config.device)
         model.check_made(scene.info.image_text_model)
         self._evidence, self._model = Evidence(scene, model), model
@@ -34,7 +35,7 @@ class Grounder:
 
     def warm(self) -> None:
         """Load now what the first query with an attribute would have to."""
-        if self.scene.is_mapped.any():
+        if self.scene.info.image_text_model:
             self._model.warm_text()
 
     def ground(self, text: str, viewpoint: Pose | None = None, max_results: int = 0) -> Answer:

@@ -30,7 +30,7 @@ class Labels:
         for row, thing in enumerate(scene.objects):
             if thing.embedding is None:
                 self._labelled[noun_of(thing.label)].append(row)
-            if name := noun_of(thing.name):
+            for name in {noun_of(name) for name in (thing.name, *thing.aliases)} - {""} if thing.name else ():
                 self._named[name].append(row)
                 for word in name.split():
                     self._names_with[word].add(name)
@@ -44,7 +44,7 @@ class Labels:
         if noun in self._named or noun in self._labelled or vocabulary().covered_by(noun):
             return self._named.get(noun, [])
         names = set.intersection(*(self._names_with.get(word, set()) for word in noun.split() or [""]))
-        return [row for name in sorted(names) for row in self._named[name]]
+        return sorted({row for name in names for row in self._named[name]})
 
     def read(self, query: Query, literal: int) -> tuple[Array, Array]:
         """(N,) how surely each object is of the noun's kind, and how likely it is to be called just that."""

@@ -10,8 +10,8 @@ from scipy.special import softmax
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
+from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.evidence import REMEMBERED_NOUNS, Evidence
-from cityvg_ros.grounding.neighbours import nearest
 from cityvg_ros.grounding.rows import LONGEST_STEP, UNBROKEN_STEP, Groups, find_groups, find_rows
 from cityvg_ros.language.tree import ROW
 from cityvg_ros.language.words import noun_of

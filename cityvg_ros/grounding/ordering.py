@@ -10,12 +10,12 @@ from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.grounding.measures import ranks_at
-from cityvg_ros.grounding.relations import COMPASS, separation, toward
+from cityvg_ros.grounding.relations import bearing, separation, toward
 from cityvg_ros.grounding.rows import Groups
 from cityvg_ros.grounding.setting import Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.viewpoint import SIDES, side_direction
-from cityvg_ros.language.tree import Relation
+from cityvg_ros.language.tree import COMPASS_POINTS, Relation
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Counting:
 def by_place(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
     """Leftmost, northernmost, in the middle, at the end, in the corner, nearest to the speaker."""
     kind, places, belief = relation.type, solution.boxes.center[:, :2], solution.belief
-    if kind in COMPASS or kind in SIDES:
+    if kind in COMPASS_POINTS or kind in SIDES:
         return _by_side(setting, relation, solution, counting)
     in_row = None
     if kind in ("middle", "end"):
@@ -52,7 +52,11 @@ def by_place(setting: Setting, relation: Relation, solution: Solution, counting:
 
 def _by_side(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
     kind, rows, boxes, viewpoint = relation.type, solution.candidates.rows, solution.boxes, setting.viewpoint
-    way = COMPASS[kind] if kind in COMPASS else side_direction(kind, setting.view_of_all(rows, boxes, solution.belief))
+    way = (
+        bearing(kind, setting.scene.east)
+        if kind in COMPASS_POINTS
+        else side_direction(kind, setting.view_of_all(rows, boxes, solution.belief))
+    )
     origin, sideways = np.average(boxes.center[:, :2], 0, solution.belief + 1e-9), kind in ("left", "right")
     key = (origin - boxes.center[:, :2]) @ way
     if sideways and viewpoint.position is not None and viewpoint.stated:  # in perspective
@@ -60,7 +64,7 @@ def _by_side(setting: Setting, relation: Relation, solution: Solution, counting:
         key = key * np.linalg.norm(origin - viewpoint.position) / ranges
 
     def start(groups: Groups) -> Array:
-        if kind in COMPASS:
+        if kind in COMPASS_POINTS:
             return np.broadcast_to(way, groups.axes.shape)
         middles = groups.members[groups.starts + groups.sizes // 2]
         return side_direction(kind, setting.view_of_each(middles, groups.boxes))
@@ -97,7 +101,11 @@ def by_distance(
 def by_steps(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting) -> Clause:
     """An ordinal with a direction and an anchor: "the second car to the left of the van"."""
     pairs, kind = setting.pair(solution, anchors), relation.type
-    way = COMPASS[kind] if kind in COMPASS else side_direction(kind, setting.view_of_each(pairs.rows, pairs.others))
+    way = (
+        bearing(kind, setting.scene.east)
+        if kind in COMPASS_POINTS
+        else side_direction(kind, setting.view_of_each(pairs.rows, pairs.others))
+    )
     if kind in ("front", "behind") and not setting.viewpoint.stated:
         fronts = setting.layout.fronts(pairs.rows)
         way = np.where(fronts.any(-1, keepdims=True), side_direction(kind, -unit(fronts)), way)

@@ -6,17 +6,17 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, gap
+from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding import relations
 from cityvg_ros.grounding.layout import family
 from cityvg_ros.grounding.measures import ranks_at
-from cityvg_ros.grounding.neighbours import nearest
-from cityvg_ros.grounding.relations import COMPASS, PAIRWISE, beside, scale, separation, toward
+from cityvg_ros.grounding.relations import PAIRWISE, beside, scale, separation, toward
 from cityvg_ros.grounding.setting import Pairs, Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, VAGUE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.viewpoint import SIDES, side_direction
-from cityvg_ros.language.tree import GROUP, ROW, Relation
+from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROW, Relation
 
-DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS)
+DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS_POINTS)
 # How strongly each relation prefers the nearest of the things that satisfy it.
 _RIVALRY = {**dict.fromkeys(("near", "beside", "against", "faces", *DIRECTIONS), 1.5), "with": 0.5}
 _FLANKS = 6  # of each side's anchors, those that "between" tries
@@ -30,8 +30,8 @@ def relate(setting: Setting, relation: Relation, solution: Solution, anchors: An
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), 0.7 * (kind in COMPASS))
-    if kind in _RIVALRY and not (measured or relation.negated or (kind in COMPASS and not _alike(pairs))):
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), 0.7 * (kind in COMPASS_POINTS))
+    if kind in _RIVALRY and not (measured or relation.negated or (kind in COMPASS_POINTS and not _alike(pairs))):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
     guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not setting.scene.is_outdoors
     guessed &= setting.viewpoint.is_guess or kind not in SIDES
@@ -41,8 +41,12 @@ def relate(setting: Setting, relation: Relation, solution: Solution, anchors: An
         fits, possible = np.maximum(fits, 0.15 * near), np.maximum(holds, near)
     elif kind == "near" and not relation.negated:  # the nearer of two far things is still "near"
         possible, fits = beside(pairs.things, pairs.others, 4), fits / max(np.sqrt((fits * pairs.belief).max()), 0.1)
-    exact = measured or (kind in COMPASS and setting.scene.is_outdoors) or (kind == "inside" and bool(anchors.groups))
-    vague = not setting.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS) and not measured
+    exact = (
+        measured
+        or (kind in COMPASS_POINTS and setting.scene.is_outdoors)
+        or (kind == "inside" and bool(anchors.groups))
+    )
+    vague = not setting.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS) and not measured
     doubt = VAGUE * 0.5 if vague else LOOSE if kind == "across" else FIRM
     force = (
         Force.DECIDES if exact and (measured or setting.scene.is_outdoors) else Force.RANKS if vague else Force.REFUTES
@@ -62,8 +66,8 @@ def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun:
         return (groups == anchors.groups.locate(pairs.rows)[0]).astype(float)
     if kind == "distance":
         return np.ones(pairs.rows.shape)
-    if kind in COMPASS:
-        return relations.compass(things, others, kind)
+    if kind in COMPASS_POINTS:
+        return relations.compass(things, others, kind, scene.east)
     if kind in SIDES:
         return _side(setting, kind, pairs)
     if kind in ("own_left", "own_right"):
@@ -204,8 +208,8 @@ def by_speaker(setting: Setting, relation: Relation, solution: Solution) -> Clau
     places = np.column_stack([np.tile(position, (len(things.center), 1)), things.center[:, 2]])
     speaker, kind = Boxes.of(places, np.full(places.shape, 0.8), np.zeros(len(places))), relation.type
     fit = beside(things, speaker, 2) ** 0.5
-    if kind in COMPASS:
-        fit = relations.compass(things, speaker, kind)
+    if kind in COMPASS_POINTS:
+        fit = relations.compass(things, speaker, kind, setting.scene.east)
     elif kind in SIDES:  # a speaker's front is where they look, unlike that of a thing which they look at
         direction = side_direction(kind, heading if kind in ("left", "right") else -heading)
         fit = toward(things, speaker, direction) * beside(things, speaker, 15)

@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from cityvg_ros.grounding.measures import is_measure
-from cityvg_ros.grounding.relations import COMPASS
 from cityvg_ros.grounding.viewpoint import SIDES, Viewpoint
-from cityvg_ros.language.tree import DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
 _SHARED = ("near", "beside", "below", "front", "behind")
-_WAYS = (*SIDES, *COMPASS)
+_WAYS = (*SIDES, *COMPASS_POINTS)
 # On a map, the top is north.
 _MAP_WORDS = {"highest": "north", "lowest": "south"}
 
@@ -78,7 +77,7 @@ def _start_of_counting(viewpoints: list[Relation]) -> Relation:
     places = [relation.anchors[0] for relation in viewpoints if relation.type == "standing_at"]
     if not places or places[0].target == ROOM:
         return Relation("left")
-    return Relation(places[0].target) if places[0].target in COMPASS else Relation("closest", places[:1])
+    return Relation(places[0].target) if places[0].target in COMPASS_POINTS else Relation("closest", places[:1])
 
 
 def _plain(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
@@ -94,7 +93,7 @@ def _plain(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
         return [bare]  # with no pose, "on my left" is simply the left one
     if anchor == ROOM:
         return [relation if kind == "middle" else bare] if kind in lexicon()["sides"] else []
-    if anchor in (ROW, GROUP) and kind in ("left", "right", "middle", "end", *COMPASS):
+    if anchor in (ROW, GROUP) and kind in ("left", "right", "middle", "end", *COMPASS_POINTS):
         return [Relation("inside", anchors), bare]  # "at the left end of the row"
     if anchor in (ROW, GROUP) and kind in ("on", "along"):
         return [replace(relation, type="inside")]

@@ -9,13 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import shapely
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
 from cityvg_ros.language.tree import COMPASS_POINTS
 
-COMPASS = {name: np.array([np.cos(i * np.pi / 4), np.sin(i * np.pi / 4)]) for i, name in enumerate(COMPASS_POINTS)}
+
+def bearing(name: str, east: float) -> Array:
+    """(2,) a point of the compass, in a frame where east has that yaw."""
+    angle = east + COMPASS_POINTS.index(name) * np.pi / 4
+    return np.array([np.cos(angle), np.sin(angle)])
 
 
 def scale(a: Boxes, b: Boxes) -> Array:
@@ -31,9 +36,20 @@ def separation(a: Boxes, b: Boxes) -> Array:
 
 
 def _is_area(box: Boxes) -> Array:
-    """Flat and wide, as a car park or a lawn is."""
-    width = box.size[..., :2].min(-1)
-    return np.asarray((width > 2.5) & (box.size[..., 2] < 0.15 * width))
+    """Flat and wide, as a car park or a lawn is. A long one may run uphill."""
+    width, length = box.size[..., :2].min(-1), box.size[..., :2].max(-1)
+    return np.asarray((width > 2.5) & (box.size[..., 2] < np.maximum(0.12 * width, 0.03 * length)))
+
+
+def _width(box: Boxes) -> Array:
+    """Of a strip, even a winding one."""
+    if box.outline is None:
+        return np.asarray(box.size[..., :2].min(-1))
+    return np.asarray(2 * shapely.area(box.outline) / (shapely.length(box.outline) + 1e-9))
+
+
+def _is_strip(box: Boxes) -> Array:
+    return np.asarray(_is_area(box) & (box.size[..., :2].max(-1) > (5 if box.outline is None else 7) * _width(box)))
 
 
 def _outside(a: Boxes, b: Boxes) -> Array:
@@ -57,9 +73,8 @@ def on(a: Boxes, b: Boxes) -> Array:
     carried = np.maximum(expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((b.span + 0.01) / (a.span + 0.01))))
     resting = _stacked(a, b) * np.exp(-(hovering**2)) * raised * carried
     # A car is on a road when it is within it, and a house when it stands along it.
-    road = _is_area(b) & (b.size[..., :2].max(-1) > 5 * b.size[..., :2].min(-1))
     return (
-        np.where(_is_area(b), np.maximum(inside(a, b), 0.9 * road * along(a, b)), resting)
+        np.where(_is_area(b), np.maximum(inside(a, b), 0.9 * _is_strip(b) * along(a, b)), resting)
         if _is_area(b).any()
         else resting
     )
@@ -109,17 +124,23 @@ def middle(a: Boxes, b: Boxes) -> Array:
 
 
 def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
-    """Of a road, the square that is nearest to `a`; any other box as it is."""
-    long_way = (b.size[..., :2] > 5 * b.size[..., 1::-1]) & _is_area(b)[..., None]
-    if not long_way.any():
+    """Of a road or a river, the square that is nearest to `a`; any other box as it is."""
+    if not (strip := _is_strip(b)).any():
         return b
-    size = np.where(long_way, b.size[..., 1::-1], b.size[..., :2])
-    play = (b.size[..., :2] - size) / 2
-    shift = (np.clip(b.to_local(a.center[..., None, :2]), -play[..., None, :], play[..., None, :]) @ b.axes)[..., 0, :]
-    return Boxes(b.center + np.insert(shift, 2, 0, -1), np.concatenate([size, b.size[..., 2:]], -1), b.yaw)
+    width = _width(b)[..., None]
+    play = np.maximum(b.size[..., :2] - width, 0)[..., None, :] / 2
+    place = b.center[..., :2] + (np.clip(b.to_local(a.center[..., None, :2]), -play, play) @ b.axes)[..., 0, :]
+    if b.outline is not None:
+        lines = shapely.shortest_line(
+            shapely.points(a.center[..., :2]), np.where(strip, b.outline, shapely.Point(0, 0))
+        )
+        start, edge = np.moveaxis(shapely.get_coordinates(lines).reshape(*place.shape[:-1], 2, 2), -2, 0)
+        place = np.where((start != edge).any(-1, keepdims=True), edge + unit(edge - start) * width / 2, place)
+    center = np.where(strip[..., None], np.insert(place, 2, b.center[..., 2], -1), b.center)
+    return Boxes(center, np.where(strip[..., None] & (True, True, False), width, b.size), b.yaw)
 
 
-def _bearing(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
+def _offsets(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
     """How far `a` lies from `b` in a unit direction, and how far it is to the side of `b` as a whole."""
     offset, normal = a.center[..., :2] - b.center[..., :2], direction[..., ::-1] * (1, -1)
     return (offset * direction).sum(-1), np.maximum(np.abs((offset * normal).sum(-1)) - b.reach(normal), 0)
@@ -128,17 +149,17 @@ def _bearing(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
 def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
     """`a` lies from `b` in a (..., 2) unit direction, however far."""
     b = nearest_stretch(a, b)
-    ahead, aside = _bearing(a, b, direction)
+    ahead, aside = _offsets(a, b, direction)
     past = 0.6 + 0.4 * np.clip(ahead / (b.reach(direction) + 1e-9), 0, 1)  # over its edge, or only off its centre
     straight = 0.1 + 0.9 * ahead**2 / (ahead**2 + aside**2 + 1e-9)
     return np.asarray(expit(ahead / (0.02 + 0.08 * scale(a, b)) - 1) * straight * past)
 
 
-def compass(a: Boxes, b: Boxes, name: str) -> Array:
+def compass(a: Boxes, b: Boxes, name: str, east: float) -> Array:
     """North-east is a narrower claim than north."""
     if len(name) <= len("north"):
-        return toward(a, b, COMPASS[name])
-    cosine = (unit(a.center[..., :2] - b.center[..., :2]) * COMPASS[name]).sum(-1)
+        return toward(a, b, bearing(name, east))
+    cosine = (unit(a.center[..., :2] - nearest_stretch(a, b).center[..., :2]) * bearing(name, east)).sum(-1)
     return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / 0.65) ** 3)))
 
 
@@ -147,14 +168,14 @@ def across(a: Boxes, b: Boxes, way: Array) -> Array:
     offset = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :])
     square = np.exp(-np.maximum(offset - b.size[..., :2] / 2, 0).min(-1) / scale(a, b))
     apart = 1 - 0.6 * beside(a, b, 0.5)
-    ahead, aside = _bearing(a, b, unit(way))
+    ahead, aside = _offsets(a, b, unit(way))
     over = expit((ahead - np.linalg.norm(way, axis=-1)) / (0.1 * scale(a, b))) * np.exp(-aside / (1.5 * scale(a, b)))
     return np.asarray(np.where(way.any(-1), np.maximum(over, 0.25 * square), square) * apart * beside(a, b, 6))
 
 
 def in_line(a: Boxes, b: Boxes, front: Array) -> Array:
     """Along the wall that `b` has its back to."""
-    ahead = np.abs(_bearing(a, b, front)[0])
+    ahead = np.abs(_offsets(a, b, front)[0])
     return np.asarray(np.exp(-((np.maximum(ahead - a.reach(front) - b.reach(front), 0) / (0.5 * scale(a, b))) ** 2)))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
+from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.layout import Layout
-from cityvg_ros.grounding.neighbours import nearest
 from cityvg_ros.grounding.rows import Groups
 from cityvg_ros.grounding.solution import Anchors, Solution
 from cityvg_ros.grounding.viewpoint import NORTH, Viewpoint, facing_all

@@ -14,12 +14,11 @@ from cityvg_ros.grounding.evidence import Candidates, Evidence
 from cityvg_ros.grounding.intrinsic import by_measure, by_part, by_surface
 from cityvg_ros.grounding.measures import is_measure
 from cityvg_ros.grounding.reading import Reading, read
-from cityvg_ros.grounding.relations import COMPASS
 from cityvg_ros.grounding.setting import Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.stance import stated_viewpoint
 from cityvg_ros.grounding.viewpoint import SIDES
-from cityvg_ros.language.tree import DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.vocabulary import vocabulary
 
@@ -108,8 +107,8 @@ class Solver:
         stances = []
         for relation in reading.viewpoints:
             anchor = relation.anchors[0]
-            anchors = None if anchor.target in (*COMPASS, ROOM) else self._anchors(anchor, reading.noun)
-            if anchors or anchor.target in COMPASS:
+            anchors = None if anchor.target in (*COMPASS_POINTS, ROOM) else self._anchors(anchor, reading.noun)
+            if anchors or anchor.target in COMPASS_POINTS:
                 stances.append((relation, anchors))
             elif anchor.target != ROOM:
                 solution.clauses.append(Clause(str(relation), None))

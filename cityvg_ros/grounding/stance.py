@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cityvg_ros.geometry.arrays import unit
-from cityvg_ros.grounding.relations import COMPASS
+from cityvg_ros.grounding.relations import bearing
 from cityvg_ros.grounding.setting import Setting
 from cityvg_ros.grounding.solution import Anchors, Solution
 from cityvg_ros.grounding.viewpoint import Viewpoint, facing_all
@@ -19,7 +19,7 @@ def stated_viewpoint(setting: Setting, solution: Solution, stances: list[tuple[R
     for relation, anchors in sorted(stances, key=lambda stance: stance[0].type != "standing_at"):
         sign = 1 if relation.type == "facing" else -1
         if anchors is None:
-            position, heading = None, sign * COMPASS[relation.anchors[0].target]
+            position, heading = None, sign * bearing(relation.anchors[0].target, setting.scene.east)
             continue
         places = anchors.boxes.center[:, :2]
         # Of several windows, the speaker faces one that the things are by.

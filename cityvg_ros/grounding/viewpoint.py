@@ -8,6 +8,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.grounding.answer import Pose
+from cityvg_ros.grounding.relations import bearing
 from cityvg_ros.scene.scene import Scene
 
 SIDES = ("left", "right", "front", "behind")
@@ -26,7 +27,9 @@ class Viewpoint:
         if pose:
             return Viewpoint("from the given pose", pose.position[:2], np.array([np.cos(pose.yaw), np.sin(pose.yaw)]))
         return (
-            Viewpoint("facing north", heading=NORTH) if scene.is_outdoors else Viewpoint("facing it from the open side")
+            Viewpoint("facing north", heading=bearing("north", scene.east))
+            if scene.is_outdoors
+            else Viewpoint("facing it from the open side")
         )
 
     @property

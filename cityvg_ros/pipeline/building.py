@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import shapely
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.crs import utm_zone, world_from_map
+from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.scene import store
-from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.graph import update_graph
+from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.detect import open_source
+from cityvg_ros.sources.landmarks import Landmark, read_landmarks
 from cityvg_ros.sources.nerfstudio import Capture
 from cityvg_ros.sources.objects_file import ObjectsFile
 
@@ -28,25 +36,79 @@ class MapSummary:
     frames: int
     keyframes: int  # of those frames
     objects: int  # in the whole map
+    points: int = 0  # in the clouds
 
 
 def build_map(
-    sources: Sequence[str | Path], output: str | Path, config: Config | None = None, progress: bool = False
+    sources: Sequence[str | Path],
+    output: str | Path,
+    config: Config | None = None,
+    progress: bool = False,
+    landmarks: Sequence[str | Path] = (),
+    ray: str | None = None,
 ) -> MapSummary:
-    """Add captures and objects files to a map, which is created if it does not exist.
+    """Add captures, objects files, point clouds and landmarks to a map, which is created if it does not exist.
 
-    Every keyframe is committed on its own, so a run that is interrupted can be repeated to finish it.
+    Every keyframe and tile is committed on its own, so a run that is interrupted can be repeated to finish it.
     """
-    config = config or Config()
+    config, output = config or Config(), Path(output).expanduser()
     opened = [open_source(Path(source)) for source in sources]
     captures = [source for source in opened if isinstance(source, Capture)]
-    frames, keyframes = sum(map(len, captures)), 0
-    with closing(MapFile(Path(output))) as file:
-        _add_objects(file, [source for source in opened if isinstance(source, ObjectsFile)])
+    clouds = [source for source in opened if isinstance(source, Cloud)]
+    listed = [source for source in opened if isinstance(source, ObjectsFile)]
+    frames, keyframes, crs = sum(map(len, captures)), 0, _common_crs(output, clouds, listed)
+    places = [landmark for path in landmarks for landmark in _read_landmarks(Path(path), crs, config)]
+    with _survey(clouds, output, crs, config, progress) as survey, closing(MapFile(output)) as file:
+        _add_objects(file, listed)
+        survey(file, places, ray)
         if captures:
             stream = (frame for capture in captures for frame in capture)
             keyframes = map_frames(file, shown(stream, "Mapping frames", frames, progress), config, progress)
-        return MapSummary(frames, keyframes, store.count_objects(file.connection))
+        if places:
+            from cityvg_ros.pipeline.naming import add_landmarks
+
+            add_landmarks(file, places)
+        update_graph(file)
+        return MapSummary(frames, keyframes, store.count_objects(file.connection), sum(c.count for c in clouds))
+
+
+def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) -> str:
+    """The map's, else the first that a source has. A cloud that has none is taken to be in it."""
+    crs = next(filter(None, [source.crs for source in listed] + [cloud.crs for cloud in clouds]), "")
+    if not output.is_file() or not output.stat().st_size:
+        return crs
+    with snapshot(output) as connection:
+        own, count = read_info(connection).crs, store.count_objects(connection)
+    if count and not own and (cloud := next((cloud for cloud in clouds if cloud.crs), None)):
+        raise InputError(f"{cloud.path}: is georeferenced, but {output} is in a local frame")
+    return own or crs
+
+
+def _read_landmarks(path: Path, crs: str, config: Config) -> list[Landmark]:
+    """In a map without a CRS, `datum` says where they lie."""
+    if crs or not config.datum:
+        return read_landmarks(path, crs)
+    zone = utm_zone(*config.datum[:2])
+    transform = invert(world_from_map(config.datum, zone))
+    return [
+        replace(
+            landmark, shape=shapely.transform(landmark.shape, lambda xy: xy @ transform[:2, :2].T + transform[:2, 3])
+        )
+        for landmark in read_landmarks(path, zone)
+    ]
+
+
+@contextmanager
+def _survey(
+    clouds: list[Cloud], output: Path, crs: str, config: Config, progress: bool
+) -> Iterator[Callable[[MapFile, list[Landmark], str | None], None]]:
+    if not clouds:
+        yield lambda *_: None
+        return
+    from cityvg_ros.pipeline.surveying import Survey  # numba takes a second to import
+
+    with TemporaryDirectory(prefix="cityvg-") as folder:
+        yield Survey(clouds, output, crs, Path(folder), config, progress).add_to
 
 
 def map_frames(file: MapFile, frames: Iterable[Frame], config: Config, progress: bool = False) -> int:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import sqlite3
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,11 @@ import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.pipeline.querying import read_scene
+from cityvg_ros.scene.database import is_database, snapshot
+from cityvg_ros.scene.graph import read_edges
 from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.paging import count_points, read_pages
+from cityvg_ros.scene.points import Points
 from cityvg_ros.scene.scene import Scene
 
 
@@ -23,27 +30,33 @@ def export(scene: str | Path, output: str | Path) -> None:
         raise InputError(f"{output}: the extension must be one of {', '.join(_FORMATS)}")
     if output.resolve() == scene.resolve():
         raise InputError(f"{output}: is the scene itself")
-    data = write(read_scene(scene))
-    try:
-        output.write_bytes(data)
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}") from error
+    objects = read_scene(scene)
+    with snapshot(scene) if is_database(scene) else nullcontext() as connection:
+        try:
+            with output.open("wb") as file:
+                file.writelines(write(objects, connection))
+        except OSError as error:
+            raise InputError(f"{output}: {error.strerror}") from error
 
 
 def _record(thing: SceneObject) -> dict[str, Any]:
     color = {"color": list(thing.color)} if thing.color else {}
-    return thing.to_json() | color | {"score": thing.score, "category": thing.category}
+    aliases = {"aliases": list(thing.aliases)} if thing.aliases else {}
+    return thing.to_json() | color | aliases | {"score": thing.score, "category": thing.category}
 
 
-def _objects_file(scene: Scene) -> bytes:
+def _objects_file(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
     objects: list[dict[str, Any]] = [
         _record(thing) | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
         for thing in scene.objects
     ]
-    return json.dumps(({"crs": scene.info.crs} if scene.info.crs else {}) | {"objects": objects}).encode()
+    edges = [vars(edge) for edge in read_edges(connection)] if connection else []
+    yield json.dumps(
+        ({"crs": scene.info.crs} if scene.info.crs else {}) | {"objects": objects, "edges": edges}
+    ).encode()
 
 
-def _geojson(scene: Scene) -> bytes:
+def _geojson(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
     """In the map's own coordinates."""
     features = [
         {
@@ -58,21 +71,30 @@ def _geojson(scene: Scene) -> bytes:
         for thing in scene.objects
     ]
     crs = {"crs": {"type": "name", "properties": {"name": scene.info.crs}}} if scene.info.crs else {}
-    return json.dumps({"type": "FeatureCollection", **crs, "features": features}).encode()
+    yield json.dumps({"type": "FeatureCollection", **crs, "features": features}).encode()
 
 
-def _ply(scene: Scene) -> bytes:
+def _ply(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
     """A scene of boxes alone has no cloud, and gives their corners."""
-    points, colors = scene.cloud, scene.cloud_colors
-    if not len(points):
-        points, colors = scene.boxes.corners.reshape(-1, 3), np.nan_to_num(scene.colors, nan=128).repeat(8, 0)
-    vertices = np.empty(len(points), [("position", "<f8", 3), ("color", "u1", 3)])
-    vertices["position"], vertices["color"] = points, colors
+    cloud, paged = Points(scene.cloud, scene.cloud_colors), count_points(connection) if connection else 0
+    if not len(cloud) + paged:
+        cloud = Points(scene.boxes.corners.reshape(-1, 3), np.nan_to_num(scene.colors, nan=128).repeat(8, 0))
     fields = [f"property double {axis}" for axis in "xyz"] + [
         f"property uchar {channel}" for channel in ("red", "green", "blue")
     ]
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}", *fields, "end_header", ""]
-    return "\n".join(header).encode() + vertices.tobytes()
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {len(cloud) + paged}",
+        *fields,
+        "end_header",
+        "",
+    ]
+    yield "\n".join(header).encode()
+    for points in chain([cloud], (page for page, _ in read_pages(connection)) if connection else ()):
+        vertices = np.empty(len(points), [("position", "<f8", 3), ("color", "u1", 3)])
+        vertices["position"], vertices["color"] = points.xyz, points.color
+        yield vertices.tobytes()
 
 
-_FORMATS: dict[str, Callable[[Scene], bytes]] = {".json": _objects_file, ".geojson": _geojson, ".ply": _ply}
+_FORMATS = {".json": _objects_file, ".geojson": _geojson, ".ply": _ply}

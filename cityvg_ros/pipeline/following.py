@@ -33,7 +33,7 @@ class MapFollower:
     def refresh(self) -> Grounder | None:
         """The new grounder, if the map changed."""
         path, current = self.path, self._current
-        known = current.scene if isinstance(current, Grounder) else None
+        known = current.stored if isinstance(current, Grounder) else None
         if path is None:
             return None
         try:

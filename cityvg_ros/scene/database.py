@@ -14,7 +14,8 @@ from pathlib import Path
 from cityvg_ros.errors import MapError, one_line
 from cityvg_ros.scene.scene import MapInfo
 
-FORMAT_VERSION = 1
+SCHEMAS = ("schema.sql", "schema_2.sql")  # each makes a map of the format before it one of the next
+FORMAT_VERSION = len(SCHEMAS)
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 
 
@@ -31,6 +32,7 @@ def read_info(connection: sqlite3.Connection) -> MapInfo:
 def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     """A consistent view of the map, whatever its writer does meanwhile."""
     with _explained(path), closing(_connect(path)) as connection:
+        connection.executescript(_upgrade(connection).replace("CREATE TABLE", "CREATE TEMP TABLE"))
         connection.execute("PRAGMA query_only = ON")
         connection.execute("BEGIN")
         yield connection
@@ -50,6 +52,7 @@ class MapFile:
             self.connection.execute("PRAGMA journal_mode = WAL")
             self.connection.execute("PRAGMA synchronous = NORMAL")
             stack.callback(self._fold_journal)
+            _bring_up_to_date(self.connection)
             self._resources = stack.pop_all()
 
     @property
@@ -109,15 +112,24 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def _upgrade(connection: sqlite3.Connection) -> str:
+    """The statements that a map lacks."""
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    return "".join(files(__package__).joinpath(name).read_text("utf-8") for name in SCHEMAS[version:])
+
+
+def _bring_up_to_date(connection: sqlite3.Connection) -> None:
+    if statements := _upgrade(connection):
+        connection.executescript(f"BEGIN IMMEDIATE; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+
+
 def _create(path: Path) -> None:
     """Build the empty map aside, so that a reader never meets half a schema."""
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:
         with closing(sqlite3.connect(draft)) as connection, connection:
-            connection.executescript(
-                f"BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
-                f"{files(__package__).joinpath('schema.sql').read_text('utf-8')} COMMIT;"
-            )
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            _bring_up_to_date(connection)
             connection.execute("INSERT INTO info VALUES (?, 0, '', '', '', 0)", (uuid.uuid4().hex,))
         for suffix in ("-wal", "-shm"):  # left by a deleted map, they would be replayed into this one
             path.with_name(path.name + suffix).unlink(missing_ok=True)

@@ -22,12 +22,16 @@ from cityvg_ros.scene.objects import Hypothesis, Observation
 def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str) -> tuple[Any, ...]:
     """Compressing the images takes milliseconds and no lock, so it can run beside other work."""
     masks, pose = keyframe.masks, frame.world_from_camera
-    color = cv2.imencode(".jpg", cv2.cvtColor(frame.color, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
     return (
         *(id_, int(tile_keys(pose[:3, 3])), frame.stamp_ns, frame.sensor, segmenter),
         *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
         *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
-        *(_png(masks.atoms), _png(_millimetres(keyframe.depth)), color.tobytes(), _png(_millimetres(frame.depth))),
+        *(
+            _png(masks.atoms),
+            _png(_millimetres(keyframe.depth)),
+            encode_color(frame.color),
+            _png(_millimetres(frame.depth)),
+        ),
     )
 
 
@@ -60,7 +64,21 @@ def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
 def read_color(connection: sqlite3.Connection, id_: int) -> Array:
     """A keyframe's RGB image at the sensor's resolution."""
     (color,) = connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()
-    return cv2.cvtColor(_image(color), cv2.COLOR_BGR2RGB)
+    return decode_color(color)
+
+
+def encode_color(image: Array) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+
+
+def decode_color(jpeg: bytes) -> Array:
+    return cv2.cvtColor(_image(jpeg), cv2.COLOR_BGR2RGB)
+
+
+def read_witnesses(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
+    """The keyframe and mask of an object's best views."""
+    rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
+    return [(keyframe, mask) for (witnesses,) in rows for keyframe, mask, _ in json.loads(witnesses)]
 
 
 def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.transforms import apply, yaw_of
 
+MAX_NAME = 200  # characters, of a label too
 MAX_ID = 2**62  # of a given id; SQLite counts to 2**63, and new ids follow the highest
 
 
@@ -29,10 +31,22 @@ class SceneObject:
     floor: float | None = None  # the height of the floor below it
     rings: tuple[Array, ...] = ()  # (P, 2) its outline, then its holes; none when the box's footprint is the outline
     aliases: tuple[str, ...] = ()  # other names of a landmark
+    look: Array | None = None  # (D,) unit length: how a thing that geometry has labelled looks
 
     @property
     def outline(self) -> tuple[Array, ...]:
         return self.rings or (self.box.footprint,)
+
+    def moved(self, transform: Array) -> SceneObject:
+        """By a 4x4 that turns only about z."""
+        box = Boxes.of(apply(transform, self.box.center[None])[0], self.box.size, self.box.yaw + yaw_of(transform))
+        rings = tuple(ring @ transform[:2, :2].T + transform[:2, 3] for ring in self.rings)
+        bounds = box.bounds
+        if rings:
+            bounds[:, :2] = rings[0].min(0), rings[0].max(0)
+        seen_from = None if self.seen_from is None else apply(transform, self.seen_from[None])[0]
+        floor = None if self.floor is None else self.floor + float(transform[2, 3])
+        return replace(self, box=box, bounds=bounds, rings=rings, seen_from=seen_from, floor=floor)
 
     def to_json(self) -> dict[str, Any]:
         low, high = self.bounds.tolist()

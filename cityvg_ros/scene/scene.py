@@ -11,8 +11,12 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.geometry.transforms import apply, invert, yaw_of
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.vocabulary import ANYTHING
+
+OUTDOORS = ("vehicle", "building", "vegetation")  # categories
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,18 @@ class Scene:
     info: MapInfo = field(default_factory=MapInfo)
     cloud: Array = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3) surface points, one per voxel
     cloud_colors: Array = field(default_factory=lambda: np.empty((0, 3), np.uint8))
+    east: float = 0.0  # the yaw of due east
+    on_earth: bool = False  # a datum ties it to a survey
+
+    def in_map_frame(self, datum: tuple[float, ...]) -> Scene:
+        """As a robot whose map frame has that datum sees it. A map without a CRS is in that frame already."""
+        if not datum:
+            return self
+        if not self.info.crs:
+            return replace(self, east=-datum[3])
+        transform = invert(world_from_map(datum, self.info.crs))
+        objects, cloud = [thing.moved(transform) for thing in self.objects], apply(transform, self.cloud)
+        return Scene(objects, replace(self.info, crs=""), cloud, self.cloud_colors, yaw_of(transform), on_earth=True)
 
     def changed(
         self, info: MapInfo, put: Iterable[SceneObject], removed: Iterable[int], cloud: Array, colors: Array
@@ -106,6 +122,6 @@ class Scene:
     @cached_property
     def is_outdoors(self) -> bool:
         """Georeferenced, or mostly vehicles, buildings and trees, or boxes spread wider than any room."""
-        outdoor = np.isin(self.categories, ("vehicle", "building", "vegetation")).mean()
+        outdoor = np.isin(self.categories, OUTDOORS).mean()
         wide = np.ptp(self.extent, axis=0).max() > 50 and not self.is_mapped.any()
-        return bool(self.info.crs or outdoor > 0.5 or wide)
+        return bool(self.info.crs or self.on_earth or outdoor > 0.5 or wide)

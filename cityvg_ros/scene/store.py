@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,13 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.grid import tile_keys
+from cityvg_ros.geometry.grid import tile_keys, tile_ranges
 from cityvg_ros.scene.database import read_info, snapshot
 from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.scene import OUTDOORS, Scene
 
 _COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor"
+_SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
 
 
 def load_scene(path: Path, known: Scene | None = None) -> Scene:
@@ -28,14 +31,44 @@ def load_scene(path: Path, known: Scene | None = None) -> Scene:
         if known.info == info:
             return known
         since = (known.info.revision,)
-        put = [_object(*row) for row in connection.execute(f"SELECT {_COLUMNS} FROM objects WHERE revision > ?", since)]
+        put = [_object(*row) for row in connection.execute(f"{_SELECT} WHERE revision > ?", since)]
         removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
         return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))
 
 
 def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
-    row = connection.execute(f"SELECT {_COLUMNS} FROM objects WHERE id = ?", (id_,)).fetchone()
+    row = connection.execute(f"{_SELECT} WHERE id = ?", (id_,)).fetchone()
     return _object(*row) if row else None
+
+
+def read_objects(
+    connection: sqlite3.Connection, bounds: Array, categories: Collection[str] | None = None, name: str | None = None
+) -> list[SceneObject]:
+    """Those that have their centre in a tile that touches (2, 2) bounds; if asked, only of some categories or a name."""
+    query = f"{_SELECT} WHERE tile BETWEEN ? AND ?"
+    wanted = () if categories is None else (name, *categories)
+    if wanted:
+        query += f" AND (name = ? OR category IN ({', '.join('?' * (len(wanted) - 1))}))"
+    return [_object(*row) for keys in tile_ranges(bounds) for row in connection.execute(query, (*keys, *wanted))]
+
+
+def usual_bottom(connection: sqlite3.Connection) -> float:
+    """The median height of the undersides of some objects; 0 if there are none."""
+    bottoms = [float(_object(*row).box.bottom) for row in connection.execute(f"{_SELECT} LIMIT 200")]
+    return float(np.median(bottoms or 0))
+
+
+def list_tiles(connection: sqlite3.Connection, bounds: Array) -> set[int]:
+    query = "SELECT DISTINCT tile FROM objects WHERE tile BETWEEN ? AND ?"
+    return {tile for keys in tile_ranges(bounds) for (tile,) in connection.execute(query, keys)}
+
+
+def read_landmarks(connection: sqlite3.Connection, since: int = -1) -> list[SceneObject]:
+    return [_object(*row) for row in connection.execute(f"{_SELECT} WHERE name != '' AND revision > ?", (since,))]
+
+
+def is_mostly_outdoors(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("SELECT avg(category IN (?, ?, ?)) > 0.5 FROM objects", OUTDOORS).fetchone()[0])
 
 
 def count_objects(connection: sqlite3.Connection) -> int:
@@ -61,10 +94,28 @@ def list_shapes(connection: sqlite3.Connection) -> set[tuple[str, bytes]]:
 
 
 def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable[SceneObject]) -> None:
+    """An object that is described anew keeps the name that it was given."""
+    objects = list(objects)
+    values = "?, ?, ?, ?, coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), ''), ?, ?, ?, ?, ?, ?, ?"
     connection.executemany(
-        f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES ({values})",
         ((revision, int(tile_keys(thing.box.center)), *_row(thing)) for thing in objects),
     )
+    details = [(o.id, json.dumps(o.aliases), _halves(o.look)) for o in objects if o.aliases or o.look is not None]
+    connection.executemany("INSERT OR REPLACE INTO details VALUES (?, ?, ?)", details)
+
+
+def add_objects(connection: sqlite3.Connection, revision: int, objects: list[SceneObject]) -> list[SceneObject]:
+    """Give them new ids, and store them."""
+    first = read_next_id(connection)
+    numbered = [replace(thing, id=first + index) for index, thing in enumerate(objects)]
+    put_objects(connection, revision, numbered)
+    write_next_id(connection, first + len(objects))
+    return numbered
+
+
+def rename_object(connection: sqlite3.Connection, revision: int, id_: int, name: str) -> None:
+    connection.execute("UPDATE objects SET revision = ?, name = ? WHERE id = ?", (revision, name, id_))
 
 
 def rescore_objects(connection: sqlite3.Connection, revision: int, scores: dict[int, float]) -> None:
@@ -82,7 +133,9 @@ def write_model_name(connection: sqlite3.Connection, name: str) -> None:
 
 def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: dict[int, int | None]) -> None:
     for id_, heir in merged_into.items():
-        if connection.execute("DELETE FROM objects WHERE id = ?", (id_,)).rowcount:
+        for (name,) in connection.execute("DELETE FROM objects WHERE id = ? RETURNING name", (id_,)).fetchall():
+            inherit = "UPDATE objects SET name = ?1, revision = ?2 WHERE id = ?3 AND name = '' AND ?1 != ''"
+            connection.execute(inherit, (name, revision, heir))
             connection.execute("INSERT OR REPLACE INTO removed VALUES (?, ?, ?)", (id_, revision, heir))
 
 
@@ -120,6 +173,14 @@ def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, A
     return np.concatenate(points), np.concatenate(colors)
 
 
+def _halves(embedding: Array | None) -> bytes | None:
+    return None if embedding is None else embedding.astype("<f2").tobytes()
+
+
+def _floats(halves: bytes | None) -> Array | None:
+    return np.frombuffer(halves, "<f2").astype(np.float32) if halves else None
+
+
 def _row(thing: SceneObject) -> tuple[Any, ...]:
     return (
         thing.id,
@@ -130,14 +191,14 @@ def _row(thing: SceneObject) -> tuple[Any, ...]:
         thing.last_seen_ns,
         shape_of(thing)[1],
         thing.color and bytes(thing.color),
-        None if thing.embedding is None else thing.embedding.astype("<f2").tobytes(),
+        _halves(thing.embedding),
         thing.floor,
     )
 
 
 def _object(
     id_: int, label: str, name: str, category: str, score: float, last_seen_ns: int, geometry: bytes,
-    color: bytes | None, embedding: bytes | None, floor: float | None,
+    color: bytes | None, embedding: bytes | None, floor: float | None, aliases: str | None, look: bytes | None,
 ) -> SceneObject:  # fmt: skip
     values = np.frombuffer(geometry, "<f8")
     return SceneObject(
@@ -149,11 +210,13 @@ def _object(
         category,
         name,
         (color[0], color[1], color[2]) if color else None,
-        np.frombuffer(embedding, "<f2").astype(np.float32) if embedding else None,
+        _floats(embedding),
         last_seen_ns,
         None if np.isnan(values[13]) else values[13:16],
         floor,
         _rings(values[16:].reshape(-1, 2)) if len(values) > 16 else (),
+        tuple(json.loads(aliases)) if aliases else (),
+        _floats(look),
     )
 
 

@@ -13,6 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 
 ANYTHING = "object"  # the noun of "the thing on the table"
 BACKDROP = ("structure", "ground")  # the categories of walls, floors and the like
+FROM_ABOVE = "{} seen from above, satellite image"  # the phrase for how a thing looks in a survey
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
 
 

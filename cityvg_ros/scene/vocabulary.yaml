@@ -243,6 +243,16 @@ road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, av
 path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway], by: [road]}
 railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
 parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage]}
-lawn: {size: [30, 20, 0.2], spread: 2.2, category: ground, is: [field, land], also: [grass, yard, backyard, garden, grassland, meadow, courtyard, grass area], like: [pitch]}
-pitch: {size: [90, 55, 0.2], spread: 1.9, category: ground, is: [field], also: [sports field, playing field, football field, soccer field, tennis court, playground]}
-water: {size: [120, 50, 0.2], spread: 2.6, category: water, also: [lake, pond, river, stream, canal]}
+lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space], like: [field, pitch]}
+field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock], like: [lawn]}
+park: {size: [200, 120, 0.2], spread: 2.4, category: ground, is: [land], like: [lawn, field]}
+pitch: {size: [100, 60, 0.2], spread: 1.7, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field], like: [lawn]}
+football field: {size: [105, 62, 0.2], spread: 1.5, category: ground, is: [pitch, field], also: [soccer field, football pitch, soccer pitch, gridiron], like: [pitch, lawn]}
+baseball field: {size: [110, 100, 0.2], spread: 1.4, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
+tennis court: {size: [38, 25, 0.2], spread: 1.5, category: ground, is: [court], like: [basketball court]}
+basketball court: {size: [30, 18, 0.2], spread: 1.4, category: ground, is: [court], like: [tennis court]}
+stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena]}
+church: {size: [35, 16, 18], spread: 1.6, category: building, is: [building], also: [chapel, cathedral]}
+lake: {size: [120, 70, 0.2], spread: 2.8, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
+river: {size: [400, 60, 0.2], spread: 2.8, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}
+swimming pool: {size: [18, 9, 0.2], spread: 1.8, category: water, is: [water], also: [pool]}

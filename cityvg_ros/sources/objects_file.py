@@ -14,7 +14,7 @@ from cityvg_ros.files import Record, validate
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.objects import MAX_ID, SceneObject
+from cityvg_ros.scene.objects import MAX_ID, MAX_NAME, SceneObject
 from cityvg_ros.scene.vocabulary import vocabulary
 
 _Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
@@ -42,8 +42,9 @@ class BoxRecord(Record):
 
 
 class _Entry(BoxRecord):
-    label: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-    name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None = None
+    label: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME)]
+    name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_NAME)] | None = None
+    aliases: list[Annotated[str, StringConstraints(max_length=MAX_NAME)]] | None = None
     category: str | None = None
     color: tuple[_Channel, _Channel, _Channel] | None = None
     score: float | None = Field(None, ge=0, le=1)
@@ -89,6 +90,7 @@ class ObjectsFile:
                 name=entry.name or "",
                 color=entry.color and (round(entry.color[0]), round(entry.color[1]), round(entry.color[2])),
                 rings=entry.rings(),
+                aliases=tuple(entry.aliases or ()),
             )
             for entry in self._entries
         ]

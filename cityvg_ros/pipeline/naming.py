@@ -1,0 +1,96 @@
+"""Landmarks: giving an object of the map its name, or adding the place if the map has no such object."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene import store
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.objects import MAX_NAME, SceneObject
+from cityvg_ros.scene.scene import Scene
+from cityvg_ros.sources.landmarks import Landmark
+from cityvg_ros.survey import describing
+
+SAME_PLACE = 0.4  # the IoU of outlines
+REACH = 300.0  # metres from a landmark to the centre of an object that may be it
+STOREYS = 6.0  # metres, for a building of unknown height
+
+
+def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
+    """An empty name takes the name away."""
+    name = " ".join(name.split())
+    if len(name) > MAX_NAME or (name and not noun_of(name)):
+        raise InputError(f"a name needs a letter or digit, and at most {MAX_NAME} characters")
+    with file.transaction() as revision:
+        if id_ >= 2**63 or not (thing := store.read_object(file.connection, id_)):
+            raise InputError(f"the map has no object {id_}")
+        store.rename_object(file.connection, revision, id_, name)
+    return replace(thing, name=name)
+
+
+def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> None:
+    """All or nothing. One that the map already has by that name in that place is skipped."""
+    connection = file.connection
+    with file.transaction() as revision:
+        for landmark in landmarks:
+            for shape in polygons_of(landmark.shape):
+                window = np.reshape(shape.bounds, (2, 2))
+                around = store.read_objects(
+                    connection, window + [[-REACH], [REACH]], categories=_hosts(landmark), name=landmark.name
+                )
+                outlines = Scene(around).boxes.polygons if around else np.empty(0, object)
+                touching = [(o, p) for o, p in zip(around, outlines, strict=True) if p.distance(shape) < 3]
+                if any(thing.name == landmark.name for thing, _ in touching):
+                    continue
+                if host := _host(landmark, shape, [(o, shapely.make_valid(p)) for o, p in touching if not o.name]):
+                    label = (
+                        host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
+                    )
+                    store.put_objects(
+                        connection,
+                        revision,
+                        [replace(host, label=label, name=landmark.name, aliases=tuple(landmark.aliases))],
+                    )
+                else:
+                    store.add_objects(connection, revision, [_place(connection, landmark, shape)])
+
+
+def _hosts(landmark: Landmark) -> set[str]:
+    """A shop or a clinic that is mapped as a point names the building that it is in."""
+    return {landmark.category, *["building"] * landmark.is_point} - {"object"}
+
+
+def _host(
+    landmark: Landmark, shape: shapely.Polygon, others: list[tuple[SceneObject, shapely.Polygon]]
+) -> SceneObject | None:
+    if landmark.is_point:
+        return next((thing for thing, outline in others if outline.contains(shape.centroid)), None)
+    fits = [(outline.intersection(shape).area / outline.union(shape).area, thing) for thing, outline in others]
+    fit, thing = max(fits, key=lambda fit: fit[0], default=(0, None))
+    return thing if fit > SAME_PLACE else None
+
+
+def _place(connection: sqlite3.Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
+    """At the height of the map's points there, or else of its objects."""
+    measured = describing.measure(landmark.label, shape, describing.view_of(connection, shape), landmark.category)
+    if measured is None:
+        bottom = store.usual_bottom(connection)
+        box, bounds = box_around(
+            shape, bottom, bottom + (landmark.height or (STOREYS if landmark.category == "building" else 0.1))
+        )
+        measured = SceneObject(0, "", box, bounds, rings=rings_of(shape))
+    return replace(
+        measured,
+        label=landmark.label,
+        category=landmark.category,
+        score=1.0,
+        name=landmark.name,
+        aliases=tuple(landmark.aliases),
+    )

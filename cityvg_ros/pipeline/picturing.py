@@ -1,0 +1,93 @@
+"""The view stacks of a scene's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import horizontal_gap
+from cityvg_ros.pipeline.querying import read_scene
+from cityvg_ros.scene import paging
+from cityvg_ros.scene.database import is_database, snapshot
+from cityvg_ros.scene.graph import LANDMARK_EDGES, LANDMARK_REACH
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.points import Points
+from cityvg_ros.scene.scene import Scene
+from cityvg_ros.views.photos import read_photos
+from cityvg_ros.views.stack import SIDE, ViewStack
+
+# Metres between the points of a survey, and of a camera's cloud.
+SURVEY_SPACING, CLOUD_SPACING = 0.5, 0.04
+
+
+def save(path: Path, ids: Sequence[int], output: Path) -> None:
+    if output.resolve() == path.resolve():
+        raise InputError(f"{output}: is the scene itself")
+    stacks = view_stacks(path, read_scene(path), ids)
+    page = Image.new("RGB", (SIDE * len(stacks), 6 * SIDE))
+    for index, stack in enumerate(stacks):
+        page.paste(stack, (SIDE * index, 0))
+    try:
+        page.save(output)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{output}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def view_stacks(path: Path, scene: Scene, ids: Sequence[int]) -> list[Image.Image]:
+    rows = {thing.id: row for row, thing in enumerate(scene.objects)}
+    if missing := [id_ for id_ in ids if id_ not in rows]:
+        raise InputError(f"{path}: has no object {missing[0]}")
+    with ExitStack() as held:
+        connection = held.enter_context(snapshot(path)) if is_database(path) else None
+        is_paged = bool(connection and paging.count_points(connection))
+        spacing = SURVEY_SPACING if is_paged or scene.is_outdoors else CLOUD_SPACING
+
+        def pager(bounds: Array) -> Iterator[tuple[Points, bool]]:
+            paged = paging.read_pages(connection, bounds) if connection else ()
+            cloud = (
+                Points(scene.cloud, scene.cloud_colors)
+                if is_paged or len(scene.cloud)
+                else _of_boxes(scene, bounds, spacing)
+            )
+            return chain(paged, [(cloud, True)] * bool(len(cloud)))
+
+        buildings = [thing for thing in scene.objects if thing.category == "building" and thing.rings and is_paged]
+        stack = ViewStack(pager, spacing, buildings, not scene.is_outdoors)
+        return [
+            stack.draw(
+                scene.objects[rows[id_]],
+                _landmarks(scene, rows[id_]),
+                read_photos(connection, id_) if connection else (),
+            )
+            for id_ in ids
+        ]
+
+
+def _landmarks(scene: Scene, row: int) -> list[SceneObject]:
+    named = np.array([i for i, thing in enumerate(scene.objects) if thing.name and i != row], int)
+    gaps = horizontal_gap(scene.boxes[[row]], scene.boxes[named])
+    return [scene.objects[named[i]] for i in np.argsort(gaps)[:LANDMARK_EDGES] if gaps[i] <= LANDMARK_REACH]
+
+
+def _of_boxes(scene: Scene, bounds: Array, spacing: float) -> Points:
+    """A scene without points is drawn from the faces of its boxes."""
+    near = ((scene.bounds[:, 1, :2] > bounds[0]) & (scene.bounds[:, 0, :2] < bounds[1])).all(1)
+    step, parts = (
+        max(spacing, np.ptp(bounds, axis=0).max() / SIDE),
+        [Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))],
+    )
+    for row in np.flatnonzero(near):
+        box, color = scene.objects[row].box, np.nan_to_num(scene.colors[row], nan=160)
+        ticks = [np.linspace(-0.5, 0.5, int(min(side / step, 1000)) + 2) for side in box.size]
+        for axis, shade in enumerate((0.6, 0.75, 1.0)):
+            face = np.stack(np.meshgrid(*ticks[:axis], [-0.5, 0.5], *ticks[axis + 1 :]), -1).reshape(-1, 3) * box.size
+            xyz = np.column_stack([face[:, :2] @ box.axes, face[:, 2]]) + box.center
+            parts.append(Points(xyz, np.tile((color * shade).astype(np.uint8), (len(xyz), 1))))
+    return Points.join(parts)

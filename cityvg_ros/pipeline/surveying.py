@@ -1,0 +1,112 @@
+"""Mapping point cloud files, tile by tile."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.outlines import polygons_of
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.pipeline.progress import shown
+from cityvg_ros.pipeline.workers import segment_all, workers
+from cityvg_ros.scene import store
+from cityvg_ros.scene.database import MapFile, snapshot
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.sources.clouds import Cloud
+from cityvg_ros.sources.landmarks import Landmark
+from cityvg_ros.survey import describing
+from cityvg_ros.survey.progress import Progress, is_finished
+from cityvg_ros.survey.spill import Spill
+from cityvg_ros.survey.stitching import stitch
+from cityvg_ros.survey.tiles import Piece
+
+LOOK_BATCH = 8
+INSTANCE_BITS = 40  # each file's instance ids get a range of their own
+
+
+class Survey:
+    """Reads every file to its end when it is made, so that damage shows before the map is touched."""
+
+    def __init__(
+        self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
+    ) -> None:
+        by_digest = {_digest(cloud): cloud for cloud in clouds}  # the same files, under any name and in any order
+        self._clouds = [by_digest[digest] for digest in sorted(by_digest)]
+        self._digest = hashlib.blake2b("".join(sorted(by_digest)).encode()).hexdigest()
+        self._crs, self._config, self._progress, self.spill = crs, config, progress, Spill(folder)
+        if output.is_file() and output.stat().st_size:
+            with snapshot(output) as connection:
+                if is_finished(connection, self._digest):
+                    return
+        try:
+            for number, cloud in enumerate(shown(self._clouds, "Reading points", len(by_digest), progress)):
+                self._read(number, cloud)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot hold the sorted points: {error.strerror}") from error
+        if not self.spill.keys:
+            raise InputError(f"{clouds[0].path}: has too few points to map")
+
+    def add_to(self, file: MapFile, landmarks: list[Landmark], ray: str | None = None) -> None:
+        if not self.spill.keys:
+            return
+        model = ImageTextModel(self._config.models.image_text, self._config.device)
+        model.check_made(file.info.image_text_model if self._config.survey.looks else "")
+        with workers(ray) as pool:
+            with file.transaction():
+                store.write_crs(file.connection, self._crs)
+            state = Progress(file, self._digest)
+            keys = sorted({*self.spill.keys} - {*state.tiles()})
+            for found in shown(
+                segment_all(map(self.spill.tile, keys), pool), "Mapping tiles", len(keys), self._progress
+            ):
+                state.add(found)
+        roads = [shape for landmark in landmarks if landmark.label == "road" for shape in polygons_of(landmark.shape)]
+        objects = self._describe(file, list(stitch(state.pieces(), state.tiles(), roads)), model)
+        if any(thing.look is not None for thing in objects):
+            with file.transaction():
+                store.write_model_name(file.connection, model.name)
+        state.finish(objects)
+
+    def _read(self, number: int, cloud: Cloud) -> None:
+        for points in cloud.chunks(self._crs):
+            if not self._config.survey.use_classes:
+                points = replace(points, classes=None, instances=None)
+            elif (ids := points.instances) is not None:
+                points = replace(points, instances=np.where(ids < 0, -1, ids + (number << INSTANCE_BITS)))
+            self.spill.add(points)
+
+    def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
+        objects, waiting = [], []
+        for piece in shown(pieces, "Describing objects", len(pieces), self._progress):
+            view = describing.view_of(file.connection, piece.shape)
+            if thing := describing.measure(piece.kind, piece.shape, view):
+                if label := self._given_label(piece):
+                    thing = replace(thing, label=label, category=vocabulary().category_of(noun_of(label)))
+                if self._config.survey.looks and describing.is_worth_a_look(thing, view):
+                    waiting.append(("" if label else piece.kind, thing, view))
+                else:
+                    objects.append(thing)
+            if len(waiting) == LOOK_BATCH or (waiting and piece is pieces[-1]):
+                objects += describing.look_at(model, waiting)
+                waiting = []
+        return objects
+
+    def _given_label(self, piece: Piece) -> str | None:
+        number, id_ = divmod(piece.instance, 1 << INSTANCE_BITS)
+        return self._clouds[number].instance_labels.get(id_) if 0 <= number < len(self._clouds) else None
+
+
+def _digest(cloud: Cloud) -> str:
+    digest = hashlib.blake2b()
+    for path in filter(None, (cloud.path, cloud.sidecar)):
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()

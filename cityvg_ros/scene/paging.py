@@ -1,0 +1,56 @@
+"""The points of surveys and LiDARs in the map file. They are read by tile, never all at once."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.grid import tile_corner, tile_keys, tile_ranges
+from cityvg_ros.scene.points import Points
+
+STEP = 0.01  # metres
+_RECORD = np.dtype([("steps", "<u2", 3), ("color", "u1", 3)])
+Page = tuple[int, float, bool, bytes]  # a row of the table
+
+
+def pages(points: Points) -> list[Page]:
+    """Points without colour keep their intensity, where 1 is mid-grey, so that they can be drawn."""
+    shade = np.full(len(points), 1.0) if points.intensity is None else points.intensity
+    color = np.clip(60 + 80 * shade, 0, 255)[:, None] if points.color is None else points.color
+    tiles = tile_keys(points.xyz)
+    order = np.argsort(tiles, kind="stable")
+    made = []
+    for chosen in np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1) if len(points) else ():
+        tile, xyz, records = int(tiles[chosen[0]]), points.xyz.take(chosen, 0), np.empty(len(chosen), _RECORD)
+        low = float(xyz[:, 2].min())
+        records["steps"] = np.minimum((xyz - (*tile_corner(tile), low)) / STEP, 0xFFFF)
+        records["color"] = color.take(chosen, 0)
+        made.append((tile, low, points.color is not None, records.tobytes()))
+    return made
+
+
+def add_pages(connection: sqlite3.Connection, rows: list[Page]) -> None:
+    connection.executemany("INSERT INTO points VALUES (?, ?, ?, ?)", rows)
+
+
+def read_pages(connection: sqlite3.Connection, bounds: Array | None = None) -> Iterator[tuple[Points, bool]]:
+    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real."""
+    for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
+        for tile, low, colored, data in connection.execute(
+            "SELECT * FROM points WHERE tile BETWEEN ? AND ?", (first, last)
+        ):
+            records = np.frombuffer(data, _RECORD)
+            yield Points((records["steps"] + 0.5) * STEP + (*tile_corner(tile), low), records["color"]), bool(colored)
+
+
+def count_points(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT total(length(records)) FROM points").fetchone()[0]) // _RECORD.itemsize
+
+
+def paged_bounds(connection: sqlite3.Connection) -> Array | None:
+    """(2, 2) around all tiles that have points."""
+    corners = np.array([tile_corner(tile) for (tile,) in connection.execute("SELECT DISTINCT tile FROM points")])
+    return np.array([corners.min(0), corners.max(0) + tile_corner(1 << 32 | 1)]) if len(corners) else None

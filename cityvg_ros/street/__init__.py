@@ -1,0 +1,1 @@
+"""Objects from the sweeps of a LiDAR on the ground."""

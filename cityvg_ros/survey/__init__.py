@@ -1,0 +1,1 @@
+"""Objects from aerial point clouds, one tile at a time."""

@@ -1,0 +1,101 @@
+"""Makes objects of outlines: height and colour from the stored points, and a finer label from how they look."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.outlines import box_around, rings_of
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.paging import read_pages
+from cityvg_ros.scene.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
+from cityvg_ros.survey.tiles import SCORE, narrowed
+from cityvg_ros.views.top_down import TopDown, square
+
+VIEW_PIXELS = 224
+LEAST_SEEN = 100.0  # square metres; anything smaller is a blur from the air
+MARGIN = 2.0  # log-likelihood by which a finer label must beat the broad one
+# What the picture may make of each broad kind.
+FINER = {
+    "lawn": ("football field", "baseball field", "tennis court", "golf course", "cemetery"),
+    "field": ("baseball field", "construction site"),
+    "parking lot": ("tennis court", "basketball court", "road", "river", "construction site", "running track"),
+    "building": ("stadium", "church"),
+    "object": ("building", "car", "truck", "tree", "aircraft", "boat"),
+    "water": ("parking lot", "field", "swimming pool"),
+}
+
+
+def view_of(connection: sqlite3.Connection, shape: shapely.Polygon, pixels: int = VIEW_PIXELS) -> TopDown:
+    bounds = np.reshape(shape.bounds, (2, 2))
+    side = 1.15 * np.ptp(bounds, axis=0).max() + 6
+    window = square(bounds.mean(0), side)
+    return TopDown.of(read_pages(connection, window), window, max(side / pixels, 0.25))
+
+
+def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = "") -> SceneObject | None:
+    """None if no point is in or around it."""
+    rings, seen = rings_of(shape), np.isfinite(view.z)
+    inside = view.mask(rings) & seen
+    if not seen.any():
+        return None
+    z, around = (
+        view.z[inside if inside.any() else seen],
+        view.z[view.mask(rings_of(shape.convex_hull.buffer(3))) & seen],
+    )
+    is_flat = (category or vocabulary().category_of(kind)) in ("ground", "water")
+    low, high = np.percentile(z, (5, 40) if is_flat else (5, 99))
+    if not is_flat and kind != "bridge" and len(around):
+        low = min(low, np.percentile(around, 3))
+    box, bounds = box_around(shape, float(low), float(max(high, low + 0.1)))
+    # The colour of a car park is that of its ground, not of the trees in it.
+    paint = inside & (view.z <= high + 0.3)
+    color = tuple(np.median(view.color[paint], 0).astype(int).tolist()) if view.colored and paint.any() else None
+    label = _by_shape(narrowed(kind, box), shape)
+    return SceneObject(
+        0, label, box, bounds, SCORE, vocabulary().category_of(label), color=color, floor=float(low), rings=rings
+    )
+
+
+def _by_shape(kind: str, shape: shapely.Polygon) -> str:
+    outline = shapely.Polygon(shape.exterior).buffer(4, quad_segs=1).simplify(4)
+    is_strip = outline.length**2 > 30 * outline.area
+    if kind == "water":
+        return "river" if is_strip else "lake"
+    return "path" if kind == "road" and 2 * shape.area < 4.5 * shape.length else kind
+
+
+def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
+    return view.colored and thing.box.size[:2].prod() > LEAST_SEEN and thing.label not in ("road", "path", "fence")
+
+
+def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDown]]) -> list[SceneObject]:
+    """Each with its look, and a finer label if that is clearly better. `seen` has its broad kind and its view."""
+    masks = [view.mask(thing.outline) for _, thing, view in seen]
+    looks = model.embed_crops([view.picture() for *_, view in seen], masks)
+    return [
+        _relabelled(model, kind, replace(thing, look=look), look)
+        for (kind, thing, _), look in zip(seen, looks, strict=True)
+    ]
+
+
+def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array) -> SceneObject:
+    labels = (thing.label, *FINER.get(kind, ()))
+    fits = SHARPNESS * model.embed_phrases([FROM_ABOVE.format(label) for label in labels]) @ look
+    fits += 0.5 * np.array([_size_fit(label, thing) for label in labels])
+    label = labels[fits.argmax()] if fits.max() > fits[0] + MARGIN else thing.label
+    return replace(thing, label=label, category=vocabulary().category_of(label))
+
+
+def _size_fit(label: str, thing: SceneObject) -> float:
+    """By its outline alone: a sloping lawn has a tall box."""
+    kind = vocabulary().kind_of(label)
+    if kind is None:
+        return -2.0
+    return float(vocabulary().size_fit(np.array([[*thing.box.size[:2], vocabulary().sizes[kind, 2]]]), [kind])[0, 0])

@@ -1,0 +1,122 @@
+"""Sorts a stream of points into overlapping tiles on disk, so that memory follows the tile and not the survey."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.points import Points
+
+TILE, HALO = 250, 30  # metres. Whatever is smaller than the halo is whole in the tile that has its centre
+LOW_CELL, LOW_HALO = 2, 120  # the ground is judged more coarsely, and past the widest roof
+MAX_TILE_POINTS = 5_000_000  # a denser tile is thinned evenly
+LEAST_TILE_POINTS = 20  # fewer are strays
+MAX_COORDINATE = 1e8
+_RECORD = np.dtype(
+    [("xyz", "f4", 3), ("color", "u1", 3), ("intensity", "f2"), ("split", "?"), ("classes", "u1"), ("instances", "i8")]
+)
+Key = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """All that the work on one tile needs."""
+
+    key: Key
+    points: Points  # with the halo; x and y from the tile's corner
+    lows: Array  # the lowest z in each coarse cell of the tile and its wider halo, by y then x; inf where none
+    bright: float  # the survey's intensity between that of asphalt and that of grass
+
+
+class Spill:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._own: Counter[Key] = Counter()  # the points in each tile, without its halo
+        self._layouts: list[np.dtype[np.void]] = []
+        self._intensities: list[Array] = []  # of each chunk, the dark and the bright end
+        self._lows = lru_cache(16)(self._read_lows)
+
+    @property
+    def keys(self) -> list[Key]:
+        return sorted(key for key, count in self._own.items() if count >= LEAST_TILE_POINTS)
+
+    def add(self, points: Points) -> None:
+        if len(points) and max(points.xyz.max(), -points.xyz.min()) > MAX_COORDINATE:
+            points = points[(np.abs(points.xyz) <= MAX_COORDINATE).all(1)]
+        columns = points.columns
+        layout = np.dtype([(name, _RECORD[name]) for name in columns])
+        self._layouts += [layout] * (layout not in self._layouts)
+        if points.intensity is not None and len(points):
+            self._intensities.append(np.percentile(points.intensity[:: 1 + len(points) // 20_000], (10, 90)))
+        index, cells = _with_halos(points.xyz)
+        first = cells.min(0, initial=np.iinfo(np.int64).max)
+        order = np.argsort((cells[:, 0] - first[0]) << 32 | (cells[:, 1] - first[1]), kind="stable")
+        index, cells = index[order], cells[order]
+        starts = np.flatnonzero(np.diff(cells, axis=0, prepend=first[None] - 1).any(1))
+        for chosen, (x, y) in zip(np.split(index, starts[1:]), cells[starts].tolist(), strict=False):
+            records = np.empty(len(chosen), layout)
+            for name, column in columns.items():
+                values = column.take(chosen, 0)
+                records[name] = values - (x * TILE, y * TILE, 0) if name == "xyz" else values
+            self._own[x, y] += int(is_own(records["xyz"]).sum())
+            with self._path((x, y), self._layouts.index(layout)).open("ab") as file:
+                file.write(records.data)
+
+    def tile(self, key: Key) -> Tile:
+        side, margin = TILE // LOW_CELL, LOW_HALO // LOW_CELL
+        lows = np.block([[self._lows((key[0] + x, key[1] + y)) for x in (-1, 0, 1)] for y in (-1, 0, 1)])
+        window = slice(side - margin, 2 * side + margin)
+        return Tile(key, self._points(key), lows[window, window], float(np.mean(self._intensities or 0)))
+
+    def _path(self, key: Key, layout: int) -> Path:
+        return self._folder / f"{key[0]}_{key[1]}_{layout}"
+
+    def _points(self, key: Key) -> Points:
+        paths = [(self._path(key, i), layout) for i, layout in enumerate(self._layouts)]
+        files = [np.memmap(path, layout, "r") for path, layout in paths if path.exists()]
+        stride = -(-sum(map(len, files)) // MAX_TILE_POINTS)
+        return Points.join(
+            [Points(**{n: records[n][::stride] for n in records.dtype.names or ()}) for records in files]
+        )
+
+    def _read_lows(self, key: Key) -> Array:
+        """Kept on disk, since eight other tiles ask for it too."""
+        path, lows = self._path(key, -1), np.full((TILE // LOW_CELL,) * 2, np.inf, np.float32)
+        if path.exists():
+            return np.fromfile(path, np.float32).reshape(lows.shape)
+        if self._own[key] >= LEAST_TILE_POINTS:
+            _lower(lows, self._points(key).xyz)
+            lows.tofile(path)
+        return lows
+
+
+def is_own(places: Array) -> Array:
+    """Whether (N, 2 or 3) places, from a tile's corner, lie in the tile itself."""
+    x, y = places[:, 0], places[:, 1]
+    return np.asarray((x >= 0) & (x < TILE) & (y >= 0) & (y < TILE))
+
+
+@numba.njit(cache=True, nogil=True)
+def _with_halos(xyz: Array) -> tuple[Array, Array]:
+    """Each point's index, once for every tile whose halo it is in, and those tiles."""
+    index, cells, count = np.empty(4 * len(xyz), np.int32), np.empty((4 * len(xyz), 2), np.int64), 0
+    for i in range(len(xyz)):
+        for x in range(int(np.floor((xyz[i, 0] - HALO) / TILE)), int(np.floor((xyz[i, 0] + HALO) / TILE)) + 1):
+            for y in range(int(np.floor((xyz[i, 1] - HALO) / TILE)), int(np.floor((xyz[i, 1] + HALO) / TILE)) + 1):
+                index[count], cells[count, 0], cells[count, 1] = i, x, y
+                count += 1
+    return index[:count], cells[:count]
+
+
+@numba.njit(cache=True, nogil=True)
+def _lower(lows: Array, xyz: Array) -> None:
+    for x, y, z in xyz:
+        if 0 <= x < TILE and 0 <= y < TILE:
+            row, column = int(y / LOW_CELL), int(x / LOW_CELL)
+            lows[row, column] = min(lows[row, column], z)

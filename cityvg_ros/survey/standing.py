@@ -1,0 +1,131 @@
+"""What stands on the ground, told apart by height, smoothness and shape alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.survey.raster import CELL, Raster, cells
+
+RAISED, ROOF_HEIGHT, TREE_HEIGHT = 0.7, 2.0, 2.5  # metres
+SMOOTH = 0.09  # the roughness of a roof
+LEAST_ROOF = 14.0  # square metres
+# ASPRS codes, and from 64 this project's own.
+GROUND_CODES, VEGETATION_CODES = (2, 9, 10, 11, 65, 66), (3, 4, 5)
+BUILDING, BRIDGE, VEHICLE, FENCE = 6, 17, 64, 67
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """Masks, or for the things that may touch their like, labels from 1."""
+
+    roofs: Array
+    vehicles: Array
+    poles: Array
+    fences: Array
+    plants: Array
+
+    @staticmethod
+    def of(raster: Raster) -> Standing:
+        raised = (raster.height > RAISED) & ~np.isin(raster.classes, GROUND_CODES)
+        green = np.isin(raster.classes, VEGETATION_CODES)
+        roofs = _roofs(raster, raised & ~green)
+        free = raised & ~filters.grow(roofs, 1)
+        vehicles = _vehicles(raster, free & ~green)
+        free &= ~filters.grow(vehicles > 0, 1)
+        bulky = filters.opened(filters.closed(free, 1), 1)
+        thin = free & ~filters.grow(bulky, 2) & ~green
+        fences = _fences(raster, thin)
+        plants = _plants(raster, bulky & ~fences)
+        plants *= (filters.share(plants, (raster.roughness > 0.17) | raster.leafy | green) > 0.45)[plants]
+        return Standing(roofs, vehicles, _poles(raster, free, thin & ~fences), fences, plants)
+
+
+def _roofs(raster: Raster, raised: Array) -> Array:
+    """Smooth, opaque patches, grown over their ridges, chimneys and edges."""
+    high = raised & (raster.height > ROOF_HEIGHT)
+    opaque = high & (raster.depth < 0.5) & ~raster.leafy
+    smooth = opaque & (raster.roughness < SMOOTH)
+    cores = filters.larger_than(smooth & (filters.mean(smooth, np.ones_like(high), 3) > 0.5), cells(3))
+    if np.isin(raster.classes, (BUILDING, *VEGETATION_CODES)).any():  # the file knows
+        cores, high = np.isin(raster.classes, (BUILDING, BRIDGE)), high & (raster.classes > 1)
+    if not cores.any():
+        return cores
+    z, solid, roofs = raster.height + raster.ground, filters.mean(opaque, high, 5) > 0.7, cores
+    for reach, allowed in ((12, solid & opaque), (3, high)):
+        source, far = filters.nearest_cell(roofs)
+        roofs = roofs | (allowed & (far <= reach) & (np.abs(z - z.ravel()[source]) < 1.0 + 0.4 * np.minimum(far, 3)))
+    roofs = filters.opened(filters.closed(roofs, 2) & (high | cores), 1)
+    holes, sizes = filters.components(~roofs)
+    roofs |= ((sizes < cells(60)) & (filters.share(holes, high) > 0.7))[holes]
+    labels, sizes = filters.components(roofs)
+    return np.asarray(((sizes >= cells(LEAST_ROOF)) & (filters.share(labels, cores) > 0.2))[labels] & roofs)
+
+
+def _vehicles(raster: Raster, free: Array) -> Array:
+    """Solid blobs of a car's height and length. One that is several cars wide is cut into bays."""
+    low = free & (raster.height < 3.2) & ~filters.grow(free & (raster.height > 4), 1)
+    blobs, sizes = filters.components(filters.opened(low, 1) | (raster.classes == VEHICLE))
+    solid = filters.share(blobs, ~raster.leafy & (raster.roughness < 0.4))
+    firm = filters.mean(raster.roughness < 0.06, ~filters.grow(raster.height > 0.4, 1) & raster.seen, 13)
+    open_ground = filters.share(blobs, firm)
+    given = filters.share(blobs, raster.classes == VEHICLE) > 0.5
+    likely = (sizes >= cells(4)) & (sizes < cells(250)) & (((solid > 0.7) & (open_ground > 0.75)) | given)
+    vehicles, count = np.zeros_like(blobs), 0
+    for label, window in enumerate(ndimage.find_objects(blobs), 1):
+        if likely[label]:
+            where = np.argwhere(blobs[window] == label)
+            bays = _bays(where, float(np.percentile(raster.height[window][tuple(where.T)], 80)), given[label])
+            vehicles[window][tuple(where.T)] = bays + count * (bays > 0)
+            count += int(bays.max())
+    return vehicles
+
+
+def _bays(where: Array, height: float, given: bool) -> Array:
+    """The number, from 1, of the vehicle that each cell of a blob belongs to; all 0 if it is none."""
+    _, sides, angle = cv2.minAreaRect(where.astype(np.float32))
+    axis = np.radians(angle + 90 * (sides[1] > sides[0]))
+    width, length = (np.sort(sides) + 0.7) * CELL
+    along, count = where @ (np.cos(axis), np.sin(axis)), int(given)
+    if len(where) * CELL**2 > 0.62 * width * length and height > 1.0:
+        if 1.3 < width < 3.1 and 3.0 < length < (6.6 if height < 2.3 else 13) and length > 1.45 * width:
+            count = 1
+        elif 3.6 < width < 6.2 and height < 2.3:
+            count = round(length / 2.55)
+    return np.asarray(np.ceil((along - along.min() + 0.5) / (np.ptp(along) + 1) * count), int)
+
+
+def _fences(raster: Raster, thin: Array) -> Array:
+    """Low, thin and long."""
+    strips, sizes = filters.components(filters.grow(thin & (raster.height < 3.5), 1))
+    extents = [max(w.stop - w.start for w in window) * CELL for window in ndimage.find_objects(strips)]
+    is_long = (np.array([0, *extents]) > 10) & (sizes * CELL**2 < 5 * np.array([0, *extents]))
+    return np.asarray(is_long[strips] | filters.grow(raster.classes == FENCE, 1))
+
+
+def _poles(raster: Raster, free: Array, thin: Array) -> Array:
+    """Tall, slim, and clear of all else that is tall."""
+    tall, sizes = filters.components(filters.grow(free & (raster.height > 3), 2) & raster.seen)
+    is_pole = (sizes < cells(14)) & (filters.share(tall, thin & (raster.height > 3.5)) > 0)
+    is_pole[0] = False
+    return np.asarray(tall * is_pole[tall] * (raster.height > 3))
+
+
+def _plants(raster: Raster, canopy: Array) -> Array:
+    """Each cell of the canopy goes to the nearest peak. The taller a peak, the further it must be from the next."""
+    canopy = filters.larger_than(canopy, cells(3))
+    crowns = cv2.GaussianBlur(cv2.dilate(raster.height * canopy, np.ones((3, 3), np.uint8)), (0, 0), 2.5)
+    tops = [cv2.dilate(crowns, np.ones((side, side), np.uint8)) for side in (9, 13, 19)]
+    peaks = canopy & (crowns >= np.where(crowns < 8, tops[0], np.where(crowns < 18, tops[1], tops[2])))
+    if not peaks.any():
+        return np.zeros(canopy.shape, np.int32)
+    far, labels = cv2.distanceTransformWithLabels((~peaks).view(np.uint8), cv2.DIST_L2, 3)
+    patches = filters.components(canopy)[0]
+    own_patch = np.zeros(labels.max() + 1, np.int32)
+    own_patch[labels[peaks]] = patches[peaks]
+    return np.asarray(labels * (canopy & (patches == own_patch[labels]) & (far * CELL < 12)))

@@ -1,0 +1,135 @@
+"""The work on one tile. It needs nothing but the tile, so any process or machine can do it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.grid import voxel_keys
+from cityvg_ros.geometry.outlines import polygons_of, trace
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.paging import Page, pages
+from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.survey.cover import Cover
+from cityvg_ros.survey.raster import CELL, MAX_HEIGHT, Raster
+from cityvg_ros.survey.spill import HALO, TILE, Key, Tile, is_own
+from cityvg_ros.survey.standing import BRIDGE, TREE_HEIGHT, Standing
+
+SCORE = 0.9  # of what geometry alone has found
+NO_INSTANCE = -1
+_OWN = slice(round(HALO / CELL) - 1, round((HALO + TILE) / CELL) + 1)  # a cell more, so that pieces overlap
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The part in one tile of something that may be larger than the halo."""
+
+    kind: str
+    shape: shapely.Polygon
+    instance: int = NO_INSTANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    key: Key
+    objects: list[SceneObject]  # whole, and not yet numbered
+    pieces: list[Piece]
+    pages: list[Page]
+
+
+def segment(tile: Tile) -> Findings:
+    raster, corner = Raster.of(tile), np.array(tile.key, np.float64) * TILE
+    standing = Standing.of(raster)
+    cover = Cover.of(raster, standing)
+    small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
+    bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, 4)
+    large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
+    large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
+    large |= {"lawn": cover.lawns, "field": cover.fields}
+    given = list(_instances(tile, raster, {kind: found > 0 for kind, found in (small | large).items()}, corner))
+    taken = np.zeros_like(raster.seen)
+    if tile.points.instances is not None:
+        taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
+    objects = [thing for kind, labels in small.items() for thing in _whole(kind, labels, raster, taken, corner)]
+    pieces = [
+        Piece(kind, shape)
+        for kind, mask in large.items()
+        for shape in trace(_untaken(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
+    ]
+    return Findings(tile.key, objects, pieces + given, _pages(tile, raster, corner))
+
+
+def _untaken(mask: Array, taken: Array) -> Array:
+    """Without the patches that the file's own instances mostly cover."""
+    if not taken.any():
+        return mask
+    labels = filters.components(mask)[0]
+    return np.asarray(mask & (filters.share(labels, taken) < 0.5)[labels])
+
+
+def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array) -> Iterator[SceneObject]:
+    """The small things that have their centre in the tile."""
+    for label, window in enumerate(ndimage.find_objects(labels), 1):
+        if window is None:
+            continue
+        mask = labels[window] == label
+        cells = np.argwhere(mask)[:, ::-1] + (window[1].start, window[0].start)
+        middle, sides, degrees = cv2.minAreaRect(cells.astype(np.float32))
+        place = (np.array(middle) + 0.5) * CELL - HALO
+        if not is_own(place[None])[0] or taken[window][mask].mean() > 0.5:
+            continue
+        height, ground = float(raster.height[window][mask].max()), float(raster.ground[window][mask].mean())
+        size, yaw = (np.sort(sides)[::-1] + 0.7) * CELL, np.radians(degrees + 90 * (sides[1] > sides[0])) % np.pi
+        box = Boxes.of((*(place + corner), ground + height / 2), (*size, height), yaw)
+        bounds = np.column_stack(
+            [(np.array([cells.min(0), cells.max(0) + 1])) * CELL - HALO + corner, (ground, ground + height)]
+        )
+        color = None if raster.color is None else np.median(raster.color[window][mask], 0).astype(int).tolist()
+        name = narrowed(kind, box)
+        yield SceneObject(
+            0, name, box, bounds, SCORE, vocabulary().category_of(name), color=color and tuple(color), floor=ground
+        )
+
+
+def narrowed(kind: str, box: Boxes) -> str:
+    """What its size makes a thing of a broad kind."""
+    length, width, height = box.size
+    if kind == "car":
+        return "car" if height < 2.05 else "van" if length < 6.8 else "truck"
+    if kind == "building":
+        return "building" if length * width > 260 or height > 11 else "house" if length * width > 35 else "shed"
+    return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
+
+
+def _instances(tile: Tile, raster: Raster, kinds: dict[str, Array], corner: Array) -> Iterator[Piece]:
+    """The file's own instances, each with the kind that geometry gives most of it."""
+    ids, xy = tile.points.instances, tile.points.xyz[:, :2]
+    if ids is None:
+        return
+    chosen = np.flatnonzero((ids >= 0) & is_own(xy))
+    chosen = chosen[np.argsort(ids[chosen], kind="stable")]
+    for own in np.split(chosen, np.flatnonzero(np.diff(ids[chosen])) + 1) if len(chosen) else ():
+        cells = ((xy[own] + HALO) / CELL).astype(int)
+        votes = {kind: int(mask[cells[:, 1], cells[:, 0]].sum()) for kind, mask in kinds.items()}
+        kind = max(votes, key=votes.__getitem__) if max(votes.values()) > 0.15 * len(own) else "object"
+        kept = own[np.unique(cells[:, 0] * len(raster.seen) + cells[:, 1], return_index=True)[1]]
+        hull = shapely.concave_hull(shapely.multipoints(xy[kept].astype(np.float64) + corner), 0.15)
+        yield from (Piece(kind, shape, int(ids[own[0]])) for shape in polygons_of(hull.buffer(CELL / 2, quad_segs=1)))
+
+
+def _pages(tile: Tile, raster: Raster, corner: Array) -> list[Page]:
+    """One point of each voxel."""
+    points, ground = tile.points, raster.ground
+    z = points.xyz[:, 2]
+    own = np.flatnonzero(is_own(points.xyz) & (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT))
+    points = points[own[np.unique(voxel_keys(points.xyz.take(own, 0), CELL), return_index=True)[1]]]
+    intensity = None if points.intensity is None or tile.bright <= 0 else points.intensity / np.float32(tile.bright)
+    return pages(replace(points, xyz=points.xyz + (*corner, 0), intensity=intensity))
