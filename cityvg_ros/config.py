@@ -85,6 +85,17 @@ class SurveyConfig(_Section):
     )
 
 
+class LidarConfig(_Section):
+    files: Literal["auto", "sweep", "survey"] = Field(
+        default="auto", description="Whether a cloud file is one `sweep` around its sensor or a `survey`; `auto` looks."
+    )
+    min_range: float = Field(
+        default=2.5, ge=0, le=9, description="Metres around the LiDAR in which points are the robot's own body."
+    )
+    max_range: float = Field(default=60.0, ge=10, le=150, description="Metres. Points beyond it are ignored.")
+    queue: int = Field(default=8, ge=1, le=1000, description="Sweeps that may wait for the mapper; more are skipped.")
+
+
 class Config(_Section):
     map: str = Field(
         default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
@@ -99,6 +110,7 @@ class Config(_Section):
         default=(),
         description="Latitude and longitude (degrees), altitude (metres) and heading (radians from east) of `map_frame`.",
     )
+    cameras: tuple[str, ...] = Field(default=(), description="Topic prefixes of further cameras.")
     robot_radius: float = Field(default=0.3, gt=0, le=10, description="Metres that an approach pose keeps clear.")
     device: str = Field(
         default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
@@ -111,11 +123,12 @@ class Config(_Section):
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     mapping: MappingConfig = Field(default_factory=MappingConfig)
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
+    lidar: LidarConfig = Field(default_factory=LidarConfig)
     parser: ParserConfig = Field(default_factory=ParserConfig)
 
-    @field_validator("datum", mode="before")
+    @field_validator("datum", "cameras", mode="before")
     @classmethod
-    def _split_datum(cls, value: Any) -> Any:
+    def _split_list(cls, value: Any) -> Any:
         return value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value or ()
 
     @field_validator("datum")
@@ -124,6 +137,14 @@ class Config(_Section):
         if value and (len(value) != 4 or abs(value[0]) > 90 or abs(value[1]) > 180 or abs(value[3]) > 7):
             raise ValueError("expected latitude and longitude in degrees, altitude in metres, and heading in radians")
         return value
+
+    @field_validator("cameras")
+    @classmethod
+    def _check_cameras(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        prefixes = tuple(dict.fromkeys(prefix.rstrip("/") for prefix in value if prefix))
+        if not all(re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", prefix, re.ASCII) for prefix in prefixes):
+            raise ValueError("expected topic prefixes, such as [front, /rig/left]")
+        return prefixes
 
     @staticmethod
     def of(settings: Mapping[str, Any], where: str = "settings") -> Config:
