@@ -46,6 +46,7 @@ def read_keys(keys: Mapping[int, float]) -> tuple[str, float | None, float | Non
 def _user_defined(keys: Mapping[int, float], geographic: str, unit_m: float) -> str:
     from pyproj.crs import CoordinateOperation, ProjectedCRS
 
+    conversion: CoordinateOperation | None
     if 0 < keys.get(_PROJECTION, 0) < 32767:
         conversion = CoordinateOperation.from_epsg(int(keys[_PROJECTION]))
     elif keys.get(_METHOD) in _METHODS:

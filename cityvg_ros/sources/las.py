@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import laspy
+import lazrs
 import numpy as np
 
-from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.crs import Georeference, georeference
 from cityvg_ros.sources.geotiff import read_keys
+from cityvg_ros.sources.las_checks import check_directories, room_for_points
 from cityvg_ros.sources.records import Columns, roles_of
 from cityvg_ros.sources.tables import Table, cut_short
 
@@ -26,27 +26,33 @@ _DOUBLES_TAG = 34736
 
 class Las(Table):
     def __init__(self, path: Path) -> None:
-        _check_directories(path)
+        check_directories(path)
         with laspy.open(path) as reader:
             header = reader.header
         self._path, self.count = path, header.point_count
         layout = header.point_format
         extra = [d.name for d in layout.extra_dimensions if d.num_elements == 1]
         self._roles = {**roles_of([*layout.standard_dimension_names, *extra]), "x": "x", "y": "y", "z": "z"}
-        end = header.start_of_first_evlr if header.number_of_evlrs else path.stat().st_size
-        if header.are_points_compressed:
-            _check_chunk_table(path, header.offset_to_point_data)
-        elif (room := (end - header.offset_to_point_data) // layout.size) < self.count:
+        if self.count and (room := room_for_points(path, header)) < self.count:
             raise cut_short(self.count, room)
+        # lazrs seeks to the wrong point where chunks vary in size, as COPC's do.
+        self._can_seek = not any(
+            lazrs.LazVlr(record.record_data).uses_variable_size_chunks() for record in header.vlrs.get("LasZipVlr")
+        )
         self.georeference = _georeference(header)
 
     def blocks(self, size: int) -> Iterator[Columns]:
-        layers = _USED | _Layer.ALL_EXTRA_BYTES if "instances" in self._roles else _USED
+        return self._stream(size, _USED | _Layer.ALL_EXTRA_BYTES if "instances" in self._roles else _USED)
+
+    def samples(self, size: int) -> Iterator[Columns]:
+        return self._skim() if self._can_seek else self._stream(size, _SAMPLED)
+
+    def _stream(self, size: int, layers: laspy.DecompressionSelection) -> Iterator[Columns]:
         with laspy.open(self._path, read_evlrs=False, decompression_selection=layers) as reader:
             for record in reader.chunk_iterator(size):
                 yield self._columns(record)
 
-    def samples(self, size: int) -> Iterator[Columns]:
+    def _skim(self) -> Iterator[Columns]:
         starts = np.unique(np.linspace(0, self.count - 1, _SAMPLES).astype(np.int64) // _LAZ_CHUNK * _LAZ_CHUNK)
         with laspy.open(self._path, laz_backend=laspy.LazBackend.Lazrs, decompression_selection=_SAMPLED) as reader:
             for start in starts.tolist():
@@ -55,33 +61,6 @@ class Las(Table):
 
     def _columns(self, record: Any) -> Columns:
         return {role: np.asarray(record[name]) for role, name in self._roles.items()}
-
-
-def _check_directories(path: Path) -> None:
-    """laspy believes the header's counts of variable-length records."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(247).ljust(247, b"\0")
-    if not head.startswith(b"LASF"):
-        raise InputError("not a LAS or LAZ file: it does not start with 'LASF'")
-    start, records = struct.unpack_from("<II", head, 96)
-    extended_start, extended = struct.unpack_from("<QI", head, 235) if head[25] >= 4 else (0, 0)
-    if not 227 + 54 * records <= start <= size or (extended and extended_start + 60 * extended > size):
-        raise InputError("truncated or corrupt: the header points past the end of the file")
-
-
-def _check_chunk_table(path: Path, start: int) -> None:
-    """lazrs reserves memory for as many chunks as the table claims."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        file.seek(start)
-        table = int.from_bytes(file.read(8), "little", signed=True)
-        if table == -1:  # written to a stream, so the position comes last
-            file.seek(-8, 2)
-            table = int.from_bytes(file.read(8), "little", signed=True)
-        file.seek(min(max(table, 0), size) + 4)
-        if not start < table <= size - 8 or int.from_bytes(file.read(4), "little") > size // 20:
-            raise InputError("truncated or corrupt: the table of compressed chunks is missing")
 
 
 def _georeference(header: Any) -> Georeference:

@@ -44,7 +44,7 @@ def header_lines(path: Path, last: str) -> tuple[list[list[str]], int]:
 
 
 def cut_short(count: int, found: int) -> InputError:
-    return InputError(f"truncated: the header promises {count} points, but there are only {max(found, 0)}")
+    return InputError(f"truncated: the header promises {count} points, but there are at most {max(found, 0)}")
 
 
 def binary_rows(path: Path, offset: int, row: np.dtype, count: int, size: int) -> Iterator[Array]:
