@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from cityvg_ros.language.words import lexicon
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.querying import Batch
 from cityvg_ros.sources.objects_file import BoxRecord
-from cityvg_ros.sources.queries import Truth, read_queries
+from cityvg_ros.sources.queries import DescriptionLine, Truth, read_queries
 
 LOOSE_MARGIN = 0.05
 BANDS = 5
@@ -26,11 +27,18 @@ BANDS = 5
 def evaluate(
     queries: str | Path, scene: str | Path | None = None, config: Config | None = None, progress: bool = False
 ) -> dict[str, Any]:
-    """Accuracy, calibration, latency and failures. A capture is mapped first; an unreadable file is an error."""
+    """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
+
+    For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
+    """
     lines = read_queries(Path(queries))
     if not lines:
         raise InputError(f"{queries}: has no queries")
     truths = [line.truth() for line in lines]
+    if scene and Path(scene).is_dir() and isinstance(lines[0], DescriptionLine):
+        lines, scene = [replace(line, clouds=Path(scene)) for line in lines if isinstance(line, DescriptionLine)], None
+        for line in lines:
+            line.question()  # a missing cloud is reported before the others are mapped
     batch = Batch(scene, config or Config(), map_captures=True, progress=progress)
     batch.grounder(lines[0])  # mapping shows progress of its own
     answers = []

@@ -1,12 +1,14 @@
-"""Queries files: one JSON object per line."""
+"""Queries files: one JSON object per line, or a city benchmark's list of descriptions."""
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
-from cityvg_ros.files import Record, parse_json, read_text, validate
+from cityvg_ros.files import R, Record, parse_json, read_text, validate
+from cityvg_ros.sources.city_benchmarks import DescribedObject, Description
 from cityvg_ros.sources.objects_file import BoxRecord
 
 
@@ -38,14 +40,40 @@ class QueryLine:
         return f"{self.path}: line {self.number}"
 
     def question(self) -> tuple[str, Path | None]:
-        record = validate(_Question, parse_json(self.text, self.where), self.where)
+        record = self._read(_Question)
         return record.query, self.path.parent / record.scene.replace("\\", "/") if record.scene else None
 
     def truth(self) -> Truth:
-        return validate(Truth, parse_json(self.text, self.where), self.where)
+        return self._read(Truth)
+
+    def _read(self, record: type[R]) -> R:
+        return validate(record, parse_json(self.text, self.where), self.where)
+
+
+@dataclass(frozen=True)
+class DescriptionLine(QueryLine):
+    """Its scene is the annotated boxes, or the cloud of that name in `clouds`."""
+
+    clouds: Path | None = None
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}: description {self.number}"
+
+    def question(self) -> tuple[str, Path | None]:
+        record = self._read(Description)
+        return record.description, record.cloud(self.clouds) if self.clouds else record.boxes(self.path)
+
+    def truth(self) -> Truth:
+        record = self._read(DescribedObject)
+        return Truth(target=record.target(self.path), kind=record.object_name)
 
 
 def read_queries(path: Path) -> list[QueryLine]:
     """Each line is checked only when it is used, so that one bad line spoils no other."""
-    lines = enumerate(read_text(path).split("\n"), 1)
-    return [QueryLine(path, number, text) for number, text in lines if text.strip()]
+    text = read_text(path)
+    kind = DescriptionLine if '"scene_id"' in text and '"description"' in text and '"query":' not in text else QueryLine
+    lines = text.split("\n")
+    if kind is DescriptionLine and text.lstrip().startswith("["):
+        lines = [json.dumps(entry) for entry in cast(list[object], parse_json(text, str(path)))]
+    return [kind(path, number, line) for number, line in enumerate(lines, 1) if line.strip()]
