@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,16 @@ BANDS = 5
 
 
 def evaluate(
-    queries: str | Path, scene: str | Path | None = None, config: Config | None = None, progress: bool = False
+    queries: str | Path,
+    scene: str | Path | None = None,
+    config: Config | None = None,
+    progress: bool = False,
+    landmarks: Sequence[str | Path] | None = None,
 ) -> dict[str, Any]:
     """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
 
     For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
+    `landmarks` are added to each scene that is mapped.
     """
     lines = read_queries(Path(queries))
     if not lines:
@@ -39,7 +45,7 @@ def evaluate(
         lines, scene = [replace(line, clouds=Path(scene)) for line in lines if isinstance(line, DescriptionLine)], None
         for line in lines:
             line.question()  # a missing cloud is reported before the others are mapped
-    batch = Batch(scene, config or Config(), map_captures=True, progress=progress)
+    batch = Batch(scene, config or Config(), map_captures=True, progress=progress, landmarks=landmarks or ())
     batch.grounder(lines[0])  # mapping shows progress of its own
     answers = []
     for line in shown(lines, "Answering", len(lines), progress):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -64,9 +64,15 @@ class Batch:
     """Answers the lines of a queries file, sharing one model and the scenes used last."""
 
     def __init__(
-        self, scene: str | Path | None, config: Config, map_captures: bool = False, progress: bool = False
+        self,
+        scene: str | Path | None,
+        config: Config,
+        map_captures: bool = False,
+        progress: bool = False,
+        landmarks: Sequence[str | Path] = (),
     ) -> None:
         self._config, self._map_captures, self._progress = config, map_captures, progress
+        self._landmarks = landmarks
         self._model = ImageTextModel(config.models.image_text, config.device)
         self._grounder = lru_cache(64)(self._open)
         self._scene = Path(scene) if scene else None
@@ -94,6 +100,6 @@ class Batch:
             if not self._map_captures:
                 raise
             with TemporaryDirectory() as folder:
-                build_map([path], Path(folder, "map"), self._config, self._progress)
+                build_map([path], Path(folder, "map"), self._config, self._progress, self._landmarks)
                 scene = load_scene(Path(folder, "map"))
         return Grounder(scene, self._config, self._model)
