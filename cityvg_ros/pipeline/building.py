@@ -17,6 +17,7 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.crs import utm_zone, world_from_map
 from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.pipeline.progress import shown
+from cityvg_ros.pipeline.sweeping import Sweeps
 from cityvg_ros.scene import store
 from cityvg_ros.scene.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.frames import Frame
@@ -58,9 +59,11 @@ def build_map(
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
     frames, keyframes, crs = sum(map(len, captures)), 0, _common_crs(output, clouds, listed)
     places = [landmark for path in landmarks for landmark in _read_landmarks(Path(path), crs, config)]
-    with _survey(clouds, output, crs, config, progress) as survey, closing(MapFile(output)) as file:
+    sweeps = Sweeps(clouds, crs, config)
+    with _survey(sweeps.others, output, crs, config, progress) as survey, closing(MapFile(output)) as file:
         _add_objects(file, listed)
         survey(file, places, ray)
+        sweeps.add_to(file)
         if captures:
             stream = (frame for capture in captures for frame in capture)
             keyframes = map_frames(file, shown(stream, "Mapping frames", frames, progress), config, progress)

@@ -44,7 +44,7 @@ def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
 def read_objects(
     connection: sqlite3.Connection, bounds: Array, categories: Collection[str] | None = None, name: str | None = None
 ) -> list[SceneObject]:
-    """Those that have their centre in a tile that touches (2, 2) bounds; if asked, only of some categories or a name."""
+    """Those centred in a tile that touches (2, 2) bounds; if asked, only those of some categories or a name."""
     query = f"{_SELECT} WHERE tile BETWEEN ? AND ?"
     wanted = () if categories is None else (name, *categories)
     if wanted:
@@ -123,6 +123,14 @@ def rescore_objects(connection: sqlite3.Connection, revision: int, scores: dict[
     connection.executemany("UPDATE objects SET revision = ?, score = ? WHERE id = ?", rows)
 
 
+def put_photo(connection: sqlite3.Connection, id_: int, worth: float, jpeg: bytes) -> None:
+    connection.execute("INSERT OR REPLACE INTO photos VALUES (?, ?, ?)", (id_, worth, jpeg))
+
+
+def read_photo_worth(connection: sqlite3.Connection, id_: int) -> float:
+    return float(connection.execute("SELECT total(worth) FROM photos WHERE id = ?", (id_,)).fetchone()[0])
+
+
 def write_crs(connection: sqlite3.Connection, crs: str) -> None:
     connection.execute("UPDATE info SET crs = ?", (crs,))
 
@@ -136,6 +144,8 @@ def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: d
         for (name,) in connection.execute("DELETE FROM objects WHERE id = ? RETURNING name", (id_,)).fetchall():
             inherit = "UPDATE objects SET name = ?1, revision = ?2 WHERE id = ?3 AND name = '' AND ?1 != ''"
             connection.execute(inherit, (name, revision, heir))
+            connection.execute("DELETE FROM photos WHERE id = ?", (id_,))
+            connection.execute("DELETE FROM details WHERE id = ?", (id_,))
             connection.execute("INSERT OR REPLACE INTO removed VALUES (?, ?, ?)", (id_, revision, heir))
 
 

@@ -1,0 +1,135 @@
+"""Posed sweeps and pictures in, a growing map out. Only the robot's surroundings are held in memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+
+import numpy as np
+import shapely
+
+from cityvg_ros.config import LidarConfig
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.scene import history, store
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.points import Points
+from cityvg_ros.street.appearance import View, better_views, finer_label
+from cityvg_ros.street.clusters import thinned
+from cityvg_ros.street.detection import Detection, detect
+from cityvg_ros.street.surroundings import Surroundings
+from cityvg_ros.street.sweep import Sweep
+from cityvg_ros.street.track import SECOND, Track
+from cityvg_ros.street.tracker import Changes, Tracker
+from cityvg_ros.street.voxels import Voxels
+
+RECENT_SWEEPS = 12
+# How far apart a picture and a sweep may be, for what may be moving and for the rest.
+SAME_MOMENT_NS, SAME_SCENE_NS = SECOND // 8, SECOND
+WAITING_CROPS = 256
+
+
+class StreetMapper:
+    """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
+
+    def __init__(self, file: MapFile, config: LidarConfig) -> None:
+        self._file, self._config = file, config
+        self.tracker, self._voxels = Tracker(config.max_range), Voxels(file.connection)
+        self._surroundings = Surroundings(file.connection, self.tracker.tracks, config.max_range)
+        self._recent: deque[tuple[int, Sweep, list[tuple[Track, Detection]]]] = deque(maxlen=RECENT_SWEEPS)
+        self._crops: dict[int, View] = {}  # by id, until they are embedded
+
+    def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
+        """Map a sweep, and say whether it had anything in range. `still`: take it that nothing in it moves."""
+        sweep = Sweep.of(points, world_from_sensor, self._config)
+        if sweep is None:
+            return False
+        rows = thinned(sweep)
+        self._surroundings.move_to(sweep.origin)
+        found = self._surroundings.unmapped(detect(sweep, rows))
+        with self._file.transaction() as revision:
+            self.tracker.next_id = store.read_next_id(self._file.connection)
+            changes = self.tracker.update(found, sweep, stamp_ns)
+            self._write(revision, changes)
+            unsettled = [track for track, _ in changes.seen if not (still or track.has_settled(stamp_ns))]
+            self._add_points(sweep, rows, unsettled)
+        self._recent.append((stamp_ns, sweep, changes.seen))
+        return True
+
+    def add_picture(self, frame: Frame) -> bool:
+        """Colour what the sweep nearest in time saw, and say whether there was one. Its depth is not used."""
+        nearest = min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)
+        if nearest is None or (apart := abs(nearest[0] - frame.stamp_ns)) > SAME_SCENE_NS:
+            return False
+        seen = [
+            (track, detection)
+            for track, detection in nearest[2]
+            if self.tracker.tracks.get(track.id) is track and (apart < SAME_MOMENT_NS or track.has_settled(nearest[0]))
+        ]
+        # A thing that the sweep saw in pieces is judged by the largest.
+        if views := dict(reversed(list(better_views(frame, nearest[1], seen)))):
+            with self._file.transaction() as revision:
+                for track, view in views.items():
+                    track.color, track.worth, track.stored_ns, self._crops[track.id] = (
+                        view.color,
+                        view.worth,
+                        None,
+                        view,
+                    )
+                    store.put_photo(self._file.connection, track.id, view.worth, history.encode_color(view.photo))
+                self._write(revision, Changes())
+            self._crops = {id_: self._crops[id_] for id_ in self._best_crops(WAITING_CROPS)}
+        return True
+
+    @property
+    def backlog(self) -> int:
+        """How many crops wait for the image-text model."""
+        return len(self._crops)
+
+    def look_closer(self, model: ImageTextModel, limit: int) -> None:
+        """Embed up to `limit` of the best crops."""
+        model.check_made(self._file.info.image_text_model)
+        if not (ids := self._best_crops(limit)):
+            return
+        looks = model.embed_crops([self._crops[id_].crop for id_ in ids], [self._crops[id_].mask for id_ in ids])
+        with self._file.transaction() as revision:
+            store.write_model_name(self._file.connection, model.name)
+            for id_, look in zip(ids, looks, strict=True):
+                worth = self._crops.pop(id_).worth
+                if track := self._surroundings.recall(id_):
+                    track.look, track.worth = look, worth
+                    track.finer = finer_label(track, model.kinds)
+                    store.put_objects(self._file.connection, revision, [track.to_object()])
+
+    def _best_crops(self, count: int) -> list[int]:
+        return heapq.nlargest(count, self._crops, key=lambda id_: self._crops[id_].worth)
+
+    def _write(self, revision: int, changes: Changes) -> None:
+        connection = self._file.connection
+        changed = [
+            track
+            for track in self.tracker.tracks.values()
+            if track.stored_ns is None or abs(track.last_seen_ns - track.stored_ns) >= SECOND
+        ]
+        store.put_objects(connection, revision, [track.to_object() for track in changed])
+        store.write_next_id(connection, self.tracker.next_id)
+        for track in changed:
+            track.stored_ns = track.last_seen_ns
+        for id_, heir in changes.merged_into.items():
+            thing = store.read_object(connection, id_)
+            if heir is not None or not (thing and thing.name):  # what someone has named is not given up
+                store.remove_objects(connection, revision, {id_: heir})
+                self._crops.pop(id_, None)
+
+    def _add_points(self, sweep: Sweep, rows: Array, unsettled: list[Track]) -> None:
+        """Those of new voxels, except on things that may be moving: they would leave a trail."""
+        rows = rows[self._voxels.are_new(sweep.xyz[rows] + sweep.origin)]
+        xyz, intensity = sweep.xyz[rows] + sweep.origin, sweep.intensity
+        trail = shapely.union_all([track.reach for track in unsettled])
+        shapely.prepare(trail)
+        kept = sweep.height[rows] == 0
+        kept[~kept] = ~shapely.contains_xy(trail, xyz[~kept, :2])
+        if intensity is not None:
+            intensity = intensity[rows[kept]] / max(np.percentile(intensity[::16], 75), 1e-6)
+        self._voxels.add(Points(xyz[kept], intensity=intensity))

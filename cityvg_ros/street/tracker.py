@@ -1,0 +1,177 @@
+"""Which detection of a sweep is which known thing, what is new, and what has gone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import bounds_overlap, bounds_volume, grown
+from cityvg_ros.geometry.outlines import polygons_of
+from cityvg_ros.street.detection import Detection
+from cityvg_ros.street.sweep import Sweep
+from cityvg_ros.street.track import MOBILE, RUNNING, SECOND, SLACK, Track, family_of
+
+SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # the most, in metres a second
+MISSES = 3  # sweeps that must see through a thing
+GLIMPSES, PATIENCE = 3, 10  # a thing seen fewer times is dropped after so many sweeps without it
+THIN_RANGE = 25.0  # metres, beyond which all rays may miss a thin thing
+
+
+class Overlap(NamedTuple):
+    inside: float  # the share of the detection's points that are in the track
+    holds: float  # the share of the track's bounds that the detection's cover
+    track: Track
+
+
+@dataclass
+class Changes:
+    seen: list[tuple[Track, Detection]] = field(default_factory=list)
+    merged_into: dict[int, int | None] = field(default_factory=dict)  # None: gone
+
+
+def shares_inside(seen: Sequence[Detection], outlines: Array, tops: Array) -> tuple[Array, Array, Array]:
+    """The detections and outlines that meet, as two arrays of indices, and the share of the one in the other."""
+    if not len(seen) or not len(outlines):
+        return np.empty(0, int), np.empty(0, int), np.empty(0)
+    ours, theirs = shapely.STRtree(outlines).query([each.outline for each in seen])
+    x, y, z = np.moveaxis(np.array([each.samples for each in seen])[ours], -1, 0)
+    inside = shapely.contains_xy(outlines[theirs, None], x, y) & (z < tops[theirs, None] + 1)
+    return ours, theirs, inside.mean(1)
+
+
+class Tracker:
+    def __init__(self, max_range: float) -> None:
+        self.tracks: dict[int, Track] = {}
+        self.next_id = 0
+        self._watched = 0.75 * max_range
+
+    def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int) -> Changes:
+        changes, tracks = Changes(), list(self.tracks.values())
+        overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
+        waiting, strangers = dict(self.tracks), []
+        for index, seen in enumerate(found):
+            around = [o for o in overlaps[index] if o.track.id in self.tracks]
+            same = [o for o in around if _is_same(seen, o) and (o.track.id in waiting or o.track.family not in MOBILE)]
+            if same:
+                self._extend(seen, same, vacated, sweep, stamp_ns, changes)
+                for overlap in same[: None if same[0].track.family in RUNNING else 1]:
+                    waiting.pop(overlap.track.id, None)
+            elif not any(_is_part(seen, overlap) for overlap in around):
+                strangers.append(seen)
+        for seen in strangers:
+            if track := _came_from(seen, list(waiting.values()), vacated, stamp_ns):
+                waiting.pop(track.id).see(seen, sweep.origin, stamp_ns, is_covered=False, has_left=True)
+            changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
+        for track in waiting.values():
+            if self._has_gone(track, vacated[track.id], sweep, stamp_ns):
+                changes.merged_into[self.tracks.pop(track.id).id] = None
+        return changes
+
+    def _start(self, seen: Detection, sweep: Sweep, stamp_ns: int) -> Track:
+        self.tracks[self.next_id] = track = Track.start(self.next_id, seen, sweep.origin, stamp_ns)
+        self.next_id += 1
+        return track
+
+    def _extend(
+        self,
+        seen: Detection,
+        same: list[Overlap],
+        vacated: dict[int, float],
+        sweep: Sweep,
+        stamp: int,
+        changes: Changes,
+    ) -> None:
+        track, kin = same[0].track, [o for o in same if o.track.family == family_of(seen.label)]
+        if track.family in RUNNING and same[0] in kin:
+            track = self._join([o.track for o in kin], stamp, changes)
+        is_covered = sum(o.inside for o in kin) > 0.85
+        # One cluster over two known trees is no reason for either to grow.
+        is_covered |= track.family not in (*RUNNING, *MOBILE) and len(kin) > 1
+        if not track.see(seen, sweep.origin, stamp, is_covered, vacated[track.id] > 0.3):
+            rest = polygons_of(seen.outline.difference(shapely.union_all([o.track.reach for o in kin])))
+            if rest and (piece := max(rest, key=lambda part: part.length)).length > 8:
+                others = [o.track for o in kin if o.track.id in self.tracks and o.track.reach.distance(piece) < 0.01]
+                if not any(other.grow(piece.buffer(SLACK / 2, 1), seen.floor, seen.top) for other in others):
+                    self._start(replace(seen, outline=piece), sweep, stamp)
+        changes.seen.append((track, seen))
+
+    def _join(self, tracks: list[Track], stamp_ns: int, changes: Changes) -> Track:
+        """Pieces of one fence or facade that have grown together. The oldest id lives on."""
+        heir, *others = sorted(tracks, key=lambda track: track.id)
+        for other in others:
+            other.last_seen_ns, other.unseen = stamp_ns, 0
+            if heir.reach.intersects(other.outline) and heir.grow(other.outline, other.floor, other.top):
+                heir.votes += other.votes
+                changes.merged_into[self.tracks.pop(other.id).id] = heir.id
+        return tracks[0] if tracks[0].id in self.tracks else heir
+
+    def _has_gone(self, track: Track, vacated: float, sweep: Sweep, stamp_ns: int) -> bool:
+        distance = track.outline.distance(shapely.points(sweep.origin[:2]))
+        track.unseen += distance < self._watched
+        track.misses += vacated > 0.6 and (track.family == "vehicle" or distance < THIN_RANGE)
+        has_driven_off = track.was_moving and abs(stamp_ns - track.last_seen_ns) > SECOND
+        return has_driven_off or track.misses >= MISSES or (track.sightings < GLIMPSES and track.unseen >= PATIENCE)
+
+
+def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[Overlap]]:
+    """By detection: those of its own family first, and then the one that has most of it."""
+    reaches = np.array([track.reach for track in tracks], object)
+    ours, theirs, inside = shares_inside(found, reaches, np.array([track.top for track in tracks]))
+    seen = grown(shapely.bounds(np.array([each.outline for each in found], object)[ours]).reshape(-1, 2, 2), SLACK)
+    known = shapely.bounds(reaches[theirs]).reshape(-1, 2, 2)
+    holds = bounds_overlap(seen, known) / bounds_volume(known)
+    overlaps = defaultdict(list)
+    for index, other, *shares in zip(*(column.tolist() for column in (ours, theirs, inside, holds)), strict=True):
+        overlaps[index].append(Overlap(shares[0], shares[1], tracks[other]))
+    for index, each in overlaps.items():
+        each.sort(key=lambda o: (o.track.family != family_of(found[index].label), -o.inside))
+    return overlaps
+
+
+def _vacated(tracks: list[Track], sweep: Sweep) -> dict[int, float]:
+    """By id, the share of each that the sweep has seen through."""
+    counts = np.array([len(track.probes) for track in tracks], int)
+    probes = np.concatenate([np.empty((0, 3)), *(track.probes for track in tracks)])
+    empty = sweep.is_empty(probes[:, :2] - sweep.origin[:2], np.minimum(probes[:, 2], 1.0))
+    shares = np.bincount(np.repeat(np.arange(len(tracks)), counts), empty, len(tracks)) / np.maximum(counts, 3)
+    return {track.id: share for track, share in zip(tracks, shares.tolist(), strict=True)}
+
+
+def _is_same(seen: Detection, overlap: Overlap) -> bool:
+    (inside, holds, track), family = overlap, family_of(seen.label)
+    if family == track.family:
+        return inside > (0 if family in RUNNING else 0.3) or (holds > 0.6 and family not in MOBILE)
+    if {family, track.family} == {"pole", "tree"}:  # a trunk, while its crown is out of sight
+        return bool(seen.outline.centroid.distance(track.outline.centroid) < 1)
+    heights = sorted((seen.top - seen.floor, track.top - track.floor))
+    return max(inside, holds) > 0.6 and min(inside, holds) > 0.25 and heights[0] > 0.6 * heights[1]
+
+
+def _is_part(seen: Detection, overlap: Overlap) -> bool:
+    """A fragment of something larger. Only a vehicle's box and a thin wall leave no room for other things."""
+    track = overlap.track
+    is_solid = track.family == "vehicle" or (track.family in RUNNING and family_of(seen.label) != "vehicle")
+    return overlap.inside > 0.8 and is_solid and seen.top < track.top + SLACK
+
+
+def _came_from(seen: Detection, tracks: list[Track], vacated: dict[int, float], stamp_ns: int) -> Track | None:
+    """The nearest thing of its family that has just left its place, and could have got here."""
+
+    def candidates() -> Iterator[tuple[float, int, Track]]:
+        for track in tracks:
+            seconds = abs(stamp_ns - track.last_seen_ns) / SECOND
+            if track.family == family and seconds <= 1 and (track.was_moving or vacated[track.id] > 0.3):
+                yield track.outline.centroid.distance(middle) - SPEEDS[family] * seconds, track.id, track
+
+    family = family_of(seen.label)
+    if family not in MOBILE:
+        return None
+    middle = seen.outline.centroid
+    excess, _, nearest = min(candidates(), default=(np.inf, 0, None))
+    return nearest if excess < 0.5 else None

@@ -1,0 +1,76 @@
+"""Vehicles: a LiDAR sees one or two sides, so the box is completed into the space that its rays did not reach."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.street.shapes import Shape
+from cityvg_ros.street.sweep import Sweep
+
+# By height: the label, the greatest height, length and width, and the length and width to complete to.
+SIZES = (
+    ("car", 2.05, 5.6, 2.4, 4.3, 1.75),
+    ("van", 2.8, 6.8, 2.6, 4.9, 1.9),
+    ("truck", 4.2, 13.5, 3.2, 6.5, 2.4),
+)
+LEAST_TOP, LEAST_LENGTH, LEAST_DEPTH = 0.95, 1.1, 0.3
+CAR_HEIGHT, BUS_LENGTH = 1.5, 9.5
+BODY = 0.8  # metres up to which a vehicle stops every ray
+MOST_EMPTY = 0.12  # the share of a box that rays may have gone through
+_CORE = np.array(list(product(np.linspace(-0.4, 0.4, 9), np.linspace(-0.33, 0.33, 4))))
+_CHOICES = np.array(list(product((0, 1), repeat=3)))  # lies across; grows toward less x; toward less y
+
+
+def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
+    """Its label, its whole box, and how sure that is."""
+    fitting = next((size for size in SIZES if shape.top < size[1]), None)
+    if fitting is None or shape.top < LEAST_TOP or shape.bottom > 1.0 or shape.length < LEAST_LENGTH:
+        return None
+    label, _, longest, widest, *usual = fitting
+    if shape.length > longest or shape.width > widest or not _is_bodywork(shape, label):
+        return None
+    across, backward = _CHOICES[:, :1], _CHOICES[:, 1:]
+    seen = shape.high - shape.low
+    size = np.maximum(np.where(across, usual[::-1], usual), seen)
+    low = np.where(backward, shape.high - size, shape.low)
+    middle = low + size / 2
+    axes = Boxes.of(0, 0, shape.yaw).axes
+    core = np.where(across[:, None], _CORE[:, ::-1], _CORE)
+    empty = sweep.is_empty((middle[:, None] + core * size[:, None]) @ axes, BODY).mean(1)
+    # What is nearer than the visible sides would have been seen, unless something stood in the way.
+    nearer = np.maximum(np.abs(shape.low + seen / 2) - np.abs(middle), 0).sum(1)
+    cost = empty + 0.03 * nearer + 0.02 * (across[:, 0] != (shape.length < usual[1] + 0.35))
+    holds_sensor = (np.abs(middle) < size / 2).all(1)
+    cost[holds_sensor | ((across[:, 0] == 1) & (shape.length > widest))] = np.inf
+    best = int(cost.argmin())
+    if cost[best] > MOST_EMPTY:
+        return None
+    place = middle[best] @ axes
+    floor = float(sweep.ground_at(place))
+    height = max(shape.top, CAR_HEIGHT)
+    yaw = (shape.yaw + np.pi / 2 * across[best, 0]) % np.pi
+    box = Boxes.of((*place, floor + height / 2), (*np.sort(size[best])[::-1], height), yaw)
+    belief = 1 - 2 * cost[best] - max(shape.ragged - 0.15, 0) - 0.1 * (shape.length < 3)
+    return "bus" if shape.length > BUS_LENGTH else label, box, float(belief)
+
+
+def is_two_wheeler(shape: Shape) -> bool:
+    """With its rider. The end of a car may have this shape too, so `as_vehicle` is asked first."""
+    fits = 1.3 < shape.length < 2.3 and 0.35 < shape.width < 1.05 and 1.3 < shape.top < 2
+    return fits and shape.bottom < 0.6 and len(shape.cluster.rows) > 25 and shape.on_sides > 0.6
+
+
+def _is_bodywork(shape: Shape, label: str) -> bool:
+    """Smoother than leaves, and with more depth than a wall. A tall one shows two flat sides."""
+    if label == "car":
+        return shape.ragged < 0.28 and shape.width > LEAST_DEPTH
+    return shape.ragged < 0.3 and shape.on_sides > 0.7 and shape.width > 1.2 and shape.length > 3.2
+
+
+def holds(box: Boxes, xyz: Array) -> bool:
+    """Whether most of some points are in a vehicle: its roof, say, which its windows cut off from its sides."""
+    return bool(((box.distance_to(xyz[:, :2]) < 0.3) & (xyz[:, 2] < box.top + 0.5)).mean() > 0.7)
