@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 
 import streets
@@ -12,7 +13,7 @@ from cityvg_ros import pipeline
 # Scenes that no rule was tuned on: the odd-numbered ones, but for three of the sixteen with predicted boxes.
 TUNED_ON = {"scanrefer_predicted": (95, 231, 647)}
 NOUNS = {
-    "Building": "building house home complex structure edifice tower warehouse church hall library school station hotel",
+    "Building": "building house home complex structure edifice tower warehouse church hall library school hotel",
     "Car Vehicle Truck": "car vehicle van truck suv sedan bus",
     "Ground": "ground lawn field grass land yard backyard patch park pitch garden court courtyard riverbank",
     "Parking": "parking lot carpark",
@@ -63,9 +64,7 @@ def city_text(path):
         nouns = next(nouns for classes, nouns in NOUNS.items() if line["object_name"] in classes.split())
         target = pipeline.parse(line["description"]).target
         right.append((target.split()[-1] if target != "car park" else "parking") in nouns.split())
-    print(
-        f"city_text class={sum(right) / len(right):.3f}, odd lines (kept aside) {sum(right[1::2]) / len(right[1::2]):.3f}"
-    )
+    print(f"city_text class={mean(right):.3f}, odd lines (kept aside) {mean(right[1::2]):.3f}")
 
 
 if __name__ == "__main__":

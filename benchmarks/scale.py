@@ -43,5 +43,5 @@ if __name__ == "__main__":
                 grounder.ground(text)
                 seconds.append(time.perf_counter() - started)
             print(
-                f"{count:7} cars: first {1000 * seconds[0]:6.0f} ms, then {1000 * np.median(seconds[1:]):6.0f} ms: {text}"
+                f"{count} cars: first {1000 * seconds[0]:.0f} ms, then {1000 * np.median(seconds[1:]):.0f} ms: {text}"
             )

@@ -65,7 +65,7 @@ class Site:
             yield "ordinal", f"the {ORDINALS[place]} car from the left in the row of {len(row)}", car
             yield (
                 "ordinal",
-                f"In the row of {len(row)} cars, find the {car['paint']} one {ORDINALS[len(row) - 1 - place]} from the right.",
+                f"In the row of {len(row)}, the {car['paint']} car {ORDINALS[len(row) - 1 - place]} from the right.",
                 car,
             )
             yield "row", f"the car at the east end of the row of {len(row)}", row[-1]

@@ -108,7 +108,7 @@ class Config(_Section):
     )
     datum: tuple[float, ...] = Field(
         default=(),
-        description="Latitude and longitude (degrees), altitude (metres) and heading (radians from east) of `map_frame`.",
+        description="Latitude, longitude (degrees), altitude (metres) and heading (radians from east) of `map_frame`.",
     )
     cameras: tuple[str, ...] = Field(default=(), description="Topic prefixes of further cameras.")
     robot_radius: float = Field(default=0.3, gt=0, le=10, description="Metres that an approach pose keeps clear.")

@@ -106,12 +106,6 @@ def test_pieces_that_meet_are_one_landmark(tmp_path):
     assert found[0].shape.covers(street(0, 300))
 
 
-def test_what_is_far_outside_the_map_is_left_out(tmp_path):
-    path = write(tmp_path, feature(street(0, 5000), "A1"), feature(shapely.Point(3000, 9), "Far"))
-    (road,) = read_landmarks(path, "", within=(0, 0, 100, 100))
-    assert road.shape.bounds[2] == pytest.approx(300)
-
-
 def osm_elements(sign=1):
     corners = [(0, 0), (40, 0), (40, 40), (0, 40), (10, 10), (20, 10), (20, 20), (10, 20), (70, 0)]
     places = reproject(corners + ORIGIN, UTM, WGS84)

@@ -99,7 +99,7 @@ def test_two_anchors_are_two_objects(site):
 
 
 def test_a_given_footprint_decides_distances_and_survives_a_map(tmp_path):
-    corner = np.array([(-20, -20), (20, -20), (20, -10), (-10, -10), (-10, 20), (-20, 20)]) + (5e5, 5e6)
+    corner = np.array([(-20, -20), (20, -20), (20, -10), (-10, -10), (-10, 20), (-20, 20)]) + np.array([5e5, 5e6])
     rows = [
         ("building", (0, 0), (40, 40, 9), {"name": "Elm Hall", "footprint": corner.tolist()}),
         ("car", (12, 12), CAR, {}),  # inside the box, but far from the L

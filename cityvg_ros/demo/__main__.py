@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cityvg_ros import pipeline
+from cityvg_ros.demo.city import show_town
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.pipeline.building import map_frames
 from cityvg_ros.scene.database import MapFile
@@ -90,6 +91,7 @@ def main(picture: Path) -> int:
     picture.parent.mkdir(parents=True, exist_ok=True)
     draw_answers(garage_frame(), captions).save(picture)
     print(f"\nWrote {picture}")
+    show_town(picture.with_stem(f"{picture.stem}-town"))
     return int(any(reply.status == "error" for reply, _ in replies))
 
 

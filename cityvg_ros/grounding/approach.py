@@ -12,6 +12,7 @@ CELL = 0.1
 SEARCH = 1.5  # metres beyond the robot's radius
 STEP_HEIGHT = 0.1
 ROBOT_HEIGHT = 1.5
+MAX_SIDE = 100.0  # metres
 
 
 def approach_pose(scene: Scene, row: int, robot_radius: float) -> Pose | None:
@@ -19,7 +20,7 @@ def approach_pose(scene: Scene, row: int, robot_radius: float) -> Pose | None:
     box, reach = scene.boxes[row], robot_radius + SEARCH
     low, high = scene.bounds[row, 0, :2] - reach, scene.bounds[row, 1, :2] + reach
     floor = scene.objects[row].floor
-    if floor is None:
+    if floor is None or not len(scene.cloud) or (high - low).max() > MAX_SIDE:
         return None
     x, y = scene.cloud[:, 0], scene.cloud[:, 1]
     points = scene.cloud[(x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.scene import Scene
 
 # Hue in degrees, and how far from it the word still fits.
 _HUES = {
@@ -18,8 +19,8 @@ _HUES = {
     "brown": (26, 22),
     "beige": (38, 18),
 }
-# The range of brightness, from 0 to 1. Indoor light makes white look grey, so the ranges overlap.
-_INDOORS = {
+# The range of brightness, from 0 to 1. Light and shade make white look grey, so the ranges overlap; less so for paint.
+_MEASURED = {
     "black": (0, 0.3),
     "dark": (0, 0.4),
     "gray": (0.25, 0.72),
@@ -32,35 +33,47 @@ _INDOORS = {
     "yellow": (0.5, 1),
     "orange": (0.55, 1),
 }
-_DAYLIGHT = _INDOORS | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
-_DAYLIGHT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
+_PAINT = _MEASURED | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
+_PAINT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
 _SHADES = ("dark", "pale")
-COLORS = {*_HUES, *_INDOORS}
+COLORS = {*_HUES, *_MEASURED}
 
 
-def color_fit(words: list[str], rgb: Array, outdoors: bool) -> Array:
+def true_colors(scene: Scene) -> Array:
+    """(N, 3). Pictures from the air are hazy and tinted; the darkest things and the roofs and paving tell how."""
+    colors, aerial = scene.colors.copy(), scene.is_surveyed & ~np.isnan(scene.colors[:, 0])
+    built = aerial & (
+        (scene.categories == "building") | np.isin([o.label for o in scene.objects], ("road", "parking lot"))
+    )
+    if built.sum() >= 20:
+        gray, haze = np.median(colors[built], 0), 0.8 * np.percentile(colors[aerial].min(1), 1)
+        colors[aerial] = np.clip((colors[aerial] * gray.mean() / gray - haze) * 255 / (255 - haze), 0, 255)
+    return colors
+
+
+def color_fit(words: list[str], rgb: Array, exact: bool) -> Array:
     """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
-    hues = [_fit(word, rgb, outdoors) for word in words if word in COLORS and word not in _SHADES]
-    shades = [_fit(word, rgb, outdoors) for word in words if word in _SHADES]
+    hues = [_fit(word, rgb, exact) for word in words if word in COLORS and word not in _SHADES]
+    shades = [_fit(word, rgb, exact) for word in words if word in _SHADES]
     if not hues:
         return shades[0] if shades else np.full(len(rgb), np.nan)
     # A mix need not average to any of its colours.
     return np.asarray(np.max(hues, 0) ** (1 / len(hues)) * (0.25 + 0.75 * shades[0] if shades else 1))
 
 
-def _fit(word: str, rgb: Array, outdoors: bool) -> Array:
+def _fit(word: str, rgb: Array, exact: bool) -> Array:
     red, green, blue = rgb.T / 255
     brightest, darkest = rgb.max(1) / 255, rgb.min(1) / 255
     saturation = (brightest - darkest) / (brightest + 0.12)
-    low, high = (_DAYLIGHT if outdoors else _INDOORS).get(word, (0, 1))
-    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if outdoors else 0.2)
+    low, high = (_PAINT if exact else _MEASURED).get(word, (0, 1))
+    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if exact else 0.2)
     if word in _HUES:
         middle, width = _HUES[word]
         hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))
         off = np.abs((hue - middle + 180) % 360 - 180)
         # The hue of a nearly grey thing is noise.
         vivid = np.clip(saturation / (0.25 if word in ("red", "orange", "yellow") else 0.15), 0, 1)
-        if outdoors and word != "beige":
+        if exact and word != "beige":
             vivid = np.clip((saturation - 0.1) / 0.2, 0, 1)
         fit = fit * (vivid * _falloff(off - width / 2, min(width, 25)) + 0.025 * (1 - vivid))
     elif word not in _SHADES:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.colors import COLORS, color_fit
+from cityvg_ros.grounding.colors import COLORS, color_fit, true_colors
 from cityvg_ros.grounding.embeddings import Embeddings, phrases
 from cityvg_ros.grounding.labels import RELATED, Labels, may_be_a_thing
 from cityvg_ros.grounding.looks import Looks
@@ -21,6 +21,7 @@ from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import vocabulary
 
 MIN_PRESENCE = 0.02
+PROMINENCE = 1.5
 REMEMBERED_NOUNS = 64
 LOOKS_WEIGHT, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.0, 0.4
 
@@ -46,6 +47,7 @@ class Candidates:
 class Evidence:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._scene, self._labels = scene, Labels(scene)
+        self.colors = true_colors(scene)
         self.nouns = self._labels.nouns
         self._seen = np.flatnonzero(scene.is_mapped)
         self._looked_at = Looks(scene, model)
@@ -69,6 +71,8 @@ class Evidence:
         scene, seen = self._scene, self._seen
         if named := self._labels.named(query):
             return Candidates.certain(np.array(named))
+        if query.target == "ground" and scene.is_outdoors:
+            query = replace(query, target="land")
         presence, aptness = self._labels.read(query, literal)
         is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
         if is_thing and presence.max(initial=0) < RELATED and query.target not in listed("parts"):
@@ -86,7 +90,7 @@ class Evidence:
         log_suitability += np.log(aptness[rows])
         log_weight = strength[rows] + log_suitability + SIZE_WEIGHT * self._wholeness(query.target, rows)
         kept = distinct_objects(scene, rows, log_weight, size_fit[rows])
-        if scene.is_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
+        if scene.is_exact and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
         return Candidates(
             rows[kept],
@@ -105,6 +109,9 @@ class Evidence:
         if kinds and not scene.is_outdoors:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= 0.3 if scene.is_certain else 1
+        wide = scene.is_surveyed[rows] & np.isin(scene.categories[rows], ("building", "ground", "water"))
+        area = np.log(scene.boxes.size[rows, :2].prod(1) + 1)
+        usual = np.where(wide, PROMINENCE * (area - area[wide].max(initial=0)), usual)  # people name what stands out
         return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _looks(
@@ -112,18 +119,18 @@ class Evidence:
     ) -> tuple[Array, Array, dict[str, Array]]:
         """The log of each object's suitability, whether it is contradicted, and the details."""
         scene, (short, full) = self._scene, phrases(query)
-        mapped, colors, details = scene.is_mapped[rows], scene.colors[rows], {}
+        mapped, colors, details = scene.is_mapped[rows], self.colors[rows], {}
         log_suitability = LOOKS_WEIGHT * description
         # Every added word lowers a cosine a little, true or not.
         contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
-            color = details[" ".join(words)] = color_fit(words, colors, scene.is_outdoors)
-            weight, least = (1.3, 0.15) if scene.is_outdoors else (COLOR_WEIGHT, 0.03)
+            color = details[" ".join(words)] = color_fit(words, colors, scene.is_exact)
+            weight, least = (1.3, 0.15) if scene.is_exact else (COLOR_WEIGHT, 0.03)
             log_suitability += weight * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
             contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < least)
         for word in query.attributes:
             if word.startswith("not "):  # only a colour can be checked
-                details[word] = 1 - color_fit([word.removeprefix("not ")], colors, scene.is_outdoors)
+                details[word] = 1 - color_fit([word.removeprefix("not ")], colors, scene.is_exact)
                 log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
                 contradicted |= details[word] < 0.15
         if not np.isnan(gain := self._looked_at.description(query)[rows]).all():

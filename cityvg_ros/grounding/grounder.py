@@ -62,7 +62,7 @@ class Grounder:
         self._evidence.prepare(query)
         if unknown := [repr(thing.target) for thing in query.walk() if self._evidence.lacks_landmark(thing)]:
             return Verdict(Status.NOT_FOUND, f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."), []
-        setting = Setting(self.scene, self._layout, Viewpoint.default(self.scene, pose))
+        setting = Setting(self.scene, self._layout, Viewpoint.default(self.scene, pose), self._evidence.colors)
         solver = Solver(replace(setting), self._evidence)
         solution, rival = solver.solve(query), -1
         if solver.was_literal and len(solution.candidates.rows):

@@ -16,7 +16,7 @@ from cityvg_ros.language.words import listed
 
 def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading) -> Clause:
     rank = reading.rank if reading.ranked is word else 1
-    colors = setting.scene.colors[solution.candidates.rows]
+    colors = setting.colors[solution.candidates.rows]
     if solution.groups and word in ("largest", "longest", "smallest", "shortest"):
         sizes = solution.groups.sizes * (-1 if word in ("largest", "longest") else 1)
         fit: Array | None = ranks_at(sizes, 0.1, solution.belief, rank)
@@ -52,6 +52,6 @@ def by_part(setting: Setting, relation: Relation, solution: Solution) -> Clause 
     is_part = anchor.target in listed("parts") or anchor.target in ("wall", "seat")
     if relation.type != "with" or not is_part:
         return None
-    fit = color_fit(anchor.attributes, setting.scene.colors[rows], setting.scene.is_outdoors)
+    fit = color_fit(anchor.attributes, setting.colors[rows], setting.scene.is_exact)
     doubt = LOOSE if anchor.target == "roof" else VAGUE
     return Clause(str(relation), None if np.isnan(fit).all() else np.nan_to_num(fit, nan=0.5), doubt)

@@ -13,6 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 
 MAX_RIVALS = 64
+MANY = 3
 _DIMENSION = re.compile(r"(over |under )?([\d.]+(?:e[+-]\d+)?) m (tall|long|wide)")
 
 
@@ -83,6 +84,9 @@ def measure(word: str, boxes: Boxes, colors: Array, belief: Array, rank: int) ->
     if word not in PLAIN or rank > 1:
         return ranks_at(key, 0.05, belief, rank)
     best = key[belief >= 0.5 * belief.max()].min()
+    if belief.sum() > MANY * belief.max():  # among many, a small one is any that is smaller than most
+        order = np.argsort(key)
+        best = key[order[np.searchsorted(np.cumsum(belief[order]), 0.3 * belief.sum())]]
     return np.asarray(np.exp(-((np.maximum(key - best, 0) / 0.35) ** 2)))
 
 

@@ -189,7 +189,7 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
             held = held * (solution.candidates.rows[owners] != anchors.rows[:, None])
         shares = np.clip(2 * held - 0.2, 0, 1) * (held / (held.max(1, keepdims=True) + 1e-9)) ** 4
         counts += np.bincount(owners.ravel(), (shares * (anchors.belief * anchors.trust)[:, None]).ravel(), len(counts))
-    exact = setting.scene.is_outdoors
+    exact = setting.scene.is_exact
     if relation.type != "with":
         key = -counts if relation.type == "most" else counts
         possible = np.minimum(counts, 1) if relation.type == "most" else None
@@ -197,7 +197,8 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
         return Clause(str(relation), ranks_at(key, 0.2, solution.belief), FIRM, force, possible)
     fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
     if not wanted:
-        fit = 1 - np.exp(-4 * counts)  # before it is negated
+        strays = np.maximum(solution.boxes.size[:, :2].prod(1) / 500, 1) if setting.scene.is_surveyed.any() else 1
+        fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
     return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 
 

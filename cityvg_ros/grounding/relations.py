@@ -59,6 +59,7 @@ def _outside(a: Boxes, b: Boxes) -> Array:
 def _stacked(a: Boxes, b: Boxes) -> Array:
     """Whether one footprint lies over the other."""
     apart = np.minimum(_outside(a, b), _outside(b, a)) + horizontal_gap(a, b)
+    apart = np.where(_is_area(b), horizontal_gap(a, b), apart) if _is_area(b).any() else apart  # a bridge crosses
     return np.asarray(np.exp(-((apart / (0.15 + 0.12 * np.minimum(a.span, b.span))) ** 1.5)))
 
 

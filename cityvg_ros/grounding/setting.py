@@ -35,6 +35,7 @@ class Setting:
     scene: Scene
     layout: Layout
     viewpoint: Viewpoint
+    colors: Array  # (N, 3), corrected for the light
     unbroken: bool = False  # an empty bay ends a row
 
     def groups(self, form: str, noun: str, count: int = 0) -> Groups:

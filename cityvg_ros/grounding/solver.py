@@ -76,7 +76,7 @@ class Solver:
             return self._stand_ins(query, noun)
         trust = np.minimum(candidates.presence / 0.5, 1) * np.minimum(solution.placement(True) / 0.5, 1)
         trust, belief = trust * ~candidates.contradicted, solution.belief
-        if self._scene.is_outdoors:
+        if self._scene.is_exact:
             belief = belief * (trust > 0.05)
         if not belief.any():
             return None

@@ -46,7 +46,7 @@ def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Ve
         nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
         return Verdict(Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}")
 
-    excused = (confirmation >= CONFIRMED) & (not scene.is_outdoors)
+    excused = (confirmation >= CONFIRMED) & (not scene.is_exact)
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
@@ -76,7 +76,7 @@ def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) 
     Outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
     """
     weight = solution.weight[listed] / solution.weight[listed[0]] * np.where(np.isin(listed, ranked), 1, REFUTED)
-    weight = np.minimum.accumulate(weight) ** (2 if scene.is_outdoors else 1)
+    weight = np.minimum.accumulate(weight) ** (2 if scene.is_exact else 1)
     best, is_detected = listed[0], not (scene.is_certain or scene.is_outdoors or scene.is_mapped.any())
     misread = (0.01 if scene.is_outdoors else 0.03) + MISFIT * (1 - solution.agreement[best]) * (not scene.is_outdoors)
     misread += MISFIT * any(clause.fit is None for clause in solution.clauses)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cityvg_ros.language.links import BACKDROPS, PLACING, Link
 from cityvg_ros.language.phrases import Phrase
-from cityvg_ros.language.tree import DISTANCES, GROUP, ROW
+from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROW
 from cityvg_ros.language.words import STOP, Metres, Word, lexicon
 
 
@@ -52,6 +52,13 @@ class Cursor:
         if anchor.target in (ROW, GROUP):
             return self.last
         compares = kind in (*DISTANCES, "left", "right", "between") and closed.type in PLACING
+        # "The desk with a lamp near the window", but "with a lamp next to it".
+        points_on = any(item.text in ("it", "them") for item in self.ahead[:2])
+        compares |= (
+            closed.type == "with"
+            and kind in (*COMPASS_POINTS, *DISTANCES, "near", "beside", "between")
+            and not points_on
+        )
         if anchor.target in BACKDROPS or anchor.named or self.last.head == "part" or compares:
             return closed.owner
         return self.last

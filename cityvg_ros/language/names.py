@@ -63,5 +63,6 @@ def _lower_case(words: list[Word], before: Word) -> int:
         length += 1
         if _is_ending(words[length]):
             bare = before.tag in ("relation", "link", "viewpoint")
-            return length + 1 if bare or (before.tag == "definite" and words[length].text not in _GENERIC) else 0
+            opens = before.tag in ("definite", "command", "choice", "stop")
+            return length + 1 if bare or (opens and words[length].text not in _GENERIC) else 0
     return 0

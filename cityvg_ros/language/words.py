@@ -160,7 +160,9 @@ def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, st
     nouns = nouns or Nouns()
     gazetteer, typed = _gazetteer(nouns), _without_abbreviation_dots(_tokens(text))
     folded = [token.casefold() for token in typed]
-    tokens = [_corrected(token, gazetteer) for token in folded]
+    # Inside a sentence, a capital more likely begins a name than a typo.
+    names = [token.istitle() and before not in ".!?" for before, token in zip([".", *typed], typed, strict=False)]
+    tokens = [token if is_name else _corrected(token, gazetteer) for token, is_name in zip(folded, names, strict=True)]
     words: list[Word] = []
     corrections = {}
     at = 0

@@ -9,17 +9,22 @@ import numpy as np
 import shapely
 
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene import store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.objects import MAX_NAME, SceneObject
+from cityvg_ros.scene.paging import paged_bounds
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.sources.landmarks import Landmark
 from cityvg_ros.survey import describing
+from cityvg_ros.survey.progress import has_survey
 
 SAME_PLACE = 0.4  # the IoU of outlines
 REACH = 300.0  # metres from a landmark to the centre of an object that may be it
+PART = 0.3  # the score of what was taken for a whole, and turns out to be part of a landmark
+MARGIN = 200.0  # metres beyond the points within which a landmark still helps to find things
 STOREYS = 6.0  # metres, for a building of unknown height
 
 
@@ -36,35 +41,36 @@ def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
 
 
 def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> None:
-    """All or nothing. One that the map already has by that name in that place is skipped."""
-    connection = file.connection
+    """All or nothing. Those far outside a survey are left out."""
     with file.transaction() as revision:
+        bounds = paged_bounds(file.connection) if has_survey(file.connection) else None
+        window = None if bounds is None else shapely.box(*bounds.ravel()).buffer(MARGIN, join_style="mitre")
         for landmark in landmarks:
-            for shape in polygons_of(landmark.shape):
-                window = np.reshape(shape.bounds, (2, 2))
-                around = store.read_objects(
-                    connection, window + [[-REACH], [REACH]], categories=_hosts(landmark), name=landmark.name
-                )
-                outlines = Scene(around).boxes.polygons if around else np.empty(0, object)
-                touching = [(o, p) for o, p in zip(around, outlines, strict=True) if p.distance(shape) < 3]
-                if any(thing.name == landmark.name for thing, _ in touching):
-                    continue
-                if host := _host(landmark, shape, [(o, shapely.make_valid(p)) for o, p in touching if not o.name]):
-                    label = (
-                        host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
-                    )
-                    store.put_objects(
-                        connection,
-                        revision,
-                        [replace(host, label=label, name=landmark.name, aliases=tuple(landmark.aliases))],
-                    )
-                else:
-                    store.add_objects(connection, revision, [_place(connection, landmark, shape)])
+            for shape in polygons_of(landmark.shape if window is None else landmark.shape.intersection(window)):
+                _add(file.connection, revision, landmark, shape)
 
 
-def _hosts(landmark: Landmark) -> set[str]:
-    """A shop or a clinic that is mapped as a point names the building that it is in."""
-    return {landmark.category, *["building"] * landmark.is_point} - {"object"}
+def _add(connection: sqlite3.Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:
+    # A shop or a clinic that is mapped as a point names the building that it is in.
+    categories = {landmark.category, *["building"] * landmark.is_point} - {"object"}
+    window = grown(np.reshape(shape.bounds, (2, 2)), REACH)
+    around = store.read_objects(connection, window, categories, landmark.name)
+    outlines = zip(around, Scene(around).boxes.polygons, strict=True)
+    touching = [(thing, shapely.make_valid(outline)) for thing, outline in outlines if outline.distance(shape) < 3]
+    if any(thing.name == landmark.name for thing, _ in touching):
+        return
+    unnamed = [(thing, outline) for thing, outline in touching if not thing.name]
+    if host := _host(landmark, shape, unnamed):
+        label = host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
+        store.put_objects(
+            connection, revision, [replace(host, label=label, name=landmark.name, aliases=landmark.aliases)]
+        )
+        return
+    store.add_objects(connection, revision, [_place(connection, landmark, shape)])
+    parts = [thing for thing, outline in unnamed if outline.intersection(shape).area > 0.8 * outline.area]
+    store.rescore_objects(
+        connection, revision, {o.id: PART for o in parts if o.label == landmark.label and o.score < 1}
+    )
 
 
 def _host(
@@ -92,5 +98,5 @@ def _place(connection: sqlite3.Connection, landmark: Landmark, shape: shapely.Po
         category=landmark.category,
         score=1.0,
         name=landmark.name,
-        aliases=tuple(landmark.aliases),
+        aliases=landmark.aliases,
     )

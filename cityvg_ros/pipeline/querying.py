@@ -25,7 +25,7 @@ from cityvg_ros.sources.queries import QueryLine, read_queries
 
 
 class RawSceneError(InputError):
-    """The path is a capture, which must be mapped before it can be asked."""
+    """The path is a capture or a cloud, which must be mapped before it can be asked."""
 
 
 def read_scene(path: Path) -> Scene:
@@ -35,7 +35,7 @@ def read_scene(path: Path) -> Scene:
         return load_scene(path)
     source = open_source(path)
     if not isinstance(source, ObjectsFile):
-        raise RawSceneError(f"{path}: is a capture, not a map; run `cityvg map` on it first")
+        raise RawSceneError(f"{path}: is raw data, not a map; run `cityvg map` on it first")
     return Scene(sorted(source.objects(), key=lambda thing: thing.id), MapInfo(crs=source.crs))
 
 
@@ -100,6 +100,7 @@ class Batch:
             if not self._map_captures:
                 raise
             with TemporaryDirectory() as folder:
-                build_map([path], Path(folder, "map"), self._config, self._progress, self._landmarks)
+                landmarks = self._landmarks or list(path.parent.glob("landmarks.geojson"))
+                build_map([path], Path(folder, "map"), self._config, self._progress, landmarks)
                 scene = load_scene(Path(folder, "map"))
         return Grounder(scene, self._config, self._model)

@@ -87,7 +87,9 @@ class Survey:
         for piece in shown(pieces, "Describing objects", len(pieces), self._progress):
             view = describing.view_of(file.connection, piece.shape)
             if thing := describing.measure(piece.kind, piece.shape, view):
-                if label := self._given_label(piece):
+                label, score = self._given(piece)
+                thing = replace(thing, score=min(max(score or thing.score, 0.0), 1.0))
+                if label:
                     thing = replace(thing, label=label, category=vocabulary().category_of(noun_of(label)))
                 if self._config.survey.looks and describing.is_worth_a_look(thing, view):
                     waiting.append(("" if label else piece.kind, thing, view))
@@ -98,9 +100,12 @@ class Survey:
                 waiting = []
         return objects
 
-    def _given_label(self, piece: Piece) -> str | None:
+    def _given(self, piece: Piece) -> tuple[str | None, float | None]:
+        """The label and score that a segmenter gave."""
         number, id_ = divmod(piece.instance, 1 << INSTANCE_BITS)
-        return self._clouds[number].instance_labels.get(id_) if 0 <= number < len(self._clouds) else None
+        if not 0 <= number < len(self._clouds):
+            return None, None
+        return self._clouds[number].instance_labels.get(id_), self._clouds[number].instance_scores.get(id_)
 
 
 def _digest(cloud: Cloud) -> str:

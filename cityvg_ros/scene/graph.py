@@ -7,7 +7,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from cityvg_ros.geometry.boxes import gap
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import gap, grown
 from cityvg_ros.geometry.grid import TILE_METRES, tile_corner
 from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.scene import store
@@ -48,11 +49,11 @@ def update_graph(file: MapFile) -> int:
     with file.transaction() as revision:
         connection.executemany("DELETE FROM edges WHERE source = ?", gone)
         for tile in sorted(tiles):
-            window = np.add(tile_corner(tile), [[0, 0], [TILE_METRES - 1e-6] * 2])
+            window = grown(np.array([tile_corner(tile)] * 2) + TILE_METRES / 2, TILE_METRES / 2 - 1e-6)
             here = Scene(store.read_objects(connection, window))
             edges = _link(here, landmarks, LANDMARK_EDGES, LANDMARK_REACH)
             if not outdoors:
-                around = store.read_objects(connection, window + [[-2 * NEIGHBOUR_REACH], [2 * NEIGHBOUR_REACH]])
+                around = store.read_objects(connection, grown(window, 2 * NEIGHBOUR_REACH))
                 edges += _link(
                     here, Scene([o for o in around if o.score >= LEAST_SCORE]), NEIGHBOUR_EDGES, NEIGHBOUR_REACH
                 )
@@ -66,11 +67,12 @@ def update_graph(file: MapFile) -> int:
 
 def _stale_tiles(connection: sqlite3.Connection, since: int) -> set[int]:
     """Those with an object that changed, that has an edge to one, or that may now be in reach of one."""
-    query = """SELECT tile FROM objects WHERE revision > :since UNION SELECT tile FROM objects JOIN edges ON source = id
-        WHERE target IN (SELECT id FROM objects WHERE revision > :since UNION SELECT id FROM removed WHERE revision > :since)"""
+    changed = "SELECT id FROM objects WHERE revision > :since UNION SELECT id FROM removed WHERE revision > :since"
+    query = f"""SELECT tile FROM objects WHERE revision > :since
+        UNION SELECT tile FROM objects WHERE id IN (SELECT source FROM edges WHERE target IN ({changed}))"""
     tiles = {tile for (tile,) in connection.execute(query, {"since": since})}
     for landmark in store.read_landmarks(connection, since) if since >= 0 else ():
-        tiles |= store.list_tiles(connection, landmark.bounds[:, :2] + [[-LANDMARK_REACH], [LANDMARK_REACH]])
+        tiles |= store.list_tiles(connection, grown(landmark.bounds[:, :2], LANDMARK_REACH))
     return tiles
 
 
@@ -87,5 +89,5 @@ def _link(sources: Scene, targets: Scene, count: int, reach: float) -> list[Edge
     return [Edge(*edge) for edge in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def _ids(objects: list[SceneObject]) -> np.ndarray:
+def _ids(objects: list[SceneObject]) -> Array:
     return np.array([thing.id for thing in objects], np.int64)

@@ -92,6 +92,16 @@ class Scene:
         return bool((self.scores == 1).all() and not self.is_mapped.any())
 
     @cached_property
+    def is_surveyed(self) -> Array:
+        """(N,) whether each object was cut from a point cloud by its geometry."""
+        return np.array([thing.floor is not None for thing in self.objects], bool) & ~self.is_mapped
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Outdoors, with given boxes, colours and counts are as stated."""
+        return self.is_outdoors and not (self.is_surveyed.any() or self.is_mapped.any())
+
+    @cached_property
     def names_all(self) -> bool:
         return self.is_certain and not any(thing.label.casefold() == ANYTHING for thing in self.objects)
 

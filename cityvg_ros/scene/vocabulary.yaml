@@ -251,7 +251,7 @@ football field: {size: [105, 62, 0.2], spread: 1.5, category: ground, is: [pitch
 baseball field: {size: [110, 100, 0.2], spread: 1.4, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
 tennis court: {size: [38, 25, 0.2], spread: 1.5, category: ground, is: [court], like: [basketball court]}
 basketball court: {size: [30, 18, 0.2], spread: 1.4, category: ground, is: [court], like: [tennis court]}
-stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena]}
+stadium: {size: [220, 180, 30], spread: 1.5, category: building, is: [building], also: [arena]}
 church: {size: [35, 16, 18], spread: 1.6, category: building, is: [building], also: [chapel, cathedral]}
 lake: {size: [120, 70, 0.2], spread: 2.8, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
 river: {size: [400, 60, 0.2], spread: 2.8, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}

@@ -15,16 +15,14 @@ from scipy.sparse.csgraph import connected_components
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.crs import WGS84, reproject
+from cityvg_ros.geometry.outlines import polygons_of
 from cityvg_ros.sources.failures import reading
 from cityvg_ros.sources.features import Feature
 from cityvg_ros.sources.geojson import LOCAL, read_geojson
 
 OSM_SUFFIXES = (".osm", ".pbf", ".osm.gz", ".osm.bz2")
 POINT_RADIUS_M = 1.0
-MARGIN_M = 200.0  # how far outside `within` a landmark still helps to find things inside
 JOIN_M = 15.0  # the widest gap between pieces of one road: a median, or a junction with a name of its own
-
-Box = tuple[float, float, float, float]  # least x and y, then greatest
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,8 @@ class Landmark:
     height: float | None
 
 
-def read_landmarks(path: Path, crs: str, within: Box | None = None) -> list[Landmark]:
-    """`crs` is the map's metric CRS, or "". Shapes are cut off at `MARGIN_M` outside `within`, which is in it too."""
-    window = shapely.box(*within).buffer(MARGIN_M, join_style="mitre") if within else None
+def read_landmarks(path: Path, crs: str) -> list[Landmark]:
+    """`crs` is the map's metric CRS, or ""."""
     is_osm = path.name.lower().endswith(OSM_SUFFIXES)
     features: Iterable[Feature]
     features, source = ([], WGS84) if is_osm else read_geojson(path)
@@ -56,8 +53,8 @@ def read_landmarks(path: Path, crs: str, within: Box | None = None) -> list[Land
 
             features = read_osm(path)
         named: dict[str, list[tuple[Landmark, bool]]] = defaultdict(list)
-        for feature, geometry in _projected(features, source, crs, window):
-            shape = _outline(geometry, feature, window)
+        for feature, geometry in _projected(features, source, crs):
+            shape = _outline(geometry, feature)
             if not shape.is_empty:
                 dimension = shapely.get_dimensions(geometry)
                 aliases = _others(feature.name, feature.aliases)
@@ -83,32 +80,27 @@ def _implied_crs(features: Iterable[Feature], crs: str) -> str:
     return WGS84 if np.ptp(points, axis=0).max() < 0.5 and (points != points.round(3)).any() else LOCAL
 
 
-def _projected(features: Iterable[Feature], source: str, crs: str, window: Any) -> Iterator[tuple[Feature, Any]]:
+def _projected(features: Iterable[Feature], source: str, crs: str) -> Iterator[tuple[Feature, Any]]:
     for feature in features:
         geometry = feature.geometry
         if feature.name and feature.is_visible and not geometry.is_empty:
             if source != LOCAL:
                 geometry = shapely.transform(geometry, lambda points: reproject(points, source, crs))
             # What is too far from the projection's zone has infinite bounds.
-            if np.isfinite(geometry.bounds).all() and (window is None or window.intersects(geometry.envelope)):
+            if np.isfinite(geometry.bounds).all():
                 yield feature, geometry
 
 
-def _outline(geometry: Any, feature: Feature, window: Any) -> Any:
+def _outline(geometry: Any, feature: Feature) -> Any:
     areas = []
     for part in shapely.get_parts(shapely.get_parts(geometry)):
         if part.geom_type == "Polygon":
-            areas += _polygons(shapely.make_valid(part, method="structure"))
+            areas += polygons_of(shapely.make_valid(part, method="structure"))
         elif part.geom_type == "Point":
             areas.append(part.buffer(POINT_RADIUS_M, quad_segs=4))
         else:
             areas.append(part.buffer(feature.width_m / 2, quad_segs=4))
-    whole = shapely.union_all(areas)
-    return whole if window is None else shapely.union_all(_polygons(whole.intersection(window)))
-
-
-def _polygons(geometry: Any) -> list[Any]:
-    return [part for part in shapely.get_parts(shapely.get_parts(geometry)) if part.geom_type == "Polygon"]
+    return shapely.union_all(areas)
 
 
 def _joined(namesakes: list[tuple[Landmark, bool]]) -> list[Landmark]:

@@ -47,14 +47,16 @@ class Cover:
 
 
 def _water(raster: Raster, bare: Array, color: Array | None) -> Array:
-    """Water returns few of a LiDAR's pulses, or is level and blue-grey. Photogrammetry has gaps at trees too."""
+    """Water returns few of a LiDAR's pulses, or is level, sunken and blue. Photogrammetry has gaps at trees too."""
     water = filters.larger_than(~raster.seen, cells(40)) & (raster.intensity is not None)
     if color is not None:
         red, green, blue = np.moveaxis(color, 2, 0)
         level = cv2.morphologyEx(raster.ground, cv2.MORPH_GRADIENT, np.ones((21, 21), np.uint8)) < 0.3
         dull = bare & level & (blue > red - 10) & (green - blue < 20) & (green < 125)
         labels, sizes = filters.components(filters.opened(dull, 3 / CELL))
-        water |= ((sizes > cells(500)) & (filters.share(labels, blue > green - 5) > 0.4))[labels] & (labels > 0)
+        is_blue = filters.share(labels, (blue > green - 5) & (blue > red + 8)) > 0.4
+        banks = cv2.dilate(raster.ground, np.ones((61, 61), np.uint8)) - raster.ground > 0.6
+        water |= ((sizes > cells(500)) & is_blue & (filters.share(labels, banks) > 0.1))[labels] & (labels > 0)
     water |= raster.classes == WATER_CODE
     return filters.closed(water, 3 / CELL) & (raster.height < 1)
 

@@ -20,15 +20,15 @@ from cityvg_ros.views.top_down import TopDown, square
 
 VIEW_PIXELS = 224
 LEAST_SEEN = 100.0  # square metres; anything smaller is a blur from the air
-MARGIN = 2.0  # log-likelihood by which a finer label must beat the broad one
+MARGIN = 3.0  # log-likelihood by which a finer label must beat the broad one
 # What the picture may make of each broad kind.
 FINER = {
-    "lawn": ("football field", "baseball field", "tennis court", "golf course", "cemetery"),
-    "field": ("baseball field", "construction site"),
-    "parking lot": ("tennis court", "basketball court", "road", "river", "construction site", "running track"),
+    "lawn": ("football field", "baseball field", "tennis court"),
+    "field": ("baseball field",),
+    "parking lot": ("tennis court", "basketball court", "road", "river"),
     "building": ("stadium", "church"),
-    "object": ("building", "car", "truck", "tree", "aircraft", "boat"),
     "water": ("parking lot", "field", "swimming pool"),
+    "object": ("building", "car", "truck", "tree", "aircraft"),
 }
 
 
@@ -86,7 +86,9 @@ def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDow
 
 
 def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array) -> SceneObject:
-    labels = (thing.label, *FINER.get(kind, ()))
+    outline = shapely.Polygon(thing.rings[0], thing.rings[1:])
+    is_bowl = outline.area < 0.7 * outline.convex_hull.area  # from above, any big hall looks like a stadium
+    labels = (thing.label, *(label for label in FINER.get(kind, ()) if label != "stadium" or is_bowl))
     fits = SHARPNESS * model.embed_phrases([FROM_ABOVE.format(label) for label in labels]) @ look
     fits += 0.5 * np.array([_size_fit(label, thing) for label in labels])
     label = labels[fits.argmax()] if fits.max() > fits[0] + MARGIN else thing.label

@@ -17,6 +17,10 @@ def is_finished(connection: sqlite3.Connection, digest: str) -> bool:
     return bool(connection.execute("SELECT 1 FROM surveys WHERE digest = ? AND finished", (digest,)).fetchone())
 
 
+def has_survey(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("SELECT 1 FROM surveys").fetchone())
+
+
 class Progress:
     def __init__(self, file: MapFile, digest: str) -> None:
         self._file, self._run = file, file.connection.execute

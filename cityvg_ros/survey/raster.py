@@ -42,7 +42,7 @@ class Raster:
         top, low = _extremes(points.xyz, ground)
         hit = top >= 0
         source, far = filters.nearest_cell(hit)
-        spacing = np.sqrt(np.count_nonzero(far * CELL <= MAX_FILL) / max(np.count_nonzero(hit), 1))
+        spacing = np.sqrt((far * CELL <= MAX_FILL).sum() / (hit.sum() + 1))
         roughness = _roughness(points.xyz, top, 1 if spacing < 1.25 else 2 if spacing < 2.2 else 3).ravel()[source]
         top, seen = top.ravel()[source], far * CELL <= MAX_FILL
         z = points.xyz[:, 2][top]

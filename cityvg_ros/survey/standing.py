@@ -52,7 +52,7 @@ def _roofs(raster: Raster, raised: Array) -> Array:
     opaque = high & (raster.depth < 0.5) & ~raster.leafy
     smooth = opaque & (raster.roughness < SMOOTH)
     cores = filters.larger_than(smooth & (filters.mean(smooth, np.ones_like(high), 3) > 0.5), cells(3))
-    if np.isin(raster.classes, (BUILDING, *VEGETATION_CODES)).any():  # the file knows
+    if (raster.classes == BUILDING).any():  # the file knows
         cores, high = np.isin(raster.classes, (BUILDING, BRIDGE)), high & (raster.classes > 1)
     if not cores.any():
         return cores

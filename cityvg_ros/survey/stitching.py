@@ -21,7 +21,7 @@ NECKS = {"parking lot": (14, 22), "lawn": (10,), "field": (10,)}  # an area is p
 
 
 def stitch(pieces: list[Piece], tiles: list[Key], named_roads: list[shapely.Polygon]) -> Iterator[Piece]:
-    shapes, instances = defaultdict(list), defaultdict(list)
+    shapes, instances = defaultdict[str, list[Piece]](list), defaultdict[int, list[Piece]](list)
     for piece in pieces:
         (shapes[piece.kind] if piece.instance == NO_INSTANCE else instances[piece.instance]).append(piece)
     whole = {kind: polygons_of(shapely.union_all([piece.shape for piece in parts])) for kind, parts in shapes.items()}
@@ -54,11 +54,12 @@ def _tidy(kind: str, shape: shapely.Geometry) -> Iterator[Piece]:
 
 
 def _spans(roof: shapely.Polygon, water: shapely.STRtree) -> bool:
-    """A bridge is a long roof with water on both sides."""
+    """A bridge is a long roof with water on both sides, or a very long one by water."""
     verge = roof.buffer(8, quad_segs=2).difference(roof)
     wet = [verge.intersection(shape) for shape in water.geometries[water.query(verge, "intersects")]]
     is_long = roof.length**2 > 20 * roof.area
-    return bool(is_long and len([part for shape in wet for part in polygons_of(shape, 0.02 * verge.area)]) > 1)
+    banks = len([part for shape in wet for part in polygons_of(shape, 0.02 * verge.area)])
+    return bool(is_long and banks > (0 if roof.length**2 > 60 * roof.area else 1))
 
 
 def _parted(shape: shapely.Geometry, necks: tuple[int, ...]) -> list[shapely.Polygon]:

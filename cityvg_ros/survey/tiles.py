@@ -103,7 +103,7 @@ def narrowed(kind: str, box: Boxes) -> str:
     """What its size makes a thing of a broad kind."""
     length, width, height = box.size
     if kind == "car":
-        return "car" if height < 2.05 else "van" if length < 6.8 else "truck"
+        return "car" if height < 2.25 else "van" if length < 6.8 else "truck"
     if kind == "building":
         return "building" if length * width > 260 or height > 11 else "house" if length * width > 35 else "shed"
     return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
@@ -132,4 +132,4 @@ def _pages(tile: Tile, raster: Raster, corner: Array) -> list[Page]:
     own = np.flatnonzero(is_own(points.xyz) & (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT))
     points = points[own[np.unique(voxel_keys(points.xyz.take(own, 0), CELL), return_index=True)[1]]]
     intensity = None if points.intensity is None or tile.bright <= 0 else points.intensity / np.float32(tile.bright)
-    return pages(replace(points, xyz=points.xyz + (*corner, 0), intensity=intensity))
+    return pages(replace(points, xyz=points.xyz + np.append(corner, 0), intensity=intensity))
