@@ -11,7 +11,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 CONFIG = Path(get_package_share_directory("cityvg_ros"), "config")
-TOPICS = ("color/image", "color/camera_info", "depth/image", "depth/camera_info", "camera_pose", "query")
+TOPICS = ("color/image", "color/camera_info", "depth/image", "depth/camera_info", "camera_pose", "points", "query")
 ARGUMENTS = {
     "params_file": (str(CONFIG / "default.yaml"), "Parameters of both nodes."),
     "map": ("", "The map file to extend. Empty: the one in params_file, else a new one for this run."),

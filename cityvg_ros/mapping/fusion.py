@@ -41,7 +41,7 @@ class Fusion:
         for pose, drop, cells, masks in history.list_keyframes(connection):
             self._index(pose, drop, cells)
             mask_counts.append(masks)
-        self._tracker = Tracker(history.read_hypotheses(connection), mask_counts, store.read_next_id(connection))
+        self._tracker = Tracker(history.read_hypotheses(connection), mask_counts)
         self._wanted = {h.id: wish for h in self._tracker.hypotheses.values() if (wish := wanted_close_up(h))}
         self._encoder = ThreadPoolExecutor(1)
         self._newest: dict[int, View] = {}
@@ -65,6 +65,7 @@ class Fusion:
             for mask in np.flatnonzero(view.placed).tolist()
         }
         earlier = [(self.view(other), self._tracker.owners[other]) for other in self._covisibility.neighbours(cells)]
+        self._tracker.next_id = store.read_next_id(self._file.connection)  # a LiDAR may have added objects
         changes = self._tracker.update(observations, overlap(view, earlier))
         self._index(pose, keyframe.floor_drop, cells)
         with self._file.transaction() as revision:

@@ -26,9 +26,9 @@ class Changes:
 
 
 class Tracker:
-    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], next_id: int) -> None:
+    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int]) -> None:
         self.hypotheses = {hypothesis.id: hypothesis for hypothesis in hypotheses}
-        self.next_id = next_id
+        self.next_id = 0  # its owner sets this before each update
         self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
         for hypothesis in hypotheses:
             self._assign(hypothesis.observations, hypothesis.id)

@@ -34,7 +34,9 @@ class CityVGNode(Node):
         for key, (default, text) in describe().items():
             # The config checks the types, so that `robot_radius: 1` works like `1.0`.
             descriptor = ParameterDescriptor(description=text, read_only=True, dynamic_typing=True)
-            settings[key] = self.declare_parameter(key, default, descriptor).value
+            # An empty list has no type in ROS, so one is left unset.
+            value = self.declare_parameter(key, None if default == () else default, descriptor).value
+            settings[key] = default if value is None else value
         self.config = Config.of(settings, "parameters")
         if unknown := sorted(set(self._parameter_overrides) - {*settings, "use_sim_time"}):
             self.get_logger().warning(f"ignoring unknown parameters: {', '.join(unknown)}")
@@ -49,11 +51,16 @@ class CityVGNode(Node):
         """By the wall clock, which runs even when simulated time does not."""
         self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def start_thread(self, target: Callable[[], None]) -> None:
+    def start_thread(self, target: Callable[[], None], niceness: int = 0) -> None:
         """`target` must return soon after `stopping` is set."""
         import torch  # noqa: F401  # scipy fails if it is called while another thread is still importing torch
 
-        self._threads.append(threading.Thread(target=target, daemon=True))
+        def work() -> None:
+            if niceness and sys.platform == "linux":  # where this affects only the thread, and those that it starts
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), max(os.nice(0), niceness))
+            target()
+
+        self._threads.append(threading.Thread(target=work, daemon=True))
         self._threads[-1].start()
 
     def report(self, topic: str, problem: object) -> None:

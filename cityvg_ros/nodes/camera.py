@@ -1,10 +1,11 @@
-"""The camera's topics, joined into posed frames."""
+"""A camera's topics, joined into posed frames. Beside a LiDAR, its colour alone is of use too."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,99 +16,112 @@ from sensor_msgs.msg import CameraInfo, Image
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.geometry.poses import PoseBuffer, TransformError
+from cityvg_ros.geometry.poses import PoseBuffer
 from cityvg_ros.nodes.base import CityVGNode
-from cityvg_ros.nodes.subscriptions import listen_to_tf, subscribe
+from cityvg_ros.nodes.posing import WAITING_MESSAGES, Locator, NotYetError, Waiting
+from cityvg_ros.nodes.subscriptions import subscribe
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.sources.messages import decode_camera, decode_color, decode_depth, pose_matrix, stamp_ns
 from cityvg_ros.sources.pairing import Pairer
 
-WAITING_FRAMES = 64
 UNPAIRED_SECONDS = 5.0  # Fast DDS may take 3 s to resend a lost image
+PICTURE_NS = 400_000_000  # between the pictures that a LiDAR's objects get from one camera
 _POSED = "camera_pose"
+Receiver = Callable[[Frame, tuple[float, ...]], None]  # of a frame and its distortion coefficients
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What all cameras share. The receivers are called on the executor's thread."""
+
+    counts: Counter[str]
+    locator: Locator
+    has_lidar: Callable[[], bool]
+    on_frame: Receiver
+    on_picture: Receiver  # its depth is all unknown
 
 
 class CameraInput:
-    """Calls `on_frame` with each frame and its distortion coefficients, on the executor's thread."""
-
-    def __init__(
-        self, node: CityVGNode, counts: Counter[str], on_frame: Callable[[Frame, tuple[float, ...]], None]
-    ) -> None:
-        self._node, self._counts, self._on_frame = node, counts, on_frame
+    def __init__(self, node: CityVGNode, rig: Rig, prefix: str = "") -> None:
+        """`prefix` is empty or ends in a slash."""
+        self._node, self._rig, self._prefix = node, rig, prefix
         self._pairer: Pairer[Any] = Pairer(round(node.config.mapping.sync_tolerance * 1e9))
         self._unpaired_since: float | None = None
-        self._waiting: deque[tuple[float, Any, Any]] = deque()  # for a pose or a calibration, with the time of arrival
-        self._infos: deque[Any] = deque(maxlen=WAITING_FRAMES)
+        self._depth_has_come, self._pictured_ns = False, -PICTURE_NS
+        self._frames = Waiting(node, "frame", self._take_frame, lambda: rig.counts.update(["frames_rejected"]))
+        self._pictures = Waiting(node, "picture", self._take_picture, lambda: rig.counts.update(["pictures_rejected"]))
+        self._infos: deque[Any] = deque(maxlen=WAITING_MESSAGES)
         self._depth_infos: deque[Any] = deque(maxlen=1)
-        self._tf, self._poses = listen_to_tf(node), PoseBuffer()
+        self._poses = PoseBuffer()
         self._pose_frame: str | None = None  # that `camera_pose` is given in, once one has come
-        subscribe(node, Image, "color/image", partial(self._on_image, 0), 10)
-        subscribe(node, Image, "depth/image", partial(self._on_image, 1), 10)
-        subscribe(node, CameraInfo, "color/camera_info", lambda info: self._infos.append(info), 10)
-        subscribe(node, CameraInfo, "depth/camera_info", lambda info: self._depth_infos.append(info), 1)
-        subscribe(node, PoseStamped, "camera_pose", self._on_pose, 100)
-        node.every(0.05, self._drain)
+        for folder in (f"{prefix}color/", prefix) if prefix else ("color/",):
+            subscribe(node, Image, f"{folder}image", self._on_color, 10)
+            subscribe(node, CameraInfo, f"{folder}camera_info", lambda info: self._infos.append(info), 10)
+        self._depth_is_published = subscribe(node, Image, f"{prefix}depth/image", partial(self._pair, 1), 10)
+        subscribe(node, CameraInfo, f"{prefix}depth/camera_info", lambda info: self._depth_infos.append(info), 1)
+        subscribe(node, PoseStamped, f"{prefix}camera_pose", self._on_pose, 100)
 
-    def _on_image(self, stream: int, image: Any) -> None:
-        now = time.monotonic()
+    def has_depth(self) -> bool:
+        return self._depth_has_come or self._depth_is_published()
+
+    def _on_color(self, image: Any) -> None:
+        has_lidar, stamp = self._rig.has_lidar(), stamp_ns(image.header)
+        if self.has_depth() or not has_lidar:
+            self._pair(0, image)
+        if has_lidar and abs(stamp - self._pictured_ns) >= PICTURE_NS:
+            self._pictured_ns = stamp
+            self._rig.counts["pictures_received"] += 1
+            self._pictures.add(image)
+
+    def _pair(self, stream: int, image: Any) -> None:
+        now, unmatched = time.monotonic(), self._pairer.unmatched
+        self._depth_has_come |= stream == 1
         pair = self._pairer.add(stream, stamp_ns(image.header), image)
-        self._counts["images_unmatched"] = self._pairer.unmatched
+        self._rig.counts["images_unmatched"] += self._pairer.unmatched - unmatched
         if pair is None:
             self._unpaired_since = self._unpaired_since or now
             if now - self._unpaired_since > UNPAIRED_SECONDS and self._pairer.waiting(stream) > 2:
-                ours, theirs = ("depth", "color") if stream else ("color", "depth")
-                self._node.report(
-                    "pairing", f"{ours}/image has no {theirs}/image with a stamp within mapping.sync_tolerance"
-                )
+                ours, theirs = (f"{self._prefix}{name}/image" for name in ("color", "depth")[:: 1 - 2 * stream])
+                self._node.report("pairing", f"{ours} has no {theirs} with a stamp within mapping.sync_tolerance")
             return
         self._unpaired_since = None
-        self._counts["frames_received"] += 1
-        self._waiting.append((now, *pair))
-        self._drain()
+        self._rig.counts["frames_received"] += 1
+        self._frames.add(pair)
 
     def _on_pose(self, message: Any) -> None:
         try:
             matrix = pose_matrix(message.pose.position, message.pose.orientation)
         except InputError as error:
-            self._node.report("pose", f"camera_pose: {error}")
+            self._node.report("pose", f"{self._prefix}camera_pose: {error}")
             return
         self._pose_frame = message.header.frame_id or self._node.config.map_frame
         self._poses.add(self._pose_frame, _POSED, stamp_ns(message.header), matrix)
 
-    def _drain(self) -> None:
-        while self._waiting:
-            arrived, color, depth = self._waiting[0]
-            patient = (
-                time.monotonic() - arrived < self._node.config.mapping.transform_wait
-                and len(self._waiting) <= WAITING_FRAMES
-            )
-            try:
-                if patient and not self._infos:
-                    return
-                self._on_frame(*self._frame(color, depth))
-            except InputError as error:
-                if patient and isinstance(error, TransformError):
-                    return
-                self._counts["frames_rejected"] += 1
-                self._node.report(str(error)[:12], f"frame not mapped: {error}")
-            self._waiting.popleft()
+    def _take_frame(self, pair: tuple[Any, Any]) -> None:
+        self._rig.on_frame(*self._frame(*pair))
+
+    def _take_picture(self, color: Any) -> None:
+        self._rig.on_picture(*self._frame(color, None))
 
     def _frame(self, color: Any, depth: Any) -> tuple[Frame, tuple[float, ...]]:
         if not self._infos:
-            raise InputError("nothing has come on color/camera_info")
+            raise NotYetError(f"nothing has come on {self._prefix}color/camera_info")
         stamp = stamp_ns(color.header)
         info = min(reversed(self._infos), key=lambda info: abs(stamp_ns(info.header) - stamp))
         camera, distortion = decode_camera(info)
-        self._check_registered(camera)
-        optical = color.header.frame_id or info.header.frame_id
-        pixels = decode_color(color), decode_depth(depth)
-        return Frame(*pixels, camera, self._pose(optical, stamp), max(stamp, 0), optical), distortion
+        optical, pixels = color.header.frame_id or info.header.frame_id, decode_color(color)
+        if depth is None:
+            metres = np.broadcast_to(np.float32(0), pixels.shape[:2])
+        else:
+            self._check_registered(camera)
+            metres = decode_depth(depth)
+        return Frame(pixels, metres, camera, self._pose(optical, stamp), max(stamp, 0), optical), distortion
 
     def _pose(self, optical: str, stamp: int) -> Array:
-        map_frame = self._node.config.map_frame
+        world_from = self._rig.locator.world_from
         if self._pose_frame is None:
-            return self._tf.lookup(map_frame, optical, stamp)
-        return self._tf.lookup(map_frame, self._pose_frame, stamp) @ self._poses.lookup(self._pose_frame, _POSED, stamp)
+            return world_from(optical, stamp)
+        return world_from(self._pose_frame, stamp) @ self._poses.lookup(self._pose_frame, _POSED, stamp)
 
     def _check_registered(self, camera: Camera) -> None:
         for info in self._depth_infos:

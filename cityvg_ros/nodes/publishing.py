@@ -37,12 +37,12 @@ def pose_message(matrix: Array) -> Any:
 
 
 class FramePublisher:
-    def __init__(self, node: Any, map_frame: str = "map", qos: Any = 10) -> None:
+    def __init__(self, node: Any, map_frame: str = "map", qos: Any = 10, prefix: str = "") -> None:
         self._map_frame = map_frame
-        self.color = node.create_publisher(Image, "color/image", qos)
-        self.depth = node.create_publisher(Image, "depth/image", qos)
-        self.info = node.create_publisher(CameraInfo, "color/camera_info", qos)
-        self.pose = node.create_publisher(PoseStamped, "camera_pose", qos)
+        self.color = node.create_publisher(Image, f"{prefix}color/image", qos)
+        self.depth = node.create_publisher(Image, f"{prefix}depth/image", qos)
+        self.info = node.create_publisher(CameraInfo, f"{prefix}color/camera_info", qos)
+        self.pose = node.create_publisher(PoseStamped, f"{prefix}camera_pose", qos)
 
     @property
     def is_heard(self) -> bool:

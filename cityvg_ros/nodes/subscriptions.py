@@ -15,8 +15,10 @@ from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.sources.messages import pose_matrix, stamp_ns
 
 
-def subscribe(node: CityVGNode, message_type: Any, topic: str, callback: Callable[[Any], None], depth: int) -> None:
-    """Reliable and latched where every publisher is.
+def subscribe(
+    node: CityVGNode, message_type: Any, topic: str, callback: Callable[[Any], None], depth: int
+) -> Callable[[], bool]:
+    """Reliable and latched where every publisher is. Returns a test of whether there is any.
 
     No fixed choice works: a reliable subscriber never hears a best-effort camera, and a best-effort one
     loses large images that a reliable camera would have sent again.
@@ -41,6 +43,7 @@ def subscribe(node: CityVGNode, message_type: Any, topic: str, callback: Callabl
             qos, subscription = wanted, node.create_subscription(message_type, topic, callback, wanted)
 
     node.every(0.25, follow)
+    return lambda: bool(node.count_publishers(subscription.topic_name))
 
 
 def listen_to_tf(node: CityVGNode) -> PoseBuffer:

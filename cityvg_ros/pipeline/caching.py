@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from cityvg_ros.config import Config
 from cityvg_ros.mapping.mapper import Mapper, Perception
 from cityvg_ros.models.runtime import model_folder
+from cityvg_ros.pipeline.sweeping import compile_kernels
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.sources.garage import garage_frame
 
@@ -28,6 +29,7 @@ def cache_models(config: Config) -> None:
     """Afterwards nothing needs the network. SAM is fetched even if this machine would not use it."""
     model_folder(config.models.sam)
     warm_perception(config)
+    compile_kernels()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -61,6 +64,15 @@ def is_sweep(xyz: Array) -> bool:
         for part in (xyz[reach <= near], xyz[(reach > far / 2) & (reach <= far)])
     )
     return bool(inner > 3 * outer and np.mean(np.abs(xyz[:, 2]) < reach) > 0.9)
+
+
+def compile_kernels() -> None:
+    """Map a made-up sweep into a scratch file, so that a robot's first sweeps do not wait for the compiler."""
+    from cityvg_ros.street.mapper import StreetMapper
+
+    xyz = np.random.default_rng(0).uniform((4, -2, -2), (8, 2, 0), (2000, 3))
+    with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
+        StreetMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)
 
 
 def _read_sweep(cloud: Cloud, config: Config) -> Points | None:

@@ -32,7 +32,7 @@ FINER = {
     "person": ("motorcycle", "bicycle", "trash can", "sign", "pole", "bush"),
     "motorcycle": ("bicycle", "person", "bush"),
     "pole": ("sign", "tree"),
-    "bush": ("motorcycle", "bicycle", "car", "fence"),
+    "bush": ("motorcycle", "bicycle", "fence"),
     "tree": ("building",),
     "building": ("tree",),
 }
@@ -64,8 +64,8 @@ def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]
         across = float(np.sqrt((np.ptp(pixels[rows], axis=0) + 1).prod()))
         worth = share**2 * min(across, ENOUGH_PIXELS)
         if across >= LEAST_PIXELS and worth > BETTER * track.worth:
-            paint = _painted(rows, sweep.height[rows], track)
-            yield track, _view(frame.color, worth, pixels[rows], pixels[paint].round().astype(int))
+            x, y = pixels[rows].round().astype(int).T
+            yield track, _view(frame.color, worth, _color(frame.color[y, x], sweep.height[rows], track), pixels[rows])
 
 
 def finer_label(track: Track, kinds: Array) -> str:
@@ -88,21 +88,24 @@ def _unhidden(places: Array, depth: Array) -> Array:
     return np.asarray(depth < below[rows, columns] + IN_FRONT + 0.05 * depth)
 
 
-def _painted(rows: Array, height: Array, track: Track) -> Array:
-    """Of a vehicle, the band between its wheels and its windows."""
-    band = (height > 0.45) & (height < 0.68 * (track.top - track.floor))
-    return rows[band] if track.family == "vehicle" and band.sum() >= 4 else rows
+def _color(samples: Array, height: Array, track: Track) -> tuple[int, int, int]:
+    """Of a vehicle, the lit paint between its wheels and its windows: shadows and glass make most of it dark."""
+    band = (height > 0.45) & (height < 0.7 * (track.top - track.floor))
+    if track.family == "vehicle" and band.sum() >= 4:
+        ranked = samples[band][np.argsort(samples[band].max(1))]
+        samples = ranked[int(0.6 * len(ranked)) : int(0.9 * len(ranked)) + 1]
+    red, green, blue = np.median(samples, 0).astype(int).tolist()
+    return red, green, blue
 
 
-def _view(image: Array, worth: float, pixels: Array, paint: Array) -> View:
-    red, green, blue = np.median(image[paint[:, 1], paint[:, 0]], 0).astype(int).tolist()
+def _view(image: Array, worth: float, color: tuple[int, int, int], pixels: Array) -> View:
     bounds = np.array([pixels.min(0), pixels.max(0)])
     half = 0.6 * np.ptp(bounds, axis=0).max() + 6
     (left, top), (right, bottom) = np.maximum(np.add(bounds.mean(0), [[-half], [half]]), 0).astype(int)
     crop = image[top:bottom, left:right]
     mask = np.zeros(crop.shape[:2], np.uint8)
     cv2.fillConvexPoly(mask, cv2.convexHull((pixels - (left, top)).astype(np.int32)), 1)
-    return View(worth, (red, green, blue), _small(framed(image, bounds)), _small(crop), _small(mask) > 0)
+    return View(worth, color, _small(framed(image, bounds)), _small(crop), _small(mask) > 0)
 
 
 def _small(image: Array) -> Array:

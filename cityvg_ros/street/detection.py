@@ -55,16 +55,16 @@ def detect(sweep: Sweep, rows: Array) -> list[Detection]:
     for index, shape in enumerate(shapes):
         if not taken[index] and (vehicle := as_vehicle(shape, sweep)):
             label, box, belief = vehicle
-            near = np.flatnonzero(~taken & (box.distance_to(middles) < 1))
+            near = np.flatnonzero(~taken & (box.distance_to(middles) < 1)).tolist()
             parts = [index, *(i for i in near if i != index and holds(box, shapes[i].cluster.xyz))]
             taken[parts] = True
             own = np.concatenate([shapes[i].cluster.rows for i in parts])
             found.append(Detection.of(label, box.footprint, float(box.bottom), float(box.top), belief, own, sweep))
-    others = [(kind_of(shape), shape) for shape, is_taken in zip(shapes, taken, strict=True) if not is_taken]
+    others = [(kind_of(shape, sweep), shape) for shape, is_taken in zip(shapes, taken, strict=True) if not is_taken]
     return found + [_standing(label, shape, sweep) for label, shape in others if label]
 
 
-def kind_of(shape: Shape) -> str:
+def kind_of(shape: Shape, sweep: Sweep) -> str:
     """Of what is no vehicle; empty when too little of it shows."""
     length, width, top, count = shape.length, shape.width, shape.top, len(shape.cluster.rows)
     is_leafy = shape.ragged > LEAFY
@@ -73,7 +73,7 @@ def kind_of(shape: Shape) -> str:
             return ""
         return "tree" if is_leafy else "building" if length > LONG and top - shape.bottom > 1.5 else ""
     if top > 2.2 and shape.stem < 0.8 and (length < 1.2 or (width < 0.7 and not is_leafy)):
-        return "pole"
+        return "pole" if shape.stands_free(sweep) else ""
     if top > 3:
         if is_leafy or (shape.stem < 1 and width > 1):
             return "tree"

@@ -20,7 +20,7 @@ from cityvg_ros.street.clusters import thinned
 from cityvg_ros.street.detection import Detection, detect
 from cityvg_ros.street.surroundings import Surroundings
 from cityvg_ros.street.sweep import Sweep
-from cityvg_ros.street.track import SECOND, Track
+from cityvg_ros.street.track import SECOND, Track, padded
 from cityvg_ros.street.tracker import Changes, Tracker
 from cityvg_ros.street.voxels import Voxels
 
@@ -52,8 +52,8 @@ class StreetMapper:
             self.tracker.next_id = store.read_next_id(self._file.connection)
             changes = self.tracker.update(found, sweep, stamp_ns)
             self._write(revision, changes)
-            unsettled = [track for track, _ in changes.seen if not (still or track.has_settled(stamp_ns))]
-            self._add_points(sweep, rows, unsettled)
+            moving = [seen for track, seen in changes.seen if not (still or track.has_settled(stamp_ns))]
+            self._add_points(sweep, rows, moving)
         self._recent.append((stamp_ns, sweep, changes.seen))
         return True
 
@@ -122,11 +122,11 @@ class StreetMapper:
                 store.remove_objects(connection, revision, {id_: heir})
                 self._crops.pop(id_, None)
 
-    def _add_points(self, sweep: Sweep, rows: Array, unsettled: list[Track]) -> None:
+    def _add_points(self, sweep: Sweep, rows: Array, moving: list[Detection]) -> None:
         """Those of new voxels, except on things that may be moving: they would leave a trail."""
         rows = rows[self._voxels.are_new(sweep.xyz[rows] + sweep.origin)]
         xyz, intensity = sweep.xyz[rows] + sweep.origin, sweep.intensity
-        trail = shapely.union_all([track.reach for track in unsettled])
+        trail = shapely.union_all([padded(seen.outline) for seen in moving])
         shapely.prepare(trail)
         kept = sweep.height[rows] == 0
         kept[~kept] = ~shapely.contains_xy(trail, xyz[~kept, :2])

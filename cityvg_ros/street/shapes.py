@@ -9,6 +9,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.street.clusters import HEAD_ROOM, Cluster
+from cityvg_ros.street.sweep import SECTORS, Sweep
 
 ANGLES = 45
 SAMPLES = 120
@@ -31,8 +32,19 @@ class Shape:
     @staticmethod
     def of(cluster: Cluster) -> Shape:
         yaw, low, high, on_sides = _rectangle(cluster.xyz)
-        (length, width), measures = (high - low).tolist(), _measures(cluster.xyz, cluster.height, cluster.ragged)
-        return Shape(cluster, yaw, low, high, length, width, *measures, on_sides)
+        length, width = (high - low).tolist()
+        bottom, top, stem, ragged = _measures(cluster.xyz, cluster.height, cluster.ragged)
+        return Shape(cluster, yaw, low, high, length, width, bottom, top, stem, ragged, on_sides)
+
+    def stands_free(self, sweep: Sweep) -> bool:
+        """Whether rays passed it on both sides. They do not where a wall, seen at a slant, falls into pieces."""
+        xy = self.cluster.xyz[self.cluster.height <= HEAD_ROOM, :2]
+        middle = xy.mean(0)
+        reach = np.hypot(*middle)
+        across = np.array([-middle[1], middle[0]]) / reach
+        offsets, gap = xy @ across, max(0.4, 2.5 * reach * 2 * np.pi / SECTORS)
+        beside = middle * (1 + 0.5 / reach) + np.outer([offsets.min() - gap, offsets.max() + gap], across)
+        return bool(sweep.is_empty(beside, self.top).all())
 
 
 @numba.njit(cache=True, nogil=True)

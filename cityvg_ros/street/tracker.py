@@ -68,10 +68,24 @@ class Tracker:
             if track := _came_from(seen, list(waiting.values()), vacated, stamp_ns):
                 waiting.pop(track.id).see(seen, sweep.origin, stamp_ns, is_covered=False, has_left=True)
             changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
+        self._absorb(waiting, overlaps, found, changes)
         for track in waiting.values():
             if self._has_gone(track, vacated[track.id], sweep, stamp_ns):
                 changes.merged_into[self.tracks.pop(track.id).id] = None
         return changes
+
+    def _absorb(
+        self, waiting: dict[int, Track], overlaps: dict[int, list[Overlap]], found: list[Detection], changes: Changes
+    ) -> None:
+        """What was taken for a thing of its own, and has turned out to be a piece of a vehicle or a wall."""
+        owners = {seen: track for track, seen in changes.seen if track.family in ("vehicle", *RUNNING)}
+        for index, around in overlaps.items():
+            if (whole := owners.get(found[index])) is None:
+                continue
+            for *_, part in around:
+                is_lost = part.id in waiting and part.unseen >= MISSES and part.top < whole.top + 1
+                if is_lost and part.family != whole.family and whole.reach.contains(part.outline):
+                    changes.merged_into[self.tracks.pop(waiting.pop(part.id).id).id] = None
 
     def _start(self, seen: Detection, sweep: Sweep, stamp_ns: int) -> Track:
         self.tracks[self.next_id] = track = Track.start(self.next_id, seen, sweep.origin, stamp_ns)
@@ -90,16 +104,22 @@ class Tracker:
         track, kin = same[0].track, [o for o in same if o.track.family == family_of(seen.label)]
         if track.family in RUNNING and same[0] in kin:
             track = self._join([o.track for o in kin], stamp, changes)
-        is_covered = sum(o.inside for o in kin) > 0.85
-        # One cluster over two known trees is no reason for either to grow.
-        is_covered |= track.family not in (*RUNNING, *MOBILE) and len(kin) > 1
-        if not track.see(seen, sweep.origin, stamp, is_covered, vacated[track.id] > 0.3):
-            rest = polygons_of(seen.outline.difference(shapely.union_all([o.track.reach for o in kin])))
-            if rest and (piece := max(rest, key=lambda part: part.length)).length > 8:
-                others = [o.track for o in kin if o.track.id in self.tracks and o.track.reach.distance(piece) < 0.01]
-                if not any(other.grow(piece.buffer(SLACK / 2, 1), seen.floor, seen.top) for other in others):
-                    self._start(replace(seen, outline=piece), sweep, stamp)
+        is_covered = sum(o.inside for o in kin) > (0.95 if track.family in MOBILE else 0.85)
+        others, own = [o.track for o in kin if o.track is not track and o.track.id in self.tracks], seen
+        if others and not is_covered and track.family not in MOBILE:
+            # One cluster over two known trees is no reason for either to grow.
+            own = _beyond(seen, others) if track.family in RUNNING else seen
+            is_covered = own is seen
+        if not track.see(own, sweep.origin, stamp, is_covered, vacated[track.id] > 0.3):
+            self._carry_on(_beyond(own, [track]), own, others, sweep, stamp)
         changes.seen.append((track, seen))
+
+    def _carry_on(self, rest: Detection, seen: Detection, others: list[Track], sweep: Sweep, stamp_ns: int) -> None:
+        """What was too long for one track goes to the next, or starts it."""
+        if rest is not seen and rest.outline.length > 8:
+            touching = (other for other in others if other.reach.distance(rest.outline) < SLACK)
+            if not any(other.grow(rest.outline, rest.floor, rest.top) for other in touching):
+                self._start(rest, sweep, stamp_ns)
 
     def _join(self, tracks: list[Track], stamp_ns: int, changes: Changes) -> Track:
         """Pieces of one fence or facade that have grown together. The oldest id lives on."""
@@ -141,6 +161,12 @@ def _vacated(tracks: list[Track], sweep: Sweep) -> dict[int, float]:
     empty = sweep.is_empty(probes[:, :2] - sweep.origin[:2], np.minimum(probes[:, 2], 1.0))
     shares = np.bincount(np.repeat(np.arange(len(tracks)), counts), empty, len(tracks)) / np.maximum(counts, 3)
     return {track.id: share for track, share in zip(tracks, shares.tolist(), strict=True)}
+
+
+def _beyond(seen: Detection, tracks: list[Track]) -> Detection:
+    """Its longest piece outside some tracks; itself if there is none."""
+    pieces = polygons_of(seen.outline.difference(shapely.union_all([track.reach for track in tracks])))
+    return replace(seen, outline=max(pieces, key=lambda piece: piece.length)) if pieces else seen
 
 
 def _is_same(seen: Detection, overlap: Overlap) -> bool:

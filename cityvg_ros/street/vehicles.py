@@ -31,7 +31,7 @@ def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
     if fitting is None or shape.top < LEAST_TOP or shape.bottom > 1.0 or shape.length < LEAST_LENGTH:
         return None
     label, _, longest, widest, *usual = fitting
-    if shape.length > longest or shape.width > widest or not _is_bodywork(shape, label):
+    if shape.length > longest or shape.width > widest or not _is_bodywork(shape, label, sweep):
         return None
     across, backward = _CHOICES[:, :1], _CHOICES[:, 1:]
     seen = shape.high - shape.low
@@ -64,10 +64,12 @@ def is_two_wheeler(shape: Shape) -> bool:
     return fits and shape.bottom < 0.6 and len(shape.cluster.rows) > 25 and shape.on_sides > 0.6
 
 
-def _is_bodywork(shape: Shape, label: str) -> bool:
-    """Smoother than leaves, and with more depth than a wall. A tall one shows two flat sides."""
+def _is_bodywork(shape: Shape, label: str, sweep: Sweep) -> bool:
+    """Smoother than leaves, and with more depth than a wall. A tall one shows two flat sides, or its end."""
     if label == "car":
         return shape.ragged < 0.28 and shape.width > LEAST_DEPTH
+    if 1.7 < shape.length < 2.7 and shape.width < 0.6:
+        return shape.ragged < 0.15 and shape.top > 0.8 * shape.length and shape.stands_free(sweep)
     return shape.ragged < 0.3 and shape.on_sides > 0.7 and shape.width > 1.2 and shape.length > 3.2
 
 

@@ -1,0 +1,145 @@
+"""The one thread that owns the map file. It takes turns between edits, sweeps, pictures and keyframes."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import closing
+
+from cityvg_ros.errors import ModelError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.mapper import Mapper
+from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.networks import NICENESS, RETRY_SECONDS, Networks
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.graph import update_graph
+from cityvg_ros.scene.points import Points
+from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.street.mapper import SAME_MOMENT_NS, StreetMapper
+
+IDLE_CLOSE_UPS = 4
+LOOK_SECONDS = 1.0  # between looks, while sweeps wait
+GRAPH_SECONDS = 3.0
+PICTURE_SECONDS = 1.0  # that a picture waits for the sweep of its moment
+WAITING_PICTURES = 32
+PosedSweep = tuple[Points, Array, int]  # with `world_from_sensor` and its stamp
+
+
+class Writer:
+    """Other threads only fill its queues. Each job says whether it found anything to do."""
+
+    def __init__(self, node: CityVGNode, file: MapFile, counts: Counter[str], networks: Networks) -> None:
+        self._node, self._file, self._counts, self._networks = node, file, counts, networks
+        self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
+        self.sweeps: queue.Queue[PosedSweep] = queue.Queue(node.config.lidar.queue)
+        self.keyframes: queue.Queue[Frame] = queue.Queue(node.config.mapping.queue)
+        self._pictures: deque[tuple[float, Frame, tuple[float, ...]]] = deque()  # with the time of arrival
+        self.is_busy = False
+        self._cameras: Mapper | None = None
+        self._street: StreetMapper | None = None
+        self._swept_ns = 0
+        self._due: dict[Callable[[], bool], float] = {}  # when a job that rests or has failed is next tried
+        self._looked = 0.0
+        node.start_thread(self._work, NICENESS)
+
+    def offer_picture(self, frame: Frame, distortion: tuple[float, ...]) -> None:
+        if len(self._pictures) < WAITING_PICTURES:
+            self._pictures.append((time.monotonic(), frame, distortion))
+        else:
+            self._counts["pictures_skipped"] += 1
+
+    def _work(self) -> None:
+        jobs = (self._edit, self._map_sweeps, self._map_pictures, self._map_keyframe, self._look)
+        self._node.get_logger().info("ready")
+        with closing(self._file):
+            while not self._node.stopping.is_set():
+                worked = sum(map(self._try, jobs)) or self._try(self._link)
+                self._try(self._count)
+                self.is_busy = bool(worked or self._pictures)
+                self._node.stopping.wait(0 if worked else 0.01)
+            self._due.clear()
+            self._try(self._link)
+
+    def _try(self, job: Callable[[], bool]) -> bool:
+        if time.monotonic() < self._due.get(job, 0):
+            return False
+        try:
+            return job()
+        except Exception as error:  # a full disk may be put right while the robot runs
+            self._node.report("mapping", f"not mapping: {explained(error)}")
+            self._due[job] = time.monotonic() + RETRY_SECONDS
+            if job == self._map_keyframe:  # it may be out of step with the file
+                self._cameras = None
+            elif not isinstance(error, ModelError):
+                self._street = None
+            return False
+
+    def _edit(self) -> bool:
+        count = self.edits.qsize()
+        for _ in range(count):
+            self.edits.get()(self._file)
+        return bool(count)
+
+    def _map_sweeps(self) -> bool:
+        count = min(self.sweeps.qsize(), 4)  # few enough that pictures still find theirs
+        for _ in range(count):
+            self.is_busy, self._street = True, self._street or StreetMapper(self._file, self._node.config.lidar)
+            points, pose, self._swept_ns = self.sweeps.get()
+            is_mapped = self._street.integrate(points, pose, self._swept_ns)
+            self._counts["sweeps" if is_mapped else "sweeps_rejected"] += 1
+            if not is_mapped:
+                self._node.report("range", "sweep not mapped: it has too few points within lidar.max_range")
+        return bool(count)
+
+    def _map_pictures(self) -> bool:
+        if not self._pictures:
+            return False
+        for _ in range(len(self._pictures)):
+            arrived, frame, distortion = self._pictures[0]
+            is_early = frame.stamp_ns > self._swept_ns + SAME_MOMENT_NS // 2
+            if is_early and (time.monotonic() - arrived < PICTURE_SECONDS or not self.sweeps.empty()):
+                return False
+            self._pictures.popleft()
+            is_used = self._street is not None and self._street.add_picture(undistorted(frame, distortion))
+            self._counts["pictures" if is_used else "pictures_skipped"] += 1
+        return True
+
+    def _map_keyframe(self) -> bool:
+        if self._networks.perception is None:
+            return False
+        config = self._node.config
+        mapper = self._cameras = self._cameras or Mapper(self._file, config, self._networks.perception)
+        if self.keyframes.empty():
+            self.is_busy |= bool(mapper.fusion.backlog)
+            return bool(mapper.look_closer(IDLE_CLOSE_UPS))
+        self.is_busy = True
+        mapper.add_keyframe(self.keyframes.get())
+        mapper.look_closer(config.mapping.close_ups)
+        return True
+
+    def _look(self) -> bool:
+        if self._street is None or not self._street.backlog:
+            return False
+        self._networks.wants_model = True
+        if self._networks.model is None or (self.sweeps.qsize() and time.monotonic() < self._looked + LOOK_SECONDS):
+            return False
+        self._street.look_closer(self._networks.model, 1)
+        self._looked = time.monotonic()
+        return True
+
+    def _link(self) -> bool:
+        started = time.monotonic()
+        relinked = update_graph(self._file)
+        self._due[self._link] = started + max(GRAPH_SECONDS, 20 * (time.monotonic() - started))
+        return bool(relinked)
+
+    def _count(self) -> bool:
+        cameras, street = self._cameras, self._street
+        if cameras:
+            self._counts["keyframes"] = len(cameras.fusion.poses)
+        self._counts["backlog"] = (cameras.fusion.backlog if cameras else 0) + (street.backlog if street else 0)
+        self._counts["revision"] = self._file.info.revision
+        return False
