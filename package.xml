@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>cityvg_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Open-vocabulary 3D mapping, and grounding of descriptions to objects.</description>
   <maintainer email="maintainers@users.noreply.cityvgros.example">cityvg_ros maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -116,8 +116,10 @@ def test_a_mapped_scene_exports_in_every_format(garage_map, tmp_path):
 def test_the_demo_runs_without_ros(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(demo, "find_spec", lambda name: None)
     assert demo.main(tmp_path / "demo.png") == 0
-    printed = capsys.readouterr().out
-    assert (printed.count("  found in"), printed.count("  not_found in")) == (len(demo.QUERIES) - 1, 1)
+    garage, town = capsys.readouterr().out.split("synthetic town")
+    assert (garage.count("  found in"), garage.count("  not_found in")) == (len(demo.QUERIES) - 1, 1)
+    assert (town.count("  found in"), town.count("  not_found in")) == (3, 1)
+    assert Image.open(tmp_path / "demo-town.png").size == (3 * 448, 6 * 448)
     assert (np.asarray(Image.open(tmp_path / "demo.png"))[:1000] == (0, 229, 255)).all(-1).sum() > 1000, "the first box"
 
 

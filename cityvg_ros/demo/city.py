@@ -10,7 +10,7 @@ from cityvg_ros.sources.town import Town
 
 QUERIES = (
     "the third car from the left in the row of nine closest to Alder Clinic",
-    "the tallest building",
+    "the pond closest to Heron School",
     "the house closest to tern depo",
     "the car next to Wexford Library",
 )

@@ -58,6 +58,11 @@ class Boxes:
         return np.asarray(self.size.prod(-1))
 
     @cached_property
+    def area(self) -> Array:
+        """Of the footprint."""
+        return np.asarray(self.size[..., :2].prod(-1) if self.outline is None else shapely.area(self.outline))
+
+    @cached_property
     def span(self) -> Array:
         """The diagonal."""
         return np.asarray(np.sqrt((self.size**2).sum(-1)))

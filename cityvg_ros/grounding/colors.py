@@ -8,7 +8,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.scene import Scene
 
 # Hue in degrees, and how far from it the word still fits.
-_HUES = {
+HUES = {
     "red": (358, 16),
     "orange": (26, 12),
     "yellow": (52, 14),
@@ -36,7 +36,7 @@ _MEASURED = {
 _PAINT = _MEASURED | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
 _PAINT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
 _SHADES = ("dark", "pale")
-COLORS = {*_HUES, *_MEASURED}
+COLORS = {*HUES, *_MEASURED}
 
 
 def true_colors(scene: Scene) -> Array:
@@ -67,8 +67,8 @@ def _fit(word: str, rgb: Array, exact: bool) -> Array:
     saturation = (brightest - darkest) / (brightest + 0.12)
     low, high = (_PAINT if exact else _MEASURED).get(word, (0, 1))
     fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if exact else 0.2)
-    if word in _HUES:
-        middle, width = _HUES[word]
+    if word in HUES:
+        middle, width = HUES[word]
         hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))
         off = np.abs((hue - middle + 180) % 360 - 180)
         # The hue of a nearly grey thing is noise.

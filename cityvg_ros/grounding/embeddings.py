@@ -38,7 +38,8 @@ def phrases(query: Query) -> tuple[str, str]:
     """The noun with the attributes that a picture can judge, and that with what the thing has or holds."""
     looks = [word for word in query.attributes if word in SHAPES or not (is_measure(word) or word.startswith("not "))]
     short = " ".join([*looks[:MAX_ATTRIBUTES], query.target])
-    parts = [phrases(r.anchors[0])[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
+    held = [r.anchors[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
+    parts = [phrases(part)[0] + "s" * (part.plural and not part.target.endswith("s")) for part in held]
     return short, " with ".join([short, *[" and ".join(parts[:MAX_PARTS])] * bool(parts)])
 
 

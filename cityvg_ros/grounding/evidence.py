@@ -21,7 +21,7 @@ from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import vocabulary
 
 MIN_PRESENCE = 0.02
-PROMINENCE = 1.5
+PROMINENT_AREA = 1500.0  # square metres
 REMEMBERED_NOUNS = 64
 LOOKS_WEIGHT, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.0, 0.4
 
@@ -47,7 +47,7 @@ class Candidates:
 class Evidence:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._scene, self._labels = scene, Labels(scene)
-        self.colors = true_colors(scene)
+        self._clear = true_colors(scene)
         self.nouns = self._labels.nouns
         self._seen = np.flatnonzero(scene.is_mapped)
         self._looked_at = Looks(scene, model)
@@ -76,8 +76,11 @@ class Evidence:
         presence, aptness = self._labels.read(query, literal)
         is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
         if is_thing and presence.max(initial=0) < RELATED and query.target not in listed("parts"):
-            presence = np.maximum(presence, self._looked_at.presence(query.target))
-        strength = np.log(np.maximum((presence * scene.scores) ** 2, 1e-9))
+            presence = np.maximum(
+                presence, np.where((seen_as := self._looked_at.presence(query.target)) > 0.3, seen_as, 0)
+            )
+        # A LiDAR track's score says how often it was seen, which tells little of whether it is meant.
+        strength = np.log(np.maximum(presence**2 * scene.scores ** np.where(scene.is_surveyed, 0.5, 2), 1e-9))
         attributes, description, size_fit = np.zeros((3, len(presence)))
         if self._embeddings and is_thing:
             likeness = self._embeddings.read(query)
@@ -102,6 +105,11 @@ class Evidence:
             bool((aptness[rows] < 1)[presence[rows] > RELATED].any()),
         )
 
+    def color_fit(self, words: list[str], rows: Array) -> Array:
+        """People name a colour as it looks in the picture, or as it would without the haze."""
+        fits = [color_fit(words, colors[rows], self._scene.is_exact) for colors in (self._scene.colors, self._clear)]
+        return np.asarray((fits[0] + fits[1]) / 2)
+
     def _wholeness(self, noun: str, rows: Array) -> Array:
         """In log units: a sliver of a chair is hardly the chair. The likeness of a mapped one has its size prior."""
         scene, kinds = self._scene, vocabulary().covered_by(noun)
@@ -110,8 +118,10 @@ class Evidence:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= 0.3 if scene.is_certain else 1
         wide = scene.is_surveyed[rows] & np.isin(scene.categories[rows], ("building", "ground", "water"))
-        area = np.log(scene.boxes.size[rows, :2].prod(1) + 1)
-        usual = np.where(wide, PROMINENCE * (area - area[wide].max(initial=0)), usual)  # people name what stands out
+        area = scene.boxes.area[rows] + 1  # people name what stands out
+        usual = np.where(
+            wide, 2.0 * np.log(area / (area + PROMINENT_AREA)) + 0.3 * np.log(area / PROMINENT_AREA), usual
+        )
         return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _looks(
@@ -119,18 +129,18 @@ class Evidence:
     ) -> tuple[Array, Array, dict[str, Array]]:
         """The log of each object's suitability, whether it is contradicted, and the details."""
         scene, (short, full) = self._scene, phrases(query)
-        mapped, colors, details = scene.is_mapped[rows], self.colors[rows], {}
+        mapped, details = scene.is_mapped[rows], {}
         log_suitability = LOOKS_WEIGHT * description
         # Every added word lowers a cosine a little, true or not.
         contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
-            color = details[" ".join(words)] = color_fit(words, colors, scene.is_exact)
+            color = details[" ".join(words)] = self.color_fit(words, rows)
             weight, least = (1.3, 0.15) if scene.is_exact else (COLOR_WEIGHT, 0.03)
             log_suitability += weight * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
             contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < least)
         for word in query.attributes:
             if word.startswith("not "):  # only a colour can be checked
-                details[word] = 1 - color_fit([word.removeprefix("not ")], colors, scene.is_exact)
+                details[word] = 1 - self.color_fit([word.removeprefix("not ")], rows)
                 log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
                 contradicted |= details[word] < 0.15
         if not np.isnan(gain := self._looked_at.description(query)[rows]).all():

@@ -62,11 +62,11 @@ class Grounder:
         self._evidence.prepare(query)
         if unknown := [repr(thing.target) for thing in query.walk() if self._evidence.lacks_landmark(thing)]:
             return Verdict(Status.NOT_FOUND, f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."), []
-        setting = Setting(self.scene, self._layout, Viewpoint.default(self.scene, pose), self._evidence.colors)
-        solver = Solver(replace(setting), self._evidence)
+        setting = Setting(self.scene, self._layout, Viewpoint.default(self.scene, pose), self._evidence)
+        solver = Solver(replace(setting))
         solution, rival = solver.solve(query), -1
         if solver.was_literal and len(solution.candidates.rows):
-            broad = Solver(setting, self._evidence, literal=False).solve(query)
+            broad = Solver(setting, literal=False).solve(query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = judge(self.scene, query, solution, rival)
         return verdict, solution.candidates.rows[verdict.ranked].tolist()

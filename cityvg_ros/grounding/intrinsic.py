@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.colors import COLORS, color_fit
+from cityvg_ros.grounding.colors import COLORS
 from cityvg_ros.grounding.measures import PLAIN, SHAPES, measure, ranks_at
 from cityvg_ros.grounding.reading import Reading
 from cityvg_ros.grounding.setting import Setting
@@ -16,7 +16,7 @@ from cityvg_ros.language.words import listed
 
 def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading) -> Clause:
     rank = reading.rank if reading.ranked is word else 1
-    colors = setting.colors[solution.candidates.rows]
+    colors = setting.scene.colors[solution.candidates.rows]
     if solution.groups and word in ("largest", "longest", "smallest", "shortest"):
         sizes = solution.groups.sizes * (-1 if word in ("largest", "longest") else 1)
         fit: Array | None = ranks_at(sizes, 0.1, solution.belief, rank)
@@ -24,7 +24,9 @@ def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading
         fit = measure(word, solution.boxes, colors, solution.belief, rank)
     # Beside a relation, "the tall plant" more often describes than compares.
     describes = word in PLAIN and bool(reading.filters or reading.orderings)
-    doubt = VAGUE if word in SHAPES else LOOSE if describes else FIRM
+    # Among a city's halls, any house is smaller than "the small building".
+    is_vague = word in SHAPES or (word in ("small", "alone") and setting.scene.is_surveyed.any())
+    doubt = VAGUE if is_vague else LOOSE if describes else FIRM
     exact = word.startswith(("over ", "under "))
     return Clause(word, fit, doubt, Force.DECIDES if exact else Force.REFUTES if rank > 1 else Force.RANKS)
 
@@ -52,6 +54,8 @@ def by_part(setting: Setting, relation: Relation, solution: Solution) -> Clause 
     is_part = anchor.target in listed("parts") or anchor.target in ("wall", "seat")
     if relation.type != "with" or not is_part:
         return None
-    fit = color_fit(anchor.attributes, setting.colors[rows], setting.scene.is_exact)
-    doubt = LOOSE if anchor.target == "roof" else VAGUE
-    return Clause(str(relation), None if np.isnan(fit).all() else np.nan_to_num(fit, nan=0.5), doubt)
+    fit = setting.evidence.color_fit(anchor.attributes, rows)
+    if np.isnan(fit).all():
+        return Clause(str(relation), None)
+    doubt, force = (FIRM, Force.REFUTES) if anchor.target == "roof" else (VAGUE, Force.RANKS)
+    return Clause(str(relation), np.nan_to_num(fit, nan=0.5), doubt, force)

@@ -21,6 +21,7 @@ class Labels:
     def __init__(self, scene: Scene) -> None:
         self._count, self._sure = len(scene.objects), scene.scores > 0.5
         self._inapt = INAPT if scene.is_certain else 1  # a detector mixes the two up
+        self._are_told = not scene.is_surveyed.any()  # from the air, a pitch may pass for a lawn
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)
@@ -41,7 +42,9 @@ class Labels:
         noun = query.target
         if noun not in self._named and query.named:  # another parser leaves a name as it was typed
             noun = " ".join(word.value if word.tag == "name" else word.text for word in tag(noun, self.nouns)[0])
-        if noun in self._named or noun in self._labelled or vocabulary().covered_by(noun):
+        kind = vocabulary().kind_of(noun)  # "the hall" is a building, unless one is called Town Hall
+        is_kind = vocabulary().covered_by(noun) and (kind != vocabulary().kind_of("building") or noun == "building")
+        if noun in self._named or noun in self._labelled or is_kind:
             return self._named.get(noun, [])
         names = set.intersection(*(self._names_with.get(word, set()) for word in noun.split() or [""]))
         return sorted({row for name in names for row in self._named[name]})
@@ -55,7 +58,7 @@ class Labels:
         best = max((fit for label, fit in fits.items() if self._sure[self._labelled[label]].any()), default=0)
         for label, fit in fits.items():
             # Where there is a table, "the table" hardly means the counter.
-            presence[self._labelled[label]] = fit / 2 if fit == RELATED and best > RELATED else fit
+            presence[self._labelled[label]] = fit / 2 if fit == RELATED < best and self._are_told else fit
         # "The closet door" is the one so labelled, if there is one.
         told = [label for label, fit in fits.items() if fit >= NARROWER and {*label.split()[:-1]} & {*query.attributes}]
         exact = [

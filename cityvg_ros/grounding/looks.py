@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.colors import COLORS
+from cityvg_ros.grounding.colors import COLORS, HUES
 from cityvg_ros.grounding.embeddings import phrases
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import split
@@ -23,7 +23,8 @@ from cityvg_ros.scene.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
 RIVALS = ("building", "parking lot", "lawn", "field", "road", "water", "trees", "car", "sports field")
 STREET_RIVALS = ("building", "tree", "bush", "fence", "pole", "sign", "car", "truck", "person", "street")
 MARGIN = 3.0
-_MEASURED = {*COLORS, "roof", "with", "and", "wall", "empty", "vacant"}  # judged better without a picture
+# Judged better without a picture. Hues are not: haze all but takes them away.
+_MEASURED = {*(COLORS - {*HUES}), "roof", "with", "and", "wall", "empty", "vacant"}
 
 
 class _Angle(NamedTuple):

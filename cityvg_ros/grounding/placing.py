@@ -22,7 +22,10 @@ _RIVALRY = {**dict.fromkeys(("near", "beside", "against", "faces", *DIRECTIONS),
 _FLANKS = 6  # of each side's anchors, those that "between" tries
 
 
-def relate(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, noun: str) -> Clause:
+def relate(
+    setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, noun: str, close: bool = False
+) -> Clause:
+    """With `close`, a direction holds only near that same anchor: "just north of"."""
     kind, pairs = relation.type, setting.pair(solution, anchors)
     holds = _geometry(setting, kind, pairs, anchors, noun, solution)
     measured = relation.min_distance is not None or relation.max_distance is not None
@@ -30,8 +33,10 @@ def relate(setting: Setting, relation: Relation, solution: Solution, anchors: An
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), 0.7 * (kind in COMPASS_POINTS))
-    if kind in _RIVALRY and not (measured or relation.negated or (kind in COMPASS_POINTS and not _alike(pairs))):
+        anywhere = (0.7 if setting.scene.is_exact else 0.2) * (kind in COMPASS_POINTS and not close)
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), anywhere)
+    is_region = kind in COMPASS_POINTS and not (close or _alike(pairs))
+    if kind in _RIVALRY and not (measured or relation.negated or is_region):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
     guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not setting.scene.is_outdoors
     guessed &= setting.viewpoint.is_guess or kind not in SIDES
@@ -79,6 +84,9 @@ def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun:
         return ((row == other_row) & (row >= 0)).astype(float)
     if kind == "in_line":
         return relations.in_line(things, others, unit(layout.fronts(pairs.rows)))
+    if kind == "inside" and scene.is_surveyed.any():  # a lawn's outline goes around the house that stands in it
+        around = (scene.categories[rows] == "building") & (scene.categories[pairs.rows] == "ground")
+        return np.maximum(relations.inside(things, others), 0.7 * around * beside(things, others, 0.5))
     if kind == "across":
         ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
         return relations.across(things, others, ways[pairs.index])
@@ -177,6 +185,11 @@ def _flanks(pairs: Pairs) -> Pairs:
     return Pairs(pairs.things, pairs.others[at], pairs.index[at], pairs.rows[at], pairs.belief[at], pairs.trust[at])
 
 
+def is_filled(setting: Setting, relation: Relation) -> bool:
+    """A survey finds a stray car in any car park, so "with cars" must mean many."""
+    return relation.anchors[0].plural and bool(setting.scene.is_surveyed.any())
+
+
 def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause:
     """ "With three chairs", "with the most cars", "with no lamp". Each anchor counts for the one that has it most."""
     counts, wanted = np.zeros(len(solution.candidates.rows)), relation.anchors[0].count
@@ -197,7 +210,7 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
         return Clause(str(relation), ranks_at(key, 0.2, solution.belief), FIRM, force, possible)
     fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
     if not wanted:
-        strays = np.maximum(solution.boxes.size[:, :2].prod(1) / 500, 1) if setting.scene.is_surveyed.any() else 1
+        strays = np.maximum(solution.boxes.area / 100, 1) if setting.scene.is_surveyed.any() else 1
         fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
     return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 

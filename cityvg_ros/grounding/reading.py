@@ -40,8 +40,12 @@ def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Reading
         attributes = [word for word in attributes if word not in _MAP_WORDS]
     elif scene.is_outdoors:
         attributes = [{"highest": "tallest", "lowest": "shortest"}.get(word, word) for word in attributes]
-    if {"empty", "vacant"} & {*attributes} and vocabulary().kind_of(noun) == vocabulary().kind_of("parking lot"):
-        relations.append(Relation("with", [Query("vehicle", plural=True)], negated=True))
+    if {"empty", "vacant", "busy", "full"} & {*attributes} and vocabulary().kind_of(noun) == vocabulary().kind_of(
+        "parking lot"
+    ):
+        relations.append(
+            Relation("with", [Query("vehicle", plural=True)], negated=not {"busy", "full"} & {*attributes})
+        )
     # In "the book on the table by the window", the book is by the window too.
     carriers = [r.anchors[0] for r in relations if r.type == "on" and r.anchors and not r.negated]
     relations += [

@@ -9,6 +9,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.geometry.neighbours import nearest
+from cityvg_ros.grounding.evidence import Evidence
 from cityvg_ros.grounding.layout import Layout
 from cityvg_ros.grounding.rows import Groups
 from cityvg_ros.grounding.solution import Anchors, Solution
@@ -35,7 +36,7 @@ class Setting:
     scene: Scene
     layout: Layout
     viewpoint: Viewpoint
-    colors: Array  # (N, 3), corrected for the light
+    evidence: Evidence
     unbroken: bool = False  # an empty bay ends a row
 
     def groups(self, form: str, noun: str, count: int = 0) -> Groups:

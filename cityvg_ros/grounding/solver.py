@@ -10,7 +10,7 @@ import numpy as np
 from cityvg_ros.grounding import absence, ordering, placing
 from cityvg_ros.grounding.binding import bind_apart
 from cityvg_ros.grounding.embeddings import is_look
-from cityvg_ros.grounding.evidence import Candidates, Evidence
+from cityvg_ros.grounding.evidence import Candidates
 from cityvg_ros.grounding.intrinsic import by_measure, by_part, by_surface
 from cityvg_ros.grounding.measures import is_measure
 from cityvg_ros.grounding.reading import Reading, read
@@ -28,9 +28,9 @@ MIN_ANCHOR_PRESENCE = 0.1
 class Solver:
     """Serves one query."""
 
-    def __init__(self, setting: Setting, evidence: Evidence, literal: bool = True) -> None:
+    def __init__(self, setting: Setting, literal: bool = True) -> None:
         """With `literal`, a noun favours the objects that have just that label over narrower kinds."""
-        self._setting, self._scene, self._evidence, self._literal = setting, setting.scene, evidence, literal
+        self._setting, self._scene, self._evidence, self._literal = setting, setting.scene, setting.evidence, literal
         self.was_literal = False  # whether that made a difference to any noun
 
     def solve(self, query: Query, noun: str = "") -> Solution:
@@ -45,7 +45,7 @@ class Solver:
         self._adopt_viewpoint(reading, solution)
         pictured = self._scene.is_mapped[solution.candidates.rows].any()
         relations = [relation for relation in reading.filters if not (pictured and is_look(relation))]
-        filters = [self._filter(relation, solution, reading.noun) for relation in relations]
+        filters = [self._filter(relation, solution, reading) for relation in relations]
         solution.clauses += map(_negate, relations, bind_apart(relations, filters))
         for word in filter(is_measure, reading.attributes):
             solution.clauses.append(by_measure(self._setting, word, solution, reading))
@@ -116,15 +116,17 @@ class Solver:
         if stances:
             self._setting.viewpoint = stated_viewpoint(self._setting, solution, stances)
 
-    def _filter(self, relation: Relation, solution: Solution, noun: str) -> Clause:
-        setting, kind, anchor = self._setting, relation.type, relation.anchors[0]
+    def _filter(self, relation: Relation, solution: Solution, reading: Reading) -> Clause:
+        setting, kind, anchor, noun = self._setting, relation.type, relation.anchors[0], reading.noun
         if anchor.target == SPEAKER:
             return placing.by_speaker(setting, relation, solution)
         if clause := by_surface(setting, relation, solution) or by_part(setting, relation, solution):
             return clause
         found = [self._anchors(anchor, noun) for anchor in relation.anchors]
         sides = [anchors for anchors in found if anchors]
-        has_some = kind == "with" and (anchor.count or relation.negated or solution.groups)
+        has_some = kind == "with" and (
+            anchor.count or relation.negated or solution.groups or placing.is_filled(setting, relation)
+        )
         if (has_some or kind in ("most", "fewest")) and (sides or absence.is_complete(self._scene, relation)):
             return placing.tally(setting, relation, solution, found[0])
         if len(sides) < len(found):
@@ -132,7 +134,8 @@ class Solver:
         if kind == "between":
             clause = placing.between(setting, relation, solution, sides, noun)
         else:
-            clause = placing.relate(setting, relation, solution, sides[0], noun)
+            close = Relation("near", relation.anchors) in reading.filters
+            clause = placing.relate(setting, relation, solution, sides[0], noun, close)
         return absence.tempered(self._scene, anchor, sides[0], clause)
 
     def _order(self, relation: Relation, solution: Solution, reading: Reading) -> Clause:

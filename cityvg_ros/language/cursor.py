@@ -14,6 +14,7 @@ class Cursor:
         self.links: list[Link] = []
         self.unused: list[str] = []
         self.guesses: dict[str, str] = {}  # unknown verbs, and what each was taken for
+        self.behind: list[Word | Phrase] = []  # the last few items
         self.ahead: list[Word | Phrase] = []
         self.previous = "stop"  # the tag of the last item that counts, or its text if it is a link or a break
         self.ranked: Phrase | None = None  # has an ordinal, and nothing to count from yet
@@ -37,7 +38,7 @@ class Cursor:
     def next(self) -> Word | Phrase:
         return next((item for item in self.ahead if item.tag != "filler"), STOP)
 
-    def owner(self, kind: str) -> Phrase:
+    def owner(self, kind: str, points_on: bool = False) -> Phrase:
         """What a relation describes: the thing just named, unless that only says where the subject is."""
         closed = self.closed
         if self.previous in ("and", "but", "or") and closed and not closed.is_viewpoint:
@@ -53,7 +54,7 @@ class Cursor:
             return self.last
         compares = kind in (*DISTANCES, "left", "right", "between") and closed.type in PLACING
         # "The desk with a lamp near the window", but "with a lamp next to it".
-        points_on = any(item.text in ("it", "them") for item in self.ahead[:2])
+        points_on |= any(item.text in ("it", "them") for item in self.ahead[:2])
         compares |= (
             closed.type == "with"
             and kind in (*COMPASS_POINTS, *DISTANCES, "near", "beside", "between")

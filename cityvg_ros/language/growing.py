@@ -33,6 +33,7 @@ class Grower:
         for link in links:
             if relation := self._relation(link, entity, is_root):
                 query.relations.append(relation)
+                query.relations += [Relation("near", relation.anchors)] * (link.close and not link.negated)
         groups = [a for r in query.relations if r.type == "inside" for a in r.anchors if a.target in (ROW, GROUP)]
         if is_root and query.count > 1 and not groups:  # "the left one of the three chairs"
             query.relations.append(Relation("inside", [Query(GROUP, count=query.count)]))

@@ -101,7 +101,7 @@ sides:
 
 # Attributes that compare a thing with its like. The plain forms may only describe it; the others single it out.
 measures:
-  large: big, large, huge, giant, massive
+  large: big, large, huge, giant, massive, vast, enormous
   largest: bigger, biggest, larger, largest, largest footprint, biggest footprint, largest area
   small: small, little, tiny
   smallest: smaller, smallest, tiniest, littlest, smallest footprint, smallest area
@@ -126,7 +126,7 @@ measures:
     alone, lone, by itself, on its own, isolated, solitary, stand alone, standalone, by themselves, apart from the others,
     away from the others, away from the rest, separate from the others
   round: round, circular, circle
-  square: square
+  square: square, squarish
   rectangular: rectangular, rectangle, oblong
   oval: oval
 
@@ -150,7 +150,7 @@ colors:
 # Attributes that only the picture can judge. Any unknown word before a noun counts as one too.
 adjectives: >-
   wooden, wood, metal, metallic, steel, stainless, plastic, glass, leather, fabric, wicker, marble, ceramic, brick, stone, concrete,
-  curved, flat, empty, vacant, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
+  curved, flat, empty, vacant, busy, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
   colorful, multicolored, multi colored, soft, old, new, double, single, modern, plain, built in, residential, grassy, l shaped, u shaped,
   wall mounted, floor to ceiling, floor standing, medium, twin
 
@@ -248,7 +248,8 @@ zones:
 # Words for a place or an aspect, which are no object.
 places: >-
   area, space, spot, bay, here, there, side, way, part, set, stack, direction, view, position, shape, color, colour, size, kind, type,
-  bunch, pile, piece, section, portion, edge, half, level, surface, bit, viewer, observer, prism, tone, kerb, curb, roadside, height, length, width, number, total
+  bunch, pile, piece, section, portion, edge, half, level, surface, bit, viewer, observer, prism, tone, kerb, curb, roadside, body of, stretch, patch, strip, expanse, bank, riverbank, shore,
+  height, length, width, number, total
 # Parts that are no object of their own in a list of boxes. Their colour speaks for the whole.
 parts: >-
   roof, rooftop, facade, chimney, leg, arm, armrest, arm rest, backrest, base, frame, lid, knob, hinge, trim, backside, stripe, pattern, design,
@@ -257,6 +258,8 @@ parts: >-
 pieces: pane, panel, unit, frame, head, set, top, surface, area, piece, section, cube, roll
 # What an adjective may be said of in place of the thing: "a brown colour".
 aspects: color, colour, shape, size, prism, kind, type, tone, side, edge, surface, part, section, half, portion, level
+# Before a direction, these say that the thing is also near: "just north of".
+closeness: just, directly, immediately, immediate, right
 # Fillers that may stand among the adjectives of a noun.
 joiners: shaped, colored, coloured, sized, roofed, painted, parked, very, most, only, same
 # Last words of names. After a word that is not known, they make a name even in lower case.

@@ -23,6 +23,7 @@ class Link:
     text: str = ""
     anchors: list[Phrase] = field(default_factory=list)
     negated: bool = False
+    close: bool = False  # "just north of"
     inner: str = ""  # the second relation of "closest to the corner of"
     metres: Metres = (None, None)
 

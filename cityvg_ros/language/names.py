@@ -5,7 +5,20 @@ from __future__ import annotations
 from cityvg_ros.language.words import STOP, Word, grouped, listed
 
 MAX_NAME_WORDS = 5
-_OPEN = ("unknown", "noun", "place", "room", "part", "color", "side", "measure", "adjective", "number", "group")
+_OPEN = (
+    "unknown",
+    "noun",
+    "place",
+    "room",
+    "part",
+    "color",
+    "side",
+    "measure",
+    "adjective",
+    "number",
+    "group",
+    "filler",
+)
 # Nouns that take any adjective, so that only capitals or a missing article make them a name.
 _GENERIC = ("building", "house", "road", "street", "tower", "bridge", "way", "place", "close", "square", "office")
 
@@ -36,7 +49,7 @@ def _capitals(words: list[Word], before: Word) -> int:
         if not (word.capital and (word.tag in _OPEN or (length and _is_ending(word)))):
             break
         length += 1
-    if not length or (before.tag == "stop" and length == 1):
+    if not length or (length == 1 and (before.tag == "stop" or len(words[0].text) == 1)):
         return 0
     after = words[length] if length < len(words) else STOP
     strange = any(word.tag == "unknown" for word in words[:length])
@@ -58,10 +71,10 @@ def _lower_case(words: list[Word], before: Word) -> int:
             return length
     length = 0
     while length < min(MAX_NAME_WORDS - 1, len(words) - 1) and words[length].tag == "unknown":
-        if words[length].text.endswith(("ed", "ing")):
+        if words[length].text.endswith(("ed", "ing", "lar", "ish", "ous", "ful", "est")):  # an adjective
             return 0
         length += 1
-        if _is_ending(words[length]):
+        if _is_ending(words[length]) and " " not in words[length].text:
             bare = before.tag in ("relation", "link", "viewpoint")
             opens = before.tag in ("definite", "command", "choice", "stop")
             return length + 1 if bare or (opens and words[length].text not in _GENERIC) else 0

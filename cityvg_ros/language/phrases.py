@@ -100,7 +100,7 @@ def _continues(before: Word, word: Word, after: Word) -> bool:
     if word.tag == "container":
         return word.text.endswith("ly") or after.tag == "filler"
     if word.text == "of":
-        return word.tag == "filler" and after.tag in _MODIFIERS
+        return word.tag == "filler"
     return word.text in listed("joiners") and after.tag in (*_MODIFIERS, "pronoun")
 
 

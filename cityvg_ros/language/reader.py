@@ -16,7 +16,7 @@ def read(items: list[Word | Phrase]) -> Cursor:
     """The cursor at the end has every mention with its role, and every link between them."""
     at = Cursor()
     for index, item in enumerate(items):
-        at.ahead = items[index + 1 :]
+        at.behind, at.ahead = items[max(index - 3, 0) : index], items[index + 1 :]
         if isinstance(item, Word):
             _word(at, item)
         else:

@@ -7,7 +7,7 @@ from cityvg_ros.language.cursor import Cursor
 from cityvg_ros.language.links import Link, same_kind
 from cityvg_ros.language.phrases import Phrase
 from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROW, Query, Relation
-from cityvg_ros.language.words import Word, lexicon
+from cityvg_ros.language.words import Word, lexicon, listed
 
 # A second relation word after these only names a part of the anchor: "above the left end of the sofa".
 _OUTRANKING = (*DISTANCES, "between", "above", "below", "across", "most", "fewest")
@@ -56,16 +56,20 @@ def relation(at: Cursor, word: Word) -> None:
         at.begin_clause("command")
         return
     is_verb = word.text.startswith(("has", "have")) and at.previous != "relative"
-    owner = held.owner if held else at.focus if is_verb else at.owner(word.value)
+    is_whole = word.text.endswith((" side", " sides", " other", "nearby"))  # "a car on one side" needs no anchor
+    owner = held.owner if held else at.focus if is_verb else at.owner(word.value, is_whole or "its " in word.text)
     link = Link(owner, word.value, word.text, metres=word.metres)
     link.negated, at.negated = at.negated or bool(held and held.negated), False
     if held and held.type == "distance":  # "20 m north of"
         link.metres = held.metres
         link.type = "distance" if link.type in (*DISTANCES, "near", "beside") else link.type
+    link.close = word.value in COMPASS_POINTS and any(
+        i.tag == "filler" and i.text in listed("closeness") for i in at.behind
+    )
     at.open = link
     if word.text.split()[0] in ("its", "their") or word.text.startswith("on its"):
         anchor(at, Phrase("pronoun", text="it"))
-    elif word.text.endswith((" side", " sides", " other")):  # "a car on one side"
+    elif is_whole and word.text != "nearby":
         at.close()
 
 

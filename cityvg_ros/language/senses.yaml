@@ -10,8 +10,10 @@ sets:
   compass: north, south, east, west, northeast, northwest, southeast, southwest
 rules:
   - {word: right to, before: "!<definite>", tag: link, value: to}  # go right to the door
+  - {word: "<noun>, <unknown>", after: shaped, tag: adjective}  # fan-shaped
+  - {word: "body, stretch, expanse", after: of, tag: container}
   - {word: "@steps", before: "<number>, one", tag: step}  # two spaces
-  - {word: of, before: "pair, couple, <container>", after: "@modifier", tag: filler}
+  - {word: of, before: "pair, couple, <container>", after: "@modifier, very", tag: filler}
   - {word: right, before: "!@determiner, !<link>, !<measure>", after: <relation>, tag: filler}  # right next to
   - {word: left, before: "i, we, you, someone, somebody, was, were, been", tag: filler}
   - {word: light, after: "<color>, <adjective>", tag: color, value: pale}
@@ -32,8 +34,8 @@ rules:
   - {word: "back, front, top, bottom", before: "@quality", after: "<stop>, <break>, <comma>", tag: part, value: body}
   - {word: "*ly", is: unknown, after: "@quality, <filler>", tag: container}  # brightly lit
   - {word: "*ly", is: unknown, before: "!@opening, !<stop>, !<command>, !<relation>", tag: container}
-  - {word: "can, stand, park, water", before: "!@determiner, !@modifier, !<relation>", after: "@determiner", tag: command}
-  - {word: "can, stand, park, water", before: "!@determiner, !@modifier, !<relation>", after: "!<stop>", tag: filler}
+  - {word: "can, stand, park, water", before: "!@determiner, !@modifier, !<relation>, !of, !still, !open", after: "@determiner", tag: command}
+  - {word: "can, stand, park, water", before: "!@determiner, !@modifier, !<relation>, !of, !still, !open", after: "!<stop>", tag: filler}
   - {word: one, before: "!@opening", after: "@quality, @noun, @steps", tag: number, value: "1"}
   - {word: that, before: "!<noun>", after: "<noun>, <color>, <measure>, <adjective>", tag: definite}
   - {word: "which, what", before: "<stop>, <comma>, <filler>", after: "@quality, @noun, <pronoun>", tag: definite}

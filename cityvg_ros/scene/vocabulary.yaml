@@ -229,10 +229,11 @@ wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, also: [tire, tyre]}
 traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, stands: true, also: [cone]}
 fire hydrant: {size: [0.35, 0.3, 0.75], spread: 1.3, stands: true, also: [hydrant]}
 pole: {size: [0.3, 0.25, 4.5], spread: 2, category: structure, also: [post, lamp post, street light, streetlight, lamppost, light pole, lightpole, street lamp, streetlamp, utility pole]}
+traffic light: {size: [1.5, 0.4, 5], spread: 2, category: structure, is: [pole], also: [traffic signal, stoplight]}
 fence: {size: [6, 0.2, 1.5], spread: 2.2, category: structure}
 tree: {size: [5, 5, 7], spread: 2, category: vegetation, is: [vegetation]}
 bush: {size: [1.6, 1.3, 1.2], spread: 1.9, category: vegetation, is: [plant, vegetation], also: [shrub, hedge]}
-building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex]}
+building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex, hall, warehouse, facility, hangar, barn], like: [stadium]}
 house: {size: [11, 8, 7], spread: 1.6, category: building, is: [building], also: [home, cottage, bungalow, townhouse, town house, residence], like: [building]}
 shed: {size: [4, 3, 2.6], spread: 1.5, category: building, is: [building], also: [hut]}
 aircraft: {size: [25, 24, 7], spread: 2, category: vehicle, also: [airplane, aeroplane, plane]}
@@ -243,7 +244,7 @@ road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, av
 path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway], by: [road]}
 railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
 parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage]}
-lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space], like: [field, pitch]}
+lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space, turf], like: [field, pitch]}
 field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock], like: [lawn]}
 park: {size: [200, 120, 0.2], spread: 2.4, category: ground, is: [land], like: [lawn, field]}
 pitch: {size: [100, 60, 0.2], spread: 1.7, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field], like: [lawn]}
@@ -251,7 +252,7 @@ football field: {size: [105, 62, 0.2], spread: 1.5, category: ground, is: [pitch
 baseball field: {size: [110, 100, 0.2], spread: 1.4, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
 tennis court: {size: [38, 25, 0.2], spread: 1.5, category: ground, is: [court], like: [basketball court]}
 basketball court: {size: [30, 18, 0.2], spread: 1.4, category: ground, is: [court], like: [tennis court]}
-stadium: {size: [220, 180, 30], spread: 1.5, category: building, is: [building], also: [arena]}
+stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena, grandstand]}
 church: {size: [35, 16, 18], spread: 1.6, category: building, is: [building], also: [chapel, cathedral]}
 lake: {size: [120, 70, 0.2], spread: 2.8, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
 river: {size: [400, 60, 0.2], spread: 2.8, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}

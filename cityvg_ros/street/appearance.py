@@ -31,7 +31,7 @@ FINER = {
     "bus": ("truck", "shed"),
     "person": ("motorcycle", "bicycle", "trash can", "sign", "pole", "bush"),
     "motorcycle": ("bicycle", "person", "bush"),
-    "pole": ("sign", "tree"),
+    "pole": ("sign", "traffic light", "tree"),
     "bush": ("motorcycle", "bicycle", "fence"),
     "tree": ("building",),
     "building": ("tree",),

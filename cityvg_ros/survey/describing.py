@@ -20,12 +20,14 @@ from cityvg_ros.views.top_down import TopDown, square
 
 VIEW_PIXELS = 224
 LEAST_SEEN = 100.0  # square metres; anything smaller is a blur from the air
+LARGEST_PITCH = 15_000.0  # square metres
 MARGIN = 3.0  # log-likelihood by which a finer label must beat the broad one
 # What the picture may make of each broad kind.
 FINER = {
-    "lawn": ("football field", "baseball field", "tennis court"),
+    "lawn": ("pitch", "football field", "baseball field", "tennis court"),
     "field": ("baseball field",),
-    "parking lot": ("tennis court", "basketball court", "road", "river"),
+    "parking lot": ("football field", "tennis court", "basketball court", "road", "river"),
+    "road": ("football field",),
     "building": ("stadium", "church"),
     "water": ("parking lot", "field", "swimming pool"),
     "object": ("building", "car", "truck", "tree", "aircraft"),
@@ -72,12 +74,24 @@ def _by_shape(kind: str, shape: shapely.Polygon) -> str:
 
 
 def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
-    return view.colored and thing.box.size[:2].prod() > LEAST_SEEN and thing.label not in ("road", "path", "fence")
+    is_strip = thing.label in ("road", "path", "fence") and not _is_track(thing)
+    return view.colored and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
+
+
+def _is_track(thing: SceneObject) -> bool:
+    """Level paving around an area like a pitch's. Lines and lettering break up the turf within it."""
+    area = shapely.Polygon(thing.rings[0]).convex_hull.area
+    is_compact = area > 0.75 * thing.box.size[:2].prod() and thing.box.size[:2].min() > 40
+    return bool(thing.label == "road" and is_compact and area < LARGEST_PITCH and thing.box.size[2] < 0.5)
+
+
+def _filled(thing: SceneObject) -> SceneObject:
+    return replace(thing, rings=rings_of(shapely.Polygon(thing.rings[0]).convex_hull)) if _is_track(thing) else thing
 
 
 def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDown]]) -> list[SceneObject]:
     """Each with its look, and a finer label if that is clearly better. `seen` has its broad kind and its view."""
-    masks = [view.mask(thing.outline) for _, thing, view in seen]
+    masks = [view.mask(_filled(thing).outline) for _, thing, view in seen]
     looks = model.embed_crops([view.picture() for *_, view in seen], masks)
     return [
         _relabelled(model, kind, replace(thing, look=look), look)
@@ -88,11 +102,17 @@ def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDow
 def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array) -> SceneObject:
     outline = shapely.Polygon(thing.rings[0], thing.rings[1:])
     is_bowl = outline.area < 0.7 * outline.convex_hull.area  # from above, any big hall looks like a stadium
-    labels = (thing.label, *(label for label in FINER.get(kind, ()) if label != "stadium" or is_bowl))
-    fits = SHARPNESS * model.embed_phrases([FROM_ABOVE.format(label) for label in labels]) @ look
+    finer = () if kind == "parking lot" and outline.area > LARGEST_PITCH else FINER.get(kind, ())
+    labels = (thing.label, *(label for label in finer if label != "stadium" or is_bowl))
+    fits = (
+        SHARPNESS
+        * model.embed_phrases([FROM_ABOVE.format(label.replace("pitch", "sports field")) for label in labels])
+        @ look
+    )
     fits += 0.5 * np.array([_size_fit(label, thing) for label in labels])
-    label = labels[fits.argmax()] if fits.max() > fits[0] + MARGIN else thing.label
-    return replace(thing, label=label, category=vocabulary().category_of(label))
+    if fits.max() <= fits[0] + MARGIN:
+        return thing
+    return replace(_filled(thing), label=(label := labels[fits.argmax()]), category=vocabulary().category_of(label))
 
 
 def _size_fit(label: str, thing: SceneObject) -> float:
