@@ -35,6 +35,7 @@ _MEASURED = {
 }
 _PAINT = _MEASURED | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
 _PAINT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
+_SUNLIT = _MEASURED | {"dark": (0, 0.52), "gray": (0.3, 0.75), "white": (0.82, 1), "pale": (0.7, 1)}
 _SHADES = ("dark", "pale")
 COLORS = {*HUES, *_MEASURED}
 
@@ -51,22 +52,22 @@ def true_colors(scene: Scene) -> Array:
     return colors
 
 
-def color_fit(words: list[str], rgb: Array, exact: bool) -> Array:
+def color_fit(words: list[str], rgb: Array, exact: bool, sunlit: bool = False) -> Array:
     """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
-    hues = [_fit(word, rgb, exact) for word in words if word in COLORS and word not in _SHADES]
-    shades = [_fit(word, rgb, exact) for word in words if word in _SHADES]
+    hues = [_fit(word, rgb, exact, sunlit) for word in words if word in COLORS and word not in _SHADES]
+    shades = [_fit(word, rgb, exact, sunlit) for word in words if word in _SHADES]
     if not hues:
         return shades[0] if shades else np.full(len(rgb), np.nan)
     # A mix need not average to any of its colours.
     return np.asarray(np.max(hues, 0) ** (1 / len(hues)) * (0.25 + 0.75 * shades[0] if shades else 1))
 
 
-def _fit(word: str, rgb: Array, exact: bool) -> Array:
+def _fit(word: str, rgb: Array, exact: bool, sunlit: bool) -> Array:
     red, green, blue = rgb.T / 255
     brightest, darkest = rgb.max(1) / 255, rgb.min(1) / 255
     saturation = (brightest - darkest) / (brightest + 0.12)
-    low, high = (_PAINT if exact else _MEASURED).get(word, (0, 1))
-    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if exact else 0.2)
+    low, high = (_PAINT if exact else _SUNLIT if sunlit else _MEASURED).get(word, (0, 1))
+    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if exact else 0.14 if sunlit else 0.2)
     if word in HUES:
         middle, width = HUES[word]
         hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))

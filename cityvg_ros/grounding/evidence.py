@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.colors import COLORS, color_fit, true_colors
 from cityvg_ros.grounding.embeddings import Embeddings, phrases
 from cityvg_ros.grounding.labels import RELATED, Labels, may_be_a_thing
@@ -37,6 +38,8 @@ class Candidates:
     contradicted: Array  # bool: it clearly lacks an attribute
     details: dict[str, Array]  # the fit of each attribute, from 0 to 1 or NaN, for the reasons
     narrowed: bool = False  # some count for less because of their label's wording
+    guessed: bool = False  # no label fits, and a picture from afar is all that speaks for the kind
+    leeway: float = 6.0  # the factor by which a weight may trail the best, and the thing still be as likely meant
 
     @staticmethod
     def certain(rows: Array) -> Candidates:
@@ -75,10 +78,10 @@ class Evidence:
             query = replace(query, target="land")
         presence, aptness = self._labels.read(query, literal)
         is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
+        guessed = False
         if is_thing and presence.max(initial=0) < RELATED and query.target not in listed("parts"):
-            presence = np.maximum(
-                presence, np.where((seen_as := self._looked_at.presence(query.target)) > 0.3, seen_as, 0)
-            )
+            seen_as = self._looked_at.presence(query.target)
+            presence, guessed = np.maximum(presence, seen_as * (seen_as > 0.3)), bool(seen_as.max() > 0.3)
         # A LiDAR track's score says how often it was seen, which tells little of whether it is meant.
         strength = np.log(np.maximum(presence**2 * scene.scores ** np.where(scene.is_surveyed, 0.5, 2), 1e-9))
         attributes, description, size_fit = np.zeros((3, len(presence)))
@@ -91,7 +94,7 @@ class Evidence:
         rows = np.flatnonzero(presence > MIN_PRESENCE)
         log_suitability, contradicted, details = self._looks(query, rows, attributes[rows], description[rows])
         log_suitability += np.log(aptness[rows])
-        log_weight = strength[rows] + log_suitability + SIZE_WEIGHT * self._wholeness(query.target, rows)
+        log_weight = strength[rows] + log_suitability + SIZE_WEIGHT * self._wholeness(query, rows)
         kept = distinct_objects(scene, rows, log_weight, size_fit[rows])
         if scene.is_exact and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
@@ -103,25 +106,25 @@ class Evidence:
             contradicted[kept],
             {word: fit[kept] for word, fit in details.items()},
             bool((aptness[rows] < 1)[presence[rows] > RELATED].any()),
+            guessed,
+            3.0 if scene.is_aerial else Candidates.leeway,
         )
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """People name a colour as it looks in the picture, or as it would without the haze."""
-        fits = [color_fit(words, colors[rows], self._scene.is_exact) for colors in (self._scene.colors, self._clear)]
+        scene = self._scene
+        fits = [color_fit(words, rgb[rows], scene.is_exact, scene.is_aerial) for rgb in (scene.colors, self._clear)]
         return np.asarray((fits[0] + fits[1]) / 2)
 
-    def _wholeness(self, noun: str, rows: Array) -> Array:
+    def _wholeness(self, query: Query, rows: Array) -> Array:
         """In log units: a sliver of a chair is hardly the chair. The likeness of a mapped one has its size prior."""
-        scene, kinds = self._scene, vocabulary().covered_by(noun)
+        scene, kinds = self._scene, vocabulary().covered_by(query.target)
         usual = np.zeros(len(rows))
         if kinds and not scene.is_outdoors:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= 0.3 if scene.is_certain else 1
         wide = scene.is_surveyed[rows] & np.isin(scene.categories[rows], ("building", "ground", "water"))
-        area = scene.boxes.area[rows] + 1  # people name what stands out
-        usual = np.where(
-            wide, 2.0 * np.log(area / (area + PROMINENT_AREA)) + 0.3 * np.log(area / PROMINENT_AREA), usual
-        )
+        usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
         return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _looks(
@@ -135,7 +138,7 @@ class Evidence:
         contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
             color = details[" ".join(words)] = self.color_fit(words, rows)
-            weight, least = (1.3, 0.15) if scene.is_exact else (COLOR_WEIGHT, 0.03)
+            weight, least = (1.3, 0.15) if scene.is_exact else (COLOR_WEIGHT, 0.08 if scene.is_aerial else 0.03)
             log_suitability += weight * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
             contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < least)
         for word in query.attributes:
@@ -145,7 +148,17 @@ class Evidence:
                 contradicted |= details[word] < 0.15
         if not np.isnan(gain := self._looked_at.description(query)[rows]).all():
             details[f"looks like {full!r}"] = expit(gain)
-            log_suitability += LOOKS_WEIGHT / 2 * np.nan_to_num(gain - np.nanmedian(gain))
+            log_suitability += LOOKS_WEIGHT * np.nan_to_num(gain - np.nanmedian(gain))
         elif full != query.target and mapped.any():
             details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
         return log_suitability, contradicted, details
+
+
+def _prominence(query: Query, boxes: Boxes) -> Array:
+    """In log units. Of a city's many buildings and lawns, people name those that stand out, also among small ones."""
+    area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
+    if said & {"small", "alone"} and "large" not in said:
+        return np.asarray(5 * np.log(area / (area + 0.6)) - 3 * np.log1p(area / 1.5))
+    slope = 2 if "large" in said else 0.7
+    sloping = np.log1p(boxes.size[:, 2]) * (vocabulary().kind_of(query.target) == vocabulary().kind_of("pitch"))
+    return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area) - 3 * sloping)

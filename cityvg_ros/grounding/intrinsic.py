@@ -10,7 +10,7 @@ from cityvg_ros.grounding.measures import PLAIN, SHAPES, measure, ranks_at
 from cityvg_ros.grounding.reading import Reading
 from cityvg_ros.grounding.setting import Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, VAGUE, Clause, Force, Solution
-from cityvg_ros.language.tree import Relation
+from cityvg_ros.language.tree import ROOFS, Relation
 from cityvg_ros.language.words import listed
 
 
@@ -57,5 +57,5 @@ def by_part(setting: Setting, relation: Relation, solution: Solution) -> Clause 
     fit = setting.evidence.color_fit(anchor.attributes, rows)
     if np.isnan(fit).all():
         return Clause(str(relation), None)
-    doubt, force = (FIRM, Force.REFUTES) if anchor.target == "roof" else (VAGUE, Force.RANKS)
+    doubt, force = (FIRM, Force.DECIDES) if anchor.target in ROOFS else (VAGUE, Force.RANKS)
     return Clause(str(relation), np.nan_to_num(fit, nan=0.5), doubt, force)

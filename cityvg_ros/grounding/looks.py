@@ -22,7 +22,7 @@ from cityvg_ros.scene.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
 # What an unknown noun must fit better than, by so much in log-likelihood, to count as seen.
 RIVALS = ("building", "parking lot", "lawn", "field", "road", "water", "trees", "car", "sports field")
 STREET_RIVALS = ("building", "tree", "bush", "fence", "pole", "sign", "car", "truck", "person", "street")
-MARGIN = 3.0
+MARGIN = 4.0
 # Judged better without a picture. Hues are not: haze all but takes them away.
 _MEASURED = {*(COLORS - {*HUES}), "roof", "with", "and", "wall", "empty", "vacant"}
 
@@ -54,7 +54,7 @@ class Looks:
         presence = np.zeros(self._count)
         for angle in () if vocabulary().covered_by(noun) else self._angles:
             fits = self._fits(angle, [noun, *angle.rivals])
-            presence[angle.rows] = 0.8 * expit(fits[0] - fits[1:].max(0) - MARGIN + 0.5)
+            presence[angle.rows] = 0.8 * expit(fits[0] - fits[1:].max(0) - MARGIN)
         return presence
 
     def description(self, query: Query) -> Array:

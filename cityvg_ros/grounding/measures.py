@@ -83,6 +83,8 @@ def measure(word: str, boxes: Boxes, colors: Array, belief: Array, rank: int) ->
     if not known.any():
         return None
     key = np.where(known, key, np.nanmax(key) + 1)
+    if word == "alone" and belief.sum() > 10 * belief.max():  # among very many, any that is lonelier than most
+        return np.asarray(expit((np.median(key[belief > 0.3 * belief.max()]) - key) / 0.1))
     if word not in PLAIN or rank > 1:
         return ranks_at(key, 0.05, belief, rank)
     best = key[belief >= 0.5 * belief.max()].min()

@@ -34,7 +34,8 @@ def relate(
     fits = holds
     if not measured and kind in DIRECTIONS:
         anywhere = (0.7 if setting.scene.is_exact else 0.2) * (kind in COMPASS_POINTS and not close)
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, 2), anywhere)
+        reach = 7 if anywhere and setting.scene.is_aerial else 2
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, reach), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _alike(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
@@ -157,7 +158,9 @@ def between(setting: Setting, relation: Relation, solution: Solution, sides: lis
     first, second = (_flanks(setting.pair(solution, anchors)) for anchors in (sides[0], sides[-1]))
     things, one, other = first.things[:, :, None], first.others[:, :, None], second.others[:, None]
     distinct = first.rows[:, :, None] != second.rows[:, None]
-    holds = relations.between(things, one, other) * distinct  # (N, k, k)
+    holds = (
+        relations.between(things, *(relations.nearest_stretch(things, side) for side in (one, other))) * distinct
+    )  # (N, k, k)
     slack = gap(things, one) / scale(things, one) + gap(things, other) / scale(things, other)
     snug = 1 / (1 + (slack / 8) ** 2)
     loosely = np.maximum(holds * np.sqrt(snug), 0.2 * (slack < 2) * distinct)

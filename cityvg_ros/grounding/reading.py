@@ -13,8 +13,8 @@ from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
 _SHARED = ("near", "beside", "below", "front", "behind")
 _WAYS = (*SIDES, *COMPASS_POINTS)
-# On a map, the top is north.
-_MAP_WORDS = {"highest": "north", "lowest": "south"}
+_FILLED = {"busy": True, "full": True, **dict.fromkeys(("empty", "vacant", "deserted", "unused"), False)}
+_MAP_WORDS = {"highest": "north", "lowest": "south"}  # on a map, the top is north
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Reading:
     orderings: list[Relation]  # compare the candidates
     rank: int
     ranked: Relation | str | None  # the ordering or attribute that the rank belongs to
+    close: list[Relation]  # the bearings among the filters whose anchor is also said to be near
     by_row: bool  # the rank is a place in the thing's own row
 
 
@@ -35,17 +36,15 @@ def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Reading
     noun = next(iter(members), noun or ANYTHING) if is_group else query.target
     attributes = list(query.attributes)
     relations = [plain for relation in query.relations for plain in _plain(relation, viewpoint)]
-    if scene.is_outdoors and (is_group or vocabulary().category_of(noun) == "vehicle"):
+    on_map = any(r.anchors and r.anchors[0].target == ROOM for r in query.relations)
+    if scene.is_outdoors and (is_group or on_map or vocabulary().category_of(noun) == "vehicle"):
         relations += [Relation(_MAP_WORDS[word]) for word in attributes if word in _MAP_WORDS]
         attributes = [word for word in attributes if word not in _MAP_WORDS]
     elif scene.is_outdoors:
         attributes = [{"highest": "tallest", "lowest": "shortest"}.get(word, word) for word in attributes]
-    if {"empty", "vacant", "busy", "full"} & {*attributes} and vocabulary().kind_of(noun) == vocabulary().kind_of(
-        "parking lot"
-    ):
-        relations.append(
-            Relation("with", [Query("vehicle", plural=True)], negated=not {"busy", "full"} & {*attributes})
-        )
+    is_lot = vocabulary().kind_of(noun) == vocabulary().kind_of("parking lot")
+    if is_lot and (filled := [_FILLED[word] for word in attributes if word in _FILLED]):
+        relations.append(Relation("with", [Query("vehicle", plural=True)], negated=not filled[0]))
     # In "the book on the table by the window", the book is by the window too.
     carriers = [r.anchors[0] for r in relations if r.type == "on" and r.anchors and not r.negated]
     relations += [
@@ -73,7 +72,17 @@ def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Reading
     )
     orderings.sort(key=lambda relation: relation is ranked)
     filters = [r for r in relations if r not in orderings]
-    return Reading(noun, attributes, viewpoints, filters, orderings, query.rank, ranked, by_row)
+    twins = [(a, b) for a in filters for b in filters if _is_close_bearing(a, b)]
+    filters = [r for r in filters if r not in [near for _, near in twins]]
+    return Reading(noun, attributes, viewpoints, filters, orderings, query.rank, ranked, [a for a, _ in twins], by_row)
+
+
+def _is_close_bearing(bearing: Relation, near: Relation) -> bool:
+    """ "Just north of the hall" is north of a hall, and near that same one."""
+    plain = (
+        bearing.type in COMPASS_POINTS and near.type == "near" and bearing.max_distance == bearing.min_distance is None
+    )
+    return plain and not bearing.negated and replace(bearing, type="near").to_json() == near.to_json()
 
 
 def _start_of_counting(viewpoints: list[Relation]) -> Relation:
@@ -99,6 +108,9 @@ def _plain(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
         return [relation if kind == "middle" else bare] if kind in lexicon()["sides"] else []
     if anchor in (ROW, GROUP) and kind in ("left", "right", "middle", "end", *COMPASS_POINTS):
         return [Relation("inside", anchors), bare]  # "at the left end of the row"
+    if anchor == ROW and kind == "with" and anchors[0].plural and not anchors[0].count and anchors[0].relations:
+        members, *others = anchors[0].relations  # a car park "with rows of cars" simply has cars
+        return [replace(relation, anchors=members.anchors), *others] if members.type == "with" else [relation]
     if anchor in (ROW, GROUP) and kind in ("on", "along"):
         return [replace(relation, type="inside")]
     if anchor in lexicon()["zones"] and kind == "inside":

@@ -74,7 +74,7 @@ class Solution:
         """(N,) the chance that each is real and fits the clauses so far. Two equally real chairs both get about 1."""
         candidates, best = self.candidates, self.weight.argmax()
         fit = candidates.suitability * self.agreement
-        likely = np.minimum(6 * candidates.weight / candidates.weight[best], 1)
+        likely = np.minimum(candidates.leeway * candidates.weight / candidates.weight[best], 1)
         return np.asarray(candidates.presence * np.minimum(1.7 * fit / fit[best], 1) * likely)
 
     @property

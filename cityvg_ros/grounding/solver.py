@@ -134,8 +134,7 @@ class Solver:
         if kind == "between":
             clause = placing.between(setting, relation, solution, sides, noun)
         else:
-            close = Relation("near", relation.anchors) in reading.filters
-            clause = placing.relate(setting, relation, solution, sides[0], noun, close)
+            clause = placing.relate(setting, relation, solution, sides[0], noun, relation in reading.close)
         return absence.tempered(self._scene, anchor, sides[0], clause)
 
     def _order(self, relation: Relation, solution: Solution, reading: Reading) -> Clause:

@@ -46,7 +46,7 @@ def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Ve
         nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
         return Verdict(Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}")
 
-    excused = (confirmation >= CONFIRMED) & (not scene.is_exact)
+    excused = (confirmation >= CONFIRMED) & (not (scene.is_exact or scene.is_aerial))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
@@ -91,5 +91,5 @@ def _is_unsure(solution: Solution, index: int) -> bool:
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
     doubtful = candidates.presence[index] < PRESENT or solution.placement(sure=True)[index] < DOUBTFUL
-    doubtful |= solution.is_guess and bool(solution.viewpoint)
+    doubtful |= candidates.guessed or (solution.is_guess and bool(solution.viewpoint))
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))

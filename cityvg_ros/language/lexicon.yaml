@@ -55,10 +55,10 @@ relations:
   middle: middle of, center of, centre of
   corner: corner of, corner where, junction of, intersection of, intersection with, junction with
   end: end of, ends of
-  north: north of, north from, north side of, northern side of, north end of, northern end of, its north
-  south: south of, south from, south side of, southern side of, south end of, southern end of, its south
-  east: east of, east from, east side of, eastern side of, east end of, eastern end of, its east
-  west: west of, west from, west side of, western side of, west end of, western end of, its west
+  north: north of, north from, north side of, north bank of, north shore of, north edge of, north bank, northern side of, north end of, northern end of, its north
+  south: south of, south from, south side of, south bank of, south shore of, south edge of, south bank, southern side of, south end of, southern end of, its south
+  east: east of, east from, east side of, east bank of, east shore of, east edge of, east bank, eastern side of, east end of, eastern end of, its east
+  west: west of, west from, west side of, west bank of, west shore of, west edge of, west bank, western side of, west end of, western end of, its west
   northeast: northeast of, north east of, northeast from, north east from
   northwest: northwest of, north west of, northwest from, north west from
   southeast: southeast of, south east of, southeast from, south east from
@@ -123,7 +123,7 @@ measures:
   greenest: greener, greenest
   bluest: bluer, bluest
   alone: >-
-    alone, lone, by itself, on its own, isolated, solitary, stand alone, standalone, by themselves, apart from the others,
+    alone, lone, by itself, on its own, isolated, solitary, stand alone, standalone, by themselves, apart from the others, detached,
     away from the others, away from the rest, separate from the others
   round: round, circular, circle
   square: square, squarish
@@ -152,7 +152,7 @@ adjectives: >-
   wooden, wood, metal, metallic, steel, stainless, plastic, glass, leather, fabric, wicker, marble, ceramic, brick, stone, concrete,
   curved, flat, empty, vacant, busy, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
   colorful, multicolored, multi colored, soft, old, new, double, single, modern, plain, built in, residential, grassy, l shaped, u shaped,
-  wall mounted, floor to ceiling, floor standing, medium, twin
+  wall mounted, floor to ceiling, floor standing, medium, twin, football, soccer, baseball, sports, training, paved, unpaved, deserted, unused
 
 cardinals: >-
   zero, one, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve, thirteen, fourteen, fifteen, sixteen, seventeen,
@@ -228,7 +228,9 @@ commands: >-
   turn off, switch on, switch off, check, check on, clean, wipe, inspect, sit on, sit in, sit at, knock on, stop at, stop by, wait by, wait at,
   meet, pull out, push in, push, pull, take a photo of, take a picture of, scan, use, read, clear away, empty the, take me to, guide me to, lead me to, bring me to, highlight, mark,
   head over to, go over to, walk over to, drive over to, walk up to, drive up to, go up to, drive down, walk down, follow, get me to, get to, head for, you will see, youll see, you reach, you get to, you come to,
-  you will find, youll find
+  you will find, youll find, fly, fly to, fly over, fly over to, fly across, fly above, hover, hover over, hover above, land on, land at,
+  land in, stop over, drop down to, descend to, orbit, survey the, photograph the, film the, take photos of, take pictures of,
+  some photos of, some pictures of, few photos of, few pictures of, need a photo of, need a picture of, a look at, zoom in on
 
 # A verb whose destination, not its object, is the thing to find: "put my coat on the chair".
 placings: put, place, hang, drop, deliver, throw, lay
@@ -237,18 +239,21 @@ placings: put, place, hang, drop, deliver, throw, lay
 groups:
   row: row, line, queue
   group: group, cluster
-# Nouns for the scene as a whole.
-rooms: room, scene, map, kitchen, bathroom, bedroom, office, living room, lounge, hallway, classroom, apartment, image
-# Rooms that the first of these things in a map marks out.
+# Nouns for the scene as a whole, or a zone of it.
+rooms: woods, forest, woodland, room, scene, map, kitchen, bathroom, bedroom, office, living room, lounge, hallway, classroom, apartment, image
+# Rooms and woods, which the first of these things in a map marks out.
 zones:
   kitchen: stove, refrigerator, kitchen cabinet, microwave, sink
   bathroom: toilet, bathtub, shower, bathroom vanity
   bedroom: bed
   living room: sofa
+  woods: tree
+  forest: tree
+  woodland: tree
 # Words for a place or an aspect, which are no object.
 places: >-
   area, space, spot, bay, here, there, side, way, part, set, stack, direction, view, position, shape, color, colour, size, kind, type,
-  bunch, pile, piece, section, portion, edge, half, level, surface, bit, viewer, observer, prism, tone, kerb, curb, roadside, body of, stretch, patch, strip, expanse, bank, riverbank, shore,
+  bunch, pile, piece, section, portion, edge, half, level, surface, bit, viewer, observer, prism, tone, kerb, curb, roadside, patch, strip, riverbank, shore,
   height, length, width, number, total
 # Parts that are no object of their own in a list of boxes. Their colour speaks for the whole.
 parts: >-

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cityvg_ros.errors import InputError
 from cityvg_ros.language.coreference import resolve
 from cityvg_ros.language.growing import Grower
@@ -11,8 +13,9 @@ from cityvg_ros.language.phrases import chunk
 from cityvg_ros.language.reader import read
 from cityvg_ros.language.senses import settle
 from cityvg_ros.language.target import choose_target
-from cityvg_ros.language.tree import MAX_THINGS, Parse, Query, check_text, check_tree
+from cityvg_ros.language.tree import MAX_THINGS, ROOFS, Parse, Query, Relation, check_text, check_tree
 from cityvg_ros.language.words import Nouns, Word, listed, tag
+from cityvg_ros.scene.vocabulary import vocabulary
 
 
 def parse(text: str, nouns: Nouns | None = None) -> Parse:
@@ -29,9 +32,21 @@ def parse(text: str, nouns: Nouns | None = None) -> Parse:
     query = grower.grow(target)
     for mention in excluded:
         grower.exclude(query, mention)
+    query = _whole(query) if target.head == "part" and query.target in ROOFS else query
     check_tree(query)
     unused = cursor.unused + grower.unused()
     return Parse(query, list(dict.fromkeys(unused + _lost(words, query, unused))), corrections | cursor.guesses)
+
+
+def _whole(roof: Query) -> Query:
+    """No map holds a roof apart from its building."""
+    of = [r for r in roof.relations[:1] if r.type == "near" and r.anchors]
+    of = [
+        r for r in of if r.anchors[0].named or vocabulary().category_of(r.anchors[0].target) in ("building", "vehicle")
+    ]
+    whole = of[0].anchors[0] if of else Query("building")
+    looks = [Relation("with", [Query("roof", roof.attributes)])] * bool(roof.attributes)
+    return replace(whole, relations=[*whole.relations, *looks, *roof.relations[len(of) :]])
 
 
 def _lost(words: list[Word], query: Query, unused: list[str]) -> list[str]:

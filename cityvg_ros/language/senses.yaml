@@ -11,7 +11,7 @@ sets:
 rules:
   - {word: right to, before: "!<definite>", tag: link, value: to}  # go right to the door
   - {word: "<noun>, <unknown>", after: shaped, tag: adjective}  # fan-shaped
-  - {word: "body, stretch, expanse", after: of, tag: container}
+  - {word: "body, stretch, expanse, pool", after: of, tag: container}
   - {word: "@steps", before: "<number>, one", tag: step}  # two spaces
   - {word: of, before: "pair, couple, <container>", after: "@modifier, very", tag: filler}
   - {word: right, before: "!@determiner, !<link>, !<measure>", after: <relation>, tag: filler}  # right next to

@@ -5,7 +5,8 @@ from __future__ import annotations
 from cityvg_ros.errors import InputError
 from cityvg_ros.language.links import BACKDROPS, UNNAMED, Link, points_back, same_kind
 from cityvg_ros.language.phrases import Phrase
-from cityvg_ros.language.tree import GROUP, ROW, SPEAKER, Query
+from cityvg_ros.language.tree import GROUP, ROOFS, ROW, SPEAKER, Query
+from cityvg_ros.language.words import grouped
 from cityvg_ros.scene.vocabulary import ANYTHING
 
 # How much a mention's role, and the tag of its noun, speak for it being the target.
@@ -58,7 +59,11 @@ def _score(thing: Phrase, roles: dict[Phrase, str], links: list[Link], picks_one
         (-8, thing.negated),
         (-2, thing.possessed or (query.target in BACKDROPS and query.target != "ground")),
     ]
-    noun = _HEADS.get(thing.head, _UNKNOWN_HEAD[thing.determiner])
+    is_described = not before and any(
+        word in grouped("measures") or word in grouped("colors") for word in thing.text.split()
+    )
+    noun = _HEADS.get(thing.head, _UNKNOWN_HEAD["definite" if is_described else thing.determiner])
+    noun = _HEADS["noun"] if query.target in ROOFS and role not in _IN_PASSING and not before else noun
     return float(_ROLES[role] + noun + sum(weight for weight, holds in cues if holds))
 
 

@@ -122,6 +122,7 @@ def _tokens(text: str) -> list[str]:
     text = "".join(
         letter for letter in _CONTRACTION.sub(r"\1 is", _ITS.sub("it is", text)) if not unicodedata.combining(letter)
     )
+    text = re.sub(r"(?<=\w)-like\b", " shaped", text)
     return _TOKEN.findall(re.sub(r" ?'[sS]\b", "", text).replace("'", "").replace("&", " and "))
 
 

@@ -97,6 +97,11 @@ class Scene:
         return np.array([thing.floor is not None for thing in self.objects], bool) & ~self.is_mapped
 
     @cached_property
+    def is_aerial(self) -> bool:
+        """Whether most objects are from a survey, and so were seen from above."""
+        return bool((self.is_surveyed & [thing.seen_from is None for thing in self.objects]).mean() > 0.5)
+
+    @cached_property
     def is_exact(self) -> bool:
         """Outdoors, with given boxes, colours and counts are as stated."""
         return self.is_outdoors and not (self.is_surveyed.any() or self.is_mapped.any())

@@ -233,26 +233,26 @@ traffic light: {size: [1.5, 0.4, 5], spread: 2, category: structure, is: [pole],
 fence: {size: [6, 0.2, 1.5], spread: 2.2, category: structure}
 tree: {size: [5, 5, 7], spread: 2, category: vegetation, is: [vegetation]}
 bush: {size: [1.6, 1.3, 1.2], spread: 1.9, category: vegetation, is: [plant, vegetation], also: [shrub, hedge]}
-building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex, hall, warehouse, facility, hangar, barn], like: [stadium]}
+building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex, hall, warehouse, facility, hangar, barn, pavilion, clubhouse], like: [stadium]}
 house: {size: [11, 8, 7], spread: 1.6, category: building, is: [building], also: [home, cottage, bungalow, townhouse, town house, residence], like: [building]}
 shed: {size: [4, 3, 2.6], spread: 1.5, category: building, is: [building], also: [hut]}
-aircraft: {size: [25, 24, 7], spread: 2, category: vehicle, also: [airplane, aeroplane, plane]}
-bridge: {size: [50, 10, 6], spread: 2.2, category: structure, also: [footbridge, overpass]}
+aircraft: {size: [25, 24, 7], spread: 2, category: vehicle, also: [airplane, aeroplane, plane, jet]}
+bridge: {size: [50, 10, 6], spread: 2.2, category: structure, also: [footbridge, overpass, viaduct]}
 
 # Open ground
 road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, avenue, highway, roadway, alley], like: [path]}
 path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway], by: [road]}
 railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
-parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage]}
+parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage, paved area]}
 lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space, turf], like: [field, pitch]}
-field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock], like: [lawn]}
+field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock, plot], like: [lawn]}
 park: {size: [200, 120, 0.2], spread: 2.4, category: ground, is: [land], like: [lawn, field]}
-pitch: {size: [100, 60, 0.2], spread: 1.7, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field], like: [lawn]}
+pitch: {size: [100, 60, 0.2], spread: 1.7, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field, playing surface, training field], like: [lawn]}
 football field: {size: [105, 62, 0.2], spread: 1.5, category: ground, is: [pitch, field], also: [soccer field, football pitch, soccer pitch, gridiron], like: [pitch, lawn]}
 baseball field: {size: [110, 100, 0.2], spread: 1.4, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
 tennis court: {size: [38, 25, 0.2], spread: 1.5, category: ground, is: [court], like: [basketball court]}
 basketball court: {size: [30, 18, 0.2], spread: 1.4, category: ground, is: [court], like: [tennis court]}
-stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena, grandstand]}
+stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena, grandstand, sports venue]}
 church: {size: [35, 16, 18], spread: 1.6, category: building, is: [building], also: [chapel, cathedral]}
 lake: {size: [120, 70, 0.2], spread: 2.8, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
 river: {size: [400, 60, 0.2], spread: 2.8, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}

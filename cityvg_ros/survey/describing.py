@@ -82,7 +82,9 @@ def _is_track(thing: SceneObject) -> bool:
     """Level paving around an area like a pitch's. Lines and lettering break up the turf within it."""
     area = shapely.Polygon(thing.rings[0]).convex_hull.area
     is_compact = area > 0.75 * thing.box.size[:2].prod() and thing.box.size[:2].min() > 40
-    return bool(thing.label == "road" and is_compact and area < LARGEST_PITCH and thing.box.size[2] < 0.5)
+    return bool(
+        thing.label == "road" and is_compact and LARGEST_PITCH / 3 < area < LARGEST_PITCH and thing.box.size[2] < 0.5
+    )
 
 
 def _filled(thing: SceneObject) -> SceneObject:
