@@ -1,0 +1,41 @@
+"""Choosing a representation by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cityvg_ros.errors import InputError, MapError, one_line
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.runtime import pick_device
+from cityvg_ros.radiance import splat_cuda
+from cityvg_ros.radiance.base import Radiance
+from cityvg_ros.radiance.gaussians import Gaussians
+from cityvg_ros.radiance.volume import Volume
+
+BACKENDS = ("gaussians", "ngp", "nerf")
+
+
+def open_radiance(
+    backend: str,
+    device: str,
+    origin: Array,
+    state: Mapping[str, Array] | None = None,
+    max_primitives: int | None = None,
+) -> Radiance:
+    """An empty scene, or the one that gave `state`. The cap is 300,000 on a CPU and 1,500,000 on a GPU by default."""
+    if backend not in BACKENDS:
+        raise InputError(f"the back end {backend!r} is not one of {', '.join(BACKENDS)}")
+    device = pick_device(device)
+    cap = max_primitives or (300_000 if device == "cpu" else 1_500_000)
+    if backend == "gaussians" and device != "cpu":
+        splat_cuda.probe(device)
+    try:
+        if state and not np.array_equal(state["origin"], origin):
+            raise ValueError(f"its origin is {state['origin'].tolist()}")
+        if backend == "gaussians":
+            return Gaussians(device, origin, cap, state)
+        return Volume(backend, device, origin, cap, state)
+    except (KeyError, ValueError) as error:
+        raise MapError(f"the saved scene does not fit the {backend} back end: {one_line(error)[:200]}") from error

@@ -1,0 +1,127 @@
+"""What the representations share. Tensors are on the back end's device, and positions are relative to its origin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import cv2
+import numpy as np
+from torch import Tensor
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+
+STRONGEST = 4  # weights kept for a pixel
+SOLID = 0.5  # the opacity from which a pixel has a depth
+ESTIMATED = 0.3  # the trust in depth from stereo; a sensor's is 1
+
+Progress = Callable[[float], None]  # is told the fraction done
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One training view at working size."""
+
+    color: Array  # (H, W, 3) uint8 RGB
+    depth: Array  # (H, W) float32 metres along z, 0 where unknown
+    trust: Array  # (H, W) float32: the weight of each depth in the loss, 0 where unknown
+    camera: Camera
+    world_from_camera: Array  # (4, 4) of the optical frame
+
+    @classmethod
+    def of(cls, color: Array, depth: Array | None, camera: Camera, world_from_camera: Array, width: int) -> Shot:
+        """Shrinks a view to `width`; a narrower one keeps its size. Depth may have any resolution and density."""
+        width = min(width, camera.width)
+        height = max(1, round(camera.height * width / camera.width))
+        small = np.zeros((height, width), np.float32) if depth is None else _resampled(depth, width, height)
+        color = cv2.resize(color, (width, height), interpolation=cv2.INTER_AREA)
+        pose = np.asarray(world_from_camera, np.float64)
+        return cls(color, small, (small > 0).astype(np.float32), camera.resized(width, height), pose)
+
+    def with_estimate(self, depth: Array) -> Shot:
+        """With its holes filled from (H, W) estimated depth, which supervises weakly."""
+        filled = (self.depth == 0) & (depth > 0)
+        return replace(
+            self,
+            depth=np.where(filled, depth, self.depth).astype(np.float32),
+            trust=np.where(filled, np.float32(ESTIMATED), self.trust),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Primitives:
+    """Gaussians, or the surface voxels of a volume."""
+
+    id: Tensor  # (P,) int64, ascending, and stable while a primitive lives
+    position: Tensor  # (P, 3)
+    opacity: Tensor  # (P,)
+    color: Tensor  # (P, 3) in 0..1
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+
+@dataclass(frozen=True, eq=False)
+class Rendering:
+    color: Tensor  # (H, W, 3) in 0..1, over black
+    depth: Tensor  # (H, W) metres along z, 0 where opacity is low
+    opacity: Tensor  # (H, W)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Each pixel's strongest rendering weights, strongest first and not normalised."""
+
+    index: Tensor  # (H, W, K) int64 rows of `primitives()`; 0 for padding
+    weight: Tensor  # (H, W, K); 0 for padding
+
+
+class Radiance(Protocol):
+    """A trainable scene. One thread at a time may use it. Poses are float64 `world_from_camera`."""
+
+    name: str
+    origin: Array  # (3,) float64
+
+    def grow(self, shot: Shot) -> None:
+        """Make room for what this view shows and the scene lacks."""
+
+    def refine(self, shots: Sequence[Shot], steps: int, seconds: float | None = None) -> None:
+        """Train on grown shots until either limit, then prune."""
+
+    def fit(
+        self, shots: Sequence[Shot], effort: float = 1.0, seconds: float | None = None, progress: Progress | None = None
+    ) -> None:
+        """The offline schedule, with `effort` times the device's default steps, compressed to end within `seconds`."""
+
+    def primitives(self) -> Primitives: ...
+
+    def render(self, camera: Camera, pose: Array) -> Rendering: ...
+
+    def weights(self, camera: Camera, pose: Array) -> Weights: ...
+
+    def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
+        """(P, C) values of the primitives, composited by all rendering weights to (H, W, C). No gradients."""
+
+    def state(self) -> dict[str, Array]:
+        """Plain arrays, from which `open_radiance` restores the scene."""
+
+
+def local_pose(pose: Array, origin: Array) -> Array:
+    """`origin_from_camera`, whose numbers are small enough for float32."""
+    local = np.array(pose, np.float64)
+    local[:3, 3] -= origin
+    return local
+
+
+def _resampled(depth: Array, width: int, height: int) -> Array:
+    """The depth at each pixel's centre, else the nearest surface inside it, so that sparse points survive."""
+    depth = np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32)
+    centres = cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    rows, columns = np.nonzero(depth)
+    cells = ((rows + 0.5) * height / depth.shape[0]).astype(int) * width
+    cells += ((columns + 0.5) * width / depth.shape[1]).astype(int)
+    nearest = np.full(height * width, np.inf, np.float32)
+    np.minimum.at(nearest, cells, depth[rows, columns])
+    return np.where(centres > 0, centres, np.nan_to_num(nearest, posinf=0).reshape(height, width))

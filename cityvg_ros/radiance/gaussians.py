@@ -1,0 +1,107 @@
+"""3D Gaussians that grow from depth, and are then refined against colour and depth."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.radiance import holes
+from cityvg_ros.radiance.base import SOLID, Primitives, Rendering, Shot, Weights, local_pose
+from cityvg_ros.radiance.gaussian_table import GaussianTable
+from cityvg_ros.radiance.losses import color_loss
+from cityvg_ros.radiance.seeding import COLOR, LOGIT, MEAN, seeds
+from cityvg_ros.radiance.splats import Sight
+from cityvg_ros.radiance.training import Trainable
+
+WRONG = 0.08  # the relative difference at which two depths are of different surfaces
+STRIKE = 1.5  # what a logit loses when a view sees through its Gaussian
+DEPTH_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 1.0, 0.2, 0.1
+PRUNE_EVERY = 200  # steps
+
+
+class Gaussians(Trainable):
+    name = "gaussians"
+
+    def __init__(self, device: str, origin: Array, max_primitives: int, state: Mapping[str, Array] | None) -> None:
+        super().__init__(device, origin, max_primitives, fit_steps=2500 if device == "cpu" else 7000)
+        self._all = GaussianTable(device, state)
+
+    def primitives(self) -> Primitives:
+        table = self._all.table
+        return Primitives(self._all.ids, table[:, MEAN].clone(), table[:, LOGIT].sigmoid(), table[:, COLOR].clone())
+
+    def render(self, camera: Camera, pose: Array) -> Rendering:
+        return self._sight(camera, pose).render()
+
+    def weights(self, camera: Camera, pose: Array) -> Weights:
+        return self._sight(camera, pose).weights()
+
+    def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
+        return self._sight(camera, pose).paint(values)
+
+    def state(self) -> dict[str, Array]:
+        return {"origin": self.origin.copy(), **self._all.state()}
+
+    def _sight(self, camera: Camera, pose: Array) -> Sight:
+        return Sight(self._all.table, camera, local_pose(pose, self.origin))
+
+    def _is_empty(self) -> bool:
+        return not len(self._all)
+
+    def _plant(self, shot: Shot, guess: bool) -> None:
+        self._carve(shot)
+        _, opacity, total, _ = self._sight(shot.camera, shot.world_from_camera).moments()
+        drawn = (total / opacity.clamp(min=SOLID) * (opacity >= SOLID)).cpu().numpy()  # (H, W)
+        known = shot.depth > 0
+        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + WRONG / np.maximum(shot.trust, 0.1))))
+        if guess:
+            wanted |= drawn == 0
+        depth = holes.filled(np.where(known, shot.depth, drawn))
+        pose = local_pose(shot.world_from_camera, self.origin)
+        self._all.add(seeds(shot, depth, wanted, pose, self._all.spacing_m))
+        self._all.prune(self._cap)
+
+    def _carve(self, shot: Shot) -> None:
+        """Fade the Gaussians that lie well in front of all depth around them: wrong guesses, and things that left."""
+        sight = self._sight(shot.camera, shot.world_from_camera)
+        free = cv2.erode(shot.depth, np.ones((5, 5), np.uint8)) * (1 - WRONG)
+        padded = torch.from_numpy(np.pad(np.stack([free, shot.trust]), ((0, 0), (1, 1), (1, 1)))).to(self.device)
+        rows = (sight.y + 1.5).long().clamp(0, shot.camera.height + 1)
+        columns = (sight.x + 1.5).long().clamp(0, shot.camera.width + 1)
+        limit, trust = padded[:, rows, columns]  # (V,)
+        self._all.table[sight.rows, LOGIT] -= STRIKE * trust * (sight.z < limit)
+
+    def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
+        queue: list[int] = []
+        for step, fraction in enumerate(schedule, 1):
+            queue = queue or self._random.permutation(len(shots)).tolist()
+            shot = shots[queue.pop()]
+            sight = self._sight(shot.camera, shot.world_from_camera)
+            if len(sight.rows):
+                sight.table.requires_grad_()
+                (gradient,) = torch.autograd.grad(self._loss(sight, shot), sight.table)
+                self._all.step(sight.rows, gradient, sight.z / shot.camera.fx, math.cos(fraction * 1.5))
+            if step % PRUNE_EVERY == 0:
+                self._all.prune(self._cap)
+
+    def _loss(self, sight: Sight, shot: Shot) -> Tensor:
+        color, opacity, first, second = sight.moments()
+        seen, depth, trust = (torch.tensor(each, device=self.device) for each in (shot.color, shot.depth, shot.trust))
+        cover = opacity.clamp(min=0.05)
+        mean = (first / cover).clamp(min=1e-3)  # (H, W)
+        error = (mean - depth).abs() / depth.clamp(min=1e-3)
+        # The spread of depth along a ray, relative to its mean, draws the weights onto one surface.
+        spread = ((second / cover - mean * mean).clamp(min=0) / mean.detach() ** 2 + 1e-4).sqrt()
+        geometry = (DEPTH_WEIGHT * trust * error + SPREAD_WEIGHT * spread) * (opacity.detach() > 0.05)
+        geometry = geometry + COVER_WEIGHT * (1 - opacity)
+        return color_loss(color.reshape(1, -1, 3), seen.reshape(1, -1, 3) / 255) + geometry.mean()
+
+    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
+        self._all.prune(self._cap)

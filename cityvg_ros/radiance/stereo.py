@@ -1,0 +1,150 @@
+"""Depth from posed colour: a plane sweep, smoothed semi-globally, and kept where other views agree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import monotonic
+
+import cv2
+import numpy as np
+from numba import njit
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.radiance.base import Shot
+from cityvg_ros.radiance.pacing import deadline_in
+from cityvg_ros.radiance.pairing import depth_range, partners
+from cityvg_ros.radiance.threads import spread
+
+WIDTH = 256  # pixels, at most
+MAX_VIEWS = 120
+PLANES, SOURCES, JUDGES = 96, 4, 10
+WINDOW = (5, 5)
+NOISE = 2.0  # grey levels: fainter texture correlates with nothing
+UNSEEN = 0.7  # the cost where no source sees a point; 0 is a perfect match, and 1 no correlation
+SLANT, JUMP = 0.15, 2.0  # the costs of moving by one plane between neighbouring pixels, and by more
+AGREE = 0.02  # relative depth
+MIN_PATCH = 30  # pixels
+
+
+def estimate_depth(
+    shots: Sequence[Shot], wanted: Sequence[int] | None = None, seconds: float | None = None
+) -> list[Array]:
+    """(H, W) depth for each shot, 0 where unsure. Works from two views up.
+
+    Only `wanted` shots are swept, 120 of them at most, and none after `seconds`; the others get zeros. A shot is
+    checked against the other swept ones, and against any depth that the rest bring.
+    """
+    deadline = deadline_in(seconds)
+    depths = [np.zeros_like(shot.depth) for shot in shots]
+    small = [Shot.of(s.color, s.depth, s.camera, s.world_from_camera, WIDTH) for s in shots]
+    if len(shots) < 2 or (found := depth_range(small)) is None:
+        return depths
+    near, typical, far = found
+    planes = np.linspace(far**-0.5, near**-0.5, PLANES) ** 2  # inverse depths: between even in those and in logarithms
+    chosen = np.random.default_rng(0).permutation(range(len(shots)) if wanted is None else wanted)[:MAX_VIEWS].tolist()
+    guesses = [shot.depth for shot in small]
+
+    def sweep(i: int) -> list[int]:
+        others = partners(small, i, typical, JUDGES) if monotonic() < deadline else []
+        if others:
+            guesses[i] = _best_depth(_smooth(_costs(small[i], [small[j] for j in others[:SOURCES]], planes)), planes)
+        return others
+
+    for i, others in zip(chosen, spread(sweep, chosen), strict=True):
+        agreed = _agreed(small[i], guesses[i], [(small[j], guesses[j]) for j in others if guesses[j].any()])
+        depths[i] = cv2.resize(agreed, depths[i].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return depths
+
+
+def _costs(shot: Shot, sources: list[Shot], planes: Array) -> Array:
+    """(H, W, D): one minus the normalised cross-correlation, over the two sources that match best."""
+    gray, *grays = (cv2.cvtColor(s.color, cv2.COLOR_RGB2GRAY).astype(np.float32) - 128 for s in (shot, *sources))
+    mean = cv2.blur(gray, WINDOW)
+    variance = cv2.blur(gray * gray, WINDOW) - mean * mean
+    size, flags = gray.shape[::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    best = np.full((2, len(planes), *gray.shape), UNSEEN, np.float32)
+    for source, picture in zip(sources, grays, strict=True):
+        motion = source.camera.matrix @ (invert(source.world_from_camera) @ shot.world_from_camera)[:3]
+        turn = motion[:, :3] @ np.linalg.inv(shot.camera.matrix)
+        for d, inverse in enumerate(planes):
+            homography = turn + np.outer(motion[:, 3], (0, 0, inverse))
+            warped = cv2.warpPerspective(picture, homography, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+            sums = (cv2.blur(each, WINDOW) for each in (warped, warped * warped, warped * gray))
+            _compete(mean, variance, *sums, homography.astype(np.float32), *picture.shape, best[0, d], best[1, d])
+    return np.ascontiguousarray(best.mean(0).transpose(1, 2, 0))
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _compete(
+    mean: Array, variance: Array, other: Array, square: Array, product: Array, h: Array, rows: int, columns: int,
+    first: Array, second: Array,
+) -> None:  # fmt: skip
+    """Enter one source's cost on one plane among each pixel's two lowest, where the source sees the point."""
+    noise, bottom, right = np.float32(NOISE**2), np.float32(rows - 1), np.float32(columns - 1)
+    for y in range(mean.shape[0]):
+        for x in range(mean.shape[1]):
+            a, b = np.float32(x), np.float32(y)
+            u, v = h[0, 0] * a + h[0, 1] * b + h[0, 2], h[1, 0] * a + h[1, 1] * b + h[1, 2]
+            w = h[2, 0] * a + h[2, 1] * b + h[2, 2]
+            spreads = (variance[y, x] + noise) * (square[y, x] - other[y, x] * other[y, x] + noise)
+            cost = np.float32(1) - (product[y, x] - mean[y, x] * other[y, x]) / np.sqrt(spreads)
+            cost = cost if (u >= 0) & (v >= 0) & (u <= right * w) & (v <= bottom * w) else np.float32(UNSEEN)
+            lowest = first[y, x]
+            first[y, x], second[y, x] = min(lowest, cost), min(second[y, x], max(lowest, cost))
+
+
+def _smooth(costs: Array) -> Array:
+    """Semi-global matching along rows and columns, both ways."""
+    height, width, planes = costs.shape
+    total, pixels = np.zeros_like(costs), np.arange(height * width).reshape(height, width)
+    for paths in (pixels, pixels[:, ::-1], pixels.T, pixels.T[:, ::-1]):
+        _follow(costs.reshape(-1, planes), np.ascontiguousarray(paths), total.reshape(-1, planes))
+    return total
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _follow(costs: Array, paths: Array, total: Array) -> None:
+    planes = costs.shape[1]
+    before, now = np.full(planes + 2, 1e6, np.float32), np.empty(planes, np.float32)
+    bits = now.view(np.int32)  # positive floats order as their bits do, and a minimum of integers vectorises
+    for path in paths:
+        before[1:-1] = 0
+        for pixel in path:
+            for d in range(planes):
+                slanted = min(before[d], before[d + 2]) + np.float32(SLANT)
+                now[d] = max(costs[pixel, d], np.float32(0)) + min(before[d + 1], slanted, np.float32(JUMP))
+            least = bits[0]
+            for d in range(planes):
+                least = min(least, bits[d])
+            floor = np.int32(least).view(np.float32)
+            for d in range(planes):
+                before[d + 1] = now[d] - floor
+                total[pixel, d] += now[d]
+
+
+def _best_depth(total: Array, planes: Array) -> Array:
+    """The vertex of a parabola through the lowest cost; 0 at either end of the range."""
+    lowest = total.argmin(2)
+    inner = lowest.clip(1, len(planes) - 2)
+    left, middle, right = (np.take_along_axis(total, inner[..., None] + k, 2)[..., 0] for k in (-1, 0, 1))
+    place = inner + (left - right) / np.maximum(2 * (left + right - 2 * middle), 1e-6)
+    depth = np.where(lowest == inner, 1 / np.interp(place, np.arange(len(planes)), planes), 0)
+    return cv2.medianBlur(depth.astype(np.float32), 5)
+
+
+def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]]) -> Array:
+    """The depths that another view finds too, averaged with its own."""
+    points = shot.camera.unproject(depth)
+    votes, ratios = np.zeros(depth.shape, np.float32), np.ones(depth.shape, np.float32)
+    for other, theirs in judges:
+        local = apply(invert(other.world_from_camera) @ shot.world_from_camera, points)
+        local[..., 2] = np.maximum(local[..., 2], 1e-6)
+        pixels = other.camera.project(local).clip(-2, 30000).astype(np.float32)
+        ratio = cv2.remap(theirs, pixels, None, cv2.INTER_NEAREST) / local[..., 2]
+        agrees = np.abs(ratio - 1) < AGREE
+        votes += agrees
+        ratios += ratio * agrees
+    sure = filters.larger_than((votes >= (2 if len(judges) > 4 else 1)) & (depth > 0), MIN_PATCH)
+    return np.where(sure, depth * ratios / (votes + 1), 0).astype(np.float32)

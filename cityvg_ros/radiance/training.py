@@ -1,0 +1,94 @@
+"""The schedules by which every representation is trained."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from time import monotonic
+
+import numpy as np
+import torch
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.radiance.base import Progress, Shot
+from cityvg_ros.radiance.pacing import deadline_in, paced, until
+from cityvg_ros.radiance.stereo import estimate_depth
+
+DENSE = 0.25  # a view with depth in a smaller share of its pixels gets stereo
+PREPARED = 0.15  # the share of `fit` that is reported as done when training starts
+
+
+class Trainable(ABC):
+    """`grow`, `refine` and `fit`, from the steps in which the representations differ."""
+
+    def __init__(self, device: str, origin: Array, max_primitives: int, fit_steps: int) -> None:
+        self.device, self.origin = device, np.array(origin, np.float64)
+        self._cap, self._fit_steps = max_primitives, fit_steps
+        self._random = np.random.default_rng(0)
+
+    def grow(self, shot: Shot) -> None:
+        self._plant(shot, guess=True)
+
+    def refine(self, shots: Sequence[Shot], steps: int, seconds: float | None = None) -> None:
+        if shots and steps > 0 and not self._is_empty():
+            deadline = deadline_in(seconds) - self._closing_seconds(shots)
+            with torch.enable_grad():
+                self._train(shots, (0.5 for _ in until(range(steps), deadline)))
+            self._close(shots, whole=False)
+
+    def fit(
+        self, shots: Sequence[Shot], effort: float = 1.0, seconds: float | None = None, progress: Progress | None = None
+    ) -> None:
+        report = progress or (lambda _fraction: None)
+        start, seconds = monotonic(), math.inf if seconds is None else seconds
+        lacking = [i for i, shot in enumerate(shots) if np.mean(shot.depth > 0) < DENSE]
+        if lacking:
+            depths = estimate_depth(shots, lacking, 0.35 * seconds)
+            shots = [shot.with_estimate(depth) for shot, depth in zip(shots, depths, strict=True)]
+        report(PREPARED / 2)
+        planted = [shots[i] for i in self._random.permutation(len(shots)) if shots[i].depth.any()]
+        if not planted:
+            raise InputError(
+                f"none of the {len(shots)} views has depth, and stereo found none: it needs textured views that "
+                "overlap, taken from different places"
+            )
+        self._prepare(planted)
+        # All that was measured comes first, so that a guess fills only what no view has measured.
+        for guess, share in ((False, 0.5), (True, 0.6)):
+            for shot in until(planted, start + share * seconds):
+                self._plant(shot, guess)
+        steps, deadline = max(1, round(effort * self._fit_steps)), start + seconds - self._closing_seconds(shots)
+
+        def schedule() -> Iterator[float]:
+            for fraction in paced(steps, deadline):
+                report(PREPARED + (1 - PREPARED) * fraction)
+                yield fraction
+
+        with torch.enable_grad():
+            self._train(shots, schedule())
+        self._close(shots, whole=True)
+        report(1.0)
+
+    def _prepare(self, shots: Sequence[Shot]) -> None:  # noqa: B027
+        """Look at all shots with depth before any is planted."""
+
+    def _closing_seconds(self, shots: Sequence[Shot]) -> float:
+        """The time to keep for `_close`."""
+        return 0.0
+
+    @abstractmethod
+    def _is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def _plant(self, shot: Shot, guess: bool) -> None:
+        """Grow from a shot's depth, and with `guess` also in its holes."""
+
+    @abstractmethod
+    def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
+        """One step for each fraction of the schedule. Rates fall as it rises."""
+
+    @abstractmethod
+    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
+        """Prune after training. With `whole`, the shots are all there are."""

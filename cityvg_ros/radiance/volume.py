@@ -1,0 +1,160 @@
+"""Instant-NGP and NeRF: a network that is sampled only in occupied voxels, and baked into them after training."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.geometry.transforms import apply
+from cityvg_ros.radiance import baked, fragments, holes
+from cityvg_ros.radiance.base import Primitives, Rendering, Shot, Weights, local_pose
+from cityvg_ros.radiance.marching import Rays
+from cityvg_ros.radiance.networks import UNIT_VOXEL_M, Network
+from cityvg_ros.radiance.occupancy import Occupancy
+from cityvg_ros.radiance.pacing import duration
+from cityvg_ros.radiance.training import Trainable
+from cityvg_ros.radiance.volume_rendering import Bundle
+
+VOXELS_TO_SURFACE = 80  # from a camera to the median depth: voxels are 3 cm at 2.4 m
+EMPTY = 0.01  # the opacity below which a voxel is skipped
+SHOTS_A_STEP = 8
+REFRESH_AT = (0.1, 0.3, 0.6)  # fractions of the schedule
+MAX_BAKED_SHOTS = 300
+CHUNK = 8192  # points or rays at once
+_CPU_STEPS = {"ngp": 8000, "nerf": 8000}
+
+
+class Volume(Trainable):
+    def __init__(
+        self, name: str, device: str, origin: Array, max_primitives: int, state: Mapping[str, Array] | None
+    ) -> None:
+        on_cpu = device == "cpu"
+        super().__init__(device, origin, max_primitives, _CPU_STEPS[name] if on_cpu else 10_000)
+        self.name, self._rays_a_shot = name, 192 if on_cpu else 1024
+        self._large = bool(state["large"]) if state else not on_cpu
+        self._network = Network(name, device, self._large)
+        if state:
+            self._network.load_state_dict({key: torch.tensor(state[key]) for key in self._network.state_dict()})
+        self._adam = torch.optim.Adam(self._network.parameters(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+        self._occupancy = Occupancy(max_primitives, state)
+        self._sampled = np.zeros(0, bool)  # (B,) the bricks that `refine` has trained
+        self._surface: baked.Surface | None = None
+
+    def primitives(self) -> Primitives:
+        return self._baked().primitives
+
+    @torch.no_grad()
+    def render(self, camera: Camera, pose: Array) -> Rendering:
+        pose, alphas, parts = local_pose(pose, self.origin), self._alphas(), []
+        for first in range(0, camera.width * camera.height, CHUNK):
+            rays = Rays.through(camera, pose, np.arange(first, min(first + CHUNK, camera.width * camera.height)))
+            bundle = Bundle(self._network, rays, self._occupancy.march(rays, alphas), self._occupancy.voxel_m, 1.0)
+            parts.append((bundle.color, bundle.depth(), bundle.opacity))
+        return Rendering(*(torch.cat(part).unflatten(0, (camera.height, -1)) for part in zip(*parts, strict=True)))
+
+    def weights(self, camera: Camera, pose: Array) -> Weights:
+        found = fragments.strongest(self._baked().fragments(camera, local_pose(pose, self.origin)), camera)
+        return Weights(found.index.to(self.device), found.weight.to(self.device))
+
+    def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
+        tiles = self._baked().fragments(camera, local_pose(pose, self.origin))
+        picture = fragments.composite(tiles, values.detach().float().contiguous().cpu().numpy(), camera)
+        return torch.from_numpy(picture).to(self.device)
+
+    def state(self) -> dict[str, Array]:
+        network = {key: value.cpu().numpy().copy() for key, value in self._network.state_dict().items()}
+        return {"origin": self.origin.copy(), "large": np.array(self._large), **network, **self._occupancy.state()}
+
+    def _baked(self) -> baked.Surface:
+        self._surface = self._surface or baked.Surface(self._occupancy, self._cap, self.device)
+        return self._surface
+
+    def _alphas(self) -> Array:
+        """For sampling. The network differs from what is stored, so rays go on a little longer than that says."""
+        opacity = self._occupancy.opacity.astype(np.float32)
+        return 0.9 * opacity * (opacity >= EMPTY)
+
+    def _is_empty(self) -> bool:
+        return not len(self._occupancy.cells)
+
+    def _prepare(self, shots: Sequence[Shot]) -> None:
+        if not self._occupancy.voxel_m:
+            typical = np.median([np.median(shot.depth[shot.depth > 0]) for shot in shots])
+            self._occupancy.voxel_m = float(typical) / VOXELS_TO_SURFACE
+            self._network.scale.fill_(UNIT_VOXEL_M / self._occupancy.voxel_m)
+
+    def _plant(self, shot: Shot, guess: bool) -> None:
+        depth, pose = shot.depth, local_pose(shot.world_from_camera, self.origin)
+        if depth.any():
+            self._prepare([shot])
+        if guess:
+            drawn = baked.stored_depth(self._occupancy, shot.camera, pose)
+            depth = np.where(drawn > 0, depth, holes.filled(np.where(depth > 0, depth, drawn)))
+        self._occupancy.occupy(apply(pose, shot.camera.unproject(depth)[depth > 0]))
+        self._surface = None
+
+    def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
+        self._sampled = np.zeros(len(self._occupancy.cells), bool)
+        alphas, before = self._alphas(), None
+        for fraction in schedule:
+            if before is not None and any(before < at <= fraction for at in REFRESH_AT):
+                self._refresh()
+                alphas = self._alphas()
+            before = fraction
+            rays, seen, trust = self._draw(shots)
+            samples = self._occupancy.march(rays, alphas, self._random.random(len(trust), np.float32))
+            self._sampled[samples.voxel >> 3] = True
+            facing = torch.arange(len(trust), device=self.device)[:, None] % 2
+            self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * 1.45) ** 2
+            self._adam.zero_grad()
+            Bundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
+            self._adam.step()
+
+    def _draw(self, shots: Sequence[Shot]) -> tuple[Rays, Tensor, Tensor]:
+        """Random rays, their (S, R / S, 3) colours, and the (R,) trust in their depth."""
+        rays, colors, trusts = [], [], []
+        for shot in (shots[i] for i in self._random.integers(len(shots), size=SHOTS_A_STEP)):
+            pixels = self._random.integers(shot.depth.size, size=self._rays_a_shot)
+            pose = local_pose(shot.world_from_camera, self.origin)
+            rays.append(Rays.through(shot.camera, pose, pixels, shot.depth.ravel()[pixels]))
+            colors.append(shot.color.reshape(-1, 3)[pixels])
+            trusts.append(shot.trust.ravel()[pixels])
+        seen, trust = (torch.from_numpy(each).to(self.device) for each in (np.stack(colors), np.concatenate(trusts)))
+        return Rays(*map(np.concatenate, zip(*rays, strict=True))), seen / 255, trust
+
+    def _refresh(self) -> None:
+        """Store the network's values in the bricks that training reached. The others keep what they had."""
+        voxels = np.flatnonzero(self._sampled.repeat(8))
+        for first in range(0, len(voxels), CHUNK):
+            chunk = voxels[first : first + CHUNK]
+            self._occupancy.opacity[chunk], self._occupancy.color[chunk] = self._evaluate(chunk)
+
+    @torch.no_grad()
+    def _evaluate(self, voxels: Array) -> tuple[Array, Array]:
+        points = torch.from_numpy(self._occupancy.centres(voxels)).to(self.device)
+        logit, color = self._network(points, torch.zeros_like(points))
+        return logit.sigmoid().cpu().numpy(), (color * 255).round().cpu().numpy()
+
+    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
+        self._refresh()
+        if whole:
+            self._occupancy.opacity[~self._sampled.repeat(8) & (self._occupancy.seen == 0)] = 0
+        chosen = shots[:: math.ceil(len(shots) / MAX_BAKED_SHOTS)]
+        baked.mark_seen(self._occupancy, [(s.camera, local_pose(s.world_from_camera, self.origin)) for s in chosen])
+        self._surface = None
+
+    def _closing_seconds(self, shots: Sequence[Shot]) -> float:
+        """Scaled from a small trial of both parts."""
+        voxels, camera = np.arange(min(CHUNK, len(self._occupancy.seen))), shots[0].camera
+        pixels, alphas = np.arange(0, camera.width * camera.height, 16), self._alphas()
+        pose = local_pose(shots[0].world_from_camera, self.origin)
+        rays = Rays.through(camera, pose, pixels)
+        network = duration(lambda: self._evaluate(voxels))
+        tracing = duration(lambda: self._occupancy.march(rays, alphas, step=baked.STEP))
+        return network * len(self._occupancy.seen) / len(voxels) + 20 * tracing * min(len(shots), MAX_BAKED_SHOTS)
