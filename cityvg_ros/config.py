@@ -96,6 +96,28 @@ class LidarConfig(_Section):
     queue: int = Field(default=8, ge=1, le=1000, description="Sweeps that may wait for the mapper; more are skipped.")
 
 
+class FieldsConfig(_Section):
+    online: Literal["auto", "always", "never"] = Field(
+        default="auto", description="Whether the mapper builds the field as it goes. `auto`: only on CUDA."
+    )
+    backend: Literal["gaussians", "ngp", "nerf"] = Field(
+        default="gaussians", description="The scene representation of `cityvg fields`. Online it is `gaussians`."
+    )
+    effort: float = Field(default=1.0, gt=0, le=100, description="Scales the steps of `cityvg fields`.")
+    seconds: float = Field(
+        default=480.0, gt=0, description="The time that `cityvg fields` may train for; its schedule shrinks to fit."
+    )
+    max_primitives: int = Field(
+        default=0, ge=0, le=8_000_000, description="Gaussians or surface voxels. 0: the default for the device."
+    )
+    features: Literal["auto", "lifted", "trained"] = Field(
+        default="auto", description="What queries use. `auto`: `trained` for `spatial_reasoner`, else `lifted`."
+    )
+    visual_properties: bool = Field(default=True, description="Train the heads on opacity and colour too.")
+    instance_field: bool = Field(default=True, description="Tell touching things of one kind apart by it.")
+    instance_graph: bool = Field(default=True, description="Merge the candidates that show one thing.")
+
+
 class Config(_Section):
     map: str = Field(
         default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
@@ -115,7 +137,9 @@ class Config(_Section):
     device: str = Field(
         default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
     )
-    method: Literal["fused"] = Field(default="fused", description="The grounding pipeline.")
+    method: Literal["fused", "spatial_reasoner"] = Field(
+        default="fused", description="`fused`: objects first, then the field. `spatial_reasoner`: the field alone."
+    )
     max_results: int = Field(
         default=0, ge=0, le=255, description="Objects per answer. 0: the one found, or all that tie."
     )
@@ -124,6 +148,7 @@ class Config(_Section):
     mapping: MappingConfig = Field(default_factory=MappingConfig)
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
     lidar: LidarConfig = Field(default_factory=LidarConfig)
+    fields: FieldsConfig = Field(default_factory=FieldsConfig)
     parser: ParserConfig = Field(default_factory=ParserConfig)
 
     @field_validator("datum", "cameras", mode="before")

@@ -52,7 +52,7 @@ def map_(
     if not (sources or landmarks):
         raise InputError("give at least one SOURCE, or --landmarks")
     summary = pipeline.map(sources or (), output, _config(config, settings), True, landmarks or (), ray)
-    print(f"{output}: " + ", ".join(f"{count} {what}" for what, count in asdict(summary).items()))
+    _print_summary(output, summary)
 
 
 @app.command()
@@ -80,7 +80,7 @@ def ground(
     answer = pipeline.ground(scene, text, _config(config, settings))
     print(json.dumps(answer.to_json()) if as_json else _readable(answer))
     if picture and answer.matches:
-        pipeline.picture(scene, [match.object.id for match in answer.matches[:MAX_PICTURES]], picture)
+        pipeline.picture(scene, [match.object for match in answer.matches[:MAX_PICTURES]], picture)
     raise typer.Exit(answer.status is pipeline.Status.NOT_FOUND)
 
 
@@ -141,9 +141,25 @@ def train_parser(
 
 
 @app.command()
+def fields(
+    scene: Annotated[Path, typer.Argument(metavar="MAP")],
+    backend: Annotated[str | None, typer.Option(help="gaussians (the default), ngp or nerf.")] = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Train the language and instance field on a map's keyframes, and save it in the map."""
+    from cityvg_ros import pipeline
+
+    chosen = [f"fields.backend={backend}"] * (backend is not None)
+    _print_summary(scene, pipeline.fields(scene, _config(config, [*(settings or ()), *chosen]), True))
+
+
+@app.command()
 def export(
     scene: Annotated[Path, typer.Argument(metavar="MAP")],
-    output: Annotated[Path, typer.Argument(help=".json (an objects file), .geojson or .ply.")],
+    output: Annotated[
+        Path, typer.Argument(help=".json (an objects file), .geojson, .ply, or .splat.ply for the Gaussians.")
+    ],
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
@@ -177,6 +193,10 @@ def _config(path: Path | None, settings: list[str] | None) -> "Config":
         if "=" not in setting:
             raise InputError(f"--set {setting!r}: expected KEY=VALUE")
     return Config.load(path, dict(setting.split("=", 1) for setting in settings or ()))
+
+
+def _print_summary(path: Path, summary: Any) -> None:
+    print(f"{path}: " + ", ".join(f"{count} {what}" for what, count in asdict(summary).items()))
 
 
 def _print_json(value: dict[str, Any]) -> None:

@@ -52,7 +52,7 @@ class Embeddings:
         self._kinds = self._cosines + self._size_fit  # log-likelihoods
         self._rivals = logsumexp(self._kinds, 1)
         # The more hypotheses there are, the better the best of them resembles anything by chance.
-        self._bar = 0.5 + 0.45 * np.log(np.clip(len(rows), 40, 1200) / 860)
+        self._bar = 0.5 + 0.45 * np.log(np.clip((scene.picked_from or scene).is_mapped.sum(), 40, 1200) / 860)
 
     def prepare(self, queries: list[Query]) -> None:
         """Embed in one batch every phrase that `read` will need."""

@@ -45,7 +45,7 @@ class Layout:
     @cached_property
     def room(self) -> Boxes:
         """The box around everything, turned as most things are."""
-        boxes = self._scene.boxes
+        boxes = (self._scene.picked_from or self._scene).boxes
         yaw = np.angle((boxes.span**2 * np.exp(4j * boxes.yaw)).sum()) / 4
         return Boxes.around(boxes.corners.reshape(-1, 3), float(yaw))
 

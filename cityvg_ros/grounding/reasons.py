@@ -9,12 +9,14 @@ from cityvg_ros.grounding.measures import is_measure
 from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene.objects import FIRST_REGION_ID
 from cityvg_ros.scene.scene import Scene
 
 
 def name(scene: Scene, row: int) -> str:
     thing = scene.objects[row]
-    return f"{thing.name or thing.label} #{thing.id}"
+    number = f"region {thing.id - FIRST_REGION_ID}" if thing.id >= FIRST_REGION_ID else f"#{thing.id}"
+    return f"{thing.name or thing.label} {number}"
 
 
 def explain(scene: Scene, solution: Solution, index: int) -> str:

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.special import softmax
 
 from cityvg_ros.geometry.arrays import Array, unit
-from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.extent import Extent
 from cityvg_ros.mapping.floor import Floor
+from cityvg_ros.scene.kinds import classify, lowered
 from cityvg_ros.scene.objects import Hypothesis, Observation, SceneObject
-from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
+from cityvg_ros.scene.vocabulary import vocabulary
 
 BEST_VIEWS = 2
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
-IMPOSSIBLE_FIT = -5.5  # one side about five times too long or too short
 MIN_WORTH = 0.027
 
 
@@ -60,33 +58,26 @@ class Describer:
         """Every hypothesis must have a close-up."""
         if not measured:
             return []
-        words = vocabulary()
         embeddings = np.array([_embedding(hypothesis) for hypothesis, _ in measured])
         size = np.array([extent.box.size for _, extent in measured])
         floors = [self.floor.under(*extent.bounds[:, 2]) for _, extent in measured]
-        drop = np.fmax(np.array([extent.bounds[0, 2] for _, extent in measured]) - np.array(floors, float), 0)
-        standing = size + drop[:, None] * (0, 0, 1)
-        unseen = 0.5 * np.log(np.maximum(size[:, 2] / standing[:, 2], 0.2))[:, None]
-        fit = np.where(words.stands, words.size_fit(standing) + unseen, words.size_fit(size))
-        # The floor around a motorcycle looks like one in a crop, so a size that is far off rules a kind out.
-        belief = softmax(SHARPNESS * embeddings @ self.kinds.T + fit - 50 * (fit < IMPOSSIBLE_FIT), 1)
-        drop *= belief @ words.stands > 0.5
+        clearance = np.array([extent.bounds[0, 2] for _, extent in measured]) - np.array(floors, float)
+        kinds, drop = classify(embeddings @ self.kinds.T, size, clearance)
         return [
-            self._object(hypothesis, extent, int(belief[i].argmax()), embeddings[i], floors[i], drop[i])
+            self._object(hypothesis, extent, int(kinds[i]), embeddings[i], floors[i], drop[i])
             for i, (hypothesis, extent) in enumerate(measured)
         ]
 
     def _object(
         self, hypothesis: Hypothesis, extent: Extent, kind: int, embedding: Array, floor: float | None, drop: float
     ) -> SceneObject:
-        box, down, witnesses = extent.box, np.array([0, 0, drop]), hypothesis.witnesses
+        witnesses = hypothesis.witnesses
         merit = np.array([o.merit for o in witnesses])
         red, green, blue = (merit @ [o.color for o in witnesses] / merit.sum()).round().astype(int).tolist()
         return SceneObject(
             hypothesis.id,
             vocabulary().names[kind],
-            Boxes(box.center - down / 2, box.size + down, box.yaw),
-            extent.bounds - down * [[1], [0]],
+            *lowered(extent.box, extent.bounds, drop),
             score(hypothesis),
             vocabulary().categories[kind],
             color=(red, green, blue),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +38,17 @@ def pick_precision(device: str) -> torch.dtype:
     cpuinfo = Path("/proc/cpuinfo")
     native = cpuinfo.exists() and any(flag in cpuinfo.read_text() for flag in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def out_of_memory_explained() -> Iterator[None]:
+    import torch
+
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError:
+        torch.cuda.empty_cache()
+        raise ModelError("the GPU is out of memory for the field; lower fields.max_primitives") from None
 
 
 def limit_threads(count: int) -> None:

@@ -14,15 +14,17 @@ from cityvg_ros.grounding.answer import Answer, Pose, Status
 from cityvg_ros.pipeline.building import build_map as map
 from cityvg_ros.pipeline.evaluation import evaluate
 from cityvg_ros.pipeline.exporting import export
+from cityvg_ros.pipeline.fielding import train_field as fields
 from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
 from cityvg_ros.pipeline.training import train_parser
+from cityvg_ros.scene.objects import SceneObject
 
 
-def picture(scene: str | Path, ids: Sequence[int], output: str | Path) -> None:
-    """Save the six views of each object, side by side."""
+def picture(scene: str | Path, objects: Sequence[int | SceneObject], output: str | Path) -> None:
+    """Save the six views of each object, or of the one with each id, side by side."""
     from cityvg_ros.pipeline import picturing  # numba takes a second to import
 
-    picturing.save(Path(scene), ids, Path(output))
+    picturing.save(Path(scene), objects, Path(output))
 
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Status",
     "evaluate",
     "export",
+    "fields",
     "ground",
     "ground_batch",
     "map",

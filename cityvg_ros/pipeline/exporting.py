@@ -15,15 +15,21 @@ import numpy as np
 from cityvg_ros.errors import InputError
 from cityvg_ros.pipeline.querying import read_scene
 from cityvg_ros.scene.database import is_database, snapshot
+from cityvg_ros.scene.field_store import read_arrays, read_field_info
 from cityvg_ros.scene.graph import read_edges
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import count_points, read_pages
 from cityvg_ros.scene.points import Points
 from cityvg_ros.scene.scene import Scene
 
+SPLATS = ".splat.ply"
+
 
 def export(scene: str | Path, output: str | Path) -> None:
-    """The extension picks the format: `.json` (an objects file), `.geojson` (footprints) or `.ply` (the cloud)."""
+    """The extension picks the format: `.json` (an objects file), `.geojson` (footprints) or `.ply` (the cloud).
+
+    `.splat.ply` gives the field's Gaussians.
+    """
     scene, output = Path(scene), Path(output)
     write = _FORMATS.get(output.suffix.lower())
     if write is None:
@@ -31,12 +37,27 @@ def export(scene: str | Path, output: str | Path) -> None:
     if output.resolve() == scene.resolve():
         raise InputError(f"{output}: is the scene itself")
     objects = read_scene(scene)
+    if output.name.lower().endswith(SPLATS):
+        return _splats(scene, output)
     with snapshot(scene) if is_database(scene) else nullcontext() as connection:
         try:
             with output.open("wb") as file:
                 file.writelines(write(objects, connection))
         except OSError as error:
             raise InputError(f"{output}: {error.strerror}") from error
+
+
+def _splats(scene: Path, output: Path) -> None:
+    with snapshot(scene) if is_database(scene) else nullcontext() as connection:
+        if not connection or not (info := read_field_info(connection)) or info.backend != "gaussians":
+            raise InputError(f"{scene}: has no Gaussians; run `cityvg fields --backend gaussians` on a map")
+        state = read_arrays(connection, "radiance")
+    from cityvg_ros.radiance import write_splat_ply  # torch takes seconds to import
+
+    try:
+        write_splat_ply(state, output)
+    except OSError as error:
+        raise InputError(f"{output}: {error.strerror}") from error
 
 
 def _record(thing: SceneObject) -> dict[str, Any]:

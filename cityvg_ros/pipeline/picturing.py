@@ -27,10 +27,10 @@ from cityvg_ros.views.stack import SIDE, ViewStack
 SURVEY_SPACING, CLOUD_SPACING = 0.5, 0.04
 
 
-def save(path: Path, ids: Sequence[int], output: Path) -> None:
+def save(path: Path, things: Sequence[int | SceneObject], output: Path) -> None:
     if output.resolve() == path.resolve():
         raise InputError(f"{output}: is the scene itself")
-    stacks = view_stacks(path, read_scene(path), ids)
+    stacks = view_stacks(path, read_scene(path), things)
     page = Image.new("RGB", (SIDE * len(stacks), 6 * SIDE))
     for index, stack in enumerate(stacks):
         page.paste(stack, (SIDE * index, 0))
@@ -40,10 +40,12 @@ def save(path: Path, ids: Sequence[int], output: Path) -> None:
         raise InputError(f"{output}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def view_stacks(path: Path, scene: Scene, ids: Sequence[int]) -> list[Image.Image]:
-    rows = {thing.id: row for row, thing in enumerate(scene.objects)}
-    if missing := [id_ for id_ in ids if id_ not in rows]:
+def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -> list[Image.Image]:
+    """An object is drawn as the scene has it, and a region of the field as it is given."""
+    known = {thing.id: thing for thing in scene.objects}
+    if missing := [thing for thing in things if not isinstance(thing, SceneObject) and thing not in known]:
         raise InputError(f"{path}: has no object {missing[0]}")
+    objects = [known.get(thing.id, thing) if isinstance(thing, SceneObject) else known[thing] for thing in things]
     with ExitStack() as held:
         connection = held.enter_context(snapshot(path)) if is_database(path) else None
         is_paged = bool(connection and paging.count_points(connection))
@@ -62,17 +64,17 @@ def view_stacks(path: Path, scene: Scene, ids: Sequence[int]) -> list[Image.Imag
         stack = ViewStack(pager, spacing, buildings, not scene.is_outdoors)
         return [
             stack.draw(
-                scene.objects[rows[id_]],
-                _landmarks(scene, rows[id_]),
-                read_photos(connection, id_) if connection else (),
+                thing,
+                _landmarks(scene, thing),
+                read_photos(connection, thing.id) if connection and thing.id in known else (),
             )
-            for id_ in ids
+            for thing in objects
         ]
 
 
-def _landmarks(scene: Scene, row: int) -> list[SceneObject]:
-    named = np.array([i for i, thing in enumerate(scene.objects) if thing.name and i != row], int)
-    gaps = horizontal_gap(scene.boxes[[row]], scene.boxes[named])
+def _landmarks(scene: Scene, subject: SceneObject) -> list[SceneObject]:
+    named = np.array([i for i, thing in enumerate(scene.objects) if thing.name and thing is not subject], int)
+    gaps = horizontal_gap(Scene([subject]).boxes, scene.boxes[named])
     return [scene.objects[named[i]] for i in np.argsort(gaps)[:LANDMARK_EDGES] if gaps[i] <= LANDMARK_REACH]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +16,7 @@ from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.pipeline.building import build_map
+from cityvg_ros.pipeline.fielding import open_field, train_field
 from cityvg_ros.scene.database import is_database
 from cityvg_ros.scene.scene import MapInfo, Scene
 from cityvg_ros.scene.store import load_scene
@@ -41,7 +42,12 @@ def read_scene(path: Path) -> Scene:
 
 def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
     """Load a map or an objects file once, to ask it many times."""
-    return Grounder(read_scene(Path(scene)), config or Config())
+    path, config = Path(scene), config or Config()
+    return _grounder(path, read_scene(path), config, ImageTextModel(config.models.image_text, config.device))
+
+
+def _grounder(path: Path, scene: Scene, config: Config, model: ImageTextModel) -> Grounder:
+    return Grounder(scene, config, model, cache(partial(open_field, path, config, model)))
 
 
 def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint: Pose | None = None) -> Answer:
@@ -95,12 +101,15 @@ class Batch:
 
     def _open(self, path: Path) -> Grounder:
         try:
-            scene = read_scene(path)
+            return _grounder(path, read_scene(path), self._config, self._model)
         except RawSceneError:
             if not self._map_captures:
                 raise
-            with TemporaryDirectory() as folder:
-                landmarks = self._landmarks or list(path.parent.glob("landmarks.geojson"))
-                build_map([path], Path(folder, "map"), self._config, self._progress, landmarks)
-                scene = load_scene(Path(folder, "map"))
-        return Grounder(scene, self._config, self._model)
+        with TemporaryDirectory() as folder:
+            built, landmarks = Path(folder, "map"), self._landmarks or list(path.parent.glob("landmarks.geojson"))
+            build_map([path], built, self._config, self._progress, landmarks)
+            if self._config.method == "spatial_reasoner":
+                train_field(built, self._config, self._progress)
+            grounder = _grounder(built, load_scene(built), self._config, self._model)
+            grounder.field()  # while the file is there
+            return grounder

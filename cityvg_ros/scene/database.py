@@ -14,7 +14,7 @@ from pathlib import Path
 from cityvg_ros.errors import MapError, one_line
 from cityvg_ros.scene.scene import MapInfo
 
-SCHEMAS = ("schema.sql", "schema_2.sql")  # each makes a map of the format before it one of the next
+SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql")  # each makes a map of the format before it one of the next
 FORMAT_VERSION = len(SCHEMAS)
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 

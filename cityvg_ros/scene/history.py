@@ -61,6 +61,17 @@ def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
     return (read_keyframe(connection, id_) for (id_,) in connection.execute("SELECT id FROM keyframes ORDER BY id"))
 
 
+def count_keyframes(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT coalesce(max(id) + 1, 0) FROM keyframes").fetchone()[0])
+
+
+def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
+    """A keyframe as its sensor gave it."""
+    query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
+    color, depth, camera, pose, *rest = connection.execute(query, (id_,)).fetchone()
+    return Frame(decode_color(color), _metres(depth), Camera(*json.loads(camera)), _pose(pose), *rest)
+
+
 def read_color(connection: sqlite3.Connection, id_: int) -> Array:
     """A keyframe's RGB image at the sensor's resolution."""
     (color,) = connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()

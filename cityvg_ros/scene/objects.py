@@ -11,6 +11,7 @@ from cityvg_ros.geometry.transforms import apply, yaw_of
 
 MAX_NAME = 200  # characters, of a label too
 MAX_ID = 2**62  # of a given id; SQLite counts to 2**63, and new ids follow the highest
+FIRST_REGION_ID = 2**63  # the things that the field finds for one query count from here
 
 
 @dataclass(frozen=True, eq=False)

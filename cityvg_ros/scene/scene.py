@@ -36,6 +36,7 @@ class Scene:
     cloud_colors: Array = field(default_factory=lambda: np.empty((0, 3), np.uint8))
     east: float = 0.0  # the yaw of due east
     on_earth: bool = False  # a datum ties it to a survey
+    picked_from: Scene | None = None  # the map, if these are only the things that one query is about
 
     def in_map_frame(self, datum: tuple[float, ...]) -> Scene:
         """As a robot whose map frame has that datum sees it. A map without a CRS is in that frame already."""
@@ -82,6 +83,11 @@ class Scene:
         return np.array([thing.category for thing in self.objects])
 
     @cached_property
+    def floors(self) -> Array:
+        """(N,) the height of the floor under each object; NaN where unknown."""
+        return np.array([thing.floor for thing in self.objects], np.float64)
+
+    @cached_property
     def is_mapped(self) -> Array:
         """(N,) whether each object came from a camera, rather than being given as a box."""
         return np.array([thing.embedding is not None for thing in self.objects], bool)
@@ -94,7 +100,7 @@ class Scene:
     @cached_property
     def is_surveyed(self) -> Array:
         """(N,) whether each object was cut from a point cloud by its geometry."""
-        return np.array([thing.floor is not None for thing in self.objects], bool) & ~self.is_mapped
+        return ~np.isnan(self.floors) & ~self.is_mapped
 
     @cached_property
     def is_aerial(self) -> bool:
@@ -130,13 +136,13 @@ class Scene:
     def clearance(self) -> Array:
         """(N,) metres between each object and the floor, which for plain boxes is the level of the lowest ones."""
         lowest = np.quantile(self.boxes.bottom, 0.05, method="lower")
-        return np.maximum(
-            self.boxes.bottom - [lowest if thing.floor is None else thing.floor for thing in self.objects], 0
-        )
+        return np.maximum(self.boxes.bottom - np.nan_to_num(self.floors, nan=lowest), 0)
 
     @cached_property
     def is_outdoors(self) -> bool:
         """Georeferenced, or mostly vehicles, buildings and trees, or boxes spread wider than any room."""
+        if self.picked_from and self.picked_from.objects:
+            return self.picked_from.is_outdoors
         outdoor = np.isin(self.categories, OUTDOORS).mean()
         wide = np.ptp(self.extent, axis=0).max() > 50 and not self.is_mapped.any()
         return bool(self.info.crs or self.on_earth or outdoor > 0.5 or wide)

@@ -1,0 +1,81 @@
+"""A snapshot of the field: all that queries need, and no renderer."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cityvg_ros.fields.heads import Heads
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.radiance import Radiance, open_radiance
+from cityvg_ros.scene.field_store import read_arrays, read_field_info
+
+LEAST_SEEN = 0.5  # keyframes' worth; what has less is hidden, or a haze
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The masks that some primitive keeps. Each embedding is stored once."""
+
+    key: Tensor  # (M,) int32, ascending
+    embedding: Tensor  # (M, D)
+    scale: Tensor  # (M,) metres
+    center: Tensor  # (M, 3)
+    score: Tensor  # (M,)
+    seen_from: Tensor  # (M, 3)
+    stamp_ns: Tensor  # (M,) int64
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Positions are relative to `origin`. Primitives are in the order that the scene representation has them."""
+
+    origin: Array  # (3,) float64
+    points: Tensor  # (P, 7) position, opacity and colour
+    seen: Tensor  # (P,)
+    slot: Tensor  # (P, S) rows of the table
+    weight: Tensor  # (P, S)
+    table: Table
+    heads: Heads | None  # None until they have been trained
+
+    @cached_property
+    def solid(self) -> Tensor:
+        """The rows of the primitives that are on a surface which some mask covers."""
+        return torch.nonzero((self.seen >= LEAST_SEEN) & (self.weight > 0).any(1))[:, 0]
+
+    @staticmethod
+    def read(connection: sqlite3.Connection, device: str) -> Field:
+        arrays = read_arrays(connection, "field")
+        origin, own, table = (
+            arrays["origin"],
+            tensors(arrays, device),
+            tensors(read_arrays(connection, "table"), device),
+        )
+        heads = read_heads(connection, device)
+        heads = heads and heads.requires_grad_(False)
+        return Field(origin, own["points"], own["seen"], own["slot"].long(), own["weight"], Table(**table), heads)
+
+
+def read_radiance(connection: sqlite3.Connection, device: str, max_primitives: int = 0) -> Radiance:
+    """The scene representation of the map's field, which must have one."""
+    info, state = read_field_info(connection), read_arrays(connection, "radiance")
+    assert info
+    return open_radiance(info.backend, device, state["origin"], state, max_primitives)
+
+
+def read_heads(connection: sqlite3.Connection, device: str) -> Heads | None:
+    if not (state := tensors(read_arrays(connection, "heads"), device)):
+        return None
+    heads = Heads(len(state["embedding.weight"])).to(device)
+    heads.load_state_dict(state)
+    return heads
+
+
+def tensors(arrays: dict[str, Array], device: str) -> dict[str, Tensor]:
+    """What is stored in half precision is computed with in full."""
+    loaded = {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
+    return {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in loaded.items()}

@@ -1,0 +1,59 @@
+"""Training a map's field, and loading it for queries."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.pipeline.progress import stages
+from cityvg_ros.scene.database import MapFile, is_database, snapshot
+from cityvg_ros.scene.field_store import read_field_info, write_field
+from cityvg_ros.scene.history import count_keyframes
+
+if TYPE_CHECKING:
+    from cityvg_ros.fields.search import FieldSearch
+
+
+@dataclass(frozen=True)
+class FieldSummary:
+    keyframes: int
+    primitives: int
+    masks: int
+
+
+def train_field(path: str | Path, config: Config | None = None, progress: bool = False) -> FieldSummary:
+    """Replace the map's field with one that is trained on all its keyframes. Until the end, the old one stays."""
+    config, path = config or Config(), Path(path).expanduser()
+    if not is_database(path):
+        raise InputError(f"{path}: is not a map; run `cityvg map` on a capture first")
+    with closing(MapFile(path)) as file:
+        if not count_keyframes(file.connection):
+            raise InputError(f"{path}: has no camera keyframes to train a field on")
+        from cityvg_ros.fields.builder import FieldBuilder  # torch takes seconds to import
+
+        with out_of_memory_explained(), stages(progress) as report:
+            builder = FieldBuilder.new(file.connection, config.fields, pick_device(config.device))
+            builder.fit(file.connection, report)
+            groups = builder.snapshot(file.connection)
+        write_field(file, builder.radiance.name, groups)
+        return FieldSummary(builder.keyframes, len(groups["field"]["seen"]), len(groups["table"]["key"]))
+
+
+def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch | None:
+    """None if the scene has no field."""
+    if not path.is_file() or not is_database(path):
+        return None
+    with snapshot(path) as connection:
+        if read_field_info(connection) is None:
+            return None
+        from cityvg_ros.fields.field import Field
+        from cityvg_ros.fields.search import FieldSearch
+
+        with out_of_memory_explained():
+            return FieldSearch(Field.read(connection, pick_device(config.device)), model, config)
