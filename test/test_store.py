@@ -77,8 +77,8 @@ def test_refusals(tmp_path):
         file.claim_frame("odom")
         with pytest.raises(MapError, match="in frame 'odom'"):
             file.claim_frame("map")
-        file.connection.execute("PRAGMA user_version = 3")
-    with pytest.raises(MapError, match="format 3 is newer"):
+        file.connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(MapError, match="format 99 is newer"):
         store.load_scene(tmp_path / "map")
 
 
