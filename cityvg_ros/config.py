@@ -76,6 +76,13 @@ class ParserConfig(_Section):
         return self
 
 
+class CaptureConfig(_Section):
+    up: Literal["auto", "cameras", "x", "y", "z", "-x", "-y", "-z"] = Field(
+        default="auto", description="A capture's up: an axis such as `-y`, or by its `cameras`. `auto`: z, checked."
+    )
+    scale: float = Field(default=0.0, ge=0, description="Metres in one unit of a capture's poses. 0: they are metres.")
+
+
 class SurveyConfig(_Section):
     use_classes: bool = Field(
         default=True, description="Use a cloud's own classes and instance ids, where it has them."
@@ -146,6 +153,7 @@ class Config(_Section):
     timeout: float = Field(default=10.0, gt=0, description="Seconds that a goal may take when it sets no timeout.")
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     mapping: MappingConfig = Field(default_factory=MappingConfig)
+    capture: CaptureConfig = Field(default_factory=CaptureConfig)
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
     lidar: LidarConfig = Field(default_factory=LidarConfig)
     fields: FieldsConfig = Field(default_factory=FieldsConfig)

@@ -205,7 +205,20 @@ def test_a_format_1_map_opens_unchanged_and_can_be_extended(office, tmp_path):
     pipeline.map([office], tmp_path / "map")
     before = objects_of(tmp_path / "map")
     with closing(sqlite3.connect(tmp_path / "map")) as connection:
-        added = ("details", "photos", "points", "surveys", "survey_tiles", "pieces", "edges", "graph")
+        added = (
+            "details",
+            "photos",
+            "points",
+            "surveys",
+            "survey_tiles",
+            "pieces",
+            "edges",
+            "graph",
+            "field",
+            "field_arrays",
+            "estimated",
+            "images",
+        )
         connection.executescript("".join(f"DROP TABLE {table};" for table in added) + "PRAGMA user_version = 1")
     old = (tmp_path / "map").read_bytes()
     pipeline.export(tmp_path / "map", tmp_path / "out.json")

@@ -6,6 +6,7 @@ import random
 import sqlite3
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,8 +20,10 @@ from cityvg_ros.fields.lifting import Lifted
 from cityvg_ros.fields.supervision import Lesson, read_meanings
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.radiance import Radiance, Shot, open_radiance
+from cityvg_ros.radiance.base import ESTIMATED
 from cityvg_ros.scene import history
 from cityvg_ros.scene.field_store import read_arrays, read_field_info
+from cityvg_ros.scene.frames import Frame
 
 CPU_WIDTH, CUDA_WIDTH = 272, 640  # of a training view, in pixels
 REPLAY, MAX_SHOTS = 48, 400  # views that are kept online, and that an offline fit uses
@@ -36,7 +39,6 @@ class FieldBuilder:
     def __init__(self, radiance: Radiance, config: FieldsConfig, device: str) -> None:
         self.radiance, self.keyframes = radiance, 0  # so many are in the field
         self._config, self._device = config, device
-        self._width = CPU_WIDTH if device == "cpu" else CUDA_WIDTH
         self._lifted = Lifted.empty(torch.empty(0, dtype=torch.int64, device=device))
         self._measures: list[tuple[Array, ...]] = []
         self._replay: list[Shot] = []
@@ -136,8 +138,7 @@ class FieldBuilder:
         }
 
     def _shot(self, connection: sqlite3.Connection, id_: int) -> Shot:
-        frame = history.read_frame(connection, id_)
-        return Shot.of(frame.color, frame.depth, frame.camera, frame.world_from_camera, self._width)
+        return shot_of(history.read_frame(connection, id_), self._device)
 
     def _teach(self, connection: sqlite3.Connection, id_: int, lift: bool = True) -> None:
         keyframe, origin = history.read_keyframe(connection, id_), self.radiance.origin
@@ -164,6 +165,13 @@ class FieldBuilder:
                 heads = Heads(lesson.meanings.embedding.shape[1], self._config.visual_properties)
             self._learner = Learner(heads, self._device)
         self._learner.add(lesson, weights, primitives)
+
+
+def shot_of(frame: Frame, device: str) -> Shot:
+    """At the size that the device trains at. Depth that no sensor measured supervises weakly."""
+    width = CPU_WIDTH if device == "cpu" else CUDA_WIDTH
+    shot = Shot.of(frame.color, frame.depth, frame.camera, frame.world_from_camera, width)
+    return replace(shot, trust=np.float32(ESTIMATED) * shot.trust) if frame.is_estimated else shot
 
 
 def _spread(count: int, most: int) -> list[int]:

@@ -24,6 +24,7 @@ class Frame:
     world_from_camera: Array  # (4, 4) of the optical frame
     stamp_ns: int = 0
     sensor: str = ""
+    is_estimated: bool = False  # its depth was rendered from other views, not measured
 
     def __post_init__(self) -> None:
         if self.color.ndim != 3 or self.color.shape[2] != 3 or self.color.dtype != np.uint8:
@@ -42,8 +43,20 @@ class Frame:
             raise InputError(
                 f"depth ({columns}x{rows}) is not registered to colour ({width}x{height}): their shapes differ"
             )
-        if not is_rigid(self.world_from_camera):
-            raise InputError("the camera pose is not a finite rigid transform")
+        _check_pose(self.world_from_camera)
+
+
+@dataclass(frozen=True, eq=False)
+class PosedImage:
+    """Where an image of a capture was taken."""
+
+    name: str  # as the capture lists it, with forward slashes
+    camera: Camera
+    distortion: tuple[float, ...]  # in OpenCV's order
+    world_from_camera: Array
+
+    def __post_init__(self) -> None:
+        _check_pose(self.world_from_camera)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,3 +84,13 @@ class Keyframe:
     depth: Array  # (h, w) float32 metres, 0 where unknown; holes in flat surfaces are filled
     masks: Masks
     floor_drop: float | None  # metres from the camera down to the floor, when it is in view
+
+
+def no_depth(color: Array) -> Array:
+    """The depth of a picture that has none. It takes no memory."""
+    return np.broadcast_to(np.float32(0), color.shape[:2])
+
+
+def _check_pose(pose: Array) -> None:
+    if not is_rigid(pose):
+        raise InputError("the camera pose is not a finite rigid transform")

@@ -15,7 +15,7 @@ from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.grid import tile_keys
-from cityvg_ros.scene.frames import Frame, Keyframe, Masks
+from cityvg_ros.scene.frames import Frame, Keyframe, Masks, PosedImage
 from cityvg_ros.scene.objects import Hypothesis, Observation
 
 
@@ -32,11 +32,14 @@ def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segme
             encode_color(frame.color),
             _png(_millimetres(frame.depth)),
         ),
+        frame.is_estimated,
     )
 
 
 def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
-    connection.execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    connection.execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row[:-1])
+    if row[-1]:
+        connection.execute("INSERT INTO estimated VALUES (?)", row[:1])
 
 
 def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
@@ -68,8 +71,26 @@ def count_keyframes(connection: sqlite3.Connection) -> int:
 def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
     """A keyframe as its sensor gave it."""
     query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
-    color, depth, camera, pose, *rest = connection.execute(query, (id_,)).fetchone()
-    return Frame(decode_color(color), _metres(depth), Camera(*json.loads(camera)), _pose(pose), *rest)
+    color, depth, camera, pose, stamp_ns, sensor = connection.execute(query, (id_,)).fetchone()
+    is_estimated = bool(connection.execute("SELECT 1 FROM estimated WHERE keyframe = ?", (id_,)).fetchone())
+    lens = Camera(*json.loads(camera))
+    return Frame(decode_color(color), _metres(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
+
+
+def put_images(connection: sqlite3.Connection, capture: str, images: Iterable[PosedImage]) -> None:
+    for image in images:
+        lens, pose = map(json.dumps, (astuple(image.camera), image.distortion)), image.world_from_camera.astype("<f8")
+        row = (capture, image.name, *lens, pose.tobytes())
+        connection.execute("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?)", row)
+
+
+def read_images(connection: sqlite3.Connection) -> list[PosedImage]:
+    """Of all captures, keyframes or not. One that was mapped from two paths counts once."""
+    rows = connection.execute("SELECT DISTINCT name, camera, distortion, world_from_camera FROM images")
+    return [
+        PosedImage(name, Camera(*json.loads(camera)), tuple(json.loads(distortion)), _pose(pose))
+        for name, camera, distortion, pose in rows
+    ]
 
 
 def read_color(connection: sqlite3.Connection, id_: int) -> Array:
