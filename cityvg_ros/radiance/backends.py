@@ -15,6 +15,8 @@ from cityvg_ros.radiance.gaussians import Gaussians
 from cityvg_ros.radiance.volume import Volume
 
 BACKENDS = ("gaussians", "ngp", "nerf")
+_CPU_CAPS = {"gaussians": 300_000, "ngp": 500_000, "nerf": 500_000}
+_GPU_CAP = 1_500_000
 
 
 def open_radiance(
@@ -24,11 +26,11 @@ def open_radiance(
     state: Mapping[str, Array] | None = None,
     max_primitives: int | None = None,
 ) -> Radiance:
-    """An empty scene, or the one that gave `state`. The cap is 300,000 on a CPU and 1,500,000 on a GPU by default."""
+    """An empty scene, or the one that gave `state`. Without `max_primitives`, the cap suits the device."""
     if backend not in BACKENDS:
         raise InputError(f"the back end {backend!r} is not one of {', '.join(BACKENDS)}")
     device = pick_device(device)
-    cap = max_primitives or (300_000 if device == "cpu" else 1_500_000)
+    cap = max_primitives or (_GPU_CAP if device != "cpu" else _CPU_CAPS[backend])
     if backend == "gaussians" and device != "cpu":
         splat_cuda.probe(device)
     try:

@@ -16,7 +16,8 @@ from cityvg_ros.radiance.occupancy import Occupancy
 from cityvg_ros.radiance.threads import spread
 
 STEP = 0.5  # voxels
-MIN_WEIGHT = 0.15  # that a surface voxel has in some pixel of some shot
+BAKED_WIDTH = 320  # pixels, so that few voxels lie between the rays of a shot
+MIN_WEIGHT = 0.12  # that a surface voxel has in some pixel of some shot
 MIN_OPACITY = 0.1
 
 
@@ -36,7 +37,7 @@ class Surface:
         self._rows[voxels], self._alphas[voxels] = np.arange(len(voxels)), _per_step(opacity)
 
     def fragments(self, camera: Camera, pose: Array) -> list[Fragments]:
-        tiles = _trace(self._occupancy, self._alphas, camera, pose)
+        tiles = trace(self._occupancy, self._alphas, camera, pose)
         return [Fragments(tile.ray, self._rows[tile.voxel], tile.weight) for tile in tiles]
 
 
@@ -44,9 +45,13 @@ def mark_seen(occupancy: Occupancy, views: Sequence[tuple[Camera, Array]]) -> No
     """Raise each voxel's `seen` to its weights in these views."""
     alphas, seen = _per_step(occupancy.opacity), occupancy.seen.astype(np.float32)
     for camera, pose in views:
-        for tile in _trace(occupancy, alphas, camera, pose):
+        for tile in trace(occupancy, alphas, baking_camera(camera), pose):
             np.maximum.at(seen, tile.voxel, tile.weight)
     occupancy.seen = seen.astype(np.float16)
+
+
+def baking_camera(camera: Camera) -> Camera:
+    return camera.resized(BAKED_WIDTH, max(1, round(BAKED_WIDTH * camera.height / camera.width)))
 
 
 def stored_depth(occupancy: Occupancy, camera: Camera, pose: Array) -> Array:
@@ -62,12 +67,12 @@ def _per_step(opacity: Array) -> Array:
     return np.where(opacity >= MIN_OPACITY, 1 - (1 - opacity.astype(np.float32)) ** STEP, 0)
 
 
-def _trace(occupancy: Occupancy, alphas: Array, camera: Camera, pose: Array) -> list[Samples]:
+def trace(occupancy: Occupancy, alphas: Array, camera: Camera, pose: Array) -> list[Samples]:
     """By tile, with `ray` as the flat pixel."""
 
-    def trace(rows: tuple[int, int]) -> Samples:
+    def tile(rows: tuple[int, int]) -> Samples:
         pixels = np.arange(rows[0] * camera.width, rows[1] * camera.width, dtype=np.uint32)
         found = occupancy.march(Rays.through(camera, pose, pixels), alphas, step=STEP)
         return found._replace(ray=pixels[found.ray])
 
-    return spread(trace, tiles_of(camera))
+    return spread(tile, tiles_of(camera))

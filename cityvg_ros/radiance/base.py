@@ -12,10 +12,11 @@ from torch import Tensor
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.radiance import holes
 
 STRONGEST = 4  # weights kept for a pixel
 SOLID = 0.5  # the opacity from which a pixel has a depth
-ESTIMATED = 0.3  # the trust in depth from stereo; a sensor's is 1
+ESTIMATED, INTERPOLATED = 0.75, 0.125  # the trust in depth from stereo, and in its holes; a sensor's is 1
 
 Progress = Callable[[float], None]  # is told the fraction done
 
@@ -41,13 +42,16 @@ class Shot:
         return cls(color, small, (small > 0).astype(np.float32), camera.resized(width, height), pose)
 
     def with_estimate(self, depth: Array) -> Shot:
-        """With its holes filled from (H, W) estimated depth, which supervises weakly."""
-        filled = (self.depth == 0) & (depth > 0)
-        return replace(
-            self,
-            depth=np.where(filled, depth, self.depth).astype(np.float32),
-            trust=np.where(filled, np.float32(ESTIMATED), self.trust),
-        )
+        """With its holes filled from (H, W) estimated depth, and the rest by interpolation. Both count for less."""
+        known = np.where(self.depth > 0, self.depth, depth).astype(np.float32)
+        whole = holes.filled(known)
+        trust = np.select([self.depth > 0, known > 0, whole > 0], [self.trust, ESTIMATED, INTERPOLATED])
+        return replace(self, depth=whole, trust=trust.astype(np.float32))
+
+    @property
+    def sure_depth(self) -> Array:
+        """(H, W) without what was interpolated."""
+        return self.depth * (self.trust > INTERPOLATED)
 
 
 @dataclass(frozen=True, eq=False)

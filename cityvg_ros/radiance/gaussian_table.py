@@ -27,7 +27,7 @@ class GaussianTable:
         self._next_id = int(state["next_id"]) if state else 0
         self._adam = self.table.new_zeros(len(self), 2 * COLUMNS + 1)  # both moments, and the row's count of steps
         self._rates = self.table.new_zeros(COLUMNS)
-        for part, rate in ((MEAN, 0.1), (QUAT, 0.01), (LOG_SCALE, 0.02), (LOGIT, 0.1), (COLOR, 0.015)):
+        for part, rate in ((MEAN, 0.2), (QUAT, 0.01), (LOG_SCALE, 0.02), (LOGIT, 0.1), (COLOR, 0.015)):
             self._rates[part] = rate  # that of the mean is in pixels
 
     def __len__(self) -> int:

@@ -13,25 +13,29 @@ from torch import Tensor
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.radiance import holes
-from cityvg_ros.radiance.base import SOLID, Primitives, Rendering, Shot, Weights, local_pose
+from cityvg_ros.radiance.base import Primitives, Rendering, Shot, Weights, local_pose
+from cityvg_ros.radiance.free_space import FreeSpace
 from cityvg_ros.radiance.gaussian_table import GaussianTable
 from cityvg_ros.radiance.losses import color_loss
-from cityvg_ros.radiance.seeding import COLOR, LOGIT, MEAN, seeds
+from cityvg_ros.radiance.seeding import COLOR, LOGIT, MEAN, SPREAD, STRIDE, seeds
 from cityvg_ros.radiance.splats import Sight
 from cityvg_ros.radiance.training import Trainable
 
-WRONG = 0.08  # the relative difference at which two depths are of different surfaces
-STRIKE = 1.5  # what a logit loses when a view sees through its Gaussian
-DEPTH_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 1.0, 0.2, 0.1
+WRONG = 0.06  # the relative difference at which two depths are of different surfaces
+COARSE = 2.5  # Gaussians this many times the size of a view's own seeds get those added
+STRIKE = 3.0  # what a logit loses when a view sees through its Gaussian
+DEPTH_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 1.0, 0.05, 0.1
 PRUNE_EVERY = 200  # steps
 
 
 class Gaussians(Trainable):
     name = "gaussians"
+    _regrows = True
 
     def __init__(self, device: str, origin: Array, max_primitives: int, state: Mapping[str, Array] | None) -> None:
-        super().__init__(device, origin, max_primitives, fit_steps=2500 if device == "cpu" else 7000)
+        super().__init__(device, origin, max_primitives, fit_steps=3000 if device == "cpu" else 7000)
         self._all = GaussianTable(device, state)
+        self._free = FreeSpace()
 
     def primitives(self) -> Primitives:
         table = self._all.table
@@ -56,22 +60,25 @@ class Gaussians(Trainable):
         return not len(self._all)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        self._carve(shot)
-        _, opacity, total, _ = self._sight(shot.camera, shot.world_from_camera).moments()
-        drawn = (total / opacity.clamp(min=SOLID) * (opacity >= SOLID)).cpu().numpy()  # (H, W)
-        known = shot.depth > 0
-        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + WRONG / np.maximum(shot.trust, 0.1))))
-        if guess:
-            wanted |= drawn == 0
-        depth = holes.filled(np.where(known, shot.depth, drawn))
+        free = cv2.erode(shot.depth, np.ones((3, 3), np.uint8)) * (1 - WRONG)  # (H, W) nothing is nearer
+        self._carve(shot, free)
+        drawn, size = self._sight(shot.camera, shot.world_from_camera).coverage()
+        known, spacing = shot.sure_depth > 0, np.maximum(STRIDE * shot.depth / shot.camera.fx, self._all.spacing_m)
+        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + WRONG)))
+        wanted |= (shot.trust == 1) & (size > COARSE * SPREAD * spacing)
+        depth = holes.filled(np.where(shot.depth > 0, shot.depth, drawn))
         pose = local_pose(shot.world_from_camera, self.origin)
-        self._all.add(seeds(shot, depth, wanted, pose, self._all.spacing_m))
+        new = [seeds(shot, depth, wanted, pose, self._all.spacing_m)]
+        if guess:
+            guessed = seeds(shot, depth, ~known & (drawn == 0), pose, self._all.spacing_m)
+            new.append(guessed[~self._free.holds(guessed[:, MEAN])])
+        self._all.add(np.concatenate(new))
+        self._free.add(shot.camera, pose, free * known)
         self._all.prune(self._cap)
 
-    def _carve(self, shot: Shot) -> None:
+    def _carve(self, shot: Shot, free: Array) -> None:
         """Fade the Gaussians that lie well in front of all depth around them: wrong guesses, and things that left."""
         sight = self._sight(shot.camera, shot.world_from_camera)
-        free = cv2.erode(shot.depth, np.ones((5, 5), np.uint8)) * (1 - WRONG)
         padded = torch.from_numpy(np.pad(np.stack([free, shot.trust]), ((0, 0), (1, 1), (1, 1)))).to(self.device)
         rows = (sight.y + 1.5).long().clamp(0, shot.camera.height + 1)
         columns = (sight.x + 1.5).long().clamp(0, shot.camera.width + 1)
@@ -103,5 +110,5 @@ class Gaussians(Trainable):
         geometry = geometry + COVER_WEIGHT * (1 - opacity)
         return color_loss(color.reshape(1, -1, 3), seen.reshape(1, -1, 3) / 255) + geometry.mean()
 
-    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
+    def _close(self, shots: Sequence[Shot]) -> None:
         self._all.prune(self._cap)

@@ -27,7 +27,7 @@ def paced(steps: int, deadline: float) -> Iterator[float]:
             return
         durations.append(now - began)
         pace = median_low(durations) if len(durations) > 2 else 0.0  # the first step may compile
-        done += max(1.0, (steps - done) * pace / (deadline - now))
+        done += max(1.0, (steps - done) * pace / (deadline - now + pace))
 
 
 def until(items: Iterable[T], deadline: float) -> Iterator[T]:

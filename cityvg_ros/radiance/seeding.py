@@ -14,15 +14,17 @@ COLUMNS = 14
 STRIDE = 2  # pixels between seeds
 SPREAD = 0.6  # a seed's standard deviation, in distances to its neighbour
 MAX_STRETCH = 3.0  # of a seed on a slanted surface
-SURE_LOGIT, GUESSED_LOGIT = 2.0, 0.5
+SURE_LOGIT, GUESSED_LOGIT = 2.0, -0.5
 
 
 def seeds(shot: Shot, depth: Array, wanted: Array, pose: Array, spacing_m: float) -> Array:
     """(N, 14) discs that lie in the surface of (H, W) `depth` and cover the `wanted` pixels. `pose` is local."""
     camera = shot.camera
     # Each pixel's stride is the least power of two that keeps seeds `spacing_m` apart.
-    strides = 2 ** np.ceil(np.log2(np.maximum(spacing_m * camera.fx / np.maximum(depth, 1e-3), STRIDE))).astype(int)
-    rows, columns = np.indices(depth.shape)
+    strides: Array = 2 ** np.ceil(np.log2(np.maximum(spacing_m * camera.fx / np.maximum(depth, 1e-3), STRIDE))).astype(
+        int
+    )
+    rows, columns = np.mgrid[: camera.height, : camera.width]
     chosen = wanted & (depth > 0) & (rows % strides == 0) & (columns % strides == 0)
     rows, columns, strides = rows[chosen], columns[chosen], strides[chosen, None]
     points = camera.unproject(depth)  # (H, W, 3)

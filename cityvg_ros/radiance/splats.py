@@ -42,6 +42,13 @@ class Sight:
         color, first, second = picture.split([3, 1, 1], -1)
         return color, opacity, first[..., 0], second[..., 0]
 
+    def coverage(self) -> tuple[Array, Array]:
+        """(H, W) depth, and the width in metres of the Gaussians that show; 0 where opacity is low."""
+        widths = self.table[:, LOG_SCALE].median(1).values.exp()
+        sums = self._paint(torch.stack([self.z, widths, torch.ones_like(widths)], 1)).cpu().numpy()  # (H, W, 3)
+        means = sums[..., :2] / sums[..., 2:].clip(SOLID) * (sums[..., 2:] >= SOLID)
+        return means[..., 0], means[..., 1]
+
     def render(self) -> Rendering:
         color, opacity, depth, _ = self.moments()
         if len(self.rows):
@@ -58,10 +65,12 @@ class Sight:
         return Weights(self.rows[found.index] * (found.weight > 0), found.weight)
 
     def paint(self, values: Tensor) -> Tensor:
+        return self._paint(values.detach().index_select(0, self.rows).float())
+
+    def _paint(self, values: Tensor) -> Tensor:
         if not len(self.rows):
             return self.table.new_zeros(self.camera.height, self.camera.width, values.shape[1])
-        shown = values.detach().index_select(0, self.rows).float()
-        return self._splatter.paint(self._blobs()[0], shown, self.camera, self._view)
+        return self._splatter.paint(self._blobs()[0], values, self.camera, self._view)
 
     def _blobs(self) -> tuple[Blobs, Tensor]:
         widths = [part.stop - part.start for part in (MEAN, QUAT, LOG_SCALE, slice(LOGIT, LOGIT + 1), COLOR)]

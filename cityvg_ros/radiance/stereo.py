@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 
 import cv2
@@ -11,20 +12,22 @@ from numba import njit
 
 from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.radiance.base import Shot
 from cityvg_ros.radiance.pacing import deadline_in
 from cityvg_ros.radiance.pairing import depth_range, partners
 from cityvg_ros.radiance.threads import spread
 
 WIDTH = 256  # pixels, at most
-MAX_VIEWS = 120
-PLANES, SOURCES, JUDGES = 96, 4, 10
+MIN_VIEWS, MAX_VIEWS = 16, 300
+PLANES, SOURCES, JUDGES = 96, 6, 16
 WINDOW = (5, 5)
-NOISE = 2.0  # grey levels: fainter texture correlates with nothing
+NOISE = 1.0  # grey levels: fainter texture correlates with nothing
 UNSEEN = 0.7  # the cost where no source sees a point; 0 is a perfect match, and 1 no correlation
 SLANT, JUMP = 0.15, 2.0  # the costs of moving by one plane between neighbouring pixels, and by more
+DISTINCT = 0.5  # the least cost by which the best plane beats all that are not its neighbours
 AGREE = 0.02  # relative depth
+VETO = 2  # the votes for a depth that one view cancels by seeing through it
 MIN_PATCH = 30  # pixels
 
 
@@ -33,8 +36,8 @@ def estimate_depth(
 ) -> list[Array]:
     """(H, W) depth for each shot, 0 where unsure. Works from two views up.
 
-    Only `wanted` shots are swept, 120 of them at most, and none after `seconds`; the others get zeros. A shot is
-    checked against the other swept ones, and against any depth that the rest bring.
+    Only `wanted` shots are swept, 300 of them at most, and after `seconds` no more than 16; the others get zeros.
+    A shot is checked against the other swept ones, and against any depth that the rest bring.
     """
     deadline = deadline_in(seconds)
     depths = [np.zeros_like(shot.depth) for shot in shots]
@@ -47,14 +50,22 @@ def estimate_depth(
     guesses = [shot.depth for shot in small]
 
     def sweep(i: int) -> list[int]:
-        others = partners(small, i, typical, JUDGES) if monotonic() < deadline else []
+        others = partners(small, i, typical, JUDGES) if monotonic() < deadline or i in chosen[:MIN_VIEWS] else []
         if others:
             guesses[i] = _best_depth(_smooth(_costs(small[i], [small[j] for j in others[:SOURCES]], planes)), planes)
         return others
 
-    for i, others in zip(chosen, spread(sweep, chosen), strict=True):
-        agreed = _agreed(small[i], guesses[i], [(small[j], guesses[j]) for j in others if guesses[j].any()])
-        depths[i] = cv2.resize(agreed, depths[i].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    judges = dict(zip(chosen, spread(sweep, chosen), strict=True))
+
+    def check(i: int, veto: int) -> Array:
+        return _agreed(small[i], guesses[i], [(small[j], guesses[j]) for j in judges[i]], veto)
+
+    # Only depths that have passed once may count against others.
+    for veto in (0, VETO):
+        for i, agreed in zip(chosen, spread(partial(check, veto=veto), chosen), strict=True):
+            guesses[i] = agreed
+    for i in chosen:
+        depths[i] = cv2.resize(guesses[i], depths[i].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return depths
 
 
@@ -66,7 +77,7 @@ def _costs(shot: Shot, sources: list[Shot], planes: Array) -> Array:
     size, flags = gray.shape[::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     best = np.full((2, len(planes), *gray.shape), UNSEEN, np.float32)
     for source, picture in zip(sources, grays, strict=True):
-        motion = source.camera.matrix @ (invert(source.world_from_camera) @ shot.world_from_camera)[:3]
+        motion = _projection(shot, source)
         turn = motion[:, :3] @ np.linalg.inv(shot.camera.matrix)
         for d, inverse in enumerate(planes):
             homography = turn + np.outer(motion[:, 3], (0, 0, inverse))
@@ -125,26 +136,32 @@ def _follow(costs: Array, paths: Array, total: Array) -> None:
 
 
 def _best_depth(total: Array, planes: Array) -> Array:
-    """The vertex of a parabola through the lowest cost; 0 at either end of the range."""
+    """The vertex of a parabola through the lowest cost; 0 at either end of the range, and where another is as low."""
     lowest = total.argmin(2)
     inner = lowest.clip(1, len(planes) - 2)
     left, middle, right = (np.take_along_axis(total, inner[..., None] + k, 2)[..., 0] for k in (-1, 0, 1))
     place = inner + (left - right) / np.maximum(2 * (left + right - 2 * middle), 1e-6)
-    depth = np.where(lowest == inner, 1 / np.interp(place, np.arange(len(planes)), planes), 0)
-    return cv2.medianBlur(depth.astype(np.float32), 5)
+    np.put_along_axis(total, (inner[..., None] + np.arange(-3, 4)).clip(0, len(planes) - 1), np.inf, 2)
+    depth = cv2.medianBlur((1 / np.interp(place, np.arange(len(planes)), planes)).astype(np.float32), 5)
+    return np.where((lowest != inner) | (total.min(2) - middle < DISTINCT), 0, depth)
 
 
-def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]]) -> Array:
-    """The depths that another view finds too, averaged with its own."""
+def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]], veto: int) -> Array:
+    """The depths that other views find too, and that far fewer of them see through; averaged with theirs."""
     points = shot.camera.unproject(depth)
-    votes, ratios = np.zeros(depth.shape, np.float32), np.ones(depth.shape, np.float32)
+    votes, vetoes, ratios = np.zeros((3, *depth.shape), np.float32)
     for other, theirs in judges:
-        local = apply(invert(other.world_from_camera) @ shot.world_from_camera, points)
-        local[..., 2] = np.maximum(local[..., 2], 1e-6)
-        pixels = other.camera.project(local).clip(-2, 30000).astype(np.float32)
-        ratio = cv2.remap(theirs, pixels, None, cv2.INTER_NEAREST) / local[..., 2]
+        projected = cv2.transform(points, _projection(shot, other).astype(np.float32))  # (H, W, 3)
+        z = np.maximum(projected[..., 2], 1e-6)
+        ratio = cv2.remap(theirs, (projected[..., :2] / z[..., None]).clip(-2, 30000), None, cv2.INTER_NEAREST) / z
         agrees = np.abs(ratio - 1) < AGREE
         votes += agrees
+        vetoes += ratio > 1 + 4 * AGREE
         ratios += ratio * agrees
-    sure = filters.larger_than((votes >= (2 if len(judges) > 4 else 1)) & (depth > 0), MIN_PATCH)
-    return np.where(sure, depth * ratios / (votes + 1), 0).astype(np.float32)
+    sure = filters.larger_than((votes > veto * vetoes) & (depth > 0), MIN_PATCH)
+    return np.where(sure, depth * (ratios + 1) / (votes + 1), 0).astype(np.float32)
+
+
+def _projection(shot: Shot, other: Shot) -> Array:
+    """(3, 4) from one shot's optical frame to the other's homogeneous pixels."""
+    return np.asarray(other.camera.matrix @ (invert(other.world_from_camera) @ shot.world_from_camera)[:3])

@@ -17,11 +17,14 @@ from cityvg_ros.radiance.pacing import deadline_in, paced, until
 from cityvg_ros.radiance.stereo import estimate_depth
 
 DENSE = 0.25  # a view with depth in a smaller share of its pixels gets stereo
+ROUNDS = (0.12, 0.35, 1.0)  # where training pauses in the schedule, to grow or to update the occupancy
 PREPARED = 0.15  # the share of `fit` that is reported as done when training starts
 
 
 class Trainable(ABC):
     """`grow`, `refine` and `fit`, from the steps in which the representations differ."""
+
+    _regrows: bool  # whether `fit` fills the gaps that training opens
 
     def __init__(self, device: str, origin: Array, max_primitives: int, fit_steps: int) -> None:
         self.device, self.origin = device, np.array(origin, np.float64)
@@ -36,7 +39,7 @@ class Trainable(ABC):
             deadline = deadline_in(seconds) - self._closing_seconds(shots)
             with torch.enable_grad():
                 self._train(shots, (0.5 for _ in until(range(steps), deadline)))
-            self._close(shots, whole=False)
+            self._close(shots)
 
     def fit(
         self, shots: Sequence[Shot], effort: float = 1.0, seconds: float | None = None, progress: Progress | None = None
@@ -46,29 +49,30 @@ class Trainable(ABC):
         lacking = [i for i, shot in enumerate(shots) if np.mean(shot.depth > 0) < DENSE]
         if lacking:
             depths = estimate_depth(shots, lacking, 0.35 * seconds)
-            shots = [shot.with_estimate(depth) for shot, depth in zip(shots, depths, strict=True)]
+            shots = [shot.with_estimate(depths[i]) if i in lacking else shot for i, shot in enumerate(shots)]
         report(PREPARED / 2)
-        planted = [shots[i] for i in self._random.permutation(len(shots)) if shots[i].depth.any()]
-        if not planted:
+        shots = [shots[i] for i in self._random.permutation(len(shots))]
+        measured = [shot for shot in shots if shot.depth.any()]
+        if not measured:
             raise InputError(
                 f"none of the {len(shots)} views has depth, and stereo found none: it needs textured views that "
                 "overlap, taken from different places"
             )
-        self._prepare(planted)
-        # All that was measured comes first, so that a guess fills only what no view has measured.
-        for guess, share in ((False, 0.5), (True, 0.6)):
-            for shot in until(planted, start + share * seconds):
-                self._plant(shot, guess)
-        steps, deadline = max(1, round(effort * self._fit_steps)), start + seconds - self._closing_seconds(shots)
-
-        def schedule() -> Iterator[float]:
-            for fraction in paced(steps, deadline):
-                report(PREPARED + (1 - PREPARED) * fraction)
-                yield fraction
-
-        with torch.enable_grad():
-            self._train(shots, schedule())
-        self._close(shots, whole=True)
+        self._prepare(measured)
+        # All depth comes first, so that a guess fills only what no view has depth for.
+        for shot in until(measured, start + 0.5 * seconds):
+            self._plant(shot, guess=False)
+        deadline = start + seconds - self._closing_seconds(shots)
+        schedule = paced(max(1, round(effort * self._fit_steps)), deadline)
+        for end in ROUNDS:
+            if self._regrows or end == ROUNDS[0]:
+                for shot in until(shots, min(deadline, deadline_in(0.1 * seconds))):
+                    self._plant(shot, guess=True)
+            with torch.enable_grad():
+                self._train(shots, _round(schedule, end, report))
+            if monotonic() >= deadline:
+                break
+        self._close(shots)
         report(1.0)
 
     def _prepare(self, shots: Sequence[Shot]) -> None:  # noqa: B027
@@ -90,5 +94,13 @@ class Trainable(ABC):
         """One step for each fraction of the schedule. Rates fall as it rises."""
 
     @abstractmethod
-    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
-        """Prune after training. With `whole`, the shots are all there are."""
+    def _close(self, shots: Sequence[Shot]) -> None:
+        """Settle the primitives after training."""
+
+
+def _round(schedule: Iterator[float], end: float, report: Progress) -> Iterator[float]:
+    for fraction in schedule:
+        report(PREPARED + (1 - PREPARED) * fraction)
+        yield fraction
+        if fraction >= end:
+            return

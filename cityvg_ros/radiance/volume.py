@@ -24,13 +24,15 @@ from cityvg_ros.radiance.volume_rendering import Bundle
 VOXELS_TO_SURFACE = 80  # from a camera to the median depth: voxels are 3 cm at 2.4 m
 EMPTY = 0.01  # the opacity below which a voxel is skipped
 SHOTS_A_STEP = 8
-REFRESH_AT = (0.1, 0.3, 0.6)  # fractions of the schedule
 MAX_BAKED_SHOTS = 300
+BRICKS_A_PRIMITIVE = 0.6  # with more bricks than this for the cap, voxels that matter would not fit in it
 CHUNK = 8192  # points or rays at once
-_CPU_STEPS = {"ngp": 8000, "nerf": 8000}
+_CPU_STEPS = {"ngp": 10_000, "nerf": 6500}
 
 
 class Volume(Trainable):
+    _regrows = False  # guesses made beside earlier guesses become floaters
+
     def __init__(
         self, name: str, device: str, origin: Array, max_primitives: int, state: Mapping[str, Array] | None
     ) -> None:
@@ -42,8 +44,7 @@ class Volume(Trainable):
         if state:
             self._network.load_state_dict({key: torch.tensor(state[key]) for key in self._network.state_dict()})
         self._adam = torch.optim.Adam(self._network.parameters(), betas=(0.9, 0.99), eps=1e-15, fused=True)
-        self._occupancy = Occupancy(max_primitives, state)
-        self._sampled = np.zeros(0, bool)  # (B,) the bricks that `refine` has trained
+        self._occupancy = Occupancy(int(BRICKS_A_PRIMITIVE * max_primitives), state)
         self._surface: baked.Surface | None = None
 
     def primitives(self) -> Primitives:
@@ -90,31 +91,27 @@ class Volume(Trainable):
             self._network.scale.fill_(UNIT_VOXEL_M / self._occupancy.voxel_m)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        depth, pose = shot.depth, local_pose(shot.world_from_camera, self.origin)
+        depth, pose = shot.sure_depth, local_pose(shot.world_from_camera, self.origin)
         if depth.any():
             self._prepare([shot])
         if guess:
             drawn = baked.stored_depth(self._occupancy, shot.camera, pose)
-            depth = np.where(drawn > 0, depth, holes.filled(np.where(depth > 0, depth, drawn)))
+            depth = np.where(drawn > 0, depth, holes.filled(np.where(shot.depth > 0, shot.depth, drawn)))
         self._occupancy.occupy(apply(pose, shot.camera.unproject(depth)[depth > 0]))
         self._surface = None
 
     def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
-        self._sampled = np.zeros(len(self._occupancy.cells), bool)
-        alphas, before = self._alphas(), None
+        alphas, sampled = self._alphas(), np.zeros(len(self._occupancy.cells), bool)
         for fraction in schedule:
-            if before is not None and any(before < at <= fraction for at in REFRESH_AT):
-                self._refresh()
-                alphas = self._alphas()
-            before = fraction
             rays, seen, trust = self._draw(shots)
             samples = self._occupancy.march(rays, alphas, self._random.random(len(trust), np.float32))
-            self._sampled[samples.voxel >> 3] = True
+            sampled[samples.voxel >> 3] = True
             facing = torch.arange(len(trust), device=self.device)[:, None] % 2
             self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * 1.45) ** 2
             self._adam.zero_grad()
             Bundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
             self._adam.step()
+        self._refresh(np.flatnonzero(sampled.repeat(8)))
 
     def _draw(self, shots: Sequence[Shot]) -> tuple[Rays, Tensor, Tensor]:
         """Random rays, their (S, R / S, 3) colours, and the (R,) trust in their depth."""
@@ -128,9 +125,8 @@ class Volume(Trainable):
         seen, trust = (torch.from_numpy(each).to(self.device) for each in (np.stack(colors), np.concatenate(trusts)))
         return Rays(*map(np.concatenate, zip(*rays, strict=True))), seen / 255, trust
 
-    def _refresh(self) -> None:
+    def _refresh(self, voxels: Array) -> None:
         """Store the network's values in the bricks that training reached. The others keep what they had."""
-        voxels = np.flatnonzero(self._sampled.repeat(8))
         for first in range(0, len(voxels), CHUNK):
             chunk = voxels[first : first + CHUNK]
             self._occupancy.opacity[chunk], self._occupancy.color[chunk] = self._evaluate(chunk)
@@ -141,20 +137,15 @@ class Volume(Trainable):
         logit, color = self._network(points, torch.zeros_like(points))
         return logit.sigmoid().cpu().numpy(), (color * 255).round().cpu().numpy()
 
-    def _close(self, shots: Sequence[Shot], whole: bool) -> None:
-        self._refresh()
-        if whole:
-            self._occupancy.opacity[~self._sampled.repeat(8) & (self._occupancy.seen == 0)] = 0
+    def _close(self, shots: Sequence[Shot]) -> None:
         chosen = shots[:: math.ceil(len(shots) / MAX_BAKED_SHOTS)]
         baked.mark_seen(self._occupancy, [(s.camera, local_pose(s.world_from_camera, self.origin)) for s in chosen])
         self._surface = None
 
     def _closing_seconds(self, shots: Sequence[Shot]) -> float:
-        """Scaled from a small trial of both parts."""
-        voxels, camera = np.arange(min(CHUNK, len(self._occupancy.seen))), shots[0].camera
-        pixels, alphas = np.arange(0, camera.width * camera.height, 16), self._alphas()
-        pose = local_pose(shots[0].world_from_camera, self.origin)
-        rays = Rays.through(camera, pose, pixels)
-        network = duration(lambda: self._evaluate(voxels))
-        tracing = duration(lambda: self._occupancy.march(rays, alphas, step=baked.STEP))
-        return network * len(self._occupancy.seen) / len(voxels) + 20 * tracing * min(len(shots), MAX_BAKED_SHOTS)
+        """Scaled from a trial of both parts, with half as much again: trained voxels take longer than fresh ones."""
+        voxels, alphas = np.arange(min(CHUNK, len(self._occupancy.seen))), self._alphas()
+        view = baked.baking_camera(shots[0].camera), local_pose(shots[0].world_from_camera, self.origin)
+        network = duration(lambda: self._evaluate(voxels)) * len(self._occupancy.seen) / len(voxels)
+        tracing = duration(lambda: baked.trace(self._occupancy, alphas, *view)) * min(len(shots), MAX_BAKED_SHOTS)
+        return 1.5 * (network + tracing)

@@ -14,7 +14,7 @@ from cityvg_ros.radiance.networks import Network
 SHARPNESS = 3.0  # the logit's rise over one voxel at a surface
 AT_SURFACE = 1.2  # the logit there, with which half of the light gets as far
 SOLID_VOXELS = 1.5  # how far behind a surface is taken to be solid
-OCCUPANCY_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 0.05, 0.2, 0.05
+OCCUPANCY_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 0.2, 0.2, 0.05
 
 
 class Bundle:
@@ -57,7 +57,7 @@ class Bundle:
         off = (self._padded(self._distance) - middle).abs() / middle.clamp(min=self._voxel_m) * (middle > 0)
         spread = (self._weight * off.clamp(max=0.3)).sum(1)
         geometry = (SPREAD_WEIGHT * spread + COVER_WEIGHT * (1 - self.opacity)).sum() + OCCUPANCY_WEIGHT * occupancy
-        covered = self.opacity.detach().view(*seen.shape[:2], 1)
+        covered = (self.opacity > 0).view(*seen.shape[:2], 1)
         return color_loss(self.color.view(seen.shape), seen * covered) + geometry / len(trust)
 
     def _padded(self, values: Tensor) -> Tensor:
