@@ -61,7 +61,7 @@ def test_a_capture_gives_back_its_frames(tmp_path):
     ("change", "cause"),
     [
         ({"file_path": "gone.png"}, r"'gone.png', which does not exist"),
-        ({"depth_file_path": None}, "frame 0: depth_file_path"),
+        ({"depth_file_path": 3}, "frame 0: depth_file_path"),
         ({"depth_file_path": "0.png"}, "8-bit"),
         ({"transform_matrix": np.zeros((4, 4)).tolist()}, "not a finite rigid"),
         ({"w": 640}, "calibration is for 640x240"),

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from cityvg_ros import pipeline
 from cityvg_ros.demo.city import show_town
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.pipeline.building import map_frames
+from cityvg_ros.pipeline.framing import map_frames
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.sources.garage import garage_frame
 from cityvg_ros.views.picture import draw_answers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -28,6 +28,13 @@ MAX_NEIGHBOURS = 24
 
 class NoDepthError(InputError):
     """A frame has nothing to map."""
+
+
+def same_view(others: Sequence[Array] | Array, pose: Array, config: MappingConfig) -> Array:
+    """(N,) whether each of the other poses is about this one."""
+    poses = np.reshape(others, (-1, 4, 4))
+    near = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) < config.keyframe_distance
+    return np.asarray(near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(config.keyframe_angle)))
 
 
 class KeyframeChooser:
@@ -59,6 +66,10 @@ class KeyframeChooser:
         points = apply(frame.world_from_camera, camera.unproject(np.where(known, depth, 0))[known])
         return all(glimpse.count_new(points) > CHANGED_SHARE * known.size for glimpse in reversed(similar))
 
+    def is_new(self, pose: Array) -> bool:
+        """All that can be told of a picture without depth."""
+        return not self._similar(pose)
+
     def add(self, frame: Frame | Keyframe) -> None:
         self._chosen[self._cell(frame.world_from_camera)].append(_Glimpse(frame))
         self._last_stamp_ns = frame.stamp_ns
@@ -66,11 +77,7 @@ class KeyframeChooser:
     def _similar(self, pose: Array) -> list[_Glimpse]:
         around = itertools.product(*((i - 1, i, i + 1) for i in self._cell(pose)))
         glimpses = [glimpse for cell in around for glimpse in self._chosen.get(cell, ())]
-        poses = np.reshape([glimpse.pose for glimpse in glimpses], (-1, 4, 4))
-        near = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) < self._config.keyframe_distance
-        return list(
-            itertools.compress(glimpses, near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(self._config.keyframe_angle)))
-        )
+        return list(itertools.compress(glimpses, same_view([each.pose for each in glimpses], pose, self._config)))
 
     def _cell(self, pose: Array) -> tuple[int, ...]:
         return tuple(int(value // max(self._config.keyframe_distance, 0.01)) for value in pose[:3, 3])

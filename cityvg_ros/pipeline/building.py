@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,17 +17,15 @@ from cityvg_ros.geometry.crs import utm_zone, world_from_map
 from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.sweeping import Sweeps
-from cityvg_ros.scene import store
+from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile, read_info, snapshot
-from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.graph import update_graph
+from cityvg_ros.sources.capture import Capture
 from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.detect import open_source
 from cityvg_ros.sources.landmarks import Landmark, read_landmarks
-from cityvg_ros.sources.nerfstudio import Capture
 from cityvg_ros.sources.objects_file import ObjectsFile
 
-CLOSE_UP_BATCH = 8
 logger = logging.getLogger(__name__)
 
 
@@ -54,7 +51,7 @@ def build_map(
     """
     config, output = config or Config(), Path(output).expanduser()
     opened = [open_source(Path(source)) for source in sources]
-    captures = [source for source in opened if isinstance(source, Capture)]
+    captures = [_placed(source, config) for source in opened if isinstance(source, Capture)]
     clouds = [source for source in opened if isinstance(source, Cloud)]
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
     frames, keyframes, crs = sum(map(len, captures)), 0, _common_crs(output, clouds, listed)
@@ -65,8 +62,7 @@ def build_map(
         survey(file, places, ray)
         sweeps.add_to(file)
         if captures:
-            stream = (frame for capture in captures for frame in capture)
-            keyframes = map_frames(file, shown(stream, "Mapping frames", frames, progress), config, progress)
+            keyframes = _map_captures(file, captures, config, progress)
         if places:
             from cityvg_ros.pipeline.naming import add_landmarks
 
@@ -114,25 +110,33 @@ def _survey(
         yield Survey(clouds, output, crs, Path(folder), config, progress).add_to
 
 
-def map_frames(file: MapFile, frames: Iterable[Frame], config: Config, progress: bool = False) -> int:
-    """Close-ups wait until the end, when each object's best views are known. Returns the number of keyframes."""
-    from cityvg_ros.mapping.keyframes import NoDepthError  # numba takes a second to import
-    from cityvg_ros.mapping.mapper import Mapper
+def _placed(capture: Capture, config: Config) -> Capture:
+    capture = capture.placed(config.capture)
+    if not capture.is_metric:
+        message = "%s has no unit, so its cameras are taken to span %.3g m. If they do not, set capture.scale."
+        logger.warning(message, capture.path, capture.span)
+    return capture
 
-    mapper, keyframes, usable, blind = Mapper(file, config), 0, 0, []
-    for frame in frames:
-        try:
-            keyframes += mapper.integrate(frame)
-            usable += 1
-        except NoDepthError as error:
-            blind.append(f"{frame.sensor}: {error}")
-    if blind and not usable:
-        raise InputError(blind[0])
-    if blind:
-        logger.warning("Skipped %d frames. %s", len(blind), blind[0])
-    while batches := math.ceil(mapper.fusion.backlog / CLOSE_UP_BATCH):
-        for _ in shown(range(batches), "Describing objects", batches, progress):
-            mapper.look_closer(CLOSE_UP_BATCH)
+
+def _map_captures(file: MapFile, captures: list[Capture], config: Config, progress: bool) -> int:
+    """Measured depth comes first, so that none is estimated for a view that has it. Returns the new keyframes."""
+    from cityvg_ros.mapping.mapper import Perception  # numba takes a second to import
+    from cityvg_ros.pipeline.framing import map_frames
+
+    perception = Perception.of(config)
+    measured = [(capture, entry) for capture in captures for entry in capture.entries if entry.depth_file]
+    frames = (capture.read(entry) for capture, entry in measured)
+    steps = shown(frames, "Mapping frames", len(measured), progress and bool(measured))
+    keyframes = map_frames(file, steps, config, progress, perception)
+    with file.transaction():
+        for capture in captures:
+            history.put_images(file.connection, str(capture.path.resolve()), (e.image for e in capture.entries))
+    if len(measured) < sum(map(len, captures)):
+        from cityvg_ros.pipeline.reconstructing import Reconstruction
+
+        reconstruction = Reconstruction(file, config, perception, progress)
+        keyframes += sum(map(reconstruction.add, captures))
+        reconstruction.keep_as_field()
     return keyframes
 
 

@@ -1,0 +1,113 @@
+"""Posed images in files, with or without depth, whichever format listed them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from cityvg_ros.config import CaptureConfig
+from cityvg_ros.errors import InputError, one_line
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.scene.frames import Frame, PosedImage, no_depth
+from cityvg_ros.sources.lens import undistorted
+
+UPRIGHT = 0.3  # the mean of up.z - forward.z: 1 for cameras that look level or straight down
+ROLL = 0.05  # radians by which a camera is usually off level
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    image: PosedImage
+    color_file: Path
+    depth_file: Path | None = None
+    depth_unit_m: float = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    """Reads the images as they are needed."""
+
+    path: Path
+    entries: list[Entry]
+    is_metric: bool = True  # as far as its format says
+
+    def __post_init__(self) -> None:
+        for entry in self.entries:
+            for file in filter(None, (entry.color_file, entry.depth_file)):
+                if not file.is_file():
+                    name = file.relative_to(self.path.parent) if file.is_relative_to(self.path.parent) else file
+                    raise InputError(f"{self.path}: lists {str(name)!r}, which does not exist")
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return map(self.read, self.entries)
+
+    @property
+    def poses(self) -> Array:
+        return np.array([entry.image.world_from_camera for entry in self.entries])
+
+    @property
+    def span(self) -> float:
+        """About the distance between the two cameras that are farthest apart."""
+        places = self.poses[:, :3, 3]
+        outermost = places[np.linalg.norm(places - places.mean(0), axis=1).argmax()]
+        return float(np.linalg.norm(places - outermost, axis=1).max())
+
+    def read(self, entry: Entry) -> Frame:
+        image = entry.image
+        try:
+            with Image.open(entry.color_file) as opened:
+                color = np.asarray(opened.convert("RGB"))
+            file, unit_m = entry.depth_file, np.float32(entry.depth_unit_m)
+            depth = _read_depth(file) * unit_m if file else no_depth(color)
+            frame = Frame(color, depth, image.camera, image.world_from_camera, sensor=str(self.path))
+            return undistorted(frame, image.distortion)
+        except (InputError, OSError, ValueError, Image.DecompressionBombError) as error:
+            raise InputError(f"{self.path}: frame {image.name!r}: {one_line(error)}") from error
+
+    def placed(self, config: CaptureConfig) -> Capture:
+        """In metres with z up: turned and scaled about its origin, as the settings say."""
+        poses = self.poses
+        if config.up == "auto" and (-poses[:, 2, 1] - poses[:, 2, 2]).mean() < UPRIGHT:
+            raise InputError(
+                f"{self.path}: its cameras show that z is not up; set capture.up=cameras to level it, or name the axis "
+                f"that is up, and capture.scale to the metres in its unit (the cameras span {self.span:.3g} units)"
+            )
+        poses[:, :3, 3] *= config.scale or 1
+        if config.up not in ("auto", "z"):
+            up = _up(poses) if config.up == "cameras" else np.eye(3)["xyz".index(config.up[-1])]
+            poses[:, :3] = _levelling(-up if config.up[0] == "-" else up) @ poses[:, :3]
+        entries = [
+            replace(entry, image=replace(entry.image, world_from_camera=pose))
+            for entry, pose in zip(self.entries, poses, strict=True)
+        ]
+        return Capture(self.path, entries, self.is_metric or bool(config.scale))
+
+
+def _up(poses: Array) -> Array:
+    """Cameras pitch but hardly roll, so up is square to all their x axes. Their own ups settle what that leaves."""
+    right = poses[:, :3, 0]
+    return unit(np.linalg.solve(right.T @ right / len(poses) + ROLL**2 * np.eye(3), -poses[:, :3, 1].mean(0)))
+
+
+def _levelling(up: Array) -> Array:
+    """The least rotation that takes `up` to z."""
+    axis = np.cross(up, (0, 0, 1))
+    axis = unit(axis) if np.linalg.norm(axis) > 1e-6 else np.eye(3)[0]
+    return np.asarray(Rotation.from_rotvec(axis * np.arccos(up[2].clip(-1, 1))).as_matrix())
+
+
+def _read_depth(path: Path) -> Array:
+    if path.suffix == ".npy":
+        return np.asarray(np.load(path, allow_pickle=False), np.float32).squeeze()
+    with Image.open(path) as image:
+        if image.mode[0] not in "IF":
+            raise InputError(f"{path.name} is an 8-bit picture, not a 16-bit or float depth image")
+        return np.asarray(image, np.float32)
