@@ -74,11 +74,11 @@ class ImageTextModel:
 
     def embed_phrases(self, phrases: Sequence[str]) -> Array:
         """(N, D) for noun phrases such as "red chair"."""
-        if len(self._phrases) > REMEMBERED_PHRASES:
-            self._phrases.clear()
-        if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in self._phrases]:
-            self._phrases.update(zip(new, self._encode(new), strict=True))
-        return np.array([self._phrases[phrase] for phrase in phrases])
+        # Replaced rather than cleared, since another thread may be reading it.
+        known = self._phrases = {} if len(self._phrases) > REMEMBERED_PHRASES else self._phrases
+        if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
+            known.update(zip(new, self._encode(new), strict=True))
+        return np.array([known[phrase] for phrase in phrases])
 
     def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
         """(N, D) for (H, W, 3) uint8 RGB crops of any size, each with the (H, W) mask of its object.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,10 +51,14 @@ def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch
     if not path.is_file() or not is_database(path):
         return None
     with snapshot(path) as connection:
-        if read_field_info(connection) is None:
-            return None
-        from cityvg_ros.fields.field import Field
-        from cityvg_ros.fields.search import FieldSearch
+        return read_search(connection, config, model)
 
-        with out_of_memory_explained():
-            return FieldSearch(Field.read(connection, pick_device(config.device)), model, config)
+
+def read_search(connection: sqlite3.Connection, config: Config, model: ImageTextModel) -> FieldSearch | None:
+    if read_field_info(connection) is None:
+        return None
+    from cityvg_ros.fields.field import Field
+    from cityvg_ros.fields.search import FieldSearch
+
+    with out_of_memory_explained():
+        return FieldSearch(Field.read(connection, pick_device(config.device)), model, config)
