@@ -172,7 +172,7 @@ def export(
 
 @app.command("eval")
 def eval_(
-    queries: Annotated[Path, typer.Argument(help="A queries file with targets.")],
+    queries: Annotated[Path, typer.Argument(help="A queries file with targets, or LERF's labels.")],
     scene: OtherScene = None,
     landmarks: Landmarks = None,
     as_json: AsJson = False,
@@ -215,11 +215,12 @@ def _readable(answer: "Answer") -> str:
 
 
 def _readable_report(report: dict[str, Any]) -> str:
-    kinds, reliability, failures = (report.pop(key) for key in ("kinds", "reliability", "failures"))
-    lines = [f"line {f['line']}: {f['query']!r}\n  {f['status']}: {f['reasoning']}" for f in failures]
-    lines += ["\nkind             queries  accuracy"]
+    kinds, reliability, failures = (report.pop(key, {}) for key in ("kinds", "reliability", "failures"))
+    places = [f.get("image") or f"line {f['line']}" for f in failures]
+    lines = [f"{at}: {f['query']!r}\n  {f['status']}: {f['reasoning']}" for at, f in zip(places, failures, strict=True)]
+    lines += ["\nkind             queries  accuracy"] * bool(kinds)
     lines += [f"{kind:16} {row['queries']:7}  {row['accuracy']:.3f}" for kind, row in kinds.items()]
-    lines += ["\nconfidence       answers  mean   accuracy"]
+    lines += ["\nconfidence       answers  mean   accuracy"] * bool(kinds)
     lines += [
         f"{r['confidence']:16} {r['answers']:7}  {r['mean_confidence']:.3f}  {r['accuracy']:.3f}" for r in reliability
     ]
