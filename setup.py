@@ -16,6 +16,7 @@ setup(
     packages=find_packages(include=["cityvg_ros*"]),
     package_data={"": ["*.yaml", "*.sql"]},
     install_requires=[
+        "gsplat>=1.5.3,<1.6",
         "huggingface-hub>=1.0",
         "laspy[lazrs]>=2.5",
         "numba>=0.59",

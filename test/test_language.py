@@ -25,6 +25,10 @@ def brief(query):
     ("text", "tree"),
     [
         ("kettle", "KETTLE"),
+        ("hover over the stretch of water east of the stadium", "WATER east(STADIUM)"),
+        ("inspect the roof of the big church", "large CHURCH"),
+        ("fly to the white roof near the lake", "BUILDING with(white ROOF) near(LAKE)"),
+        ("I need a few pictures of the football stadium", "football STADIUM"),
         ("Could you go to the big grey armchair, please?", "large gray ARMCHAIR"),
         ("I'm thirsty. Where's my mug?", "MUG"),
         ("find the oscilloscope", "OSCILLOSCOPE"),

@@ -6,25 +6,37 @@ Neither ever makes a whole embedding for each primitive. Rows count the field's 
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding_bag, normalize, pad
 
 from cityvg_ros.fields.field import Field
 from cityvg_ros.fields.heads import Heads
+from cityvg_ros.models.runtime import pick_precision
 
 SCALE_SPREAD = 0.45  # in log units
-REMEMBERED_SCALES = 4
+REMEMBERED_SCALES = 6
+CPU_CHUNK, CUDA_CHUNK = 4096, 1 << 18  # primitives at a time; on a CPU, they stay in its cache
+
+
+class Tolerance(NamedTuple):
+    """The distances between instance features up to which they are of one thing."""
+
+    step: float  # from one place to the next
+    seed: float  # from a candidate's mean
+    edge: float  # between two candidates
 
 
 class Features(Protocol):
+    tolerance: Tolerance
+
     def cosines(self, scale: float, texts: Tensor) -> Tensor:
         """(S, T) between each primitive's language feature and (T, D) embeddings."""
 
     def instances(self, scale: float, rows: Tensor) -> Tensor:
-        """(R, I) features that differ by about 1 between two things."""
+        """(R, I) features that differ between two things."""
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
         """(D,) the mean language feature."""
@@ -33,14 +45,10 @@ class Features(Protocol):
 class LiftedFeatures:
     """A primitive's features are the weighted means over its masks of about that scale."""
 
+    tolerance = Tolerance(0.35, 2.0, 0.45)
+
     def __init__(self, field: Field) -> None:
         self._table, self.slot, self._weight = field.table, field.slot[field.solid], field.weight[field.solid]
-        self.shares = lru_cache(REMEMBERED_SCALES)(self._shares)
-
-    def _shares(self, scale: float) -> Tensor:
-        """(S, slots). Where a primitive has no mask of that scale, the nearest ones serve."""
-        nearness = 1 / (1 + (torch.log(self._table.scale / scale) / SCALE_SPREAD) ** 4)
-        return normalize(self._weight * nearness[self.slot], 1, 1, 1e-20)
 
     def cosines(self, scale: float, texts: Tensor) -> Tensor:
         return self._mean(self._table.embedding @ texts.T, scale, slice(None))
@@ -54,15 +62,43 @@ class LiftedFeatures:
 
     def masks(self, scale: float, rows: Tensor) -> Tensor:
         """(M,) the share of each row of the table in these primitives."""
-        shares = self.shares(scale)[rows].flatten()
+        shares = self.shares(scale, rows).flatten()
         return torch.bincount(self.slot[rows].flatten(), shares, len(self._table.key)) / len(rows)
 
+    def coverage(self, rows: Tensor) -> Tensor:
+        """(M,) the share of each mask's weight that these primitives have."""
+        return self._masses(rows) / self._whole_masses
+
+    @cached_property
+    def _whole_masses(self) -> Tensor:
+        return self._masses(slice(None)).clamp(min=1e-20)
+
+    def _masses(self, rows: Tensor | slice) -> Tensor:
+        return torch.bincount(self.slot[rows].flatten(), self._weight[rows].flatten(), len(self._table.key))
+
+    def holders(self, mask: int) -> Tensor:
+        """The primitives that lie mostly in a row of the table."""
+        weight = (self._weight * (self.slot == mask)).amax(1)
+        return torch.nonzero(weight > 0.1 * weight.max())[:, 0]
+
+    def shares(self, scale: float, rows: Tensor) -> Tensor:
+        """(R, slots) that sum to 1."""
+        return normalize(self._weight[rows] * self._nearness(scale)[self.slot[rows]], 1, 1, 1e-20)
+
+    def _nearness(self, scale: float) -> Tensor:
+        """(M,). It falls slowly, so that where a primitive has no mask of that scale, the nearest ones serve."""
+        return 1 / (1 + (torch.log(self._table.scale / scale) / SCALE_SPREAD) ** 4)
+
     def _mean(self, values: Tensor, scale: float, rows: Tensor | slice) -> Tensor:
-        weights = self.shares(scale)[rows]
-        return torch.nn.functional.embedding_bag(self.slot[rows], values, mode="sum", per_sample_weights=weights)
+        """Of (M, C) values, in one gather."""
+        weighted = pad(values, (0, 1), value=1.0) * self._nearness(scale)[:, None]
+        sums = embedding_bag(self.slot[rows], weighted, mode="sum", per_sample_weights=self._weight[rows])
+        return sums[:, :-1] / sums[:, -1:]
 
 
 class TrainedFeatures:
+    tolerance = Tolerance(0.5, 0.5, 0.9)
+
     def __init__(self, field: Field, heads: Heads) -> None:
         self._field, self._heads = field, heads
         self._narrow = lru_cache(REMEMBERED_SCALES)(self._language)
@@ -76,14 +112,22 @@ class TrainedFeatures:
 
     def _language(self, scale: float) -> Tensor:
         """(S, WIDTH) the last layer's input, scaled so that its output would be of unit length."""
-        narrow, matrix = self._heads.language(self._inputs(scale, slice(None))), self._heads.embedding.weight
-        return narrow * ((narrow @ (matrix.T @ matrix)) * narrow).sum(1, keepdim=True).clamp(min=1e-12).rsqrt()
+        count, matrix, device = len(self._encoded), self._heads.embedding.weight, self._encoded.device
+        gram, step = matrix.T @ matrix, CPU_CHUNK if device.type == "cpu" else CUDA_CHUNK
+        result = self._encoded.new_empty(count, len(gram), dtype=pick_precision(str(device)))
+        with torch.autocast(device.type, result.dtype, result.dtype != torch.float32):
+            for start in range(0, count, step):
+                narrow = self._heads.language(self._inputs(scale, slice(start, start + step)))
+                squared = ((narrow @ gram) * narrow).sum(1, keepdim=True, dtype=torch.float32)
+                result[start : start + step] = narrow * squared.clamp(min=1e-12).rsqrt()
+        return result
 
     def cosines(self, scale: float, texts: Tensor) -> Tensor:
-        return self._narrow(scale) @ (texts @ self._heads.embedding.weight).T
+        narrow = self._narrow(scale)
+        return (narrow @ (texts @ self._heads.embedding.weight).T.to(narrow.dtype)).float()
 
     def instances(self, scale: float, rows: Tensor) -> Tensor:
         return self._heads.instance(self._inputs(scale, rows))
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
-        return normalize(self._heads.embedding(self._narrow(scale)[rows].mean(0)), dim=0)
+        return normalize(self._heads.embedding(self._narrow(scale)[rows].float().mean(0)), dim=0)

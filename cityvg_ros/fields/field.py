@@ -9,10 +9,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cityvg_ros.errors import MapError
 from cityvg_ros.fields.heads import Heads
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.radiance import Radiance, open_radiance
-from cityvg_ros.scene.field_store import read_arrays, read_field_info
+from cityvg_ros.scene.field_store import DAMAGED, read_arrays, read_field_info
 
 LEAST_SEEN = 0.5  # keyframes' worth; what has less is hidden, or a haze
 
@@ -49,15 +50,13 @@ class Field:
 
     @staticmethod
     def read(connection: sqlite3.Connection, device: str) -> Field:
-        arrays = read_arrays(connection, "field")
-        origin, own, table = (
-            arrays["origin"],
-            tensors(arrays, device),
-            tensors(read_arrays(connection, "table"), device),
-        )
-        heads = read_heads(connection, device)
-        heads = heads and heads.requires_grad_(False)
-        return Field(origin, own["points"], own["seen"], own["slot"].long(), own["weight"], Table(**table), heads)
+        arrays, heads = read_arrays(connection, "field"), read_heads(connection, device)
+        own, table = tensors(arrays, device), tensors(read_arrays(connection, "table"), device)
+        try:
+            columns = own["points"], own["seen"], own["slot"], own["weight"]
+            return Field(arrays["origin"], *columns, Table(**table), heads and heads.requires_grad_(False))
+        except (KeyError, TypeError) as error:
+            raise MapError(DAMAGED) from error
 
 
 def read_radiance(connection: sqlite3.Connection, device: str, max_primitives: int = 0) -> Radiance:

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cityvg_ros.config import FieldsConfig
-from cityvg_ros.fields.features import Features
+from cityvg_ros.fields.features import Features, Tolerance
 from cityvg_ros.fields.field import Field
 from cityvg_ros.fields.relevance import Relevance
 from cityvg_ros.geometry.arrays import Array
@@ -18,8 +18,7 @@ from cityvg_ros.geometry.grid import voxel_keys
 PEAK_PRIMITIVES = 20
 BAND = 4.0  # of log-odds under the peak, within which a primitive is relevant
 CELLS_PER_SCALE = 8
-SAME_CELL, SAME_THING = 0.25, 0.45  # distances between instance features
-LEAST_PRIMITIVES, MAX_REGIONS, MAX_RELEVANT = 8, 24, 60_000
+LEAST_PRIMITIVES, MAX_SEEDS, MAX_REGIONS, MAX_RELEVANT = 8, 64, 24, 60_000
 
 
 def find_regions(field: Field, features: Features, relevance: Relevance, config: FieldsConfig) -> list[Array]:
@@ -33,33 +32,53 @@ def find_regions(field: Field, features: Features, relevance: Relevance, config:
     points = field.points[field.solid[chosen], :3].cpu().numpy()
     instances = features.instances(relevance.scale, chosen).cpu().numpy()
     instances = instances if config.instance_field else instances[:, :0]
-    labels = _candidates(points, instances, max(relevance.scale / CELLS_PER_SCALE, 0.03))
+    cell = max(relevance.scale / CELLS_PER_SCALE, 0.03)
+    labels = _candidates(points, instances, odds, cell, features.tolerance)
     if config.instance_field and config.instance_graph:
-        labels = _merged(labels, points, instances, relevance.scale)
+        labels = _merged(labels, points, instances, relevance.scale, features.tolerance.edge)
     sizes = np.bincount(labels)
     merit = np.bincount(labels, odds) / sizes + 0.5 * np.log(sizes)
     ranked = [label for label in np.argsort(-merit) if sizes[label] >= LEAST_PRIMITIVES]
     return [rows[labels == label] for label in ranked[:MAX_REGIONS]]
 
 
-def _candidates(points: Array, instances: Array, cell: float) -> Array:
-    """Relevant regions that hang together, and within which the instance features change only slowly."""
+def _candidates(points: Array, instances: Array, odds: Array, cell: float, tolerance: Tolerance) -> Array:
+    """Relevant regions that hang together, each around the instance feature of a most relevant place."""
     cells = np.unique(voxel_keys(points, cell), return_inverse=True)[1]
     places, features = _means(cells, points), _means(cells, instances)
-    return _components(KDTree(places).query_pairs(1.5 * cell, output_type="ndarray"), features, SAME_CELL)[cells]
+    pairs = KDTree(places).query_pairs(1.5 * cell, output_type="ndarray")
+    pairs = pairs[_apart(features, pairs) < tolerance.step]
+    blobs, seeds = _components(pairs, len(places)), np.full(len(places), -1)
+    appeal = _means(cells, odds[:, None])[:, 0] + np.log(np.bincount(cells))
+    for seed in range(MAX_SEEDS):
+        if seeds[peak := np.where(seeds < 0, appeal, -np.inf).argmax()] >= 0:
+            break
+        free = np.flatnonzero((blobs == blobs[peak]) & (seeds < 0))
+        distance = np.linalg.norm(features[free] - features[peak], axis=1)
+        distance = np.linalg.norm(features[free] - features[free[distance < tolerance.seed]].mean(0), axis=1)
+        seeds[free[distance < tolerance.seed]] = seeds[peak] = seed
+    return _components(pairs[seeds[pairs[:, 0]] == seeds[pairs[:, 1]]], len(places))[cells]
 
 
-def _merged(labels: Array, points: Array, instances: Array, scale: float) -> Array:
-    """Equations 6 and 7. The instance field is trained on neighbours, so only neighbours are compared."""
+def _merged(labels: Array, points: Array, instances: Array, scale: float, limit: float) -> Array:
+    """Equations 6 and 7. The instance field is trained on neighbours, so only neighbours are compared.
+
+    A candidate has one edge, to the larger one most like it, or the blur between two things would join them.
+    """
+    sizes, features = np.bincount(labels), _means(labels, instances)
     pairs = KDTree(_means(labels, points)).query_pairs(scale, output_type="ndarray")
-    sizes = np.bincount(labels)
-    pairs = pairs[sizes[pairs].min(1) >= 3]  # strays would chain one thing to the next
-    return _components(pairs, _means(labels, instances), SAME_THING)[labels]
+    pairs = np.take_along_axis(pairs, sizes[pairs].argsort(1, kind="stable"), 1)
+    distance = _apart(features, pairs)
+    pairs = pairs[np.argsort(distance)[: (distance < limit).sum()]]
+    return _components(pairs[np.unique(pairs[:, 0], return_index=True)[1]], len(sizes))[labels]
 
 
-def _components(pairs: Array, features: Array, limit: float) -> Array:
-    a, b = pairs[np.linalg.norm(features[pairs[:, 0]] - features[pairs[:, 1]], axis=1) < limit].T
-    graph = coo_array((np.ones(len(a), bool), (a, b)), (len(features),) * 2)
+def _apart(features: Array, pairs: Array) -> Array:
+    return np.asarray(np.linalg.norm(features[pairs[:, 0]] - features[pairs[:, 1]], axis=1))
+
+
+def _components(pairs: Array, count: int) -> Array:
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
     return np.asarray(connected_components(graph, directed=False)[1])
 
 

@@ -26,12 +26,12 @@ class Relevance:
         """`phrase` is a (D,) embedding, and `canonical` the (4, D) ones of `CANONICAL`."""
         texts = torch.cat([phrase[None], canonical])
         # A part often looks more like the thing than the whole does, but is less often confirmed.
-        likeness = _odds(table.embedding @ texts.T) + table.score.clamp(min=1e-9).log()
+        likeness = odds_of(table.embedding @ texts.T) + table.score.clamp(min=1e-9).log()
         best = likeness.topk(min(BEST_MASKS, len(likeness))).indices
         scale = 2 ** (round(STEPS_PER_OCTAVE * float(table.scale[best].log2().median())) / STEPS_PER_OCTAVE)
-        return Relevance(scale, _odds(features.cosines(scale, texts)))
+        return Relevance(scale, odds_of(features.cosines(scale, texts)))
 
 
-def _odds(cosines: Tensor) -> Tensor:
-    """The least over the canonical phrases of a two-way softmax is that against the closest of them."""
+def odds_of(cosines: Tensor) -> Tensor:
+    """From (N, 1 + R) cosines with a phrase and its rivals. The least of the softmaxes is that with the closest."""
     return SHARPNESS * (cosines[:, 0] - cosines[:, 1:].amax(1))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy.special import logsumexp
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.measures import SHAPES, is_measure
-from cityvg_ros.language.tree import Query, Relation
+from cityvg_ros.language.tree import ROW, Query, Relation
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
@@ -39,6 +40,7 @@ def phrases(query: Query) -> tuple[str, str]:
     looks = [word for word in query.attributes if word in SHAPES or not (is_measure(word) or word.startswith("not "))]
     short = " ".join([*looks[:MAX_ATTRIBUTES], query.target])
     held = [r.anchors[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
+    held = [next(islice(part.walk(), 1, None), part) if part.target == ROW else part for part in held]  # rows of cars
     parts = [phrases(part)[0] + "s" * (part.plural and not part.target.endswith("s")) for part in held]
     return short, " with ".join([short, *[" and ".join(parts[:MAX_PARTS])] * bool(parts)])
 

@@ -24,7 +24,7 @@ from cityvg_ros.scene.vocabulary import vocabulary
 MIN_PRESENCE = 0.02
 PROMINENT_AREA = 1500.0  # square metres
 REMEMBERED_NOUNS = 64
-LOOKS_WEIGHT, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.0, 0.4
+LOOKS_WEIGHT, TELLING_LOOKS, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.2, 1.0, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,8 @@ class Evidence:
         if kinds and not scene.is_outdoors:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= 0.3 if scene.is_certain else 1
-        wide = scene.is_surveyed[rows] & np.isin(scene.categories[rows], ("building", "ground", "water"))
+        wide = scene.is_surveyed[rows] & np.isin(scene.categories[rows], ("building", "ground", "water", "structure"))
+        wide &= (scene.categories[rows] != "structure") | (vocabulary().kind_of("bridge") in kinds)
         usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
         return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
@@ -133,7 +134,9 @@ class Evidence:
         """The log of each object's suitability, whether it is contradicted, and the details."""
         scene, (short, full) = self._scene, phrases(query)
         mapped, details = scene.is_mapped[rows], {}
-        log_suitability = LOOKS_WEIGHT * description
+        # Where nothing else is said, the looks were chosen to tell it from the rest.
+        is_all = all(relation.type == "with" for relation in query.relations)
+        log_suitability = (TELLING_LOOKS if is_all else LOOKS_WEIGHT) * description
         # Every added word lowers a cosine a little, true or not.
         contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
@@ -159,6 +162,6 @@ def _prominence(query: Query, boxes: Boxes) -> Array:
     area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
     if said & {"small", "alone"} and "large" not in said:
         return np.asarray(5 * np.log(area / (area + 0.6)) - 3 * np.log1p(area / 1.5))
-    slope = 2 if "large" in said else 0.7
+    slope = 2 if "large" in said else 0.6
     sloping = np.log1p(boxes.size[:, 2]) * (vocabulary().kind_of(query.target) == vocabulary().kind_of("pitch"))
     return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area) - 3 * sloping)

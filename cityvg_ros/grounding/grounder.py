@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
@@ -12,13 +13,15 @@ from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.grounding import sighting
 from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
 from cityvg_ros.grounding.approach import approach_pose
-from cityvg_ros.grounding.embeddings import phrases
+from cityvg_ros.grounding.fieldwork import Fieldwork
+from cityvg_ros.grounding.parts import Sighted, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.reasons import unseen_words
-from cityvg_ros.grounding.verdict import Verdict
+from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
 from cityvg_ros.language.choice import open_parser
-from cityvg_ros.language.tree import Query
+from cityvg_ros.language.tree import Parse, Query
 from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.scene import Scene
 
 if TYPE_CHECKING:
@@ -51,7 +54,7 @@ class Grounder:
         """`viewpoint` says whose left and right, unless the text does. Raises `InputError` for unusable text."""
         started = time.perf_counter()
         parsed = self._parse(text, self._objects.evidence.nouns)
-        decision = self._decide(parsed.query, viewpoint)
+        decision = self._decide(parsed, viewpoint)
         scene, verdict = decision.scene, decision.verdict
         rows = decision.rows[: max_results or self._config.max_results or min(verdict.ties, MAX_TIES)]
         matches = tuple(
@@ -65,42 +68,51 @@ class Grounder:
         seconds = time.perf_counter() - started
         return Answer(text, verdict.status, reasoning, matches, approach, seconds, scene.info.crs, parsed.query)
 
-    def _decide(self, query: Query, pose: Pose | None) -> Decision:
-        field = self.field() if (is_paper := self._config.method == "spatial_reasoner") else None
-        if is_paper and field is None:
+    def _decide(self, parsed: Parse, pose: Pose | None) -> Decision:
+        query, is_paper = parsed.query, self._config.method == "spatial_reasoner"
+        if is_paper and self.field() is None:
             raise MapError("method spatial_reasoner needs a field, and the map has none; run `cityvg fields` on it")
         if not self.scene.objects:
             return Decision(self.scene, Verdict(Status.NOT_FOUND, "The map is empty: it has no objects yet."))
         self._objects.evidence.prepare(query)
         if refusal := self._objects.refusal(query):
             return refusal
-        if field:
-            return self._in_field(field, query, sighting.sought(query), pose)
+        if is_paper and (field := self._fieldwork()):
+            return field.decide(query, sighting.sought(query), pose)
         decision = self._objects.decide(query, pose)
-        if decision.verdict.status is not Status.NOT_FOUND or query not in sighting.sought(query):
+        if not self.scene.is_mapped.any():
             return decision
         try:
-            second = self._in_field(field, query, [query], pose) if (field := self.field()) else decision
+            return self._looked_closer(parsed, decision, pose)
         except (MapError, ModelError) as error:
-            return _remarked(decision, f"{decision.verdict.reasoning} The field was not asked: {error}.")
-        return decision if second.verdict.status is Status.NOT_FOUND else second
+            return decision.explained(after=f"The field was not asked: {error}.")
 
-    def _in_field(self, field: FieldSearch, query: Query, sought: list[Query], pose: Pose | None) -> Decision:
-        """The sought things come from the field, and all others in the query from the map's objects."""
-        asked = list(dict.fromkeys(phrases(thing)[0] for thing in sought))
-        field.prepare(asked)
-        regions = [region for phrase in asked for region in field.regions(phrase)]
-        found = Scene(sighting.objects_of(regions, self._model.kinds, self.stored), self.stored.info)
-        others = [thing for thing in query.walk() if thing not in sought]
-        rows = sorted({row for thing in others for row in self._objects.evidence.candidates(thing).rows.tolist()})
-        objects = found.in_map_frame(self._config.datum).objects + [self.scene.objects[row] for row in rows]
-        counts = [f"{len(field.regions(p))} for {p!r} at a scale of {field.relevance(p).scale:.2f} m" for p in asked]
-        summary = f"Regions in the {field.kind} field: {', '.join(counts) or 'none sought'}."
-        if not objects:
-            return Decision(self.scene, Verdict(Status.NOT_FOUND, summary))
-        decision = Reasoner(sighting.scene_with(objects, self.scene), self._model).decide(query, pose)
-        return _remarked(decision, f"{summary} {decision.verdict.reasoning}")
+    def _looked_closer(self, parsed: Parse, decision: Decision, pose: Pose | None) -> Decision:
+        """For a part of a thing, or for a kind of thing that no object is."""
+        query, verdict = parsed.query, decision.verdict
+        if parsed.part and (verdict.status is not Status.FOUND or query.target != parsed.part[0].target):
+            part, whole = parsed.part
+            sighted = partial(self._sight_part, part, whole.target)
+            if found := find_part(part.target, self._objects.decide(whole, pose), sighted):
+                return found
+            if query.target != part.target and verdict.status is not Status.NOT_FOUND:
+                unsure = replace(decision, verdict=replace(verdict, status=Status.AMBIGUOUS))
+                return unsure.explained(after=f"The map does not show its {part.target!r}.")
+        if verdict.lacks_kind and query in sighting.sought(query) and (field := self._fieldwork()):
+            second = field.decide(query, [query], pose)
+            return decision if second.verdict.status is Status.NOT_FOUND else second
+        return decision
 
+    def _sight_part(self, part: Query, noun: str, whole: SceneObject) -> Sighted:
+        candidates = self._objects.evidence.candidates(part)
+        sighted = [
+            (self.scene.objects[row], float(p)) for row, p in zip(candidates.rows, candidates.presence, strict=True)
+        ]
+        sighted = [
+            (thing, presence) for thing, presence in sighted if presence >= PRESENT_IF_CONFIRMED and is_on(thing, whole)
+        ]
+        return sighted or (field.part(part, noun, whole) if (field := self._fieldwork()) else [])
 
-def _remarked(decision: Decision, reasoning: str) -> Decision:
-    return replace(decision, verdict=replace(decision.verdict, reasoning=reasoning))
+    def _fieldwork(self) -> Fieldwork | None:
+        search = self.field()
+        return search and Fieldwork(search, self._model, self._objects, self.stored, self._config.datum)

@@ -21,7 +21,7 @@ class Labels:
     def __init__(self, scene: Scene) -> None:
         self._count, self._sure = len(scene.objects), scene.scores > 0.5
         self._inapt = INAPT if scene.is_certain else 1  # a detector mixes the two up
-        self._are_told = not scene.is_surveyed.any()  # from the air, a pitch may pass for a lawn
+        self._is_surveyed = scene.is_surveyed.any()
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)
@@ -57,8 +57,9 @@ class Labels:
             fits = {label: fit for label, fit in fits.items() if fit == 1}
         best = max((fit for label, fit in fits.items() if self._sure[self._labelled[label]].any()), default=0)
         for label, fit in fits.items():
-            # Where there is a table, "the table" hardly means the counter.
-            presence[self._labelled[label]] = fit / 2 if fit == RELATED < best and self._are_told else fit
+            # Where there is a table, "the table" hardly means the counter. But a pitch may have passed for a lawn.
+            is_vague = self._is_surveyed and vocabulary().category_of(label) == "ground"
+            presence[self._labelled[label]] = fit / 2 if fit == RELATED < best and not is_vague else fit
         # "The closet door" is the one so labelled, if there is one.
         told = [label for label, fit in fits.items() if fit >= NARROWER and {*label.split()[:-1]} & {*query.attributes}]
         exact = [

@@ -38,6 +38,11 @@ def _elongation(boxes: Boxes) -> Array:
     return np.asarray(np.abs(_length(boxes) - np.where(upright, _height(boxes), np.log(width + 0.05))))
 
 
+def _raggedness(boxes: Boxes) -> Array:
+    """0 for an outline that fills its box."""
+    return np.asarray(3 * (1 - (boxes.area + 1e-9) / (boxes.size[:, :2].prod(1) + 1e-9)))
+
+
 def _tint(channel: int) -> Callable[[Boxes, Array], Array]:
     return lambda _, rgb: (np.delete(rgb, channel, 1).max(1) - rgb[:, channel]) / 100
 
@@ -57,8 +62,10 @@ _KEYS: dict[str, Callable[[Boxes, Array], Array]] = {
     "reddest": _tint(0),
     "greenest": _tint(1),
     "bluest": _tint(2),
-    **dict.fromkeys(("round", "square"), lambda boxes, _: _elongation(boxes)),
-    **dict.fromkeys(("oval", "rectangular"), lambda boxes, _: -np.minimum(_elongation(boxes), 0.4)),
+    "round": lambda boxes, _: _elongation(boxes),
+    "square": lambda boxes, _: _elongation(boxes) + _raggedness(boxes),
+    "oval": lambda boxes, _: -np.minimum(_elongation(boxes), 0.4),
+    "rectangular": lambda boxes, _: _raggedness(boxes) - np.minimum(_elongation(boxes), 0.4),
 }
 SHAPES = ("round", "square", "oval", "rectangular")  # a box only hints at these, so a picture judges them too
 # A plain adjective is its superlative, meant less strictly.

@@ -13,7 +13,8 @@ from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
 _SHARED = ("near", "beside", "below", "front", "behind")
 _WAYS = (*SIDES, *COMPASS_POINTS)
-_FILLED = {"busy": True, "full": True, **dict.fromkeys(("empty", "vacant", "deserted", "unused"), False)}
+_FILLED = dict.fromkeys(("busy", "full", "crowded", "packed"), True)
+_FILLED |= dict.fromkeys(("empty", "vacant", "deserted", "unused"), False)
 _MAP_WORDS = {"highest": "north", "lowest": "south"}  # on a map, the top is north
 
 

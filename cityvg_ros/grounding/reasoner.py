@@ -22,6 +22,10 @@ class Decision:
     verdict: Verdict
     rows: list[int] = field(default_factory=list)  # of the scene, as the verdict ranks them
 
+    def explained(self, before: str = "", after: str = "") -> Decision:
+        reasoning = " ".join(filter(None, (before, self.verdict.reasoning, after)))
+        return replace(self, verdict=replace(self.verdict, reasoning=reasoning))
+
 
 class Reasoner:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:

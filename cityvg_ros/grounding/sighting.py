@@ -30,8 +30,8 @@ def sought(query: Query) -> list[Query]:
     return [t for t in query.walk() if not t.named and t.target not in (*COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER)]
 
 
-def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene) -> list[SceneObject]:
-    """`kinds` are the vocabulary's embeddings."""
+def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene, part: str = "") -> list[SceneObject]:
+    """`kinds` are the vocabulary's embeddings. A `part` has that label, and does not stand on the floor."""
     if not regions:
         return []
     shapes = [_shape(region.points) for region in regions]
@@ -42,8 +42,8 @@ def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene) -> list[S
     return [
         SceneObject(
             FIRST_REGION_ID + i,
-            vocabulary().names[labels[i]],
-            *lowered(*shapes[i], drops[i]),
+            part or vocabulary().names[labels[i]],
+            *lowered(*shapes[i], 0 if part else drops[i]),
             region.score,
             vocabulary().categories[labels[i]],
             color=tuple((255 * region.color).round().astype(int).tolist()),

@@ -32,6 +32,7 @@ class Verdict:
     ranked: Array = field(default_factory=lambda: np.empty(0, int))  # the candidates of the right kind, best first
     confidence: Array = field(default_factory=lambda: np.empty(0))  # of each of them
     ties: int = 0  # how many of them fit about equally
+    lacks_kind: bool = False  # no object is of the kind at all
 
 
 def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Verdict:
@@ -44,7 +45,8 @@ def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Ve
     present = order[(candidates.presence >= needed)[order]]
     if not len(present):
         nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
-        return Verdict(Status.NOT_FOUND, f"No {noun} among the {len(scene.objects)} objects in the map.{nearest}")
+        among = "them" if scene.picked_from else f"the {len(scene.objects)} objects in the map"
+        return Verdict(Status.NOT_FOUND, f"No {noun} among {among}.{nearest}", lacks_kind=True)
 
     excused = (confirmation >= CONFIRMED) & (not (scene.is_exact or scene.is_aerial))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]

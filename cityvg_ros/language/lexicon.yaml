@@ -150,7 +150,7 @@ colors:
 # Attributes that only the picture can judge. Any unknown word before a noun counts as one too.
 adjectives: >-
   wooden, wood, metal, metallic, steel, stainless, plastic, glass, leather, fabric, wicker, marble, ceramic, brick, stone, concrete,
-  curved, flat, empty, vacant, busy, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
+  curved, flat, empty, vacant, busy, crowded, packed, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
   colorful, multicolored, multi colored, soft, old, new, double, single, modern, plain, built in, residential, grassy, l shaped, u shaped,
   wall mounted, floor to ceiling, floor standing, medium, twin, football, soccer, baseball, sports, training, paved, unpaved, deserted, unused
 
@@ -230,7 +230,8 @@ commands: >-
   head over to, go over to, walk over to, drive over to, walk up to, drive up to, go up to, drive down, walk down, follow, get me to, get to, head for, you will see, youll see, you reach, you get to, you come to,
   you will find, youll find, fly, fly to, fly over, fly over to, fly across, fly above, hover, hover over, hover above, land on, land at,
   land in, stop over, drop down to, descend to, orbit, survey the, photograph the, film the, take photos of, take pictures of,
-  some photos of, some pictures of, few photos of, few pictures of, need a photo of, need a picture of, a look at, zoom in on
+  some photos of, some pictures of, few photos of, few pictures of, need a photo of, need a picture of, a look at, zoom in on,
+  stop above, fly along, fly around, map the, to land, take the drone, send the drone, fly the drone
 
 # A verb whose destination, not its object, is the thing to find: "put my coat on the chair".
 placings: put, place, hang, drop, deliver, throw, lay
@@ -240,7 +241,7 @@ groups:
   row: row, line, queue
   group: group, cluster
 # Nouns for the scene as a whole, or a zone of it.
-rooms: woods, forest, woodland, room, scene, map, kitchen, bathroom, bedroom, office, living room, lounge, hallway, classroom, apartment, image
+rooms: woods, forest, woodland, parkland, campus, room, scene, map, kitchen, bathroom, bedroom, office, living room, lounge, hallway, classroom, apartment, image
 # Rooms and woods, which the first of these things in a map marks out.
 zones:
   kitchen: stove, refrigerator, kitchen cabinet, microwave, sink
@@ -250,6 +251,8 @@ zones:
   woods: tree
   forest: tree
   woodland: tree
+  parkland: lawn
+  campus: building
 # Words for a place or an aspect, which are no object.
 places: >-
   area, space, spot, bay, here, there, side, way, part, set, stack, direction, view, position, shape, color, colour, size, kind, type,

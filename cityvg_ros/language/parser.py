@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from cityvg_ros.errors import InputError
@@ -9,6 +10,7 @@ from cityvg_ros.language.coreference import resolve
 from cityvg_ros.language.growing import Grower
 from cityvg_ros.language.names import read_names
 from cityvg_ros.language.numbers import read_numbers
+from cityvg_ros.language.parts import split_part
 from cityvg_ros.language.phrases import chunk
 from cityvg_ros.language.reader import read
 from cityvg_ros.language.senses import settle
@@ -22,6 +24,14 @@ def parse(text: str, nouns: Nouns | None = None) -> Parse:
     check_text(text)
     words, corrections = tag(text, nouns)
     words = settle(read_numbers(read_names(words)))
+    parsed = _read(words, corrections)
+    with suppress(InputError):  # "the top of the" names no whole
+        if split := split_part(words):
+            return replace(parsed, part=(split[0], _read(split[1], {}).query))
+    return parsed
+
+
+def _read(words: list[Word], corrections: dict[str, str]) -> Parse:
     items = chunk(words)
     if (count := sum(item.tag == "thing" for item in items)) > MAX_THINGS:
         raise InputError(f"the query names {count} objects; the limit is {MAX_THINGS}")

@@ -79,6 +79,7 @@ class Parse:
     query: Query
     unused: list[str] = field(default_factory=list)  # words that were not understood, or that describe something else
     corrections: dict[str, str] = field(default_factory=dict)  # what was typed, and what it was read as
+    part: tuple[Query, Query] | None = None  # for "the handle of the door", the part and the whole
 
     @property
     def remarks(self) -> list[str]:

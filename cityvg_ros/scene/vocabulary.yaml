@@ -241,9 +241,9 @@ bridge: {size: [50, 10, 6], spread: 2.2, category: structure, also: [footbridge,
 
 # Open ground
 road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, avenue, highway, roadway, alley], like: [path]}
-path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway], by: [road]}
+path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway, walkway], like: [bridge], by: [road]}
 railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
-parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage, paved area]}
+parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage, paved area, asphalt, tarmac]}
 lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space, turf], like: [field, pitch]}
 field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock, plot], like: [lawn]}
 park: {size: [200, 120, 0.2], spread: 2.4, category: ground, is: [land], like: [lawn, field]}
