@@ -129,9 +129,8 @@ def relevance_view(path):
             render(frame.camera, frame.world_from_camera).cpu()
             seconds.append(time.perf_counter() - started)
         medians.append(1000 * np.median(seconds))
-    print(
-        f"view of {len(dense)} Gaussians: {medians[0]:.1f} ms; dense {medians[1]:.1f} ms; {medians[1] / medians[0]:.1f}x"
-    )
+    quick, slow = medians
+    print(f"view of {len(dense)} Gaussians: {quick:.1f} ms; dense {slow:.1f} ms; {slow / quick:.1f}x")
 
 
 with TemporaryDirectory() as folder:

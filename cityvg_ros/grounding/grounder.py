@@ -115,4 +115,4 @@ class Grounder:
 
     def _fieldwork(self) -> Fieldwork | None:
         search = self.field()
-        return search and Fieldwork(search, self._model, self._objects, self.stored, self._config.datum)
+        return Fieldwork(search, self._model, self._objects, self.stored, self._config.datum) if search else None
