@@ -113,7 +113,7 @@ def test_cameras_and_a_lidar_extend_a_georeferenced_map(ros, tmp_path):
     given = {"crs": CRS, "objects": [{"label": "building", "name": "Tern Depot", "center": depot, "size": [8, 8, 8]}]}
     (tmp_path / "given.json").write_text(json.dumps(given))
     pipeline.map([tmp_path / "given.json"], tmp_path / "map")
-    settings = {"map": tmp_path / "map", "datum": DATUM, "cameras": "[rig/rear, arm]"}
+    settings = {"map": tmp_path / "map", "datum": DATUM, "cameras": "[rig/rear, arm]", "fields.online": "never"}
     ros.start("mapper", settings)
     ros.start("grounder", settings)
     robot = Robot(ros, MOUNTS)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.appearance import Describer, score, wanted_close_up
-from cityvg_ros.mapping.association import overlap
+from cityvg_ros.mapping.association import NO_OWNER, overlap
 from cityvg_ros.mapping.cloud import Cloud
 from cityvg_ros.mapping.extent import Extent, measure
 from cityvg_ros.mapping.floor import Floor, floor_drop
@@ -55,15 +55,7 @@ class Fusion:
         self._newest = {id_: View(keyframe)}
         view, cells = self.view(id_), Covisibility.cells(keyframe)
         row = self._encoder.submit(history.keyframe_row, id_, frame, keyframe, cells, segmenter)
-        quality, colors, embeddings = (
-            ratings.quality.tolist(),
-            ratings.colors.round().astype(int).tolist(),
-            ratings.embeddings.astype("<f2"),
-        )
-        observations = {
-            mask: Observation(id_, mask, frame.stamp_ns, quality[mask], tuple(colors[mask]), embeddings[mask])
-            for mask in np.flatnonzero(view.placed).tolist()
-        }
+        observations = _observations(id_, view, ratings)
         earlier = [(self.view(other), self._tracker.owners[other]) for other in self._covisibility.neighbours(cells)]
         self._tracker.next_id = store.read_next_id(self._file.connection)  # a LiDAR may have added objects
         changes = self._tracker.update(observations, overlap(view, earlier))
@@ -73,6 +65,18 @@ class Fusion:
             store.add_cloud(self._file.connection, revision, id_, *self._cloud.add(surface, pose[:3, 3]))
             self._write(revision, changes)
             history.add_keyframe(self._file.connection, row.result())
+
+    def add_view(self, frame: Frame, surface: Surface, found: Segmentation, ratings: Ratings, segmenter: str) -> None:
+        """A keyframe for the field alone: its masks belong to no hypothesis, and no other keyframe is matched to it."""
+        id_, pose, cells = len(self.poses), frame.world_from_camera, np.empty(0, np.int64)
+        keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, None)
+        unowned = [(NO_OWNER, each) for each in _observations(id_, View(keyframe), ratings).values()]
+        self._tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
+        self._index(pose, None, cells)
+        with self._file.transaction():
+            store.write_model_name(self._file.connection, self._model_name)
+            history.put_observations(self._file.connection, unowned)
+            history.add_keyframe(self._file.connection, history.keyframe_row(id_, frame, keyframe, cells, segmenter))
 
     @property
     def backlog(self) -> int:
@@ -131,3 +135,13 @@ class Fusion:
         needed = sorted(ranked, key=lambda i: not (i in ranked[:2] or i == embedded or extent.outermost[i]))
         hypothesis.witnesses = [witnesses[i] for i in ranked if i in needed[:MAX_WITNESSES]]
         return extent
+
+
+def _observations(id_: int, view: View, ratings: Ratings) -> dict[int, Observation]:
+    """Of the masks that have a place."""
+    quality, colors = ratings.quality.tolist(), ratings.colors.round().astype(int).tolist()
+    stamp_ns, embeddings = view.keyframe.stamp_ns, ratings.embeddings.astype("<f2")
+    return {
+        mask: Observation(id_, mask, stamp_ns, quality[mask], tuple(colors[mask]), embeddings[mask])
+        for mask in np.flatnonzero(view.placed).tolist()
+    }

@@ -12,8 +12,8 @@ from cityvg_ros.mapping.geometric import GeometricSegmenter
 from cityvg_ros.mapping.keyframes import KeyframeChooser
 from cityvg_ros.mapping.patches import Patches
 from cityvg_ros.mapping.prompted import SamSegmenter
-from cityvg_ros.mapping.quality import rate_masks
-from cityvg_ros.mapping.segmenter import Segmenter
+from cityvg_ros.mapping.quality import Ratings, rate_masks
+from cityvg_ros.mapping.segmenter import Segmentation, Segmenter
 from cityvg_ros.mapping.surface import Surface
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
@@ -21,6 +21,8 @@ from cityvg_ros.models.sam import SamModel
 from cityvg_ros.scene import history
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
+
+VIEW_DISTANCES, VIEW_ANGLES = 10, 2  # of keyframes between two views beside a LiDAR, which sees much further
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,30 @@ class Mapper:
         return True
 
     def add_keyframe(self, frame: Frame) -> None:
-        surface = Surface.of(frame, self._config.max_depth)
+        self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
+
+    def wants_view(self, frame: Frame) -> bool:
+        return self._view_chooser.is_new(frame.world_from_camera)
+
+    def add_view(self, frame: Frame, max_depth: float) -> None:
+        """Keep a picture with a LiDAR's sparse depth for the field, if its view is new. It makes no objects."""
+        from cityvg_ros.mapping.estimating import between_beams  # torch takes seconds to import
+
+        if self.wants_view(frame) and frame.depth.any():
+            self.fusion.add_view(frame, *self._segment(between_beams(frame), max_depth), self._segmenter.name)
+            self._view_chooser.add(frame)
+
+    @cached_property
+    def _view_chooser(self) -> KeyframeChooser:
+        distance, angle = self._config.keyframe_distance, self._config.keyframe_angle
+        wider = {"keyframe_distance": VIEW_DISTANCES * distance, "keyframe_angle": VIEW_ANGLES * angle}
+        return KeyframeChooser(self._config.model_copy(update=wider), history.read_keyframes(self._connection))
+
+    def _segment(self, frame: Frame, max_depth: float) -> tuple[Surface, Segmentation, Ratings]:
+        surface = Surface.of(frame, max_depth)
         patches = Patches(self._model.embed_patches(frame.color), self._model.kinds)
         found = self._segmenter.segment(frame, surface, patches)
-        ratings = rate_masks(surface, found.masks, patches)
-        self.fusion.add_keyframe(frame, surface, found, ratings, self._segmenter.name)
+        return surface, found, rate_masks(surface, found.masks, patches)
 
     def look_closer(self, limit: int) -> int:
         """Embed up to `limit` of the most valuable close-ups, and say how many. Only then can an object be found."""

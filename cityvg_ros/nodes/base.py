@@ -81,6 +81,10 @@ class CityVGNode(Node):
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
+    @property
+    def is_working(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
     def _diagnose(self) -> None:
         summary, values = self.state()
         problems = [text for at, text in list(self._problems.values()) if time.monotonic() - at < PROBLEM_SECONDS]
@@ -131,3 +135,5 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
             with suppress(Exception):
                 executor.spin_once(0.005)
         rclpy.try_shutdown()
+    if node.is_working:  # a thread that is still inside torch would abort the interpreter's own exit
+        os._exit(0)

@@ -1,4 +1,4 @@
-"""A camera's topics, joined into posed frames. Beside a LiDAR, its colour alone is of use too."""
+"""A camera's topics, joined into posed frames. Without depth, its colour serves a LiDAR or gets a depth of its own."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped
@@ -20,9 +20,12 @@ from cityvg_ros.geometry.poses import PoseBuffer
 from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.posing import WAITING_MESSAGES, Locator, NotYetError, Waiting
 from cityvg_ros.nodes.subscriptions import subscribe
-from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.frames import Frame, no_depth
 from cityvg_ros.sources.messages import decode_camera, decode_color, decode_depth, pose_matrix, stamp_ns
 from cityvg_ros.sources.pairing import Pairer
+
+if TYPE_CHECKING:
+    from cityvg_ros.nodes.color_only import ColorOnly
 
 UNPAIRED_SECONDS = 5.0  # Fast DDS may take 3 s to resend a lost image
 PICTURE_NS = 400_000_000  # between the pictures that a LiDAR's objects get from one camera
@@ -38,7 +41,8 @@ class Rig:
     locator: Locator
     has_lidar: Callable[[], bool]
     on_frame: Receiver
-    on_picture: Receiver  # its depth is all unknown
+    on_picture: Callable[[Frame, tuple[float, ...], bool], None]  # without depth, and whether its camera has any
+    color_only: ColorOnly
 
 
 class CameraInput:
@@ -47,9 +51,10 @@ class CameraInput:
         self._node, self._rig, self._prefix = node, rig, prefix
         self._pairer: Pairer[Any] = Pairer(round(node.config.mapping.sync_tolerance * 1e9))
         self._unpaired_since: float | None = None
-        self._depth_has_come, self._pictured_ns = False, -PICTURE_NS
+        self._depth_has_come, self._has_lidar, self._pictured_ns = False, False, -PICTURE_NS
         self._frames = Waiting(node, "frame", self._take_frame, lambda: rig.counts.update(["frames_rejected"]))
         self._pictures = Waiting(node, "picture", self._take_picture, lambda: rig.counts.update(["pictures_rejected"]))
+        self._colors = Waiting(node, "frame", self._take_color, lambda: rig.counts.update(["color_rejected"]))
         self._infos: deque[Any] = deque(maxlen=WAITING_MESSAGES)
         self._depth_infos: deque[Any] = deque(maxlen=1)
         self._poses = PoseBuffer()
@@ -66,23 +71,39 @@ class CameraInput:
 
     def _on_color(self, image: Any) -> None:
         has_lidar, stamp = self._rig.has_lidar(), stamp_ns(image.header)
+        self._has_lidar = has_lidar
         if self.has_depth() or not has_lidar:
             self._pair(0, image)
         if has_lidar and abs(stamp - self._pictured_ns) >= PICTURE_NS:
             self._pictured_ns = stamp
             self._rig.counts["pictures_received"] += 1
             self._pictures.add(image)
+        if self._is_estimated():
+            self._rig.counts["color_received"] += 1
+            self._colors.add(image)
+
+    def _is_alone(self) -> bool:
+        """Any thread may ask."""
+        return not (self._depth_has_come or self._has_lidar)
+
+    def _is_estimated(self) -> bool:
+        return not self._rig.color_only.refusal and self._is_alone()
 
     def _pair(self, stream: int, image: Any) -> None:
         now, unmatched = time.monotonic(), self._pairer.unmatched
         self._depth_has_come |= stream == 1
         pair = self._pairer.add(stream, stamp_ns(image.header), image)
+        if self._is_estimated():
+            return
         self._rig.counts["images_unmatched"] += self._pairer.unmatched - unmatched
         if pair is None:
             self._unpaired_since = self._unpaired_since or now
             if now - self._unpaired_since > UNPAIRED_SECONDS and self._pairer.waiting(stream) > 2:
                 ours, theirs = (f"{self._prefix}{name}/image" for name in ("color", "depth")[:: 1 - 2 * stream])
-                self._node.report("pairing", f"{ours} has no {theirs} with a stamp within mapping.sync_tolerance")
+                problem = f"{ours} has no {theirs} with a stamp within mapping.sync_tolerance"
+                if self._is_alone():
+                    problem = f"{ours} has no {theirs}, and colour alone is not mapped: {self._rig.color_only.refusal}"
+                self._node.report("pairing", problem)
             return
         self._unpaired_since = None
         self._rig.counts["frames_received"] += 1
@@ -101,7 +122,11 @@ class CameraInput:
         self._rig.on_frame(*self._frame(*pair))
 
     def _take_picture(self, color: Any) -> None:
-        self._rig.on_picture(*self._frame(color, None))
+        self._rig.on_picture(*self._frame(color, None), self.has_depth())
+
+    def _take_color(self, color: Any) -> None:
+        if self._is_alone():
+            self._rig.color_only.offer(*self._frame(color, None), self._is_alone)
 
     def _frame(self, color: Any, depth: Any) -> tuple[Frame, tuple[float, ...]]:
         if not self._infos:
@@ -111,7 +136,7 @@ class CameraInput:
         camera, distortion = decode_camera(info)
         optical, pixels = color.header.frame_id or info.header.frame_id, decode_color(color)
         if depth is None:
-            metres = np.broadcast_to(np.float32(0), pixels.shape[:2])
+            metres = no_depth(pixels)
         else:
             self._check_registered(camera)
             metres = decode_depth(depth)

@@ -53,11 +53,18 @@ def grounding(answer: Answer, header: Any) -> Any:
 def map_cloud(scene: Scene, header: Any) -> Any:
     """Thinned evenly past the limit."""
     step = len(scene.cloud) // MAX_CLOUD_POINTS + 1
-    points = np.zeros(len(scene.cloud[::step]), [("xyz", "<f4", 3), ("bgra", "u1", 4)])
-    points["xyz"], points["bgra"][:, :3] = scene.cloud[::step], scene.cloud_colors[::step, ::-1]
+    return cloud(scene.cloud[::step], scene.cloud_colors[::step], header)
+
+
+def cloud(xyz: Array, colors: Array, header: Any, intensity: Array | None = None) -> Any:
+    extra = [] if intensity is None else ["intensity"]
+    points = np.zeros(len(xyz), [("xyz", "<f4", 3), ("bgra", "u1", 4), *((name, "<f4") for name in extra)])
+    points["xyz"], points["bgra"][:, :3] = xyz, colors[:, ::-1]
+    if intensity is not None:
+        points["intensity"] = intensity
     fields = [
         PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
-        for i, name in enumerate(("x", "y", "z", "rgb"))
+        for i, name in enumerate(("x", "y", "z", "rgb", *extra))
     ]
     return PointCloud2(
         header=header, height=1, width=len(points), fields=fields, point_step=points.itemsize, row_step=points.nbytes,

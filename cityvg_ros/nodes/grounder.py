@@ -22,6 +22,7 @@ from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained, run
 from cityvg_ros.nodes.display import Display
+from cityvg_ros.nodes.relevance import RelevanceDisplay
 from cityvg_ros.nodes.requests import Request, Requests
 from cityvg_ros.nodes.subscriptions import listen_to_tf, subscribe
 from cityvg_ros.pipeline.following import MapFollower
@@ -38,6 +39,7 @@ class GrounderNode(CityVGNode):
         self._follower = MapFollower(self.config, self._model)
         self._scene = Scene([])  # the last that was read
         self._display, self._tf = Display(self), listen_to_tf(self)
+        self._relevance = RelevanceDisplay(self, self._follower)
         self._result = self.create_publisher(Grounding, "result", 10)
         self._reasoning = self.create_publisher(String, "reasoning", 10)
         self._requests = Requests(self, self._answer, self._progress, self._finish)
@@ -53,6 +55,8 @@ class GrounderNode(CityVGNode):
             "revision": self._scene.info.revision,
             "objects": len(self._scene.objects),
         }
+        field = self._follower.field
+        values["field"] = f"off: {field.problem}" if field.problem else field.version[1] or "none"
         values["open_requests"] = len(self._requests)
         return "serving" if self._server else "loading models", values
 
@@ -88,8 +92,11 @@ class GrounderNode(CityVGNode):
             self.stopping.wait(4 * (time.monotonic() - started))  # most of the time is left for answers
 
     def _refresh(self) -> None:
+        known = self._follower.field.problem
         try:
             if grounder := self._follower.refresh():
+                if self._follower.field.problem not in ("", known):
+                    self.report("field", f"answering without the field: {self._follower.field.problem}")
                 self._scene = grounder.scene
                 self._requests.map_changed()
                 self._display.show_scene(grounder.scene, self._header())
@@ -116,7 +123,7 @@ class GrounderNode(CityVGNode):
         except Exception as error:
             if not isinstance(error, CityVGError):
                 self.report("answer", explained(error))
-            return Answer.error(goal.query, explained(error)), False
+            return Answer.error(goal.query, explained(error)), isinstance(error, MapError)  # a field may yet come
         return answer, answer.status is Status.NOT_FOUND
 
     def _viewpoint(self, stated: Any) -> Pose | None:
@@ -159,6 +166,7 @@ class GrounderNode(CityVGNode):
         self._result.publish(message)
         self._reasoning.publish(String(data=answer.reasoning))
         self._display.show_answer(answer, header)
+        self._relevance.show(answer, header)
 
     @property
     def _frame(self) -> str:

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 from std_msgs.msg import String
 
-from cityvg_ros.mapping.keyframes import KeyframeChooser
+from cityvg_ros.mapping.keyframes import KeyframeChooser, NoDepthError
 from cityvg_ros.nodes.base import LATCHED, CityVGNode, run
 from cityvg_ros.nodes.camera import CameraInput, Rig
+from cityvg_ros.nodes.color_only import ColorOnly
+from cityvg_ros.nodes.field import FieldThread
 from cityvg_ros.nodes.lidar import LidarInput
 from cityvg_ros.nodes.naming import Naming
 from cityvg_ros.nodes.networks import Networks
@@ -25,8 +27,10 @@ from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.sources.lens import undistorted
 
+_KINDS = ("frames", "color", "sweeps", "pictures")
 _COUNTERS = (
-    *(f"{kind}_{fate}" for kind in ("frames", "sweeps", "pictures") for fate in ("received", "skipped", "rejected")),
+    *(f"{kind}_{fate}" for kind in _KINDS for fate in ("received", "skipped", "rejected")),
+    *("field_keyframes", "field_snapshots"),
     *("frames_redundant", "images_unmatched", "keyframes", "sweeps", "pictures", "backlog", "revision"),
 )
 
@@ -51,28 +55,41 @@ class MapperNode(CityVGNode):
         self._networks.wants_perception = any(history.list_keyframes(file.connection))  # close-ups may be left to do
         self._writer = writer = Writer(self, file, self._counts, self._networks)
         lidar = LidarInput(self, self._counts, locator, writer.sweeps)
-        rig = Rig(self._counts, locator, lidar.is_present, self._offer, writer.offer_picture)
+        self._field = FieldThread(self, file.path, self._counts, writer)
+        self._color_only = ColorOnly(self, self._counts, self._chooser)
+        rig = Rig(self._counts, locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
         self._cameras = [CameraInput(self, rig, prefix) for prefix in ("", *(f"{c}/" for c in self.config.cameras))]
         Naming(self, locator, writer.edits)
         self.every(0.25, self._look_for_depth)
+        self.every(0.1, self._take_estimated)
 
     def state(self) -> tuple[str, dict[str, Any]]:
         self._look_for_depth()
         counts, queued = dict(self._counts), self._writer.keyframes.qsize() + self._writer.sweeps.qsize()
-        is_busy = self._writer.is_busy or counts["backlog"]
+        queued += self._color_only.queued
+        is_busy = self._writer.is_busy or counts["backlog"] or self._color_only.queued
         summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
-        if not counts["frames_received"] + counts["sweeps_received"]:
+        if not counts["frames_received"] + counts["color_received"] + counts["sweeps_received"]:
             summary += "; no frames have come"
-        return summary, {**counts, "queued": queued, "map": self._path}
+        return summary, {**counts, "queued": queued, "field": self._field.state, "map": self._path}
 
     def close(self) -> None:
-        for kind, waiting in (("keyframes", self._writer.keyframes), ("sweeps", self._writer.sweeps)):
-            if not waiting.empty():
-                self.get_logger().warning(f"stopping with {waiting.qsize()} {kind} not mapped")
+        keyframes = self._writer.keyframes.qsize() + self._color_only.queued
+        for kind, waiting in (("keyframes", keyframes), ("sweeps", self._writer.sweeps.qsize())):
+            if waiting:
+                self.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
         super().close()
 
     def _look_for_depth(self) -> None:
-        self._networks.wants_perception |= any(camera.has_depth() for camera in self._cameras)
+        self._networks.wants_perception |= self._color_only.has_begun or any(c.has_depth() for c in self._cameras)
+
+    def _take_estimated(self) -> None:
+        while not self._writer.keyframes.full() and (frame := self._color_only.take()):
+            try:
+                self._offer(frame, ())
+            except NoDepthError as error:
+                self._counts["color_rejected"] += 1
+                self.report("range", f"frame not mapped: {error}")
 
     def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
         if not self._chooser.wants(frame):

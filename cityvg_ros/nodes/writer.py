@@ -1,4 +1,4 @@
-"""The one thread that owns the map file. It takes turns between edits, sweeps, pictures and keyframes."""
+"""The one thread that owns the map file. It takes turns between edits, sweeps, pictures, keyframes and the field."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.networks import NICENESS, RETRY_SECONDS, Networks
+from cityvg_ros.nodes.snapshots import Snapshots
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.graph import update_graph
@@ -25,6 +27,7 @@ LOOK_SECONDS = 1.0  # between looks, while sweeps wait
 GRAPH_SECONDS = 3.0
 PICTURE_SECONDS = 1.0  # that a picture waits for the sweep of its moment
 WAITING_PICTURES = 32
+LAST_SNAPSHOT_SECONDS = 2.5  # that it is waited for
 PosedSweep = tuple[Points, Array, int]  # with `world_from_sensor` and its stamp
 
 
@@ -36,8 +39,10 @@ class Writer:
         self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
         self.sweeps: queue.Queue[PosedSweep] = queue.Queue(node.config.lidar.queue)
         self.keyframes: queue.Queue[Frame] = queue.Queue(node.config.mapping.queue)
-        self._pictures: deque[tuple[float, Frame, tuple[float, ...]]] = deque()  # with the time of arrival
-        self.is_busy = False
+        self._pictures: deque[tuple[float, Frame, tuple[float, ...], bool]] = deque()  # with the time of arrival
+        self._views: dict[str, Frame] = {}  # for the field: each camera's latest picture, with the LiDAR's depth
+        self.snapshots, self.close_ups = Snapshots(), 0  # so many have been embedded
+        self.is_busy = self.wants_views = False
         self._cameras: Mapper | None = None
         self._street: StreetMapper | None = None
         self._swept_ns = 0
@@ -45,9 +50,9 @@ class Writer:
         self._looked = 0.0
         node.start_thread(self._work, NICENESS)
 
-    def offer_picture(self, frame: Frame, distortion: tuple[float, ...]) -> None:
+    def offer_picture(self, frame: Frame, distortion: tuple[float, ...], has_depth: bool) -> None:
         if len(self._pictures) < WAITING_PICTURES:
-            self._pictures.append((time.monotonic(), frame, distortion))
+            self._pictures.append((time.monotonic(), frame, distortion, has_depth))
         else:
             self._counts["pictures_skipped"] += 1
 
@@ -57,11 +62,14 @@ class Writer:
         with closing(self._file):
             while not self._node.stopping.is_set():
                 worked = sum(map(self._try, jobs)) or self._try(self._link)
+                self.is_busy = bool(worked or self._pictures or self._views)
+                self._try(self._store_field)
                 self._try(self._count)
-                self.is_busy = bool(worked or self._pictures)
                 self._node.stopping.wait(0 if worked else 0.01)
             self._due.clear()
             self._try(self._link)
+            self.snapshots.have_ended.wait(LAST_SNAPSHOT_SECONDS)
+            self._try(self._store_field)
 
     def _try(self, job: Callable[[], bool]) -> bool:
         if time.monotonic() < self._due.get(job, 0):
@@ -98,13 +106,17 @@ class Writer:
         if not self._pictures:
             return False
         for _ in range(len(self._pictures)):
-            arrived, frame, distortion = self._pictures[0]
+            arrived, frame, distortion, has_depth = self._pictures[0]
             is_early = frame.stamp_ns > self._swept_ns + SAME_MOMENT_NS // 2
             if is_early and (time.monotonic() - arrived < PICTURE_SECONDS or not self.sweeps.empty()):
                 return False
             self._pictures.popleft()
-            is_used = self._street is not None and self._street.add_picture(undistorted(frame, distortion))
+            is_used = self._street is not None and self._street.add_picture(frame := undistorted(frame, distortion))
             self._counts["pictures" if is_used else "pictures_skipped"] += 1
+            if self._street and is_used and self.wants_views and not has_depth:
+                self._networks.wants_perception = True
+                if not self._cameras or self._cameras.wants_view(frame):
+                    self._views[frame.sensor] = replace(frame, depth=self._street.depth_of(frame))
         return True
 
     def _map_keyframe(self) -> bool:
@@ -112,13 +124,21 @@ class Writer:
             return False
         config = self._node.config
         mapper = self._cameras = self._cameras or Mapper(self._file, config, self._networks.perception)
-        if self.keyframes.empty():
-            self.is_busy |= bool(mapper.fusion.backlog)
-            return bool(mapper.look_closer(IDLE_CLOSE_UPS))
-        self.is_busy = True
-        mapper.add_keyframe(self.keyframes.get())
-        mapper.look_closer(config.mapping.close_ups)
-        return True
+        if not self.keyframes.empty():
+            self.is_busy = True
+            mapper.add_keyframe(self.keyframes.get())
+            self.close_ups += mapper.look_closer(config.mapping.close_ups)
+            return True
+        if self._views and self.sweeps.empty():
+            mapper.add_view(self._views.pop(next(iter(self._views))), config.lidar.max_range)
+            return True
+        self.is_busy |= bool(mapper.fusion.backlog)
+        self.close_ups += (looked := mapper.look_closer(IDLE_CLOSE_UPS))
+        return bool(looked)
+
+    def _store_field(self) -> bool:
+        is_idle = self._node.stopping.is_set() or (self.keyframes.empty() and self.sweeps.empty())
+        return self.snapshots.store(self._file, is_idle)
 
     def _look(self) -> bool:
         if self._street is None or not self._street.backlog:
@@ -141,5 +161,6 @@ class Writer:
         if cameras:
             self._counts["keyframes"] = len(cameras.fusion.poses)
         self._counts["backlog"] = (cameras.fusion.backlog if cameras else 0) + (street.backlog if street else 0)
+        self._counts["field_snapshots"] = self.snapshots.stored
         self._counts["revision"] = self._file.info.revision
         return False

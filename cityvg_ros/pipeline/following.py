@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import CityVGError, MapError
+from cityvg_ros.errors import CityVGError, MapError, one_line
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.pipeline.fielding import read_search
 from cityvg_ros.pipeline.querying import read_scene
-from cityvg_ros.scene.database import is_database
+from cityvg_ros.scene.database import is_database, read_info, snapshot
+from cityvg_ros.scene.field_store import read_field_info
 from cityvg_ros.scene.store import load_scene
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from cityvg_ros.fields.search import FieldSearch
+    from cityvg_ros.radiance import Radiance
+
+Version = tuple[str, int]  # a map's identity, and the number of its field's snapshot; 0 if it has none
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedField:
+    """One snapshot, or why it could not be loaded. A `Grounder` calls it."""
+
+    version: Version = ("", 0)
+    search: FieldSearch | None = None
+    problem: str = ""
+
+    def __call__(self) -> FieldSearch | None:
+        if self.problem:
+            raise MapError(self.problem)
+        return self.search
 
 
 class MapFollower:
@@ -18,9 +45,11 @@ class MapFollower:
 
     def __init__(self, config: Config, model: ImageTextModel) -> None:
         self.path = Path(config.map).expanduser() if config.map else None
+        self.field = LoadedField()
         self._config, self._model = config, model
         self._current: Grounder | CityVGError = MapError("there is no map yet: no mapper has announced one")
         self._file_version: tuple[Path, int] | None = None
+        self._radiance: tuple[Version, Radiance] | None = None
 
     @property
     def grounder(self) -> Grounder:
@@ -37,7 +66,7 @@ class MapFollower:
         if path is None:
             return None
         try:
-            if is_database(path):
+            if is_map := is_database(path):
                 scene = load_scene(path, known)
             else:
                 version = (path, path.stat().st_mtime_ns)
@@ -45,8 +74,42 @@ class MapFollower:
                 self._file_version = version
             if scene is known:
                 return None
-            self._current = grounder = Grounder(scene, self._config, self._model)
+            self.field = self._newest_field(path) if is_map else LoadedField()
+            self._current = grounder = Grounder(scene, self._config, self._model, self.field)
         except CityVGError as error:
             self._current = error
             raise
         return grounder
+
+    def radiance(self, grounder: Grounder) -> Radiance | None:
+        """The scene representation of one of its grounders' field, or None if the map has a newer one by now.
+
+        Answers need none, so it is read only when it is asked for, which one thread may do.
+        """
+        from cityvg_ros.fields.field import read_radiance
+
+        assert self.path and isinstance(grounder.field, LoadedField)
+        version = grounder.field.version
+        if not self._radiance or self._radiance[0] != version:
+            self._radiance = None
+            with snapshot(self.path) as connection, out_of_memory_explained():
+                if _version(connection) != version:
+                    return None
+                self._radiance = version, read_radiance(connection, pick_device(self._config.device))
+        return self._radiance[1]
+
+    def _newest_field(self, path: Path) -> LoadedField:
+        with snapshot(path) as connection:
+            if (version := _version(connection)) == self.field.version:
+                return self.field
+            try:
+                return LoadedField(version, read_search(connection, self._config, self._model))
+            except CityVGError as error:
+                return LoadedField(version, problem=str(error))
+            except (RuntimeError, LookupError, ValueError) as error:  # torch's, over arrays that do not fit together
+                return LoadedField(version, problem=f"the map's field cannot be loaded: {one_line(error)[:200]}")
+
+
+def _version(connection: sqlite3.Connection) -> Version:
+    info = read_field_info(connection)
+    return read_info(connection).uuid, info.number if info else 0

@@ -154,7 +154,7 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
     stamps = dict(connection.execute("SELECT id, stamp_ns FROM keyframes"))
     observations = {}
     for keyframe, mask, owner, quality, color, embedding, close_up in connection.execute(
-        "SELECT * FROM observations ORDER BY keyframe, mask"
+        "SELECT * FROM observations WHERE hypothesis >= 0 ORDER BY keyframe, mask"
     ):
         observations[keyframe, mask] = Observation(
             keyframe,

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
@@ -21,7 +22,7 @@ CELL = 0.012  # radians to a cell of the depth buffer: about the gap between two
 IN_FRONT = 1.0  # metres by which something must be nearer to hide a point
 LEAST_VISIBLE, LEAST_PIXELS, ENOUGH_PIXELS = 0.4, 20, 300
 BETTER = 1.25  # the factor by which a view must beat the last
-CROP_PIXELS = 320
+CROP_PIXELS, DEPTH_PIXELS = 320, 640
 CLEAR, MARGIN = 50.0, 2.5  # the worth of a view, and the lead in log-likelihood, that a finer label needs
 # What a picture may make of each label.
 FINER = {
@@ -49,13 +50,7 @@ class View:
 
 def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]) -> Iterator[tuple[Track, View]]:
     """Of the things in a sweep, where this picture shows them better than any before."""
-    camera = frame.camera
-    xyz = apply(invert(frame.world_from_camera), sweep.xyz + sweep.origin)
-    depth = xyz[:, 2].astype(np.float32)
-    pixels = camera.project(np.column_stack([xyz[:, :2], np.maximum(depth, 0.1)]))
-    in_view = (depth > 0.1) & (pixels >= 0).all(1) & (pixels <= (camera.width - 1, camera.height - 1)).all(1)
-    visible = in_view.copy()
-    visible[in_view] = _unhidden(pixels[in_view] / max(CELL * camera.fx, 1), depth[in_view])
+    pixels, _, visible = _projected(sweep, frame.camera, frame.world_from_camera)
     for track, detection in seen:
         rows = detection.rows[visible[detection.rows]]
         share = len(rows) / len(detection.rows)
@@ -68,6 +63,18 @@ def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]
             yield track, _view(frame.color, worth, _color(frame.color[y, x], sweep.height[rows], track), pixels[rows])
 
 
+def sparse_depth(frame: Frame, sweep: Sweep, left_out: list[Detection]) -> Array:
+    """(h, w) metres where a picture shows a point of the sweep, and 0 elsewhere."""
+    width = min(frame.camera.width, DEPTH_PIXELS)
+    camera = frame.camera.resized(width, round(frame.camera.height * width / frame.camera.width))
+    pixels, metres, visible = _projected(sweep, camera, frame.world_from_camera)
+    for detection in left_out:
+        visible[detection.rows] = False
+    depth, (x, y) = np.full((camera.height, width), np.inf, np.float32), pixels[visible].round().astype(int).T
+    np.minimum.at(depth, (y, x), metres[visible])
+    return np.nan_to_num(depth, posinf=0)
+
+
 def finer_label(track: Track, kinds: Array) -> str:
     """Empty unless its look clearly says so. `kinds` has the embeddings of the vocabulary."""
     labels = (track.kind, *FINER.get(track.kind, ()))
@@ -77,6 +84,17 @@ def finer_label(track: Track, kinds: Array) -> str:
     size = track.to_object().box.size[None]
     fits = SHARPNESS * kinds[rows] @ track.look + 0.5 * vocabulary().size_fit(size, rows)[0]
     return labels[fits.argmax()] if fits.max() > fits[0] + MARGIN else ""
+
+
+def _projected(sweep: Sweep, camera: Camera, pose: Array) -> tuple[Array, Array, Array]:
+    """The (N, 2) pixels and (N,) depths of its points, and whether the camera sees each."""
+    xyz = apply(invert(pose), sweep.xyz + sweep.origin)
+    depth = xyz[:, 2].astype(np.float32)
+    pixels = camera.project(np.column_stack([xyz[:, :2], np.maximum(depth, 0.1)]))
+    in_view = (depth > 0.1) & (pixels >= 0).all(1) & (pixels <= (camera.width - 1, camera.height - 1)).all(1)
+    visible = in_view.copy()
+    visible[in_view] = _unhidden(pixels[in_view] / max(CELL * camera.fx, 1), depth[in_view])
+    return pixels, depth, visible
 
 
 def _unhidden(places: Array, depth: Array) -> Array:

@@ -15,7 +15,7 @@ from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.points import Points
-from cityvg_ros.street.appearance import View, better_views, finer_label
+from cityvg_ros.street.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.street.clusters import thinned
 from cityvg_ros.street.detection import Detection, detect
 from cityvg_ros.street.surroundings import Surroundings
@@ -28,6 +28,7 @@ RECENT_SWEEPS = 12
 # How far apart a picture and a sweep may be, for what may be moving and for the rest.
 SAME_MOMENT_NS, SAME_SCENE_NS = SECOND // 8, SECOND
 WAITING_CROPS = 256
+_Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, and what it saw
 
 
 class StreetMapper:
@@ -37,7 +38,7 @@ class StreetMapper:
         self._file, self._config = file, config
         self.tracker, self._voxels = Tracker(config.max_range), Voxels(file.connection)
         self._surroundings = Surroundings(file.connection, self.tracker.tracks, config.max_range)
-        self._recent: deque[tuple[int, Sweep, list[tuple[Track, Detection]]]] = deque(maxlen=RECENT_SWEEPS)
+        self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
@@ -59,7 +60,7 @@ class StreetMapper:
 
     def add_picture(self, frame: Frame) -> bool:
         """Colour what the sweep nearest in time saw, and say whether there was one. Its depth is not used."""
-        nearest = min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)
+        nearest = self._nearest(frame)
         if nearest is None or (apart := abs(nearest[0] - frame.stamp_ns)) > SAME_SCENE_NS:
             return False
         seen = [
@@ -82,6 +83,14 @@ class StreetMapper:
             self._crops = {id_: self._crops[id_] for id_ in self._best_crops(WAITING_CROPS)}
         return True
 
+    def depth_of(self, frame: Frame) -> Array:
+        """For a picture that `add_picture` has used: the sweep's points in it, except those that may have moved."""
+        nearest = self._nearest(frame)
+        assert nearest
+        stamp_ns, sweep, seen = nearest
+        is_late = abs(stamp_ns - frame.stamp_ns) >= SAME_MOMENT_NS
+        return sparse_depth(frame, sweep, [part for track, part in seen if is_late and not track.has_settled(stamp_ns)])
+
     @property
     def backlog(self) -> int:
         """How many crops wait for the image-text model."""
@@ -101,6 +110,9 @@ class StreetMapper:
                     track.look, track.worth = look, worth
                     track.finer = finer_label(track, model.kinds)
                     store.put_objects(self._file.connection, revision, [track.to_object()])
+
+    def _nearest(self, frame: Frame) -> _Recent | None:
+        return min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)
 
     def _best_crops(self, count: int) -> list[int]:
         return heapq.nlargest(count, self._crops, key=lambda id_: self._crops[id_].worth)

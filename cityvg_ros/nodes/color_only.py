@@ -1,0 +1,94 @@
+"""Cameras with neither depth nor a LiDAR: a thread finds depth for their pictures, which then become keyframes."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.keyframes import KeyframeChooser, same_view
+from cityvg_ros.models.runtime import out_of_memory_explained
+from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.camera import UNPAIRED_SECONDS
+from cityvg_ros.nodes.field import why_not_online
+from cityvg_ros.nodes.networks import NICENESS
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.lens import undistorted
+
+BATCH = 8
+PAUSE_SECONDS = 2.0  # without a new view, after which a smaller batch is taken
+
+
+class ColorOnly:
+    """`offer` and `take` run on the executor's thread."""
+
+    def __init__(self, node: CityVGNode, counts: Counter[str], chooser: KeyframeChooser) -> None:
+        self._node, self._counts, self._chooser = node, counts, chooser
+        self.refusal = why_not_online(node.config)  # empty while it works
+        self.has_begun = self._is_working = False
+        self._waiting: deque[tuple[Frame, Callable[[], bool]]] = deque()
+        self._ready: deque[Frame] = deque()
+        self._offered: deque[Array] = deque(maxlen=node.config.mapping.queue + 2 * BATCH)  # poses
+        self._first = self._latest = 0.0  # when pictures came
+        if not self.refusal:
+            node.start_thread(self._work, NICENESS)
+
+    @property
+    def queued(self) -> int:
+        return len(self._waiting) + len(self._ready) + self._is_working
+
+    def offer(self, picture: Frame, distortion: tuple[float, ...], is_alone: Callable[[], bool]) -> None:
+        """It is dropped if by its turn the camera has got depth or a LiDAR."""
+        pose, config = picture.world_from_camera, self._node.config.mapping
+        if not self._chooser.is_new(pose) or same_view(list(self._offered), pose, config).any():
+            self._counts["frames_redundant"] += 1
+        elif self.queued >= config.queue:
+            self._counts["color_skipped"] += 1
+        else:
+            self._latest = time.monotonic()
+            self._first = self._first or self._latest
+            self._offered.append(pose)
+            picture = replace(picture, color=np.ascontiguousarray(picture.color))
+            self._waiting.append((undistorted(picture, distortion), is_alone))
+
+    def take(self) -> Frame | None:
+        """The next picture that has got its depth."""
+        return self._ready.popleft() if self._ready else None
+
+    def _work(self) -> None:
+        try:
+            with out_of_memory_explained():
+                self._estimate()
+        except Exception as error:
+            self.refusal, self._is_working = explained(error), False
+            self._waiting.clear()
+            self._node.report("colour", f"not mapping colour without depth: {self.refusal}")
+
+    def _estimate(self) -> None:
+        from cityvg_ros.mapping.estimating import Window
+
+        window = Window(self._node.config)
+        while not self._node.stopping.wait(0.1):
+            if not self._is_due():
+                continue
+            self._is_working = True
+            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
+            if pictures := [picture for picture, is_alone in batch if is_alone()]:
+                self.has_begun, lost = True, window.lost
+                self._ready.extend(frames := window.add(pictures))
+                self._counts["color_rejected"] += window.lost - lost
+                if not frames:
+                    problem = "no depth found for colour yet: the camera must move sideways, past things with texture"
+                    self._node.report("stereo", problem)
+            self._is_working = False
+
+    def _is_due(self) -> bool:
+        """Depth may start a little later than colour, so the first batch waits for it."""
+        now = time.monotonic()
+        is_full = len(self._waiting) >= min(BATCH, self._node.config.mapping.queue)
+        is_paused = bool(self._waiting) and now > self._latest + PAUSE_SECONDS
+        return (is_full or is_paused) and now > self._first + UNPAIRED_SECONDS
