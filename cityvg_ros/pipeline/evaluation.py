@@ -18,6 +18,7 @@ from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.querying import Batch
+from cityvg_ros.sources.lerf import read_labels
 from cityvg_ros.sources.objects_file import BoxRecord
 from cityvg_ros.sources.queries import DescriptionLine, Truth, read_queries
 
@@ -35,8 +36,14 @@ def evaluate(
     """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
 
     For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
-    `landmarks` are added to each scene that is mapped.
+    `landmarks` are added to each scene that is mapped. LERF's labels, a folder or one file, are scored in their images.
     """
+    if labelled := read_labels(Path(queries)):
+        if not scene:
+            raise InputError(f"{queries}: labels on images need --scene: their capture, or its map")
+        from cityvg_ros.pipeline.localising import evaluate_labels  # torch takes seconds to import
+
+        return evaluate_labels(labelled, Path(scene), config or Config(), progress)
     lines = read_queries(Path(queries))
     if not lines:
         raise InputError(f"{queries}: has no queries")
