@@ -23,6 +23,9 @@ class ModelsConfig(_Section):
         default="google/siglip2-base-patch16-224", description="A SigLIP or SigLIP 2 model: hub name or folder."
     )
     sam: str = Field(default="facebook/sam-vit-base", description="The SAM model: hub name or folder.")
+    sentences: str = Field(
+        default="sentence-transformers/all-MiniLM-L6-v2", description="The encoder of captions: hub name or folder."
+    )
     parser_base: str = Field(
         default="google/flan-t5-small", description="What `cityvg train-parser` starts from: hub name or folder."
     )
@@ -70,10 +73,39 @@ class ParserConfig(_Section):
         for key, needed in (("url", self.kind == "endpoint"), ("model", self.kind != "rules")):
             if needed != bool(getattr(self, key).strip()):
                 raise ValueError(f"kind {self.kind!r} {'needs' if needed else 'takes no'} parser.{key}")
-        # Credentials in a URL would show in parameters and errors.
-        if self.url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.url):
-            raise ValueError("url must be http(s)://HOST[:PORT][/PATH], with no user, password or query")
+        _check_url(self.url)
         return self
+
+
+class VlmConfig(_Section):
+    url: str = Field(default="", description="An OpenAI-compatible base URL. Its key is `$CITYVG_API_KEY`.")
+    model: str = Field(
+        default="", description="The endpoint's model; with no `vlm.url`, a local one: hub name or folder. Empty: none."
+    )
+    timeout: float = Field(
+        default=30.0, gt=0, le=3600, description="Seconds that one call may take, and all the calls of one query."
+    )
+    concurrency: int = Field(default=24, ge=1, le=256, description="Calls that an endpoint gets at once.")
+    trajectories: int = Field(default=3, ge=1, le=16, description="Independent judgments of each candidate.")
+    chain_of_thought: bool = Field(default=True, description="Judge in three reasoned stages; else with one word.")
+    category_weight: float = Field(default=1.0, ge=0, description="The reward for being of the kind described.")
+    appearance_weight: float = Field(default=1.0, ge=0, description="The reward for looking as described.")
+    spatial_weight: float = Field(default=1.0, ge=0, description="The reward for lying where described.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> VlmConfig:
+        _check_url(self.url)
+        if self.url and not self.model.strip():
+            raise ValueError("vlm.url needs vlm.model")
+        if not self.category_weight + self.appearance_weight + self.spatial_weight:
+            raise ValueError("one of the three weights must be above 0")
+        return self
+
+
+def _check_url(url: str) -> None:
+    # Credentials in a URL would show in parameters and errors.
+    if url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+        raise ValueError("url must be http(s)://HOST[:PORT][/PATH], with no user, password or query")
 
 
 class CaptureConfig(_Section):
@@ -125,6 +157,24 @@ class FieldsConfig(_Section):
     instance_graph: bool = Field(default=True, description="Merge the candidates that show one thing.")
 
 
+class AdaptConfig(_Section):
+    captions: bool = Field(default=True, description="Let a configured `vlm` label objects and caption edges.")
+    clustering: Literal["graph", "kmeans"] = Field(
+        default="graph",
+        description="`graph` scores pairs around each landmark, by a configured `vlm` or by their facts.",
+    )
+    gate: int = Field(default=7, ge=0, le=10, description="The score from which an object joins a cluster.")
+    loss: Literal["infonce", "triplet"] = Field(default="infonce", description="`infonce` is the paper's equation 3.")
+    temperature: float = Field(default=0.05, gt=0, le=10, description="Of `infonce`.")
+    epochs: int = Field(default=12, ge=1, le=1000, description="Passes over the clusters.")
+    batch_size: int = Field(default=32, ge=2, le=1024, description="Triplets in a step.")
+    learning_rate: float = Field(default=1e-4, gt=0, le=1, description="At its peak, after a warm-up of 5%.")
+    seconds: float = Field(
+        default=150.0, gt=0, description="The most that fine-tuning takes; its schedule shrinks to fit."
+    )
+    vlm_seconds: float = Field(default=300.0, gt=0, description="The most that captions and scores wait for the `vlm`.")
+
+
 class Config(_Section):
     map: str = Field(
         default="", description="The map file of the nodes. Empty: the mapper starts a new one and announces it."
@@ -144,8 +194,12 @@ class Config(_Section):
     device: str = Field(
         default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
     )
-    method: Literal["fused", "spatial_reasoner"] = Field(
-        default="fused", description="`fused`: objects first, then the field. `spatial_reasoner`: the field alone."
+    method: Literal["fused", "cityvg", "spatial_reasoner"] = Field(
+        default="fused",
+        description="`fused`: objects, field and VLM. `cityvg`: retrieval and VLM. `spatial_reasoner`: the field.",
+    )
+    top_k: int = Field(
+        default=0, ge=0, le=64, description="Candidates that `cityvg` retrieves for the VLM. 0: 8 outdoors, 4 indoors."
     )
     max_results: int = Field(
         default=0, ge=0, le=255, description="Objects per answer. 0: the one found, or all that tie."
@@ -157,7 +211,9 @@ class Config(_Section):
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
     lidar: LidarConfig = Field(default_factory=LidarConfig)
     fields: FieldsConfig = Field(default_factory=FieldsConfig)
+    adapt: AdaptConfig = Field(default_factory=AdaptConfig)
     parser: ParserConfig = Field(default_factory=ParserConfig)
+    vlm: VlmConfig = Field(default_factory=VlmConfig)
 
     @field_validator("datum", "cameras", mode="before")
     @classmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import time
 from dataclasses import asdict
 from typing import Any
@@ -14,7 +13,8 @@ from cityvg_ros.language.records import query_of, reply_schema
 from cityvg_ros.language.tree import GROUP, ROOM, ROW, SPEAKER, Parse, Query, Relation, check_text
 from cityvg_ros.language.vetting import vet
 from cityvg_ros.language.words import Nouns, lexicon
-from cityvg_ros.models.chat import Chat
+from cityvg_ros.models.calls import Patience, json_in
+from cityvg_ros.models.endpoint import Endpoint
 from cityvg_ros.scene.vocabulary import ANYTHING
 
 _PROMPT = """\
@@ -67,7 +67,7 @@ _EXAMPLES = {
 
 class EndpointParser:
     def __init__(self, settings: ParserConfig) -> None:
-        self._settings, self._chat = settings, Chat(settings.url, settings.model)
+        self._settings, self._endpoint = settings, Endpoint(settings.url, settings.model)
         self._schema, self._opening = reply_schema(), [_message("system", _prompt())]
         for text, query in _EXAMPLES.items():  # with every field, as the schema demands of a reply
             self._opening += [_message("user", {"text": text}), _message("assistant", {"query": asdict(query)})]
@@ -75,16 +75,18 @@ class EndpointParser:
     def __call__(self, text: str, nouns: Nouns | None = None) -> Parse:
         """Only `text` leaves the machine. The model is told of a fault in its reply once."""
         check_text(text)
-        deadline = time.monotonic() + self._settings.timeout
+        patience = Patience(time.monotonic() + self._settings.timeout)
         messages = [*self._opening, _message("user", {"text": text})]
         for _ in range(2):
-            reply = self._chat.ask(messages, self._schema, deadline)
+            reply = self._endpoint.complete(messages, self._schema, patience, temperature=0)
+            if reply.fault:
+                raise ModelError(reply.fault)
             try:
-                return vet(query_of(_json_in(reply)), text, nouns)
+                return vet(query_of(json_in(reply.text)), text, nouns)
             except ModelError as error:
                 problem = str(error)
             repair = f"That reply cannot be used: {problem}. Reply again for the same text."
-            messages += [_message("assistant", reply), _message("user", repair)]
+            messages += [_message("assistant", reply.text), _message("user", repair)]
         raise ModelError(f"endpoint {self._settings.url}: no usable tree in two replies: {problem}")
 
 
@@ -100,11 +102,3 @@ def _message(role: str, content: object) -> dict[str, Any]:
     if not isinstance(content, str):
         content = json.dumps(content, ensure_ascii=False)
     return {"role": role, "content": content.encode(errors="replace").decode()}
-
-
-def _json_in(reply: str) -> object:
-    """A server that ignores the schema lets the model put a code fence around its JSON."""
-    try:
-        return json.loads(re.sub(r"\A```(json)?|```\Z", "", reply.strip()))
-    except (ValueError, RecursionError) as error:
-        raise ModelError("it is not JSON") from error

@@ -1,88 +1,133 @@
-"""One call to an OpenAI-compatible chat endpoint."""
+"""One interface to chat models, at an endpoint or in this process."""
 
 from __future__ import annotations
 
-import os
 import threading
 import time
-from concurrent.futures import Future, wait
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Hashable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import astuple, dataclass
+from functools import cache
+from itertools import islice
 
-from cityvg_ros.errors import ModelError, one_line
+from pydantic import BaseModel, ValidationError
 
-KEY_VARIABLE = "CITYVG_API_KEY"  # not OPENAI_API_KEY, which is meant for one host alone
+from cityvg_ros.config import Config
+from cityvg_ros.errors import CityVGError, ModelError, first_problem
+from cityvg_ros.models.calls import POLL, Patience, Question, json_in
+from cityvg_ros.models.endpoint import Endpoint
+from cityvg_ros.models.local_chat import LocalChat
+
+__all__ = ["ChatModel", "Question", "Usage", "open_chat"]
+
+CACHED_REPLIES = 4096
+RETRIES = 2
+
+_opening = threading.Lock()
 
 
-class Chat:
-    def __init__(self, url: str, model: str) -> None:
-        if not url:
-            raise ModelError("no chat endpoint is configured")
+@dataclass(frozen=True)
+class Usage:
+    calls: int = 0  # questions put to the model; a retry is not counted
+    cached: int = 0  # questions answered without it
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class ChatModel:
+    """Any thread may ask. The bound on concurrency holds over all of them."""
+
+    def __init__(self, name: str, backend: Endpoint | LocalChat, concurrency: int, timeout: float) -> None:
+        self.name, self.usage = name, Usage()
+        self._backend, self._concurrency, self._timeout = backend, concurrency, timeout
+        self._pool = ThreadPoolExecutor(concurrency, "chat")
+        self._replies: OrderedDict[Hashable, BaseModel] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def warm(self) -> None:
+        """Load now what the first question would have to."""
+        self._backend.warm()
+
+    def ask_all(
+        self, questions: Sequence[Question], deadline: float, cancelled: Callable[[], bool] = lambda: False
+    ) -> Generator[tuple[int, BaseModel | ModelError], None, None]:
+        """Each question's index once, as it completes, with its reply or its failure.
+
+        `deadline` is in `time.monotonic`. Closing the iterator drops what has not started, and stops what has. A
+        question is read only when its turn comes, on a worker thread, so a sequence may put off making it until then.
+        """
+        dropped, waiting = threading.Event(), iter(range(len(questions)))
+        running: dict[Future[BaseModel | ModelError], int] = {}
+        patience, each = Patience(deadline, cancelled), Patience(deadline, dropped.is_set)
         try:
-            import openai  # noqa: F401  # slow, so not left to the first call
-        except ImportError as error:
-            raise ModelError(f"a chat endpoint needs the openai package: {one_line(error)}") from error
-        self._url, self._model = url, model
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ModelError(f"{KEY_VARIABLE} has characters that no key has")
+            while True:
+                try:
+                    patience.check()
+                except ModelError as error:
+                    failure = error
+                    break
+                for index in islice(waiting, 2 * self._concurrency - len(running)):
+                    running[self._pool.submit(self._outcome, questions, index, each)] = index
+                if not running:
+                    return
+                for call in sorted(wait(running, POLL, FIRST_COMPLETED).done, key=running.__getitem__):
+                    yield running.pop(call), call.result()
+        finally:
+            dropped.set()
+        yield from ((index, call.result() if call.done() else failure) for call, index in running.items())
+        yield from ((index, failure) for index in waiting)
 
-    def ask(self, messages: list[dict[str, Any]], schema: dict[str, Any], deadline: float) -> str:
-        """The reply, which a server may or may not hold to the JSON `schema`. `deadline` is in `time.monotonic`."""
-        reply: Future[str] = Future()
-
-        def call() -> None:
-            try:
-                reply.set_result(self._complete(client, messages, schema))
-            except Exception as error:
-                reply.set_exception(error)
-
-        # The SDK's timeout is for each read, so a server that trickles would outlast it.
+    def _outcome(self, questions: Sequence[Question], index: int, patience: Patience) -> BaseModel | ModelError:
         try:
-            with self._client(max(deadline - time.monotonic(), 0) + 1) as client:
-                threading.Thread(target=call, daemon=True).start()
-                if wait([reply], deadline - time.monotonic()).done:
-                    return reply.result()
-                problem = "no whole reply before the deadline"
-        except Exception as error:
-            problem = self._explain(error)
-        raise ModelError(f"endpoint {self._url}: {problem}")  # with no cause, which could show the key
+            patience.check()
+            return self._ask(questions[index], patience)
+        except CityVGError as error:
+            return error if isinstance(error, ModelError) else ModelError(str(error))
 
-    def _client(self, seconds: float) -> Any:
-        """Everything is stated, since the SDK fills what is not from OPENAI_* variables."""
-        import openai
-
-        key = self._key or "none"
-        headers = {"Authorization": f"Bearer {key}", "OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
-        return openai.OpenAI(
-            base_url=self._url, api_key=key, default_headers=headers, timeout=seconds, max_retries=0,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
-        )  # fmt: skip
-
-    def _complete(self, client: Any, messages: list[dict[str, Any]], schema: dict[str, Any]) -> str:
-        import openai
-
-        form = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
-        request = {"model": self._model, "messages": messages, "response_format": form}
+    def _ask(self, question: Question, patience: Patience) -> BaseModel:
+        key = (question.prompt_key, question.temperature, question.sample)
+        with self._lock:
+            known = self._replies.get(key)
+        if type(known) is question.reply:
+            self._count(Usage(cached=1))
+            return self._kept(key, known)
+        self._backend.warm()
+        patience.check()
+        self._count(Usage(calls=1))
+        deadline = min(patience.deadline, time.monotonic() + self._timeout)
+        completion = self._backend.answer(question, Patience(deadline, patience.cancelled))
+        self._count(Usage(0, 0, completion.prompt_tokens, completion.completion_tokens))
+        if completion.fault:
+            raise ModelError(completion.fault)
         try:
-            completion = client.chat.completions.create(**request, temperature=0)
-        except openai.BadRequestError as error:
-            if error.param != "temperature":  # reasoning models take none
-                raise
-            completion = client.chat.completions.create(**request)
-        try:
-            choice = completion.choices[0]
-            content, ending = choice.message.content, choice.finish_reason
-        except (AttributeError, LookupError, TypeError):
-            raise ModelError("the reply is no chat completion") from None
-        if ending == "length":
-            raise ModelError("the reply was cut off at the server's length limit")
-        if not isinstance(content, str):
-            raise ModelError(f"the model gave no text: {choice.message.refusal or ending}")
-        return content
+            return self._kept(key, question.reply.model_validate(json_in(completion.text)))
+        except (ModelError, ValidationError) as error:
+            problem = first_problem(error)[:200] if isinstance(error, ValidationError) else error
+        raise ModelError(f"the reply cannot be used: {problem}")
 
-    def _explain(self, error: Exception) -> str:
-        status = getattr(error, "status_code", None)
-        if status in (401, 403):  # such a reply may quote a part of the key
-            return f"HTTP {status}: {KEY_VARIABLE} {'was refused' if self._key else 'is not set'}"
-        problem = f"HTTP {status}: {getattr(error, 'body', '')}" if status else one_line(error.__cause__ or error)
-        return " ".join((problem.replace(self._key, "***") if self._key else problem).split())[:300]
+    def _kept(self, key: Hashable, reply: BaseModel) -> BaseModel:
+        with self._lock:
+            self._replies[key] = reply
+            self._replies.move_to_end(key)
+            if len(self._replies) > CACHED_REPLIES:
+                self._replies.popitem(last=False)
+        return reply.model_copy(deep=True)
+
+    def _count(self, more: Usage) -> None:
+        with self._lock:
+            self.usage = Usage(*map(sum, zip(astuple(self.usage), astuple(more), strict=True)))
+
+
+def open_chat(config: Config) -> ChatModel | None:
+    """None if no model is configured. One instance serves the process, and local weights load on first use."""
+    vlm = config.vlm
+    with _opening:
+        return _shared(vlm.url, vlm.model, vlm.concurrency, vlm.timeout, config.device) if vlm.model else None
+
+
+@cache
+def _shared(url: str, model: str, concurrency: int, timeout: float, device: str) -> ChatModel:
+    if url:
+        return ChatModel(model, Endpoint(url, model, RETRIES), concurrency, timeout)
+    return ChatModel(model, LocalChat(model, device), 1, timeout)

@@ -1,0 +1,87 @@
+"""What goes into one call to a chat model, and what comes out, whichever the back end."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from PIL import Image
+from pydantic import BaseModel
+
+from cityvg_ros.errors import ModelError
+
+POLL = 0.02  # seconds between looks at a deadline and its cancellation
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    instructions: str
+    data: dict[str, Any]  # sent as JSON, so that a user's text stays data
+    reply: type[BaseModel]  # a local model can fill in objects, texts, choices, booleans and bounded integers
+    images: tuple[Image.Image, ...] = ()
+    temperature: float = 0
+    sample: int = 0  # tells apart draws of one question, in the cache and as a seed
+
+    @property
+    def text(self) -> str:
+        """Angle brackets are escaped, since a tokenizer would read `<image>` or `<|im_end|>` as its own markers."""
+        text = json.dumps(self.data, ensure_ascii=False).encode(errors="replace").decode()
+        return text.replace("<", "\\u003c").replace(">", "\\u003e")
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """In the strict form: every field is required, and there are no others."""
+        schema = self.reply.model_json_schema()
+        for record in (schema, *schema.get("$defs", {}).values()):
+            if "properties" in record:
+                record |= {"required": list(record["properties"]), "additionalProperties": False}
+        return schema
+
+    @cached_property
+    def prompt_key(self) -> bytes:
+        """The same for all draws of one question."""
+        shapes = [(image.mode, image.size) for image in self.images]
+        digest = hashlib.sha256(repr((self.instructions, self.text, self.schema, shapes)).encode())
+        for image in self.images:
+            digest.update(image.tobytes())
+        return digest.digest()
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    fault: str = ""  # why the text is no reply, though its tokens were spent
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long a caller waits."""
+
+    deadline: float  # in `time.monotonic`
+    cancelled: Callable[[], bool] = lambda: False
+
+    @property
+    def seconds(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def check(self) -> None:
+        if self.cancelled():
+            raise ModelError("the call was cancelled")
+        if self.seconds <= 0:
+            raise ModelError("no whole reply before the deadline")
+
+
+def json_in(reply: str) -> object:
+    """A server that ignores the schema lets the model put a code fence around its JSON."""
+    try:
+        return json.loads(re.sub(r"\A```(json)?|```\Z", "", reply.strip()))
+    except (ValueError, RecursionError) as error:
+        raise ModelError("it is not JSON" if reply.strip() else "it is empty") from error

@@ -1,0 +1,134 @@
+"""A transformers VLM in this process, held to the reply's schema."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from cityvg_ros.errors import ModelError, one_line
+from cityvg_ros.models.calls import Completion, Patience, Question
+from cityvg_ros.models.runtime import load, load_network
+from cityvg_ros.models.skeleton import fill
+
+if TYPE_CHECKING:
+    import torch
+
+LIKELIEST = 20  # tokens that a draw is made from
+
+
+class LocalChat:
+    """Answers one question at a time."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self._name, self._device = name, device
+        self._network: Any = None
+        self._loading = threading.Lock()
+        self._read: tuple[bytes, Any] = (b"", None)  # the last prompt, which further draws need not read again
+
+    def warm(self) -> None:
+        with self._loading:
+            if self._network is None:
+                self._processor = load("AutoProcessor", self._name)
+                self._network = load_network("AutoModelForImageTextToText", self._name, self._device)
+
+    def answer(self, question: Question, patience: Patience) -> Completion:
+        import torch
+
+        try:
+            with torch.inference_mode():
+                if self._read[0] != question.prompt_key:
+                    self._read = (b"", None)
+                    self._read = (question.prompt_key, self._prefill(question))
+                logits, memory = self._read[1]
+                length = memory.get_seq_length()
+                writer = _Writer(self._network, self._processor.tokenizer, logits, deepcopy(memory), question, patience)
+                return Completion(json.dumps(fill(question.schema, writer)), length, writer.written)
+        except ModelError:
+            raise
+        except Exception as error:  # such as a GPU out of memory, or a model with no chat template
+            raise ModelError(f"model {self._name!r} failed: {one_line(error)[:300]}") from error
+
+    def _prefill(self, question: Question) -> tuple[torch.Tensor, Any]:
+        network, processor = self._network, self._processor
+        parts = [{"type": "image"} for _ in question.images]
+        parts.append({"type": "text", "text": f"{question.instructions}\n\n{question.text}"})
+        prompt = processor.apply_chat_template([{"role": "user", "content": parts}], add_generation_prompt=True)
+        options: dict[str, Any] = {"images": [image.convert("RGB") for image in question.images] or None}
+        if network.device.type == "cpu" and hasattr(processor.image_processor, "do_image_splitting"):
+            options["do_image_splitting"] = False  # each tile takes a CPU seconds
+        inputs = processor(text=prompt, return_tensors="pt", **options).to(network.device, network.dtype)
+        output = network(**inputs, use_cache=True, logits_to_keep=1)
+        return output.logits[0, -1].float().cpu(), output.past_key_values
+
+
+class _Writer:
+    """One reply. Given text goes through the network in one pass, when the next token is needed."""
+
+    def __init__(
+        self, network: Any, tokenizer: Any, logits: torch.Tensor, memory: Any, question: Question, patience: Patience
+    ) -> None:
+        import torch
+
+        self._network, self._tokenizer, self._logits, self._memory = network, tokenizer, logits, memory
+        self._temperature, self._patience = question.temperature, patience
+        self._random = torch.Generator().manual_seed(question.sample)
+        self._unread: list[int] = []
+        self.written = 0
+
+    def put(self, text: str) -> None:
+        self._add(*self._encode(text))
+
+    def choose(self, options: list[str]) -> int:
+        spellings = dict(enumerate(map(self._encode, options)))
+        while len(spellings) > 1 and all(spellings.values()):
+            token = self._next(sorted({tokens[0] for tokens in spellings.values()}))
+            self._add(token)
+            spellings = {index: tokens[1:] for index, tokens in spellings.items() if tokens[0] == token}
+        index = min(spellings, key=lambda index: len(spellings[index]))
+        self._add(*spellings[index])
+        return index
+
+    def line(self, longest: int) -> str:
+        tokens: list[int] = []
+        text = ""
+        while len(tokens) < longest:
+            token = self._next()
+            if token in self._tokenizer.all_special_ids:
+                break
+            longer, *rest = re.split(r'["\n]', self._tokenizer.decode([*tokens, token]), maxsplit=1)
+            if len(longer) > longest:
+                break
+            text = longer
+            if rest:
+                break
+            tokens.append(token)
+            self._add(token)
+            if text.endswith((".", "!", "?")) and len(text) > longest / 2:  # another sentence would be cut off
+                break
+        return text.strip()
+
+    def _next(self, allowed: list[int] | None = None) -> int:
+        import torch
+
+        if allowed and len(allowed) == 1:
+            return allowed[0]
+        self._patience.check()
+        if self._unread:
+            tokens, self._unread = torch.tensor([self._unread], device=self._network.device), []
+            output = self._network(input_ids=tokens, past_key_values=self._memory, use_cache=True, logits_to_keep=1)
+            self._logits = output.logits[0, -1].float().cpu()
+        among = torch.tensor(allowed) if allowed else self._logits.topk(LIKELIEST).indices
+        if not self._temperature:
+            return int(among[self._logits[among].argmax()])
+        chances = (self._logits[among] / self._temperature).softmax(0)
+        return int(among[torch.multinomial(chances, 1, generator=self._random)])
+
+    def _add(self, *tokens: int) -> None:
+        self._unread += tokens
+        self.written += len(tokens)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
