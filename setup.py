@@ -34,6 +34,7 @@ setup(
         "rich>=13",
         "scikit-image>=0.22",
         "scipy>=1.11",
+        "sentence-transformers>=6",
         "shapely>=2.1",
         "threadpoolctl>=3.1",
         "torch>=2.4",

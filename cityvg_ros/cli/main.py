@@ -155,6 +155,16 @@ def fields(
 
 
 @app.command()
+def adapt(
+    scene: Annotated[Path, typer.Argument(metavar="MAP")], config: ConfigFile = None, settings: Settings = None
+) -> None:
+    """Caption a map's objects, cluster them, and fine-tune the encoder that method=cityvg retrieves with."""
+    from cityvg_ros import pipeline
+
+    print(f"{scene}: {pipeline.adapt(scene, _config(config, settings), True)}")
+
+
+@app.command()
 def export(
     scene: Annotated[Path, typer.Argument(metavar="MAP")],
     output: Annotated[

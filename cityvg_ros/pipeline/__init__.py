@@ -7,6 +7,7 @@ answer = pipeline.ground("room.cityvg", "the plant next to the couch")
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError
@@ -18,6 +19,16 @@ from cityvg_ros.pipeline.fielding import train_field as fields
 from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
 from cityvg_ros.pipeline.training import train_parser
 from cityvg_ros.scene.objects import SceneObject
+
+if TYPE_CHECKING:
+    from cityvg_ros.pipeline.adapting import AdaptSummary
+
+
+def adapt(path: str | Path, config: Config | None = None, progress: bool = False) -> "AdaptSummary":
+    """Caption a map, and fine-tune its encoder. One that retrieves no better than the map's own is dropped."""
+    from cityvg_ros.pipeline import adapting  # sentence-transformers takes seconds to import
+
+    return adapting.adapt(Path(path).expanduser(), config or Config(), progress)
 
 
 def picture(scene: str | Path, objects: Sequence[int | SceneObject], output: str | Path) -> None:
@@ -33,6 +44,7 @@ __all__ = [
     "Config",
     "Pose",
     "Status",
+    "adapt",
     "evaluate",
     "export",
     "fields",

@@ -1,0 +1,120 @@
+"""Facts in words: each object's caption, and queries such as a person might ask about it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import random
+from collections.abc import Iterable
+
+from cityvg_ros.language.words import lexicon
+from cityvg_ros.retrieval.facts import Facts, Tie
+from cityvg_ros.scene.retrieval_store import Caption
+from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.vocabulary import vocabulary
+
+_PHRASES = {"beside": "next to", "inside": "in"}
+_OPENINGS = ("the", "the", "the", "find the", "go to the", "where is the", "this is a", "there is a", "show me the")
+_SIZES = {"": [""], "small": ["small", "little"], "large": ["large", "big"], "huge": ["huge", "big", "large", "vast"]}
+_SIZES["largest"] = ["largest", "biggest", "big", "large", "huge"]
+_SHADES = {"pale": ["light"]}
+_WORDINGS = 2  # of a relation, the first few in the lexicon are its plain ones
+
+
+class Wording:
+    """The captions of one scene. With `rng` it varies its words, as people do."""
+
+    def __init__(self, facts: dict[int, Facts], rng: random.Random | None = None) -> None:
+        self._facts, self._rng = facts, rng
+
+    def caption(self, thing: Facts) -> str:
+        name = f"{thing.name}, " * bool(thing.name)
+        clauses = [*self._places(thing), *map(self.tie, thing.ties)]
+        return f"{name}the {self.subject(thing)} {', '.join(clauses)}".strip()
+
+    def query(self, thing: Facts) -> tuple[str, set[str]]:
+        """A few of its facts, and those facts as `claims` has them."""
+        rng = self._rng
+        assert rng
+        color, size, shape = (word * (rng.random() < 0.6) for word in (thing.color, thing.size, thing.shape))
+        ties = rng.sample(thing.ties, min(len(thing.ties), rng.choice((0, 1, 1, 1, 2, 2))))
+        places = [rng.choice(self._places(thing))] if thing.place and rng.random() < 0.5 else []
+        said = Facts(thing.row, thing.noun, "", color, size, shape, ties, thing.place if places else None)
+        if thing.name and rng.random() < 0.3:
+            return f"{rng.choice(('', 'go to ', 'where is '))}{thing.name}", {thing.name}
+        clauses = rng.choice((", ", " ", " and ", ". It is ")).join([*places, *map(self.tie, ties)])
+        return f"{rng.choice(_OPENINGS)} {self.subject(said)} {clauses}".strip(), self.claims(said)
+
+    def claims(self, thing: Facts) -> set[str]:
+        """Whatever has all of a query's claims is a right answer to it."""
+        plain = Wording(self._facts)
+        return {
+            thing.name,
+            thing.noun,
+            thing.size,
+            thing.color,
+            thing.shape,
+            str(thing.place or ""),
+            *map(plain.tie, thing.ties),
+        } - {""}
+
+    def subject(self, thing: Facts) -> str:
+        noun = self._pick([*[thing.noun] * 3, *(vocabulary().trait(thing.noun, "also") or ())[:4]])
+        size = self._pick(_SIZES[thing.size])
+        hues = [
+            self._pick([word, *_SHADES.get(word, lexicon()["colors"][word].split(", ")[:2])])
+            for word in thing.color.split()
+        ]
+        return " ".join(filter(None, [size, *hues, thing.shape, noun]))
+
+    def tie(self, tie: Tie) -> str:
+        plain = _PHRASES.get(tie.relation, tie.relation + " of" * (tie.relation in lexicon()["sides"]))
+        usual = lexicon()["relations"][tie.relation].split(", ")[:_WORDINGS]
+        phrase = self._pick([plain, plain, *usual, *["closest to", "near"] * (tie.relation == "beside")])
+        return f"{phrase} {' and '.join(self._anchor(self._facts[row]) for row in tie.rows)}"
+
+    def _anchor(self, thing: Facts) -> str:
+        return (
+            thing.name
+            or f"a {self.subject(Facts(thing.row, thing.noun, color=self._pick([thing.color, thing.color, ''])))}"
+        )
+
+    def _places(self, thing: Facts) -> list[str]:
+        if thing.place is None:
+            return []
+        place, count = thing.place
+        ordinals = {int(key): words.split(", ")[0] for key, words in lexicon()["ordinals"].items()}
+        length = self._pick(
+            [lexicon()["cardinals"].split(", ")[min(count, 19)] if count < 20 else str(count), str(count)]
+        )
+        sides = [
+            f"{ordinals.get(n, f'{n}th')} from the {side}"
+            for n, side in ((place, "left"), (count + 1 - place, "right"))
+        ]
+        return (
+            [f"{side} in the row of {length}" for side in sides]
+            if self._rng
+            else [f"{' and '.join(sides)} in the row of {length}"]
+        )
+
+    def _pick(self, choices: list[str]) -> str:
+        return self._rng.choice(choices) if self._rng else choices[0]
+
+
+def basis(scene: Scene, row: int, other: int) -> str:
+    """Changes when either end of an edge is renamed, relabelled, or moved or resized by about its own size."""
+    ends = [scene.objects[row], scene.objects[other]]
+    steps = [2.0 ** math.ceil(math.log2(thing.box.span + 0.05)) for thing in ends]
+    shapes = [(o.label, o.name, step, (o.box.center // step).tolist()) for o, step in zip(ends, steps, strict=True)]
+    return hashlib.blake2b(repr(shapes).encode(), digest_size=8).hexdigest()
+
+
+def documents(scene: Scene, facts: dict[int, Facts], stored: Iterable[Caption] = ()) -> dict[int, str]:
+    """What is retrieved for each row: its composed caption, then what a VLM said that is still true."""
+    wording, rows = Wording(facts), {thing.id: row for row, thing in enumerate(scene.objects)}
+    texts = {row: wording.caption(thing) + "." for row, thing in facts.items()}
+    for caption in sorted(stored, key=lambda caption: (caption.source != caption.target, caption.target)):
+        row, other = rows.get(caption.source), rows.get(caption.target)
+        if row in texts and other is not None and caption.basis == basis(scene, row, other):
+            texts[row] += f" {caption.text}"
+    return texts
