@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,13 +14,18 @@ from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.grounding import sighting
 from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
 from cityvg_ros.grounding.approach import approach_pose
+from cityvg_ros.grounding.consensus import break_tie
 from cityvg_ros.grounding.fieldwork import Fieldwork
 from cityvg_ros.grounding.parts import Sighted, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.reasons import unseen_words
+from cityvg_ros.grounding.selection import Retriever, Shortlist
+from cityvg_ros.grounding.trajectories import Judge, Painter
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
 from cityvg_ros.language.choice import open_parser
-from cityvg_ros.language.tree import Parse, Query
+from cityvg_ros.language.tree import Parse, Query, check_text
+from cityvg_ros.models.calls import Patience
+from cityvg_ros.models.chat import open_chat
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.scene import Scene
@@ -28,6 +34,16 @@ if TYPE_CHECKING:
     from cityvg_ros.fields.search import FieldSearch
 
 MAX_TIES = 10
+TOP_K_OUTDOORS, TOP_K_INDOORS = 8, 4
+Review = Callable[[Patience], Decision]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """The answer that needs no VLM, and how to get the final one if the VLM has a say."""
+
+    answer: Answer
+    review: Callable[[Patience], Answer] | None = None  # may run on any thread
 
 
 class Grounder:
@@ -37,43 +53,111 @@ class Grounder:
         config: Config,
         model: ImageTextModel | None = None,
         field: Callable[[], FieldSearch | None] = lambda: None,
+        retriever: Callable[[], Retriever | None] = lambda: None,
+        paint: Painter | None = None,
     ) -> None:
-        """Pass `model` to share one between scenes. It loads only if needed, and only then is `field` called."""
-        self.stored, self._config, self.field = scene, config, field
+        """Pass `model` to share one between scenes. It, `field` and `retriever` are used only when needed.
+
+        A configured VLM is asked only if there is `paint` to show it the objects.
+        """
+        self.stored, self._config, self.field, self.retriever = scene, config, field, retriever
         self.scene = scene = scene.in_map_frame(config.datum)
         self._model = model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._objects, self._parse = Reasoner(scene, self._model), open_parser(config)
+        self._judge = Judge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
 
     def warm(self) -> None:
-        """Load now what the first query with an attribute would have to."""
-        if self.scene.info.image_text_model:
+        """Load now what the first query would have to."""
+        if self._config.method == "cityvg":
+            self.warm_retriever()
+        elif self.scene.info.image_text_model:
             self._model.warm_text()
+        if self._judge:
+            self._judge.chat.warm()
+            self.warm_drawing()
+
+    def warm_drawing(self) -> None:
+        if self._judge and self.scene.objects:
+            self._judge.paint(self.scene.objects[self.scene.boxes.volume.argmin()])
+
+    def warm_retriever(self) -> None:
+        self._shortlist("an object", 0)
 
     def ground(self, text: str, viewpoint: Pose | None = None, max_results: int = 0) -> Answer:
         """`viewpoint` says whose left and right, unless the text does. Raises `InputError` for unusable text."""
-        started = time.perf_counter()
-        parsed = self._parse(text, self._objects.evidence.nouns)
-        decision = self._decide(parsed, viewpoint)
-        scene, verdict = decision.scene, decision.verdict
-        rows = decision.rows[: max_results or self._config.max_results or min(verdict.ties, MAX_TIES)]
+        draft = self.draft(text, viewpoint, max_results)
+        return draft.review(Patience(math.inf)) if draft.review else draft.answer
+
+    def draft(self, text: str, viewpoint: Pose | None = None, max_results: int = 0) -> Draft:
+        """The first half of `ground`, which never waits for the VLM."""
+        started, limit, judge = time.perf_counter(), max_results or self._config.max_results, self._judge
+        if self._config.method == "cityvg":
+            parsed, (decision, review) = None, self._retrieve(text, limit)
+        else:
+            parsed = self._parse(text, self._objects.evidence.nouns)
+            decision, review = self._solve(text, parsed, viewpoint)
+        answer = partial(self._answer, text, parsed, limit, started)
+        if not (judge and review):
+            return Draft(answer(decision))
+        interim = answer(decision.explained(after="The VLM has not answered."))
+        return Draft(interim, lambda patience: answer(review(judge.bounded(patience))))
+
+    def _answer(self, text: str, parsed: Parse | None, limit: int, started: float, decision: Decision) -> Answer:
+        scene, verdict, tree = decision.scene, decision.verdict, parsed.query if parsed else None
+        rows = decision.rows[: limit or min(verdict.ties, MAX_TIES)]
         matches = tuple(
             Match(scene.objects[row], float(confidence))
             for row, confidence in zip(rows, verdict.confidence, strict=False)
         )
         approach = approach_pose(scene, rows[0], self._config.robot_radius) if verdict.status is Status.FOUND else None
-        unseen = unseen_words(scene, parsed.query)
-        remarks = parsed.remarks + [f"Boxes cannot show: {', '.join(map(repr, unseen))}."] * bool(unseen)
-        reasoning = " ".join([verdict.reasoning, *remarks])
+        sentences = [verdict.reasoning, *(parsed.remarks if parsed else ())]
+        if tree and (unseen := unseen_words(scene, tree)):
+            sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
         seconds = time.perf_counter() - started
-        return Answer(text, verdict.status, reasoning, matches, approach, seconds, scene.info.crs, parsed.query)
+        return Answer(text, verdict.status, " ".join(sentences), matches, approach, seconds, scene.info.crs, tree)
+
+    @property
+    def _top_k(self) -> int:
+        return self._config.top_k or (TOP_K_OUTDOORS if self.scene.is_outdoors else TOP_K_INDOORS)
+
+    def _retrieve(self, text: str, limit: int) -> tuple[Decision, Review | None]:
+        check_text(text)
+        if not (shortlist := self._shortlist(text, limit)):
+            return self._empty(), None
+        if not self._judge:
+            return shortlist.retrieved().explained(after="No VLM is configured to check it."), None
+        return shortlist.retrieved(), partial(shortlist.judged, self._judge) if shortlist.rows else None
+
+    def _shortlist(self, text: str, limit: int) -> Shortlist | None:
+        if not self.scene.objects:
+            return None
+        if (retriever := self.retriever()) is None:
+            raise MapError("method cityvg needs a retriever; open the scene with `pipeline.open_scene`")
+        return Shortlist.of(self.scene, retriever, text, self._top_k, limit)
+
+    def _solve(self, text: str, parsed: Parse, pose: Pose | None) -> tuple[Decision, Review | None]:
+        """Only a tie between a few of the map's own objects goes to the VLM."""
+        decision = self._decide(parsed, pose)
+        ties, is_plain = (
+            decision.verdict.ties,
+            decision.scene is self.scene and not (parsed.part and parsed.part[0].target != parsed.query.target),
+        )
+        if not (self._judge and ties > 1 and is_plain):
+            return decision, None
+        if ties > self._top_k:
+            return decision.explained(after=f"The VLM was not asked: more than {self._top_k} tie."), None
+        return decision, partial(break_tie, self._judge, text, parsed, decision)
+
+    def _empty(self) -> Decision:
+        return Decision(self.scene, Verdict(Status.NOT_FOUND, "The map is empty: it has no objects yet."))
 
     def _decide(self, parsed: Parse, pose: Pose | None) -> Decision:
         query, is_paper = parsed.query, self._config.method == "spatial_reasoner"
         if is_paper and self.field() is None:
             raise MapError("method spatial_reasoner needs a field, and the map has none; run `cityvg fields` on it")
         if not self.scene.objects:
-            return Decision(self.scene, Verdict(Status.NOT_FOUND, "The map is empty: it has no objects yet."))
+            return self._empty()
         self._objects.evidence.prepare(query)
         if refusal := self._objects.refusal(query):
             return refusal

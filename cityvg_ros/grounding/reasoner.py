@@ -8,6 +8,7 @@ from cityvg_ros.grounding.answer import Pose, Status
 from cityvg_ros.grounding.evidence import Evidence
 from cityvg_ros.grounding.layout import Layout
 from cityvg_ros.grounding.setting import Setting
+from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.grounding.solver import Solver
 from cityvg_ros.grounding.verdict import Verdict, judge
 from cityvg_ros.grounding.viewpoint import Viewpoint
@@ -21,6 +22,7 @@ class Decision:
     scene: Scene
     verdict: Verdict
     rows: list[int] = field(default_factory=list)  # of the scene, as the verdict ranks them
+    solution: Solution | None = None  # the scores behind the verdict, if they are the solver's
 
     def explained(self, before: str = "", after: str = "") -> Decision:
         reasoning = " ".join(filter(None, (before, self.verdict.reasoning, after)))
@@ -46,4 +48,4 @@ class Reasoner:
             broad = Solver(setting, literal=False).solve(query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = judge(self.scene, query, solution, rival)
-        return Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist())
+        return Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)

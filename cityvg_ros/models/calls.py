@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import re
 import time
@@ -44,13 +45,18 @@ class Question:
         return schema
 
     @cached_property
+    def jpegs(self) -> list[bytes]:
+        files = [io.BytesIO() for _ in self.images]
+        for image, file in zip(self.images, files, strict=True):
+            image.convert("RGB").save(file, "JPEG", quality=85)
+        return [file.getvalue() for file in files]
+
+    @cached_property
     def prompt_key(self) -> bytes:
         """The same for all draws of one question."""
-        shapes = [(image.mode, image.size) for image in self.images]
-        digest = hashlib.sha256(repr((self.instructions, self.text, self.schema, shapes)).encode())
-        for image in self.images:
-            digest.update(image.tobytes())
-        return digest.digest()
+        return hashlib.sha256(
+            b"".join([repr((self.instructions, self.text, self.schema)).encode(), *self.jpegs])
+        ).digest()
 
 
 @dataclass(frozen=True)

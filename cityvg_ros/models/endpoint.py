@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import io
 import json
 import os
 import random
@@ -15,8 +14,6 @@ from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
-
-from PIL import Image
 
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.models.calls import POLL, Completion, Patience, Question
@@ -48,7 +45,7 @@ class Endpoint:
     def answer(self, question: Question, patience: Patience) -> Completion:
         schema = question.schema
         rule = f"{question.instructions}\n\nReply with JSON alone, in this schema: {json.dumps(schema)}"
-        parts = [*map(_image_part, question.images), {"type": "text", "text": question.text}]
+        parts = [*map(_image_part, question.jpegs), {"type": "text", "text": question.text}]
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": rule},
             {"role": "user", "content": parts if question.images else question.text},
@@ -152,7 +149,5 @@ def _retry_after(header: str) -> float:
     return 0.0
 
 
-def _image_part(image: Image.Image) -> dict[str, Any]:
-    image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=85)
-    url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
-    return {"type": "image_url", "image_url": {"url": url}}
+def _image_part(jpeg: bytes) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()}}

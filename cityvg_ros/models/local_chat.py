@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 import threading
@@ -25,14 +26,19 @@ class LocalChat:
     def __init__(self, name: str, device: str) -> None:
         self._name, self._device = name, device
         self._network: Any = None
-        self._loading = threading.Lock()
+        self._loading, self._problem = threading.Lock(), ""
         self._read: tuple[bytes, Any] = (b"", None)  # the last prompt, which further draws need not read again
 
     def warm(self) -> None:
         with self._loading:
-            if self._network is None:
-                self._processor = load("AutoProcessor", self._name)
-                self._network = load_network("AutoModelForImageTextToText", self._name, self._device)
+            if self._network is None and not self._problem:
+                try:
+                    self._processor = load("AutoProcessor", self._name)
+                    self._network = load_network("AutoModelForImageTextToText", self._name, self._device)
+                except ModelError as error:
+                    self._problem = str(error)  # or every question would wait for the same failure
+        if self._problem:
+            raise ModelError(self._problem)
 
     def answer(self, question: Question, patience: Patience) -> Completion:
         import torch
@@ -61,7 +67,12 @@ class LocalChat:
             options["do_image_splitting"] = False  # each tile takes a CPU seconds
         inputs = processor(text=prompt, return_tensors="pt", **options).to(network.device, network.dtype)
         output = network(**inputs, use_cache=True, logits_to_keep=1)
-        return output.logits[0, -1].float().cpu(), output.past_key_values
+        return output.logits[0, -1].float().cpu(), getattr(output, _memory_keyword(network))
+
+
+def _memory_keyword(network: Any) -> str:
+    """transformers renamed it during version 5."""
+    return "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
 
 
 class _Writer:
@@ -72,7 +83,8 @@ class _Writer:
     ) -> None:
         import torch
 
-        self._network, self._tokenizer, self._logits, self._memory = network, tokenizer, logits, memory
+        self._network, self._tokenizer, self._logits = network, tokenizer, logits
+        self._memory = {_memory_keyword(network): memory}
         self._temperature, self._patience = question.temperature, patience
         self._random = torch.Generator().manual_seed(question.sample)
         self._unread: list[int] = []
@@ -118,7 +130,7 @@ class _Writer:
         self._patience.check()
         if self._unread:
             tokens, self._unread = torch.tensor([self._unread], device=self._network.device), []
-            output = self._network(input_ids=tokens, past_key_values=self._memory, use_cache=True, logits_to_keep=1)
+            output = self._network(input_ids=tokens, use_cache=True, logits_to_keep=1, **self._memory)
             self._logits = output.logits[0, -1].float().cpu()
         among = torch.tensor(allowed) if allowed else self._logits.topk(LIKELIEST).indices
         if not self._temperature:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,10 @@ from cityvg_ros.action import Ground
 from cityvg_ros.errors import CityVGError, MapError
 from cityvg_ros.geometry.poses import TransformError
 from cityvg_ros.grounding.answer import Answer, Pose, Status
+from cityvg_ros.grounding.grounder import Draft
 from cityvg_ros.language.choice import open_parser
+from cityvg_ros.language.tree import check_text
+from cityvg_ros.models.chat import ChatModel, open_chat
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import limit_threads
 from cityvg_ros.msg import Grounding
@@ -44,6 +48,7 @@ class GrounderNode(CityVGNode):
         self._reasoning = self.create_publisher(String, "reasoning", 10)
         self._requests = Requests(self, self._answer, self._progress, self._finish)
         self._server: Any = None
+        self._chat: ChatModel | None = None
         self._warmed = self.create_guard_condition(self._serve)
         if not self.config.map:
             self.create_subscription(String, "map_path", self._on_map_path, LATCHED)
@@ -58,6 +63,8 @@ class GrounderNode(CityVGNode):
         field = self._follower.field
         values["field"] = f"off: {field.problem}" if field.problem else field.version[1] or "none"
         values["open_requests"] = len(self._requests)
+        if self._chat:
+            values |= {f"vlm_{key}": count for key, count in asdict(self._chat.usage).items()}
         return "serving" if self._server else "loading models", values
 
     def close(self) -> None:
@@ -78,8 +85,13 @@ class GrounderNode(CityVGNode):
         if self.config.parser.kind == "rules":  # a tuned parser warms as it loads, and an endpoint may charge
             parse("a cup on a table", None)
 
+    def _warm_vlm(self) -> None:
+        self._chat = open_chat(self.config)
+        if self._chat:
+            self._chat.warm()
+
     def _follow(self) -> None:
-        for topic, warm in (("model", self._warm_model), ("parser", self._warm_parser)):
+        for topic, warm in (("model", self._warm_model), ("parser", self._warm_parser), ("vlm", self._warm_vlm)):
             try:
                 warm()
             except Exception as error:  # answers will name the cause
@@ -97,9 +109,11 @@ class GrounderNode(CityVGNode):
             if grounder := self._follower.refresh():
                 if self._follower.field.problem not in ("", known):
                     self.report("field", f"answering without the field: {self._follower.field.problem}")
-                self._scene = grounder.scene
+                self._scene, is_first = grounder.scene, not self._scene.objects
                 self._requests.map_changed()
                 self._display.show_scene(grounder.scene, self._header())
+                if self._chat and is_first:
+                    grounder.warm_drawing()
         except Exception as error:
             self.report("map", explained(error))
 
@@ -111,20 +125,21 @@ class GrounderNode(CityVGNode):
         subscribe(self, String, "query", lambda message: self._requests.add(Ground.Goal(query=message.data)), 10)
         self.get_logger().info("ready")
 
-    def _answer(self, request: Request) -> tuple[Answer, bool]:
+    def _answer(self, request: Request) -> tuple[Draft, bool]:
         goal = request.goal
         try:
             try:
                 grounder = self._follower.grounder
             except MapError as error:
-                open_parser(self.config)(goal.query, None)  # a bad query is the first thing to put right
-                return Answer.error(goal.query, error), True
-            answer = grounder.ground(goal.query, self._viewpoint(goal.viewpoint), goal.max_results)
+                check_text(goal.query)  # a bad query is the first thing to put right
+                if self.config.method != "cityvg":
+                    open_parser(self.config)(goal.query, None)
+                return Draft(Answer.error(goal.query, error)), True
+            return grounder.draft(goal.query, self._viewpoint(goal.viewpoint), goal.max_results), False
         except Exception as error:
             if not isinstance(error, CityVGError):
                 self.report("answer", explained(error))
-            return Answer.error(goal.query, explained(error)), isinstance(error, MapError)  # a field may yet come
-        return answer, answer.status is Status.NOT_FOUND
+            return Draft(Answer.error(goal.query, explained(error))), isinstance(error, MapError)  # a field may come
 
     def _viewpoint(self, stated: Any) -> Pose | None:
         """The goal's viewpoint, else the robot's pose if TF has it."""

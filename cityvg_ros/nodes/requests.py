@@ -1,18 +1,22 @@
-"""Open requests: their queue, deadlines and cancellation. One thread answers them, one at a time."""
+"""Open requests: their queue, deadlines and cancellation. One thread answers them; waits for a VLM have their own."""
 
 from __future__ import annotations
 
 import math
 import queue
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cityvg_ros.grounding.answer import Answer
-from cityvg_ros.nodes.base import CityVGNode
+from cityvg_ros.grounding.answer import Answer, Status
+from cityvg_ros.grounding.grounder import Draft
+from cityvg_ros.models.calls import Patience
+from cityvg_ros.nodes.base import CityVGNode, explained
 
 MAX_OPEN_REQUESTS = 64
+LAST_SECONDS = 0.1  # before a deadline, in which what the VLM has said so far becomes an answer
 
 
 @dataclass(eq=False)
@@ -27,20 +31,20 @@ class Request:
 
 
 class Requests:
-    """All but `answer` runs on the executor's thread, which is the only one that touches goals."""
+    """All but `answer` and its review runs on the executor's thread, which is the only one that touches goals."""
 
     def __init__(
         self,
         node: CityVGNode,
-        answer: Callable[[Request], tuple[Answer, bool]],
+        answer: Callable[[Request], tuple[Draft, bool]],
         progress: Callable[[Request, str], None],
         finish: Callable[[Request, Answer], None],
     ) -> None:
-        """`answer` also says whether a change of the map could give a better one."""
+        """`answer` also says whether a change of the map could mend an error."""
         self._node, self._answer, self._progress, self._finish = node, answer, progress, finish
         self._open: list[Request] = []
         self._todo: queue.Queue[Request] = queue.Queue()
-        self._done: queue.Queue[tuple[Request, Answer, bool]] = queue.Queue()
+        self._done: queue.Queue[tuple[Request, Answer, str]] = queue.Queue()
         self._version = 0
         self._wake = node.create_guard_condition(self._tend)
         node.every(0.05, self._tend)
@@ -84,19 +88,39 @@ class Requests:
                 request = self._todo.get(timeout=0.2)
             except queue.Empty:
                 continue
-            if request.is_open:
-                self._done.put((request, *self._answer(request)))
-                self._wake.trigger()
+            if not request.is_open:
+                continue
+            draft, may_mend = self._answer(request)
+            if draft.review:
+                self._post(request, draft.answer, "checking")
+                threading.Thread(target=self._review, args=(request, draft.answer, draft.review), daemon=True).start()
+            else:
+                self._conclude(request, draft.answer, may_mend)
+
+    def _review(self, request: Request, answer: Answer, review: Callable[[Patience], Answer]) -> None:
+        try:
+            answer = review(Patience(request.deadline - LAST_SECONDS, lambda: not request.is_open))
+        except Exception as error:
+            self._node.report("vlm", explained(error))
+        self._conclude(request, answer)
+
+    def _conclude(self, request: Request, answer: Answer, may_mend: bool = False) -> None:
+        waits = request.goal.wait and (may_mend or answer.status is Status.NOT_FOUND)
+        self._post(request, answer, "waiting" if waits else "ranked")
+
+    def _post(self, request: Request, answer: Answer, stage: str) -> None:
+        if request.is_open:
+            self._done.put((request, answer, stage))
+            self._wake.trigger()
 
     def _tend(self) -> None:
         while not self._done.empty():
-            request, answer, may_change = self._done.get()
+            request, answer, stage = self._done.get()
             if not request.is_open:
                 continue
-            request.answer, request.busy = answer, False
-            waits = request.goal.wait and may_change
-            self._progress(request, "waiting" if waits else "ranked")
-            if not waits:
+            request.answer, request.busy = answer, stage == "checking"
+            self._progress(request, stage)
+            if stage == "ranked":
                 self._close(request, answer)
         for request in list(self._open):
             query = request.goal.query

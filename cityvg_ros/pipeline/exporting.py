@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.pipeline.querying import read_scene
+from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene.database import is_database, snapshot
 from cityvg_ros.scene.field_store import read_arrays, read_field_info
 from cityvg_ros.scene.graph import read_edges

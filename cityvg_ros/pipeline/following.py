@@ -12,7 +12,8 @@ from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.pipeline.fielding import read_search
-from cityvg_ros.pipeline.querying import read_scene
+from cityvg_ros.pipeline.querying import Grounders
+from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene.database import is_database, read_info, snapshot
 from cityvg_ros.scene.field_store import read_field_info
 from cityvg_ros.scene.store import load_scene
@@ -46,7 +47,7 @@ class MapFollower:
     def __init__(self, config: Config, model: ImageTextModel) -> None:
         self.path = Path(config.map).expanduser() if config.map else None
         self.field = LoadedField()
-        self._config, self._model = config, model
+        self._config, self._model, self._grounders = config, model, Grounders(config, model)
         self._current: Grounder | CityVGError = MapError("there is no map yet: no mapper has announced one")
         self._file_version: tuple[Path, int] | None = None
         self._radiance: tuple[Version, Radiance] | None = None
@@ -75,7 +76,10 @@ class MapFollower:
             if scene is known:
                 return None
             self.field = self._newest_field(path) if is_map else LoadedField()
-            self._current = grounder = Grounder(scene, self._config, self._model, self.field)
+            grounder = self._grounders.of(path, scene, self.field)
+            if self._config.method == "cityvg":
+                grounder.warm_retriever()  # the old grounder serves meanwhile, so encoder and index change together
+            self._current = grounder
         except CityVGError as error:
             self._current = error
             raise

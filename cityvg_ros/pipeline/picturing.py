@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +16,7 @@ from PIL import Image
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import horizontal_gap
-from cityvg_ros.pipeline.querying import read_scene
+from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene import paging
 from cityvg_ros.scene.database import is_database, snapshot
 from cityvg_ros.scene.graph import LANDMARK_EDGES, LANDMARK_REACH
@@ -25,6 +28,7 @@ from cityvg_ros.views.stack import SIDE, ViewStack
 
 # Metres between the points of a survey, and of a camera's cloud.
 SURVEY_SPACING, CLOUD_SPACING = 0.5, 0.04
+KEPT_STACKS, MOST_AT_ONCE = 32, 4  # a stack takes 5 MB, and its points far more while it is drawn
 
 
 def save(path: Path, things: Sequence[int | SceneObject], output: Path) -> None:
@@ -38,6 +42,23 @@ def save(path: Path, things: Sequence[int | SceneObject], output: Path) -> None:
         page.save(output)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{output}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def painter(path: Path, scene: Scene) -> Callable[[SceneObject], Image.Image]:
+    """Draws one of the scene's objects, for any thread. Threads that want the same stack wait for one drawing."""
+    cores, finding = threading.Semaphore(min(os.cpu_count() or 1, MOST_AT_ONCE)), threading.Lock()
+
+    @lru_cache(KEPT_STACKS)
+    def easel(id_: int) -> tuple[threading.Lock, Callable[[], Image.Image]]:
+        return threading.Lock(), cache(lambda: view_stacks(path, scene, [id_])[0])
+
+    def paint(thing: SceneObject) -> Image.Image:
+        with finding:
+            drawing, draw = easel(thing.id)
+        with drawing, cores:
+            return draw()
+
+    return paint
 
 
 def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -> list[Image.Image]:

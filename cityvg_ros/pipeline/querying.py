@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, InputError
@@ -17,37 +19,42 @@ from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.pipeline.building import build_map
 from cityvg_ros.pipeline.fielding import open_field, train_field
-from cityvg_ros.scene.database import is_database
-from cityvg_ros.scene.scene import MapInfo, Scene
+from cityvg_ros.pipeline.retrieving import open_retriever
+from cityvg_ros.pipeline.scenes import RawSceneError, read_scene
+from cityvg_ros.retrieval.index import Retriever
+from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.store import load_scene
-from cityvg_ros.sources.detect import open_source
-from cityvg_ros.sources.objects_file import ObjectsFile
 from cityvg_ros.sources.queries import QueryLine, read_queries
 
-
-class RawSceneError(InputError):
-    """The path is a capture or a cloud, which must be mapped before it can be asked."""
-
-
-def read_scene(path: Path) -> Scene:
-    if not os.path.exists(path):  # noqa: PTH110  # unlike Path.exists, it does not raise for an impossible name
-        raise InputError(f"{path}: No such file or directory")
-    if path.is_file() and is_database(path):
-        return load_scene(path)
-    source = open_source(path)
-    if not isinstance(source, ObjectsFile):
-        raise RawSceneError(f"{path}: is raw data, not a map; run `cityvg map` on it first")
-    return Scene(sorted(source.objects(), key=lambda thing: thing.id), MapInfo(crs=source.crs))
+if TYPE_CHECKING:
+    from cityvg_ros.fields.search import FieldSearch
 
 
 def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
     """Load a map or an objects file once, to ask it many times."""
     path, config = Path(scene), config or Config()
-    return _grounder(path, read_scene(path), config, ImageTextModel(config.models.image_text, config.device))
+    return Grounders(config).of(path, read_scene(path))
 
 
-def _grounder(path: Path, scene: Scene, config: Config, model: ImageTextModel) -> Grounder:
-    return Grounder(scene, config, model, cache(partial(open_field, path, config, model)))
+class Grounders:
+    """Makes the grounders of one configuration, which share their models."""
+
+    def __init__(self, config: Config, model: ImageTextModel | None = None) -> None:
+        self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
+        self._latest: Retriever | None = None
+
+    def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
+        config, paint = self._config, None
+        if config.vlm.model and config.method != "spatial_reasoner":
+            from cityvg_ros.pipeline.picturing import painter  # numba takes a second to import
+
+            paint = painter(path, scene)
+        field = field or cache(partial(open_field, path, config, self._model))
+        return Grounder(scene, config, self._model, field, cache(partial(self._retriever, path, scene)), paint)
+
+    def _retriever(self, path: Path, scene: Scene) -> Retriever:
+        self._latest = open_retriever(path, scene, self._config, self._latest)
+        return self._latest
 
 
 def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint: Pose | None = None) -> Answer:
@@ -79,7 +86,7 @@ class Batch:
     ) -> None:
         self._config, self._map_captures, self._progress = config, map_captures, progress
         self._landmarks = landmarks
-        self._model = ImageTextModel(config.models.image_text, config.device)
+        self._grounders = Grounders(config)
         self._grounder = lru_cache(64)(self._open)
         self._scene = Path(scene) if scene else None
         if self._scene:
@@ -101,15 +108,18 @@ class Batch:
 
     def _open(self, path: Path) -> Grounder:
         try:
-            return _grounder(path, read_scene(path), self._config, self._model)
+            return self._grounders.of(path, read_scene(path))
         except RawSceneError:
             if not self._map_captures:
                 raise
-        with TemporaryDirectory() as folder:
+        with ExitStack() as scratch:
+            folder = scratch.enter_context(TemporaryDirectory())
             built, landmarks = Path(folder, "map"), self._landmarks or list(path.parent.glob("landmarks.geojson"))
             build_map([path], built, self._config, self._progress, landmarks)
             if self._config.method == "spatial_reasoner":
                 train_field(built, self._config, self._progress)
-            grounder = _grounder(built, load_scene(built), self._config, self._model)
+            grounder = self._grounders.of(built, load_scene(built))
+            if self._config.vlm.model or self._config.method == "cityvg":  # which read captions and points later
+                weakref.finalize(grounder, scratch.pop_all().close)
             grounder.field()  # while the file is there
             return grounder
