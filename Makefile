@@ -9,7 +9,7 @@ demo: setup
 	. .venv/ros.sh && python -m cityvg_ros.demo out/demo.png
 
 test: setup
-	. .venv/ros.sh && python -c 'from cityvg_ros.models.runtime import model_folder; model_folder("google/flan-t5-small")'
+	. .venv/ros.sh && python -c 'from cityvg_ros.models.runtime import model_folder as fetch; fetch("google/flan-t5-small"); fetch("HuggingFaceTB/SmolVLM-256M-Instruct")'
 	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache && python -m pytest
 
 clean:

@@ -43,6 +43,8 @@ setup(
     ],
     extras_require={
         "dev": [
+            "accelerate>=1.1",  # this, fastapi and uvicorn are for `transformers serve`
+            "fastapi",
             "import-linter>=2",
             "mypy>=2.5,<2.6",
             "plyfile",
@@ -50,6 +52,7 @@ setup(
             "ray>=2.40",
             "ruff>=0.17,<0.18",
             "types-PyYAML",
+            "uvicorn",
         ],
         "cluster": ["ray>=2.40"],
         "benchmarks": ["open3d", "segment-anything", "torchvision"],
