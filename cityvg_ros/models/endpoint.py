@@ -74,20 +74,22 @@ class Endpoint:
     async def _persist(self, request: dict[str, Any], patience: Patience) -> Any:
         import openai
 
-        failures = 0
+        failures, refused = 0, set(self._refused)
         while True:
             while (hold := self._held_until - time.monotonic()) > 0:
                 if hold >= patience.seconds:
                     raise ModelError(f"HTTP 429: the rate limit lasts another {hold:.0f} s, past the deadline")
                 await asyncio.sleep(hold)
-            sent = {key: value for key, value in request.items() if key not in self._refused}
+            sent = {key: value for key, value in request.items() if key not in refused}
             try:
-                return await self._completions.create(**sent)
+                completion = await self._completions.create(**sent)
+                self._refused |= refused  # only now is it known that they were at fault
+                return completion
             except openai.APIError as error:
                 status = getattr(error, "status_code", None)
-                blamed = error.param or error.message if status in (400, 422) else ""
-                if refused := {key for key in OPTIONAL if key in sent and key in str(blamed)}:
-                    self._refused |= refused
+                blamed = error.param or error.body if status in (400, 422) else ""
+                if named := {key for key in OPTIONAL if key in sent and key in str(blamed)}:
+                    refused |= named
                     continue
                 if failures == self._retries or status not in (*PASSING, None):
                     raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from cityvg_ros.errors import ModelError, one_line
 if TYPE_CHECKING:
     import torch
 
-_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
+_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
 
 
 def pick_device(requested: str) -> str:
@@ -67,13 +68,20 @@ def model_folder(name: str) -> Path:
         weights = try_to_load_from_cache(name, "model.safetensors")
         if isinstance(weights, str):
             return Path(weights).parent
+        index = try_to_load_from_cache(name, "model.safetensors.index.json")
+        if isinstance(index, str) and _has_shards(Path(index)):
+            return Path(index).parent
         # The weights come last, so their presence means that the download is whole.
         snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*.safetensors")
-        return Path(snapshot_download(name, allow_patterns="model.safetensors"))
+        return Path(snapshot_download(name, allow_patterns=["model.safetensors", "model*-of-*.safetensors"]))
     except Exception as error:
         raise ModelError(
             f"model {name!r} is no folder, is not cached, and cannot be downloaded: {one_line(error)[:200]}"
         ) from error
+
+
+def _has_shards(index: Path) -> bool:
+    return all(index.with_name(shard).exists() for shard in json.loads(index.read_text())["weight_map"].values())
 
 
 def load(class_name: str, name: str, **options: Any) -> Any:
