@@ -72,8 +72,8 @@ def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -
         is_paged = bool(connection and paging.count_points(connection))
         spacing = SURVEY_SPACING if is_paged or scene.is_outdoors else CLOUD_SPACING
 
-        def pager(bounds: Array) -> Iterator[tuple[Points, bool]]:
-            paged = paging.read_pages(connection, bounds) if connection else ()
+        def pager(bounds: Array, every: int) -> Iterator[tuple[Points, bool]]:
+            paged = paging.read_pages(connection, bounds, every) if connection else ()
             cloud = (
                 Points(scene.cloud, scene.cloud_colors)
                 if is_paged or len(scene.cloud)

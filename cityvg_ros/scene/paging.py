@@ -36,13 +36,15 @@ def add_pages(connection: sqlite3.Connection, rows: list[Page]) -> None:
     connection.executemany("INSERT INTO points VALUES (?, ?, ?, ?)", rows)
 
 
-def read_pages(connection: sqlite3.Connection, bounds: Array | None = None) -> Iterator[tuple[Points, bool]]:
-    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real."""
+def read_pages(
+    connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1
+) -> Iterator[tuple[Points, bool]]:
+    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them."""
     for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
         for tile, low, colored, data in connection.execute(
             "SELECT * FROM points WHERE tile BETWEEN ? AND ?", (first, last)
         ):
-            records = np.frombuffer(data, _RECORD)
+            records = np.frombuffer(data, _RECORD)[::every]
             yield Points((records["steps"] + 0.5) * STEP + (*tile_corner(tile), low), records["color"]), bool(colored)
 
 

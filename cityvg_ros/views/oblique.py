@@ -30,8 +30,8 @@ class Oblique:
         axes = np.array(
             [right, -np.sin(PITCH) * ahead - np.cos(PITCH) * up, np.sin(PITCH) * up - np.cos(PITCH) * ahead]
         )
-        seen = (xyz - self.center) @ axes.T
-        return seen[:, :2] / self.cell + self.side / 2, seen[:, 2]
+        seen = axes @ xyz.T - (axes @ self.center)[:, None]  # (3, N): numpy is several times slower over short rows
+        return (seen[:2] / self.cell + self.side / 2).T, seen[2]
 
     def picture(self, parts: Iterable[Points], spacing: float) -> Array:
         """`spacing` is the metres between points."""

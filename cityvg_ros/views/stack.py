@@ -19,7 +19,8 @@ from cityvg_ros.views.top_down import BACKGROUND, TopDown, square
 SIDE = 448  # pixels
 YELLOW = (255, 220, 0)
 CAPTIONS = ("raw", "landmarks", "near, north up", "wide, north up", "view 1", "view 2")
-Pager = Callable[[Array], Iterable[tuple[Points, bool]]]  # the points in (2, 2) bounds, and whether they have colour
+# The points in (2, 2) bounds, of which every Nth will do, and whether they have colour.
+Pager = Callable[[Array, int], Iterable[tuple[Points, bool]]]
 
 
 class ViewStack:
@@ -45,25 +46,27 @@ class ViewStack:
         ]
         yaw = np.pi / 2 if thing.seen_from is None else np.arctan2(*(thing.box.center - thing.seen_from)[1::-1])
         span = 1.5 * float(thing.box.span) + 1.2 * least
-        panels += [
-            self._at_a_slant(thing, span, yaw + turn)
-            for turn in ((-0.5, 0.7) if self._indoors else (-0.7, np.pi - 0.7))
-        ]
+        if len(photos) < 3:
+            turns = (-0.5, 0.7) if self._indoors else (-0.7, np.pi - 0.7)
+            around = self._surroundings(thing, span)
+            panels += [self._at_a_slant(thing, around, span, yaw + turn) for turn in turns]
         for index, photo in zip((0, 4, 5), photos, strict=False):
-            panels[index] = ImageOps.pad(Image.fromarray(photo), (SIDE, SIDE), color=BACKGROUND)
+            panels[index : index + 1] = [ImageOps.pad(Image.fromarray(photo), (SIDE, SIDE), color=BACKGROUND)]
         page = Image.new("RGB", (SIDE, SIDE * len(panels)))
         for index, (panel, caption) in enumerate(zip(panels, CAPTIONS, strict=True)):
             _write(ImageDraw.Draw(panel), (8, 6), caption, "white")
             page.paste(panel, (0, SIDE * index))
         return page
 
-    def _points(self, thing: SceneObject, bounds: Array) -> Iterable[tuple[Points, bool]]:
-        for points, colored in self._pager(bounds):  # indoors, without the ceiling
-            yield points[points.xyz[:, 2] < thing.bounds[1, 2] + 0.3] if self._indoors else points, colored
+    def _points(self, thing: SceneObject, bounds: Array, cell: float) -> Iterable[tuple[Points, bool]]:
+        """About one for each pixel of `cell` metres, if there are more."""
+        every = max(round((cell / self._spacing) ** 2), 1)
+        for points, colored in self._pager(bounds, every):  # indoors, without the ceiling
+            yield _where(points, points.xyz[:, 2] < thing.bounds[1, 2] + 0.3) if self._indoors else points, colored
 
     def _top_down(self, thing: SceneObject, side: float) -> TopDown:
-        bounds = square(thing.bounds.mean(0), side)
-        return TopDown.of(self._points(thing, bounds), bounds, max(side / SIDE, self._spacing / 2), 3 * self._spacing)
+        bounds, cell = square(thing.bounds.mean(0), side), max(side / SIDE, self._spacing / 2)
+        return TopDown.of(self._points(thing, bounds, cell), bounds, cell, 3 * max(self._spacing, cell))
 
     def _from_above(
         self, thing: SceneObject, side: float, landmarks: Sequence[SceneObject], marked: bool
@@ -83,24 +86,31 @@ class ViewStack:
             pen.line([*corners.ravel(), *corners[0]], RED, 3)
         return panel
 
-    def _at_a_slant(self, thing: SceneObject, side: float, yaw: float) -> Image.Image:
-        camera, view = Oblique(thing.box.center, yaw, side / SIDE, SIDE), self._top_down(thing, 2.2 * side)
-        parts = [points for points, _ in self._points(thing, view.bounds)]
-        parts += (
-            [walls(view, view.mask([building.outline[0] for building in self._buildings]))] if self._buildings else []
-        )
+    def _surroundings(self, thing: SceneObject, side: float) -> list[Points]:
+        """What the oblique views show."""
+        parts = [points for points, _ in self._points(thing, square(thing.bounds.mean(0), 2.2 * side), side / SIDE)]
+        if self._buildings:
+            view = self._top_down(thing, 2.2 * side)
+            parts.append(walls(view, view.mask([building.outline[0] for building in self._buildings])))
+        return parts
+
+    def _at_a_slant(self, thing: SceneObject, parts: list[Points], side: float, yaw: float) -> Image.Image:
+        camera = Oblique(thing.box.center, yaw, side / SIDE, SIDE)
         # What stands well in front of the object would hide it.
         ahead, low = np.array([np.cos(yaw), np.sin(yaw)]), thing.bounds[0, 2] + 2 * self._spacing
         nearest = thing.box.center[:2] @ ahead - thing.box.reach(ahead) - 2 * self._spacing
-        parts = [
-            part[(part.xyz[:, :2] @ ahead > nearest) | (part.xyz[:, 2] < max(low, thing.box.center[2]))]
-            for part in parts
-        ]
-        panel = Image.fromarray(camera.picture(parts, self._spacing))
+        low = max(low, thing.box.center[2])
+        shown = (_where(part, (part.xyz[:, :2] @ ahead > nearest) | (part.xyz[:, 2] < low)) for part in parts)
+        panel = Image.fromarray(camera.picture(shown, self._spacing))
         pen = ImageDraw.Draw(panel)
         for edge in camera.project(thing.box.corners)[0][EDGES]:
             pen.line(edge.ravel().tolist(), RED, 2)
         return panel
+
+
+def _where(points: Points, kept: Array) -> Points:
+    """Several times as fast as indexing with the mask."""
+    return Points(**{name: column.compress(kept, 0) for name, column in points.columns.items()})
 
 
 def _write(pen: ImageDraw.ImageDraw, place: Iterable[float], text: str, color: str | tuple[int, ...]) -> None:

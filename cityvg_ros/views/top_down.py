@@ -32,7 +32,8 @@ class TopDown:
         width, height = np.maximum(np.ceil(np.ptp(bounds, axis=0) / cell), 1).astype(int)
         color, z, colored = np.zeros((height, width, 3), np.uint8), np.full((height, width), -np.inf), False
         for points, is_colored in pages:
-            pixels = (points.xyz[:, :2] - (bounds[0, 0], bounds[1, 1])) * (1 / cell, -1 / cell)
+            x, y, _ = points.xyz.T  # numpy is several times slower over rows of two
+            pixels = np.array([(x - bounds[0, 0]) * (1 / cell), (bounds[1, 1] - y) * (1 / cell)]).T
             splat(color, z, pixels, points.xyz[:, 2], points.color, 0)
             colored |= is_colored
         return TopDown(bounds, cell, *filled(color, z, fill / cell), colored)
