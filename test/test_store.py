@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from test_grounding import thing
 
+from cityvg_ros import pipeline
 from cityvg_ros.errors import MapError
 from cityvg_ros.scene import history, store
-from cityvg_ros.scene.database import MapFile, snapshot
+from cityvg_ros.scene.database import MapFile, is_database, snapshot
 from cityvg_ros.sources.garage import garage_frame
 
 CHAIR = thing(0, "chair'); DROP TABLE objects; --", (500_000.01, 5_000_000.02, 0.4), (0.5, 0.5, 0.8), color=(1, 2, 3))
@@ -106,3 +107,14 @@ def test_a_copy_of_a_closed_map_keeps_its_keyframes_and_observations(garage_map,
     assert scene.info.image_text_model == "google/siglip2-base-patch16-224"
     assert len(scene.cloud) > 1000
     assert all(keyframe.masks[hypotheses[o.id].witnesses[0].mask].any() for o in scene.objects)
+
+
+def test_looking_at_a_map_in_its_writers_process_keeps_the_writers_locks(office, tmp_path, cityvg):
+    """Else the next reader to leave would delete the journal that the writer still commits to."""
+    pipeline.map([office], tmp_path / "map")
+    with closing(MapFile(tmp_path / "map")) as file:
+        for name in ("First", "Second"):
+            with file.transaction() as revision:
+                store.rename_object(file.connection, revision, 0, name)
+            assert is_database(tmp_path / "map")
+            assert f"#0 {name}:" in cityvg("ground", tmp_path / "map", "the table").stdout

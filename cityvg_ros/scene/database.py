@@ -21,8 +21,16 @@ APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 
 
 def is_database(path: Path) -> bool:
-    with _explained(path), path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+    """SQLite is asked, since closing a descriptor of our own would drop the locks that this process has on the file."""
+    with _explained(path):
+        if not path.stat().st_size or path.is_dir():
+            return False
+        with closing(_open(path)) as connection:
+            try:
+                connection.execute("PRAGMA user_version")
+            except sqlite3.DatabaseError as error:
+                return "not a database" not in str(error)
+        return True
 
 
 def read_info(connection: sqlite3.Connection) -> MapInfo:
@@ -97,11 +105,14 @@ def _explained(path: Path) -> Iterator[None]:
         raise MapError(f"{path}: {one_line(error)}") from error
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _open(path: Path) -> sqlite3.Connection:
     path.stat()  # names a missing file better than SQLite does
-    connection = sqlite3.connect(
-        f"{path.resolve().as_uri()}?mode=rw", uri=True, isolation_level=None, check_same_thread=False
-    )
+    uri = f"{path.resolve().as_uri()}?mode=rw"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = _open(path)
     try:
         if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise MapError(f"{path}: not a cityvg map")
