@@ -9,6 +9,7 @@ find_package(geometry_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
+  action/Adapt.action
   action/Ground.action
   msg/GroundedObject.msg
   msg/GroundedObjectArray.msg

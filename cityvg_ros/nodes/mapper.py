@@ -13,6 +13,7 @@ import numpy as np
 from std_msgs.msg import String
 
 from cityvg_ros.mapping.keyframes import KeyframeChooser, NoDepthError
+from cityvg_ros.nodes.adapting import Adapting
 from cityvg_ros.nodes.base import LATCHED, CityVGNode, run
 from cityvg_ros.nodes.camera import CameraInput, Rig
 from cityvg_ros.nodes.color_only import ColorOnly
@@ -60,6 +61,7 @@ class MapperNode(CityVGNode):
         rig = Rig(self._counts, locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
         self._cameras = [CameraInput(self, rig, prefix) for prefix in ("", *(f"{c}/" for c in self.config.cameras))]
         Naming(self, locator, writer.edits)
+        self._adapting = Adapting(self, file.path, writer.edits)
         self.every(0.25, self._look_for_depth)
         self.every(0.1, self._take_estimated)
 
@@ -71,6 +73,7 @@ class MapperNode(CityVGNode):
         summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
         if not counts["frames_received"] + counts["color_received"] + counts["sweeps_received"]:
             summary += "; no frames have come"
+        counts["captions"] = self._adapting.captions
         return summary, {**counts, "queued": queued, "field": self._field.state, "map": self._path}
 
     def close(self) -> None:
@@ -78,6 +81,7 @@ class MapperNode(CityVGNode):
         for kind, waiting in (("keyframes", keyframes), ("sweeps", self._writer.sweeps.qsize())):
             if waiting:
                 self.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
+        self._adapting.close()
         super().close()
 
     def _look_for_depth(self) -> None:

@@ -89,7 +89,7 @@ def adapt_open_map(
     with out_of_memory_explained():
         weights = tuning.fine_tune(encoder, pairs, steps, settings, lambda done: report("Fine-tuning", done))
         report("Fine-tuning", 1)
-        tuned = Retriever(scene, documents, Index(encoder))
+        tuned = Retriever(scene, facts, documents, Index(encoder))
         before, after = (tuning.reciprocal_rank(retriever, questions) for retriever in (current, tuned))
     report("Checking", 1)
     if after > before:

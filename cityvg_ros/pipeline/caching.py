@@ -28,6 +28,7 @@ def warm_perception(config: Config) -> Perception:
 def cache_models(config: Config) -> None:
     """Afterwards nothing needs the network. SAM is fetched even if this machine would not use it."""
     model_folder(config.models.sam)
+    model_folder(config.models.sentences)
     warm_perception(config)
     compile_kernels()
 

@@ -24,6 +24,7 @@ from cityvg_ros.sources.queries import DescriptionLine, Truth, read_queries
 
 LOOSE_MARGIN = 0.05
 BANDS = 5
+RECALLS = (1, 5, 8)
 
 
 def evaluate(
@@ -38,12 +39,13 @@ def evaluate(
     For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
     `landmarks` are added to each scene that is mapped. LERF's labels, a folder or one file, are scored in their images.
     """
+    config = config or Config()
     if labelled := read_labels(Path(queries)):
         if not scene:
             raise InputError(f"{queries}: labels on images need --scene: their capture, or its map")
         from cityvg_ros.pipeline.localising import evaluate_labels  # torch takes seconds to import
 
-        return evaluate_labels(labelled, Path(scene), config or Config(), progress)
+        return evaluate_labels(labelled, Path(scene), config, progress)
     lines = read_queries(Path(queries))
     if not lines:
         raise InputError(f"{queries}: has no queries")
@@ -52,7 +54,7 @@ def evaluate(
         lines, scene = [replace(line, clouds=Path(scene)) for line in lines if isinstance(line, DescriptionLine)], None
         for line in lines:
             line.question()  # a missing cloud is reported before the others are mapped
-    batch = Batch(scene, config or Config(), map_captures=True, progress=progress, landmarks=landmarks or ())
+    batch = Batch(scene, config, map_captures=True, progress=progress, landmarks=landmarks or ())
     batch.grounder(lines[0])  # mapping shows progress of its own
     answers = []
     for line in shown(lines, "Answering", len(lines), progress):
@@ -61,6 +63,7 @@ def evaluate(
 
     overlap = np.array([score(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     present = np.array([truth.target is not None for truth in truths])
+    ranks = np.array([_rank(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     kinds = np.array([_kind(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     reliability = _reliability(answers, overlap >= 0.25)
     gaps = [band["answers"] * abs(band["mean_confidence"] - band["accuracy"]) for band in reliability]
@@ -75,6 +78,7 @@ def evaluate(
         "present": int(present.sum()),
         "acc@0.25": share(overlap[present] >= 0.25),
         "acc@0.5": share(overlap[present] >= 0.5),
+        **{f"recall@{k}": share(ranks[present] <= k) for k in RECALLS if 1 < config.max_results >= k},
         "absent": int((~present).sum()),
         "absent_refused": share(overlap[~present] > 0),
         "found_precision": share(overlap[[answer.status is Status.FOUND for answer in answers]] >= 0.25),
@@ -98,6 +102,12 @@ def evaluate(
             for i in np.flatnonzero(overlap < 0.25)
         ],
     }
+
+
+def _rank(answer: Answer, truth: Truth) -> float:
+    """The place of the first listed object that is the target."""
+    hits = (score(replace(answer, matches=(match,)), truth) >= 0.25 for match in answer.matches)
+    return next((place for place, hit in enumerate(hits, 1) if hit), np.inf)
 
 
 def _kind(answer: Answer, truth: Truth) -> str:

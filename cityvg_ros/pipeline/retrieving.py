@@ -35,4 +35,5 @@ def open_retriever(path: Path, scene: Scene, config: Config, earlier: Retriever 
     version = (scene.info.uuid, adaptation)
     is_same = earlier is not None and earlier.version == version
     index = earlier.index if earlier and is_same else Index(SentenceEncoder(name, config.device, weights), stored)
-    return Retriever(scene, documents(scene, gather(scene), captions), index, version)
+    facts = gather(scene)
+    return Retriever(scene, facts, documents(scene, facts, captions), index, version)

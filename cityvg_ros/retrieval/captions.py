@@ -70,7 +70,8 @@ class Wording:
     def tie(self, tie: Tie) -> str:
         plain = _PHRASES.get(tie.relation, tie.relation + " of" * (tie.relation in lexicon()["sides"]))
         usual = lexicon()["relations"][tie.relation].split(", ")[:_WORDINGS]
-        phrase = self._pick([plain, plain, *usual, *["closest to", "near"] * (tie.relation == "beside")])
+        close = [f"just {plain}", "next to", "beside", "near", "closest to"] * tie.close
+        phrase = self._pick([*close, plain, plain, *usual, *["closest to", "near"] * (tie.relation == "beside")])
         return f"{phrase} {' and '.join(self._anchor(self._facts[row]) for row in tie.rows)}"
 
     def _anchor(self, thing: Facts) -> str:
@@ -99,6 +100,12 @@ class Wording:
 
     def _pick(self, choices: list[str]) -> str:
         return self._rng.choice(choices) if self._rng else choices[0]
+
+
+def headings(thing: Facts) -> tuple[str, str]:
+    """What it is without its surroundings, and the other words for such a thing."""
+    others = [*(vocabulary().trait(thing.noun, "also") or ())[:3], *(vocabulary().trait(thing.noun, "like") or ())]
+    return f"{thing.name}, " * bool(thing.name) + f"the {Wording({}).subject(thing)}", ", ".join([thing.noun, *others])
 
 
 def basis(scene: Scene, row: int, other: int) -> str:

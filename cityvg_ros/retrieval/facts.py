@@ -20,7 +20,7 @@ from cityvg_ros.scene.overlap import distinct_objects
 from cityvg_ros.scene.scene import Scene
 
 SURE, LEAST_COLOR, LEAST_SCORE = 0.5, 0.3, 0.2  # of a relation, a colour, and a camera's object
-DARK, PALE = 0.48, 0.72
+DARK, PALE = 0.42, 0.7
 LONGEST_ROW = 20
 _HUES = sorted(COLORS - {"dark", "pale", "silver"})
 _CONTACTS = ("inside", "on", "above", "below")
@@ -32,6 +32,7 @@ class Tie:
 
     relation: str
     rows: tuple[int, ...]
+    close: bool = False  # of a bearing: it is also beside it
 
 
 @dataclass(eq=False)
@@ -50,7 +51,8 @@ def gather(scene: Scene) -> dict[int, Facts]:
     """By row, for one of each set of hypotheses that share their space."""
     if not scene.objects:
         return {}
-    nouns, facts = np.array([noun_of(thing.label) for thing in scene.objects]), {}
+    nouns = np.array([noun_of(thing.label) for thing in scene.objects])
+    facts: dict[int, Facts] = {}
     for noun in np.unique(nouns).tolist():
         rows = np.flatnonzero((nouns == noun) & (~scene.is_mapped | (scene.scores >= LEAST_SCORE)))
         if scene.is_mapped[rows].any():
@@ -63,7 +65,7 @@ def gather(scene: Scene) -> dict[int, Facts]:
     named = np.array([row for row in facts if facts[row].name], int)
     _tie(scene, likely, named, graph.LANDMARK_EDGES, 3 * graph.LANDMARK_REACH, facts)
     if scene.is_outdoors:
-        notable = likely[np.isin(scene.categories[likely], ("building", "ground", "water"))]
+        notable = likely[np.isin(scene.categories[likely], ("building", "water")) | (nouns[likely] == "parking lot")]
         notable = (
             notable[(scene.boxes.area[notable] >= np.quantile(scene.boxes.area[notable], 0.6))]
             if len(notable) > 20
@@ -82,8 +84,10 @@ def _paint(scene: Scene, rows: Array, facts: dict[int, Facts]) -> None:
     fits = np.array(
         [sum(color_fit([word], rgb, scene.is_exact, scene.is_aerial) for rgb in colors) / 2 for word in _HUES]
     )
-    fits = np.nan_to_num(fits) * np.where(np.isin(_HUES, ("gray", "beige", "brown", "black")), 0.7, 1)[:, None]
-    brightness = colors[0].max(1) / 255
+    fits = np.nan_to_num(fits) * np.where(np.isin(_HUES, ("gray", "beige", "black", "orange")), 0.7, 1)[:, None]
+    if scene.is_aerial:  # dry grass and bare earth
+        fits[np.isin(_HUES, ("orange", "yellow"))] *= 0.6
+    brightness = colors[0].mean(1) / 255
     for i, row in enumerate(rows.tolist()):
         hue = _HUES[fits[:, i].argmax()]
         shade = "dark " if brightness[i] < DARK else "pale " if brightness[i] > PALE else ""
@@ -112,7 +116,7 @@ def _tie(scene: Scene, rows: Array, anchors: Array, count: int, reach: float, fa
     a, b = scene.boxes[rows][:, None], scene.boxes[others]
     gaps = np.where(others == rows[:, None], np.inf, gap(a, b))
     contacts = np.array([relations.PAIRWISE[word](a, b) for word in _CONTACTS])
-    contacts[0] *= a.area < b.area
+    contacts[0] *= (a.area < b.area) * (1 if scene.is_outdoors else 1 - contacts[1])
     if scene.is_outdoors:  # where one patch of ground is higher than the next, it is not on it
         contacts[1:] = 0
         contacts[2] = (np.array([facts[row].noun for row in rows]) == "bridge")[:, None] & (horizontal_gap(a, b) == 0)
@@ -125,12 +129,14 @@ def _tie(scene: Scene, rows: Array, anchors: Array, count: int, reach: float, fa
     ):
         j = order[i, j]
         if contacts[:, i, j].max() > SURE:
-            words = [_CONTACTS[contacts[:, i, j].argmax()]]
+            word = _CONTACTS[contacts[:, i, j].argmax()]
         elif scene.is_outdoors:
-            words = [COMPASS_POINTS[points[i, j]], *["beside"] * bool(is_beside[i, j])]
+            word = COMPASS_POINTS[points[i, j]]
         else:
-            words = ["beside" if is_beside[i, j] else "near"]
-        facts[int(rows[i])].ties += [Tie(word, (int(others[i, j]),)) for word in words]
+            word = "beside" if is_beside[i, j] else "near"
+        facts[int(rows[i])].ties.append(
+            Tie(word, (int(others[i, j]),), bool(is_beside[i, j]) and word in COMPASS_POINTS)
+        )
 
 
 def _line_up(scene: Scene, rows: Array, facts: dict[int, Facts]) -> None:

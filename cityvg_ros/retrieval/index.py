@@ -7,9 +7,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.models.sentences import SentenceEncoder
+from cityvg_ros.retrieval.captions import headings
+from cityvg_ros.retrieval.facts import Facts
 from cityvg_ros.scene.scene import Scene
+
+SHARES = np.array([1, 0.5, 0.5], np.float32)  # of a caption and its two headings
+LARGE, LARGE_OF_ITS_KIND, SURE = 0.015, 0.04, 0.05
 
 
 class Index:
@@ -32,12 +37,17 @@ class Index:
 
 
 class Retriever:
-    def __init__(self, scene: Scene, documents: dict[int, str], index: Index, version: object = None) -> None:
+    def __init__(
+        self, scene: Scene, facts: dict[int, Facts], documents: dict[int, str], index: Index, version: object = None
+    ) -> None:
         """`version` tells where the index came from."""
         self.index, self.version, self._documents = index, version, documents
-        self._rows = np.array([*documents], int)
-        self.embeddings = index.embed(documents.values())
-        self._prominence = np.log(scene.boxes.volume[self._rows] + 1e-3) if documents else self._rows
+        self._rows, self.embeddings = np.array([*documents], int), np.empty((0, 0))
+        if documents:
+            # In a long caption, the neighbours would drown what the thing itself is.
+            texts = [text for row, caption in documents.items() for text in (caption, *headings(facts[row]))]
+            self.embeddings = unit(SHARES @ index.embed(texts).reshape(len(documents), len(SHARES), -1))
+            self._prior = _prominence(scene, self._rows, np.array([facts[row].noun for row in documents]))
 
     def top(self, text: str, count: int) -> list[tuple[int, float]]:
         """Rows of the scene with their cosines, best first."""
@@ -47,13 +57,21 @@ class Retriever:
         return list(zip(rows[0].tolist(), cosines[0].tolist(), strict=True))
 
     def rank(self, queries: Array, count: int) -> tuple[Array, Array]:
-        """(Q, count) rows and cosines for (Q, D) embeddings. Of objects with one caption, the larger comes first."""
+        """(Q, count) rows and cosines for (Q, D) embeddings. The order also favours what stands out."""
         cosines = queries @ self.embeddings.T
-        order = np.argsort(-cosines - 1e-6 * self._prominence, 1, kind="stable")[:, :count]
+        order = np.argsort(-cosines - self._prior, 1, kind="stable")[:, :count]
         return self._rows[order], np.take_along_axis(cosines, order, 1)
 
     def caption(self, row: int) -> str:
         return self._documents[row]
+
+
+def _prominence(scene: Scene, rows: Array, nouns: Array) -> Array:
+    """To add to a cosine. People name a survey's large things; and of a camera's, those that it is sure of."""
+    size, kinds = np.log(scene.boxes.area[rows] + 1), np.unique(nouns, return_inverse=True)[1]
+    usual = np.array([np.median(size[kinds == kind]) for kind in range(kinds.max() + 1)])[kinds]
+    sizes = (LARGE * size + LARGE_OF_ITS_KIND * (size - usual)) * scene.is_surveyed[rows]
+    return np.asarray(sizes + SURE * np.log(scene.scores[rows] + 0.01))
 
 
 def _digest(text: str) -> int:

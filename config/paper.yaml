@@ -1,0 +1,24 @@
+# The settings that the two papers state. Add `method: cityvg` or `method: spatial_reasoner`, or pass one with --set.
+# These models are downloaded on first use, and need a GPU. They have not been run with this package.
+/**:
+  ros__parameters:
+    top_k: 0  # 8 outdoors, 4 indoors
+    models:
+      sentences: BAAI/bge-large-en-v1.5
+      parser_base: TinyLlama/TinyLlama-1.1B-Chat-v1.0
+    mapping:
+      segmenter: sam
+    vlm:
+      # CityVG captions with this model, and reasons with Doubao-Seed-1.6 at an endpoint, which `url` would name.
+      model: Qwen/Qwen3-VL-2B-Instruct
+      trajectories: 3
+      chain_of_thought: true
+    adapt:
+      clustering: graph
+      gate: 7
+      loss: triplet
+      epochs: 50
+      batch_size: 64
+      learning_rate: 2.0e-5
+      seconds: 86400.0
+      vlm_seconds: 86400.0
