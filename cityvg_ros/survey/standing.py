@@ -72,17 +72,21 @@ def _vehicles(raster: Raster, free: Array) -> Array:
     low = free & (raster.height < 3.2) & ~filters.grow(free & (raster.height > 4), 1)
     blobs, sizes = filters.components(filters.opened(low, 1) | (raster.classes == VEHICLE))
     solid = filters.share(blobs, ~raster.leafy & (raster.roughness < 0.4))
+    whole = np.where(low & (blobs == 0), ndimage.grey_dilation(blobs, 3), blobs)
     firm = filters.mean(raster.roughness < 0.06, ~filters.grow(raster.height > 0.4, 1) & raster.seen, 13)
     open_ground = filters.share(blobs, firm)
     given = filters.share(blobs, raster.classes == VEHICLE) > 0.5
     likely = (sizes >= cells(4)) & (sizes < cells(250)) & (((solid > 0.7) & (open_ground > 0.75)) | given)
     vehicles, count = np.zeros_like(blobs), 0
-    for label, window in enumerate(ndimage.find_objects(blobs), 1):
-        if likely[label]:
-            where = np.argwhere(blobs[window] == label)
+    for label, window in enumerate(ndimage.find_objects(whole), 1):
+        # The opening that parts a car from a hedge also takes the ends off one that stands at a slant to the cells.
+        for cells_of in (blobs, whole) if likely[label] else ():
+            where = np.argwhere(cells_of[window] == label)
             bays = _bays(where, float(np.percentile(raster.height[window][tuple(where.T)], 80)), given[label])
             vehicles[window][tuple(where.T)] = bays + count * (bays > 0)
             count += int(bays.max())
+            if bays.any():
+                break
     return vehicles
 
 
