@@ -36,7 +36,8 @@ class Fieldwork:
     def decide(self, query: Query, sought: list[Query], pose: Pose | None) -> Decision:
         """The sought things come from the field, and all others in the query from the map's objects."""
         search, mapped = self.search, self.objects.scene
-        asked = list(dict.fromkeys(phrases(thing)[0] for thing in sought))
+        # "Red crate" finds the red one best, and "crate" finds the others that it is compared with.
+        asked = list(dict.fromkeys(phrase for thing in sought for phrase in (phrases(thing)[0], thing.target)))
         search.prepare(asked)
         others = [thing for thing in query.walk() if thing not in sought]
         rows = sorted({row for thing in others for row in self.objects.evidence.candidates(thing).rows.tolist()})
