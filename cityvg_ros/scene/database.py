@@ -15,7 +15,7 @@ from cityvg_ros.errors import MapError, one_line
 from cityvg_ros.scene.scene import MapInfo
 
 # Each makes a map of the format before it one of the next.
-SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql", "schema_4.sql", "schema_5.sql")
+SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql")
 FORMAT_VERSION = len(SCHEMAS)
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 
