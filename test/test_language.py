@@ -25,6 +25,7 @@ def brief(query):
     ("text", "tree"),
     [
         ("kettle", "KETTLE"),
+        ("any car except the white one", "CAR except(white CAR)"),
         ("hover over the stretch of water east of the stadium", "WATER east(STADIUM)"),
         ("inspect the roof of the big church", "large CHURCH"),
         ("fly to the white roof near the lake", "BUILDING with(white ROOF) near(LAKE)"),

@@ -68,7 +68,7 @@ def test_retrieval_alone_is_unconfirmed_and_needs_no_parse(office, retrieved):
     grounder = pipeline.open_scene(office, Config(method="cityvg"))
     answer = grounder.ground(TIE)
     assert (outcome(answer), len(retrieved), retrieved[0] in (4, 5)) == (("ambiguous", retrieved[:4]), 9, True)
-    assert all(word in answer.reasoning for word in ("unconfirmed", "cosine", "caption", "No VLM"))
+    assert all(word in answer.reasoning for word in ("unconfirmed", "(retrieval ", "caption", "No VLM"))
     with pytest.raises(InputError):
         pipeline.parse("?!")
     assert grounder.ground("?!").matches

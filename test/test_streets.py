@@ -151,3 +151,22 @@ def test_any_text_gives_a_consistent_answer(site, seed):
         statuses.add(answer.status.value)
         assert sum(match.confidence for match in answer.matches) <= 1
     assert statuses == {"found", "ambiguous", "not_found"}
+
+
+def test_a_landmark_can_be_excluded_and_a_count_bounded(tmp_path):
+    halls = [
+        {"label": "building", "name": name, "center": [40 * i, 30, 5], "size": [20, 15, 10]}
+        for i, name in enumerate(("Tern Depot", "Oak Hall"))
+    ]
+    lots = [{"label": "parking lot", "center": [40 * i, 0, 0], "size": [30, 10, 0.1]} for i in range(2)]
+    cars = [{"label": "car", "center": [x, 0, 0.7], "size": [1.8, 4.4, 1.5]} for x in (-3, 0, 3, 40)]
+    (tmp_path / "street.json").write_text(json.dumps({"objects": halls + lots + cars}))
+    ground = pipeline.open_scene(tmp_path / "street.json").ground
+    for text, ids in {
+        "the building that is not Tern Depot": [1],
+        "the building other than Oak Hall": [0],
+        "the car park with at least two cars": [2],
+        "the car park with fewer than three cars": [3],
+        "the car park with more than five cars": [],
+    }.items():
+        assert [match.object.id for match in ground(text).matches] == ids, text

@@ -67,11 +67,13 @@ class Embeddings:
         words, noun = vocabulary(), query.target
         if kinds := words.covered_by(noun):
             related = words.related_to(noun)
-            likeness = logsumexp(self._kinds[:, kinds + related], 1, [1] * len(kinds) + [RELATED_KIND] * len(related))
+            size_fit = self._size_fit[:, kinds].max(1)
+            # A sofa passes for a chair only if it is about as small as one.
+            alike = self._cosines[:, related] + np.minimum(self._size_fit[:, related], size_fit[:, None])
+            likeness = logsumexp(np.hstack([self._kinds[:, kinds], alike + np.log(RELATED_KIND)]), 1)
             share = np.minimum(likeness - self._rivals, 0)
             own = words.kind_of(noun)
             bare = self._cosines[:, kinds].max(1) if own is None else self._cosines[:, own]
-            size_fit = self._size_fit[:, kinds].max(1)
         else:
             bare, size_fit = self._cosine(noun), np.zeros(len(self._scores))
             likeness = bare + UNKNOWN_SIZE_FIT

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from scipy.special import expit
@@ -18,6 +18,7 @@ from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.vocabulary import vocabulary
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.search import FieldSearch, Region
@@ -47,6 +48,16 @@ class Fieldwork:
         if not (things := found + [mapped.objects[row] for row in rows]):
             return Decision(mapped, Verdict(Status.NOT_FOUND, summary))
         return Reasoner(sighting.scene_with(things, mapped), self.model).decide(query, pose).explained(before=summary)
+
+    def uncovered(self, query: Query, pose: Pose | None) -> Decision | None:
+        """A target that no object is. It is never sure, and the end of a sofa does not pass for an armchair."""
+        decision, words = self.decide(query, [query], pose), vocabulary()
+        if decision.verdict.status is Status.NOT_FOUND:
+            return None
+        kinds, best = words.covered_by(query.target), decision.scene.objects[decision.rows[0]]
+        unsure = replace(decision, verdict=replace(decision.verdict, status=Status.AMBIGUOUS))
+        is_other = kinds and words.kind_of(best.label) not in kinds
+        return None if is_other else unsure.explained(after="No object of the map confirms it.")
 
     def part(self, part: Query, noun: str, whole: SceneObject) -> Sighted:
         """`noun` is what the text calls the whole."""

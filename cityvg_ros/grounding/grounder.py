@@ -183,8 +183,7 @@ class Grounder:
                 unsure = replace(decision, verdict=replace(verdict, status=Status.AMBIGUOUS))
                 return unsure.explained(after=f"The map does not show its {part.target!r}.")
         if verdict.lacks_kind and query in sighting.sought(query) and (field := self._fieldwork()):
-            second = field.decide(query, [query], pose)
-            return decision if second.verdict.status is Status.NOT_FOUND else second
+            return field.uncovered(query, pose) or decision
         return decision
 
     def _sight_part(self, part: Query, noun: str, whole: SceneObject) -> Sighted:

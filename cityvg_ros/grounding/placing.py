@@ -14,7 +14,7 @@ from cityvg_ros.grounding.relations import PAIRWISE, beside, scale, separation, 
 from cityvg_ros.grounding.setting import Pairs, Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, VAGUE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.viewpoint import SIDES, side_direction
-from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROW, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROW, Relation
 
 DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS_POINTS)
 # How strongly each relation prefers the nearest of the things that satisfy it.
@@ -211,6 +211,8 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
         possible = np.minimum(counts, 1) if relation.type == "most" else None
         force = Force.RANKS if possible is None else Force.REFUTES
         return Clause(str(relation), ranks_at(key, 0.2, solution.belief), FIRM, force, possible)
+    if bound := {*BOUNDS} & {*relation.anchors[0].attributes}:
+        counts = wanted + 2 * (np.minimum if "at least" in bound else np.maximum)(counts - wanted, 0)
     fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
     if not wanted:
         strays = np.maximum(solution.boxes.area / 100, 1) if setting.scene.is_surveyed.any() else 1

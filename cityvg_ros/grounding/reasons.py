@@ -7,7 +7,7 @@ import numpy as np
 from cityvg_ros.grounding.colors import COLORS
 from cityvg_ros.grounding.measures import is_measure
 from cityvg_ros.grounding.solution import Solution
-from cityvg_ros.language.tree import Query
+from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene.objects import FIRST_REGION_ID
 from cityvg_ros.scene.scene import Scene
@@ -33,7 +33,10 @@ def explain(scene: Scene, solution: Solution, index: int) -> str:
         else:
             rows = [] if clause.anchors is None else [row for row in clause.anchors[index] if row >= 0]
             anchors = f" [{', '.join(name(scene, row) for row in rows)}]" if rows else ""
-            scores.append(f"{clause.text}{anchors} {clause.fit[index]:.2f}")
+            is_other = rows and clause.sure is not None and clause.sure[index] < min(0.3, 0.7 * clause.fit[index])
+            scores.append(
+                f"{clause.text}{anchors} {clause.fit[index]:.2f}{', but that may not be as described' * bool(is_other)}"
+            )
     return f"{name(scene, candidates.rows[index])} ({'; '.join(scores)})"
 
 
@@ -42,6 +45,6 @@ def unseen_words(scene: Scene, query: Query) -> list[str]:
     if scene.is_mapped.any() or scene.info.image_text_model:
         return []
     words = [word for thing in query.walk() for word in thing.attributes if not word.startswith("not ")]
-    words = [word for word in dict.fromkeys(words) if word not in COLORS and not is_measure(word)]
+    words = [word for word in dict.fromkeys(words) if word not in (*COLORS, *BOUNDS) and not is_measure(word)]
     labels = {thing.label for thing in scene.objects} if words else set()
     return [word for word in words if not any(word in noun_of(label).split() for label in labels)]

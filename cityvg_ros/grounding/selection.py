@@ -24,7 +24,7 @@ UNJUDGED = 0.999  # in place of a reward: behind what the VLM accepted, ahead of
 
 class Retriever(Protocol):
     def top(self, text: str, count: int) -> list[tuple[int, float]]:
-        """Rows of the scene with their cosines, best first."""
+        """Rows of the scene with their scores, which are about cosines, best first."""
 
     def caption(self, row: int) -> str: ...
 
@@ -89,7 +89,7 @@ class Shortlist:
         return Decision(self.scene, verdict, [self.rows[index] for index in ranked])
 
     def _explain(self, index: int, heard: list[Trajectory] | None = None) -> str:
-        row, scores = self.rows[index], [f"cosine {self.cosines[index]:.2f}"]
+        row, scores = self.rows[index], [f"retrieval {self.cosines[index]:.2f}"]
         if heard:
             best, *_ = ordered = sorted(heard, key=lambda one: -one.reward)
             scores.append(f"rewards {', '.join(f'{one.reward:.2f}' for one in ordered)}")

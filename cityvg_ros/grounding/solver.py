@@ -18,7 +18,7 @@ from cityvg_ros.grounding.setting import Setting
 from cityvg_ros.grounding.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.stance import stated_viewpoint
 from cityvg_ros.grounding.viewpoint import SIDES
-from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.vocabulary import vocabulary
 
@@ -75,6 +75,8 @@ class Solver:
         if not (candidates.presence > MIN_ANCHOR_PRESENCE).any():
             return self._stand_ins(query, noun)
         trust = np.minimum(candidates.presence / 0.5, 1) * np.minimum(solution.placement(True) / 0.5, 1)
+        # One that another fits far better is there, but hardly as described.
+        trust *= np.minimum(solution.agreement / (0.7 * solution.agreement.max() + 1e-12), 1) ** 2
         trust, belief = trust * ~candidates.contradicted, solution.belief
         if self._scene.is_exact:
             belief = belief * (trust > 0.05)
@@ -122,7 +124,8 @@ class Solver:
             return placing.by_speaker(setting, relation, solution)
         if clause := by_surface(setting, relation, solution) or by_part(setting, relation, solution):
             return clause
-        found = [self._anchors(anchor, noun) for anchor in relation.anchors]
+        unbounded = [replace(a, attributes=[w for w in a.attributes if w not in BOUNDS]) for a in relation.anchors]
+        found = [self._anchors(anchor, noun) for anchor in unbounded]
         sides = [anchors for anchors in found if anchors]
         has_some = kind == "with" and (
             anchor.count or relation.negated or solution.groups or placing.is_filled(setting, relation)
@@ -131,6 +134,9 @@ class Solver:
             return placing.tally(setting, relation, solution, found[0])
         if len(sides) < len(found):
             return absence.unchecked(self._scene, relation)
+        if kind == "except":
+            excluded = sides[0].rows[sides[0].belief > 0.7]
+            return Clause(str(relation), 1.0 - np.isin(solution.candidates.rows, excluded), force=Force.DECIDES)
         if kind == "between":
             clause = placing.between(setting, relation, solution, sides, noun)
         else:

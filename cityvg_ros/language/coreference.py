@@ -17,7 +17,10 @@ def resolve(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list[P
     for index, mention in enumerate(mentions):
         link, seen = next((link for link in links if mention in link.anchors), None), mentions[:index]
         is_alike = mention.text == "one" or (mention.tag == "thing" and same_kind(mention.query, target.query))
-        if mention.negated and is_alike and mention.entity is not target.entity:
+        if mention.negated and mention.query.named and mention is not target and not link:  # "that is not Oak Hall"
+            mention.same = None
+            excluded.append(mention)
+        elif mention.negated and is_alike and mention.entity is not target.entity:
             excluded.append(mention)
         elif link and link.type != "among":
             _resolve_anchor(mention, link, target, seen, links)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cityvg_ros.language.implied import completed
 from cityvg_ros.language.links import Link
 from cityvg_ros.language.phrases import Phrase
@@ -100,6 +102,9 @@ class Grower:
     def exclude(self, query: Query, mention: Phrase) -> None:
         """ "Not the one by the door" is "not by the door"."""
         other = self.grow(mention)
+        if other.named:
+            query.relations += [Relation("except", [replace(other, relations=[])]), *other.relations]
+            return
         for relation in other.relations[:1]:
             relation.negated = not relation.negated
             query.relations.append(relation)

@@ -20,6 +20,7 @@ relations:
     further away from, farthest to, furthest to, far from, far away from, away from, most distant from, farthest, furthest,
     farther, further, most distant, distant from, farthest away, furthest away, farther away, further away,
     greatest distance from, longest distance from, longest walk from
+  except: other than, except, except for, apart from, excluding
   distance: distance from, distance of
   "on": on, on top of, on top, on its top, ontop of, atop, upon, onto, supported by, top of, on the top of
   supports: supporting, holding, holds, supports
@@ -212,7 +213,7 @@ pronouns: it, they, them, itself, one, object, item, thing, something, anything,
 # Other ways to say "the one".
 ones: mine, ours, yours, hers, theirs, whichever
 neighbours: neighbor, neighbour
-negations: not, no, nt, isnt, arent, without, doesnt, dont, never, nothing, neither, nor, ignore, except, other than, rather than, instead of
+negations: not, no, nt, isnt, arent, without, doesnt, dont, never, nothing, neither, nor, ignore, rather than, instead of
 copulas: is, are, was, were, be, am, sits, stands, lies, hangs, rests, sets, leans, stood, sat, means, called, named, known as
 relatives: that, which, thats, who, whose
 breaks: and, but, then, so, or, also, while, when, if, as, because, until, once, since, unless, whereas, though, although

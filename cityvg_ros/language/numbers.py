@@ -9,6 +9,9 @@ from cityvg_ros.language.words import STOP, Word, grouped, lexicon, listed
 STOREY_METRES = 3.3
 _MAX_DIGITS = 9
 _LONGEST_BOUND = 3  # words, as tagged
+_COUNT_BOUNDS = dict.fromkeys(("at least", "no fewer than", "no less than"), ("at least", 0))
+_COUNT_BOUNDS |= dict.fromkeys(("at most", "no more than"), ("at most", 0))
+_COUNT_BOUNDS |= {"more than": ("at least", 1), "fewer than": ("at most", -1), "less than": ("at most", -1)}
 
 
 def read_numbers(words: list[Word]) -> list[Word]:
@@ -26,6 +29,9 @@ def read_numbers(words: list[Word]) -> list[Word]:
             bound = "" if low == high else "under " if low is None else "over "
             value = f"{bound}{high if low is None else low:g} m {grouped('dimensions')[word.text]}"
             read[-1] = Word("measure", value, f"{read[-1].text} {word.text}")
+        elif counted and read[-1].text != "a" and word.tag in ("noun", "color", "measure", "adjective", "unknown"):
+            _bound_count(read, int(counted))
+            read.append(word)
         elif not (read and read[-1].text.endswith(tuple(listed("storeys"))) and word.text in grouped("dimensions")):
             read.append(word)
     return read
@@ -77,6 +83,21 @@ def _numeral(word: Word) -> Word:
     if digits == word.text:
         return Word("number", digits, word.text)
     return Word("ordinal", str(max(int(float(digits)), 1)), word.text)
+
+
+def _bound_count(read: list[Word], count: int) -> None:
+    """ "More than two", at the end of what has been read, becomes 3 with the attribute "at least"."""
+    if len(read) > 2 and read[-3].value in ("most", "fewest") and read[-2].text == "than":  # "with more" was one word
+        verb, _, word = read[-3].text.rpartition(" ")
+        read[-3:-2] = [Word("relation", "with", verb), Word("filler", word, word)]
+    for length in range(min(_LONGEST_BOUND, len(read) - 1), 0, -1):
+        said = " ".join(word.text for word in read[-length - 1 : -1])
+        if said in _COUNT_BOUNDS and (limit := count + _COUNT_BOUNDS[said][1]):
+            read[-length - 1 :] = [
+                Word("number", str(limit), str(limit)),
+                Word("adjective", _COUNT_BOUNDS[said][0], said),
+            ]
+            return
 
 
 def _distance(before: list[Word], amount: float, unit: float, unit_text: str) -> Word:

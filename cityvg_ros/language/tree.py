@@ -12,6 +12,7 @@ SPEAKER = "me"  # the anchor of "behind me"
 ROOM = "room"  # the anchor of "the middle of the room": the scene as a whole
 ROW, GROUP = "row", "group"  # nouns for several things: in a line, or just together
 DISTANCES = ("closest", "farthest")  # the relations that rank by distance
+BOUNDS = ("at least", "at most")  # attributes that make a count a limit
 ROOFS = ("roof", "rooftop")
 COMPASS_POINTS = ("east", "northeast", "north", "northwest", "west", "southwest", "south", "southeast")
 

@@ -84,7 +84,10 @@ def _paint(scene: Scene, rows: Array, facts: dict[int, Facts]) -> None:
     fits = np.array(
         [sum(color_fit([word], rgb, scene.is_exact, scene.is_aerial) for rgb in colors) / 2 for word in _HUES]
     )
-    fits = np.nan_to_num(fits) * np.where(np.isin(_HUES, ("gray", "beige", "black", "orange")), 0.7, 1)[:, None]
+    fits = (
+        np.nan_to_num(fits)
+        * np.where(np.isin(_HUES, ("gray", "beige", "black", "orange", "pink", "purple")), 0.7, 1)[:, None]
+    )
     if scene.is_aerial:  # dry grass and bare earth
         fits[np.isin(_HUES, ("orange", "yellow"))] *= 0.6
     brightness = colors[0].mean(1) / 255

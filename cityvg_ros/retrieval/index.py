@@ -50,16 +50,16 @@ class Retriever:
             self._prior = _prominence(scene, self._rows, np.array([facts[row].noun for row in documents]))
 
     def top(self, text: str, count: int) -> list[tuple[int, float]]:
-        """Rows of the scene with their cosines, best first."""
+        """Rows of the scene with their scores, best first."""
         if not self._documents:
             return []
         rows, cosines = self.rank(self.index.encoder.embed([text]), count)
         return list(zip(rows[0].tolist(), cosines[0].tolist(), strict=True))
 
     def rank(self, queries: Array, count: int) -> tuple[Array, Array]:
-        """(Q, count) rows and cosines for (Q, D) embeddings. The order also favours what stands out."""
-        cosines = queries @ self.embeddings.T
-        order = np.argsort(-cosines - self._prior, 1, kind="stable")[:, :count]
+        """(Q, count) rows and scores for (Q, D) embeddings. A score is the cosine, plus a prior."""
+        cosines = queries @ self.embeddings.T + self._prior
+        order = np.argsort(-cosines, 1, kind="stable")[:, :count]
         return self._rows[order], np.take_along_axis(cosines, order, 1)
 
     def caption(self, row: int) -> str:
