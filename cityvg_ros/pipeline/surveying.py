@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +21,8 @@ from cityvg_ros.scene.vocabulary import vocabulary
 from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.landmarks import Landmark
 from cityvg_ros.survey import describing
-from cityvg_ros.survey.progress import Progress, is_finished
+from cityvg_ros.survey.identity import distinct, lacking
+from cityvg_ros.survey.progress import Progress
 from cityvg_ros.survey.spill import Spill
 from cityvg_ros.survey.stitching import stitch
 from cityvg_ros.survey.tiles import Piece
@@ -37,16 +37,16 @@ class Survey:
     def __init__(
         self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
     ) -> None:
-        by_digest = {_digest(cloud): cloud for cloud in clouds}  # the same files, under any name and in any order
-        self._clouds = [by_digest[digest] for digest in sorted(by_digest)]
-        self._digest = hashlib.blake2b("".join(sorted(by_digest)).encode()).hexdigest()
+        self._files = distinct(clouds)
         self._crs, self._config, self._progress, self.spill = crs, config, progress, Spill(folder)
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
-                if is_finished(connection, self._digest):
-                    return
+                self._files = lacking(connection, self._files, output)
+        self._clouds = [file.cloud for file in self._files]
+        if not self._clouds:
+            return
         try:
-            for number, cloud in enumerate(shown(self._clouds, "Reading points", len(by_digest), progress)):
+            for number, cloud in enumerate(shown(self._clouds, "Reading points", len(self._clouds), progress)):
                 self._read(number, cloud)
         except OSError as error:
             raise InputError(f"{folder}: cannot hold the sorted points: {error.strerror}") from error
@@ -61,7 +61,7 @@ class Survey:
         with workers(ray) as pool:
             with file.transaction():
                 store.write_crs(file.connection, self._crs)
-            state = Progress(file, self._digest)
+            state = Progress(file, self._files)
             keys = sorted({*self.spill.keys} - {*state.tiles()})
             for found in shown(
                 segment_all(map(self.spill.tile, keys), pool), "Mapping tiles", len(keys), self._progress
@@ -106,12 +106,3 @@ class Survey:
         if not 0 <= number < len(self._clouds):
             return None, None
         return self._clouds[number].instance_labels.get(id_), self._clouds[number].instance_scores.get(id_)
-
-
-def _digest(cloud: Cloud) -> str:
-    digest = hashlib.blake2b()
-    for path in filter(None, (cloud.path, cloud.sidecar)):
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()

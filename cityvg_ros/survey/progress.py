@@ -9,12 +9,9 @@ import shapely
 from cityvg_ros.scene import paging, store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.survey.identity import SurveyFile, digest_of
 from cityvg_ros.survey.spill import Key
 from cityvg_ros.survey.tiles import Findings, Piece
-
-
-def is_finished(connection: sqlite3.Connection, digest: str) -> bool:
-    return bool(connection.execute("SELECT 1 FROM surveys WHERE digest = ? AND finished", (digest,)).fetchone())
 
 
 def has_survey(connection: sqlite3.Connection) -> bool:
@@ -22,11 +19,12 @@ def has_survey(connection: sqlite3.Connection) -> bool:
 
 
 class Progress:
-    def __init__(self, file: MapFile, digest: str) -> None:
+    def __init__(self, file: MapFile, files: list[SurveyFile]) -> None:
         self._file, self._run = file, file.connection.execute
+        self._digests = [(digest_of(files),), *((each.entry,) for each in files)]
         with file.transaction():
-            self._run("INSERT OR IGNORE INTO surveys (digest, finished) VALUES (?, 0)", (digest,))
-        self._id = self._run("SELECT id FROM surveys WHERE digest = ?", (digest,)).fetchone()
+            file.connection.executemany("INSERT OR IGNORE INTO surveys (digest, finished) VALUES (?, 0)", self._digests)
+        self._id = self._run("SELECT id FROM surveys WHERE digest = ?", self._digests[0]).fetchone()
 
     def tiles(self) -> list[Key]:
         return list(self._run("SELECT x, y FROM survey_tiles WHERE survey = ?", self._id))
@@ -48,4 +46,4 @@ class Progress:
         with self._file.transaction() as revision:
             store.add_objects(self._file.connection, revision, objects)
             self._run("DELETE FROM pieces WHERE survey = ?", self._id)
-            self._run("UPDATE surveys SET finished = 1 WHERE id = ?", self._id)
+            self._file.connection.executemany("UPDATE surveys SET finished = 1 WHERE digest = ?", self._digests)
