@@ -7,6 +7,8 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.scene import store
+from cityvg_ros.scene.database import snapshot
+from cityvg_ros.scene.paging import count_points
 from cityvg_ros.survey.progress import Progress
 
 GEOMETRY = Config.of({"survey.looks": False})
@@ -49,3 +51,22 @@ def test_a_file_that_the_map_has_adds_nothing_in_any_company(tmp_path, monkeypat
     np.save(tmp_path / "40.instances.npy", np.where(yard()[:, 2] > 0, 1, -1))
     with pytest.raises(InputError, match=r"40\.instances\.npy: .*build a new map"):
         pipeline.map([a], tmp_path / "map", GEOMETRY)
+
+
+@pytest.mark.parametrize(
+    ("count", "side", "why"), [(1, 1, "small"), (300, 0.4, "small"), (40, 900, "sparse"), (400, 400, "sparse")]
+)
+def test_a_sparse_or_small_cloud_keeps_its_points_and_gives_no_objects(tmp_path, caplog, count, side, why):
+    xyz = np.random.default_rng(0).uniform(-0.5, 0.5, (count, 3)) * (side, side, min(side, 30))
+    pipeline.map([write_ply(tmp_path / "few.ply", xyz)], tmp_path / "map", GEOMETRY)
+    assert [f"few.ply: too {why}" in message for message in caplog.messages] == [True]
+    assert not labels(tmp_path / "map")
+    with snapshot(tmp_path / "map") as connection:
+        assert count_points(connection) >= 0.99 * count
+
+
+def test_a_stray_point_is_not_kept(tmp_path, caplog):
+    pipeline.map([write_ply(tmp_path / "a.ply", np.r_[yard(), [(9000, 0, 0)]])], tmp_path / "map", GEOMETRY)
+    with snapshot(tmp_path / "map") as connection:
+        assert connection.execute("SELECT count(*) FROM survey_tiles").fetchone() == (1,)
+    assert not caplog.messages

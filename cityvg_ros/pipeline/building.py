@@ -20,6 +20,7 @@ from cityvg_ros.pipeline.sweeping import Sweeps
 from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.graph import update_graph
+from cityvg_ros.scene.paging import paged_bounds
 from cityvg_ros.sources.capture import Capture
 from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.detect import open_source
@@ -77,8 +78,9 @@ def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) ->
     if not output.is_file() or not output.stat().st_size:
         return crs
     with snapshot(output) as connection:
-        own, count = read_info(connection).crs, store.count_objects(connection)
-    if count and not own and (cloud := next((cloud for cloud in clouds if cloud.crs), None)):
+        own = read_info(connection).crs
+        is_used = store.count_objects(connection) or paged_bounds(connection) is not None
+    if is_used and not own and (cloud := next((cloud for cloud in clouds if cloud.crs), None)):
         raise InputError(f"{cloud.path}: is georeferenced, but {output} is in a local frame")
     return own or crs
 

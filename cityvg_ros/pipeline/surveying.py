@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,18 +19,20 @@ from cityvg_ros.pipeline.workers import segment_all, workers
 from cityvg_ros.scene import store
 from cityvg_ros.scene.database import MapFile, snapshot
 from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.points import Points
 from cityvg_ros.scene.vocabulary import vocabulary
 from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.landmarks import Landmark
 from cityvg_ros.survey import describing
 from cityvg_ros.survey.identity import distinct, lacking
 from cityvg_ros.survey.progress import Progress
-from cityvg_ros.survey.spill import Spill
+from cityvg_ros.survey.spill import MAX_COORDINATE, Spill
 from cityvg_ros.survey.stitching import stitch
 from cityvg_ros.survey.tiles import Piece
 
 LOOK_BATCH = 8
 INSTANCE_BITS = 40  # each file's instance ids get a range of their own
+logger = logging.getLogger(__name__)
 
 
 class Survey:
@@ -46,15 +50,22 @@ class Survey:
         if not self._clouds:
             return
         try:
-            for number, cloud in enumerate(shown(self._clouds, "Reading points", len(self._clouds), progress)):
-                self._read(number, cloud)
+            steps = shown(self._clouds, "Reading points", len(self._clouds), progress)
+            sparse = [cloud for n, cloud in enumerate(steps) if not self.spill.add_file(self._read(n, cloud))]
         except OSError as error:
             raise InputError(f"{folder}: cannot hold the sorted points: {error.strerror}") from error
         if not self.spill.keys:
-            raise InputError(f"{clouds[0].path}: has too few points to map")
+            raise InputError(f"{self._clouds[0].path}: has no points within {MAX_COORDINATE:g} m of the origin")
+        if poor := self._clouds if self.spill.is_narrow else sparse:
+            logger.warning(
+                "%s%s: too %s to find objects in, so the map gains only the points and any given instances.",
+                poor[0].path,
+                f" and {len(poor) - 1} more" * (len(poor) > 1),
+                "small" if self.spill.is_narrow else "sparse",
+            )
 
     def add_to(self, file: MapFile, landmarks: list[Landmark], ray: str | None = None) -> None:
-        if not self.spill.keys:
+        if not self._clouds:
             return
         model = ImageTextModel(self._config.models.image_text, self._config.device)
         model.check_made(file.info.image_text_model if self._config.survey.looks else "")
@@ -68,19 +79,19 @@ class Survey:
             ):
                 state.add(found)
         roads = [shape for landmark in landmarks if landmark.label == "road" for shape in polygons_of(landmark.shape)]
-        objects = self._describe(file, list(stitch(state.pieces(), state.tiles(), roads)), model)
+        objects = self._describe(file, list(stitch(state.pieces(), sorted(self.spill.searchable), roads)), model)
         if any(thing.look is not None for thing in objects):
             with file.transaction():
                 store.write_model_name(file.connection, model.name)
         state.finish(objects)
 
-    def _read(self, number: int, cloud: Cloud) -> None:
+    def _read(self, number: int, cloud: Cloud) -> Iterator[Points]:
         for points in cloud.chunks(self._crs):
             if not self._config.survey.use_classes:
                 points = replace(points, classes=None, instances=None)
             elif (ids := points.instances) is not None:
                 points = replace(points, instances=np.where(ids < 0, -1, ids + (number << INSTANCE_BITS)))
-            self.spill.add(points)
+            yield points
 
     def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
         objects, waiting = [], []

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numba
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.paging import STEP
 from cityvg_ros.scene.points import Points
+from cityvg_ros.survey.density import Density
 
 TILE, HALO = 250, 30  # metres. Whatever is smaller than the halo is whole in the tile that has its centre
 LOW_CELL, LOW_HALO = 2, 120  # the ground is judged more coarsely, and past the widest roof
 MAX_TILE_POINTS = 5_000_000  # a denser tile is thinned evenly
 LEAST_TILE_POINTS = 20  # fewer are strays
 MAX_COORDINATE = 1e8
+LEAST_WIDTH = 4.0  # metres; nothing that geometry finds fits into a narrower cloud
+VOXEL = 0.5  # metres between the points that a map keeps
+SMALL, SMALL_VOXELS = 30.0, 500  # a cloud under so many metres square keeps so many voxels a side
 _RECORD = np.dtype(
     [("xyz", "f4", 3), ("color", "u1", 3), ("intensity", "f2"), ("split", "?"), ("classes", "u1"), ("instances", "i8")]
 )
@@ -32,21 +38,49 @@ class Tile:
     points: Points  # with the halo; x and y from the tile's corner
     lows: Array  # the lowest z in each coarse cell of the tile and its wider halo, by y then x; inf where none
     bright: float  # the survey's intensity between that of asphalt and that of grass
+    voxel: float  # metres between the points to keep
+    is_searchable: bool  # its points are enough to find objects by
 
 
 class Spill:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own: Counter[Key] = Counter()  # the points in each tile, without its halo
+        self._near: Counter[Key] = Counter()  # with it
+        self._bounds: dict[Key, Array] = {}  # (2, 2) of each tile's own points
+        self._dense, self._sparse = set[Key](), set[Key]()  # the tiles of either kind of file
         self._layouts: list[np.dtype[np.void]] = []
         self._intensities: list[Array] = []  # of each chunk, the dark and the bright end
         self._lows = lru_cache(16)(self._read_lows)
 
-    @property
-    def keys(self) -> list[Key]:
-        return sorted(key for key, count in self._own.items() if count >= LEAST_TILE_POINTS)
+    def add_file(self, chunks: Iterable[Points]) -> bool:
+        """Returns whether it is dense enough to find objects in. All files come before anything is asked."""
+        before, density = self._own.copy(), Density()
+        for points in chunks:
+            density.add(points.xyz)
+            self._add(points)
+        (self._dense if density.is_enough else self._sparse).update(self._own - before)
+        return density.is_enough
 
-    def add(self, points: Points) -> None:
+    @cached_property
+    def keys(self) -> list[Key]:
+        """Of the tiles whose points are kept. In a sparse file, no point is a stray."""
+        return sorted(self._sparse | {key for key in self._dense if self._near[key] >= LEAST_TILE_POINTS})
+
+    @cached_property
+    def searchable(self) -> set[Key]:
+        """Those in which objects are sought."""
+        return set() if self.is_narrow else {key for key in self._dense if self._own[key] >= LEAST_TILE_POINTS}
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self._size.min() < LEAST_WIDTH)
+
+    @cached_property
+    def _size(self) -> Array:
+        return np.asarray(np.ptp(np.concatenate([self._bounds[key] for key in self.keys]), axis=0))
+
+    def _add(self, points: Points) -> None:
         if len(points) and max(points.xyz.max(), -points.xyz.min()) > MAX_COORDINATE:
             points = points[(np.abs(points.xyz) <= MAX_COORDINATE).all(1)]
         columns = points.columns
@@ -64,7 +98,7 @@ class Spill:
             for name, column in columns.items():
                 values = column.take(chosen, 0)
                 records[name] = values - (x * TILE, y * TILE, 0) if name == "xyz" else values
-            self._own[x, y] += int(is_own(records["xyz"]).sum())
+            self._count((x, y), records["xyz"])
             with self._path((x, y), self._layouts.index(layout)).open("ab") as file:
                 file.write(records.data)
 
@@ -72,7 +106,19 @@ class Spill:
         side, margin = TILE // LOW_CELL, LOW_HALO // LOW_CELL
         lows = np.block([[self._lows((key[0] + x, key[1] + y)) for x in (-1, 0, 1)] for y in (-1, 0, 1)])
         window = slice(side - margin, 2 * side + margin)
-        return Tile(key, self._points(key), lows[window, window], float(np.mean(self._intensities or 0)))
+        bright, across = float(np.mean(self._intensities or 0)), float(np.sqrt(self._size.prod()))
+        voxel = VOXEL if across > SMALL else max(across / SMALL_VOXELS, STEP)
+        return Tile(key, self._points(key), lows[window, window], bright, voxel, key in self.searchable)
+
+    def _count(self, key: Key, xyz: Array) -> None:
+        own = is_own(xyz)
+        self._near[key] += len(xyz)
+        if own.any():
+            x, y = xyz[:, 0][own], xyz[:, 1][own]
+            ends = np.array([(x.min(), y.min()), (x.max(), y.max())], np.float64) + np.multiply(key, TILE)
+            ends = np.concatenate([ends, self._bounds.get(key, ends)])
+            self._own[key] += len(x)
+            self._bounds[key] = np.array([ends.min(0), ends.max(0)])
 
     def _path(self, key: Key, layout: int) -> Path:
         return self._folder / f"{key[0]}_{key[1]}_{layout}"

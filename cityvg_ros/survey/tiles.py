@@ -19,7 +19,7 @@ from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import Page, pages
 from cityvg_ros.scene.vocabulary import vocabulary
 from cityvg_ros.survey.cover import Cover
-from cityvg_ros.survey.raster import CELL, MAX_HEIGHT, Raster
+from cityvg_ros.survey.raster import CELL, MAX_HEIGHT, SIDE, Raster
 from cityvg_ros.survey.spill import HALO, TILE, Key, Tile, is_own
 from cityvg_ros.survey.standing import BRIDGE, TREE_HEIGHT, Standing
 
@@ -46,7 +46,10 @@ class Findings:
 
 
 def segment(tile: Tile) -> Findings:
-    raster, corner = Raster.of(tile), np.array(tile.key, np.float64) * TILE
+    corner = np.array(tile.key, np.float64) * TILE
+    if not tile.is_searchable:
+        return Findings(tile.key, [], list(_instances(tile, {}, corner)), _pages(tile, corner))
+    raster = Raster.of(tile)
     standing = Standing.of(raster)
     cover = Cover.of(raster, standing)
     small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
@@ -54,7 +57,7 @@ def segment(tile: Tile) -> Findings:
     large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
     large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
     large |= {"lawn": cover.lawns, "field": cover.fields}
-    given = list(_instances(tile, raster, {kind: found > 0 for kind, found in (small | large).items()}, corner))
+    given = list(_instances(tile, {kind: found > 0 for kind, found in (small | large).items()}, corner))
     taken = np.zeros_like(raster.seen)
     if tile.points.instances is not None:
         taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
@@ -64,7 +67,7 @@ def segment(tile: Tile) -> Findings:
         for kind, mask in large.items()
         for shape in trace(_untaken(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
     ]
-    return Findings(tile.key, objects, pieces + given, _pages(tile, raster, corner))
+    return Findings(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
 
 
 def _untaken(mask: Array, taken: Array) -> Array:
@@ -109,7 +112,7 @@ def narrowed(kind: str, box: Boxes) -> str:
     return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
 
 
-def _instances(tile: Tile, raster: Raster, kinds: dict[str, Array], corner: Array) -> Iterator[Piece]:
+def _instances(tile: Tile, kinds: dict[str, Array], corner: Array) -> Iterator[Piece]:
     """The file's own instances, each with the kind that geometry gives most of it."""
     ids, xy = tile.points.instances, tile.points.xyz[:, :2]
     if ids is None:
@@ -119,17 +122,17 @@ def _instances(tile: Tile, raster: Raster, kinds: dict[str, Array], corner: Arra
     for own in np.split(chosen, np.flatnonzero(np.diff(ids[chosen])) + 1) if len(chosen) else ():
         cells = ((xy[own] + HALO) / CELL).astype(int)
         votes = {kind: int(mask[cells[:, 1], cells[:, 0]].sum()) for kind, mask in kinds.items()}
-        kind = max(votes, key=votes.__getitem__) if max(votes.values()) > 0.15 * len(own) else "object"
-        kept = own[np.unique(cells[:, 0] * len(raster.seen) + cells[:, 1], return_index=True)[1]]
+        kind = max(votes, key=votes.__getitem__) if max(votes.values(), default=0) > 0.15 * len(own) else "object"
+        kept = own[np.unique(cells[:, 0] * SIDE + cells[:, 1], return_index=True)[1]]
         hull = shapely.concave_hull(shapely.multipoints(xy[kept].astype(np.float64) + corner), 0.15)
         yield from (Piece(kind, shape, int(ids[own[0]])) for shape in polygons_of(hull.buffer(CELL / 2, quad_segs=1)))
 
 
-def _pages(tile: Tile, raster: Raster, corner: Array) -> list[Page]:
-    """One point of each voxel."""
-    points, ground = tile.points, raster.ground
-    z = points.xyz[:, 2]
-    own = np.flatnonzero(is_own(points.xyz) & (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT))
-    points = points[own[np.unique(voxel_keys(points.xyz.take(own, 0), CELL), return_index=True)[1]]]
+def _pages(tile: Tile, corner: Array, ground: Array | None = None) -> list[Page]:
+    """One point of each voxel; where the ground is known, none that is far off it."""
+    points, z = tile.points, tile.points.xyz[:, 2]
+    is_near = True if ground is None else (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT)
+    own = np.flatnonzero(is_own(points.xyz) & is_near)
+    points = points[own[np.unique(voxel_keys(points.xyz.take(own, 0), tile.voxel), return_index=True)[1]]]
     intensity = None if points.intensity is None or tile.bright <= 0 else points.intensity / np.float32(tile.bright)
     return pages(replace(points, xyz=points.xyz + np.append(corner, 0), intensity=intensity))
