@@ -47,16 +47,8 @@ class Wording:
 
     def claims(self, thing: Facts) -> set[str]:
         """Whatever has all of a query's claims is a right answer to it."""
-        plain = Wording(self._facts)
-        return {
-            thing.name,
-            thing.noun,
-            thing.size,
-            thing.color,
-            thing.shape,
-            str(thing.place or ""),
-            *map(plain.tie, thing.ties),
-        } - {""}
+        own = {thing.name, thing.noun, thing.size, thing.color, thing.shape, str(thing.place or "")} - {""}
+        return own | {*map(Wording(self._facts).tie, thing.ties)}
 
     def subject(self, thing: Facts) -> str:
         noun = self._pick([*[thing.noun] * 3, *(vocabulary().trait(thing.noun, "also") or ())[:4]])
@@ -75,28 +67,19 @@ class Wording:
         return f"{phrase} {' and '.join(self._anchor(self._facts[row]) for row in tie.rows)}"
 
     def _anchor(self, thing: Facts) -> str:
-        return (
-            thing.name
-            or f"a {self.subject(Facts(thing.row, thing.noun, color=self._pick([thing.color, thing.color, ''])))}"
-        )
+        if thing.name:
+            return thing.name
+        return "a " + self.subject(Facts(thing.row, thing.noun, color=self._pick([thing.color, thing.color, ""])))
 
     def _places(self, thing: Facts) -> list[str]:
         if thing.place is None:
             return []
         place, count = thing.place
         ordinals = {int(key): words.split(", ")[0] for key, words in lexicon()["ordinals"].items()}
-        length = self._pick(
-            [lexicon()["cardinals"].split(", ")[min(count, 19)] if count < 20 else str(count), str(count)]
-        )
-        sides = [
-            f"{ordinals.get(n, f'{n}th')} from the {side}"
-            for n, side in ((place, "left"), (count + 1 - place, "right"))
-        ]
-        return (
-            [f"{side} in the row of {length}" for side in sides]
-            if self._rng
-            else [f"{' and '.join(sides)} in the row of {length}"]
-        )
+        length = self._pick([*lexicon()["cardinals"].split(", ")[count : count + 1], str(count)])
+        ends = {"left": place, "right": count + 1 - place}
+        sides = [f"{ordinals.get(n, f'{n}th')} from the {side}" for side, n in ends.items()]
+        return [f"{side} in the row of {length}" for side in (sides if self._rng else [" and ".join(sides)])]
 
     def _pick(self, choices: list[str]) -> str:
         return self._rng.choice(choices) if self._rng else choices[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ SURE, LEAST_COLOR, LEAST_SCORE = 0.5, 0.3, 0.2  # of a relation, a colour, and a
 DARK, PALE = 0.42, 0.7
 LONGEST_ROW = 20
 _HUES = sorted(COLORS - {"dark", "pale", "silver"})
+_SECOND_CHOICES = ("gray", "beige", "black", "orange", "pink", "purple")  # where another word fits as well
 _CONTACTS = ("inside", "on", "above", "below")
 
 
@@ -66,11 +68,8 @@ def gather(scene: Scene) -> dict[int, Facts]:
     _tie(scene, likely, named, graph.LANDMARK_EDGES, 3 * graph.LANDMARK_REACH, facts)
     if scene.is_outdoors:
         notable = likely[np.isin(scene.categories[likely], ("building", "water")) | (nouns[likely] == "parking lot")]
-        notable = (
-            notable[(scene.boxes.area[notable] >= np.quantile(scene.boxes.area[notable], 0.6))]
-            if len(notable) > 20
-            else notable
-        )
+        if len(area := scene.boxes.area[notable]) > 20:
+            notable = notable[area >= np.quantile(area, 0.6)]
         _tie(scene, likely, np.setdiff1d(notable, named), 2, 25, facts)
     else:
         _tie(scene, likely, np.setdiff1d(likely, named), graph.NEIGHBOUR_EDGES, graph.NEIGHBOUR_REACH, facts)
@@ -81,13 +80,9 @@ def gather(scene: Scene) -> dict[int, Facts]:
 def _paint(scene: Scene, rows: Array, facts: dict[int, Facts]) -> None:
     """As in the picture, and as it would be without haze."""
     colors = [rgb[rows] for rgb in (scene.colors, true_colors(scene))]
-    fits = np.array(
-        [sum(color_fit([word], rgb, scene.is_exact, scene.is_aerial) for rgb in colors) / 2 for word in _HUES]
-    )
-    fits = (
-        np.nan_to_num(fits)
-        * np.where(np.isin(_HUES, ("gray", "beige", "black", "orange", "pink", "purple")), 0.7, 1)[:, None]
-    )
+    fit = partial(color_fit, exact=scene.is_exact, sunlit=scene.is_aerial)
+    fits = np.nan_to_num([np.mean([fit([word], rgb) for rgb in colors], 0) for word in _HUES])
+    fits[np.isin(_HUES, _SECOND_CHOICES)] *= 0.7
     if scene.is_aerial:  # dry grass and bare earth
         fits[np.isin(_HUES, ("orange", "yellow"))] *= 0.6
     brightness = colors[0].mean(1) / 255
@@ -127,28 +122,23 @@ def _tie(scene: Scene, rows: Array, anchors: Array, count: int, reach: float, fa
     offset = a.center[..., :2] - relations.nearest_stretch(a, b).center[..., :2]
     points = np.round((np.arctan2(offset[..., 1], offset[..., 0]) - scene.east) / (np.pi / 4)).astype(int) % 8
     is_beside = relations.beside(a, b) > SURE
-    for i, j in zip(
-        *np.nonzero(np.take_along_axis(gaps, order := gaps.argsort(1)[:, :count], 1) <= reach), strict=True
-    ):
-        j = order[i, j]
+    for i, j in ((i, j) for i, some in enumerate(gaps.argsort(1)[:, :count]) for j in some if gaps[i, j] <= reach):
         if contacts[:, i, j].max() > SURE:
             word = _CONTACTS[contacts[:, i, j].argmax()]
         elif scene.is_outdoors:
             word = COMPASS_POINTS[points[i, j]]
         else:
             word = "beside" if is_beside[i, j] else "near"
-        facts[int(rows[i])].ties.append(
-            Tie(word, (int(others[i, j]),), bool(is_beside[i, j]) and word in COMPASS_POINTS)
-        )
+        is_close = bool(is_beside[i, j]) and word in COMPASS_POINTS
+        facts[int(rows[i])].ties.append(Tie(word, (int(others[i, j]),), is_close))
 
 
 def _line_up(scene: Scene, rows: Array, facts: dict[int, Facts]) -> None:
     for category in np.unique(scene.categories[rows]):
         groups = find_rows(scene.boxes, rows[scene.categories[rows] == category])
         for start, size, axis in zip(groups.starts, groups.sizes.tolist(), groups.axes, strict=True):
-            members = groups.members[start : start + size].tolist()[
-                :: 1 if axis @ relations.bearing("east", scene.east) > 0 else -1
-            ]
+            runs_east = axis @ relations.bearing("east", scene.east) > 0
+            members = groups.members[start : start + size].tolist()[:: 1 if runs_east else -1]
             for i, row in enumerate(members):
                 facts[row].place = (i + 1, size) if size <= LONGEST_ROW else None
                 facts[row].ties += [Tie("between", (members[i - 1], members[i + 1]))] if 0 < i < size - 1 else []
