@@ -70,3 +70,25 @@ def test_a_stray_point_is_not_kept(tmp_path, caplog):
     with snapshot(tmp_path / "map") as connection:
         assert connection.execute("SELECT count(*) FROM survey_tiles").fetchone() == (1,)
     assert not caplog.messages
+
+
+def test_an_instance_is_measured_by_its_own_points_across_tiles(tmp_path):
+    red, green = (200, 20, 20), (20, 160, 20)
+    boxes = {
+        "car": ([(248, 119, 0.2), (252.4, 120.8, 1.5)], red),
+        "tree": ([(245, 115, 7), (255, 125, 9.5)], green),
+        "lamp": ([(240, 110, 0.75), (240.2, 110.2, 0.95)], red),
+    }
+    rng, ground = np.random.default_rng(0), yard((230, 100)) * (1, 1, 0)
+    xyz = np.concatenate([*(rng.uniform(*bounds, (3000, 3)) for bounds, _ in boxes.values()), ground])
+    counts = [3000] * 3 + [len(ground)]
+    write_ply(tmp_path / "a.ply", xyz, np.repeat([red, green, red, (90, 90, 90)], counts, 0))
+    for id_ in range(3):
+        np.save(tmp_path / f"{id_}.npy", np.repeat(np.arange(4), counts) == id_)
+    (tmp_path / "a.instances.txt").write_text("".join(f"{i}.npy {label} 0.9\n" for i, label in enumerate(boxes)))
+    pipeline.map([tmp_path / "a.ply"], tmp_path / "map", GEOMETRY)
+    found = {thing.label: thing for thing in store.load_scene(tmp_path / "map").objects}
+    for label, (bounds, color) in boxes.items():
+        assert np.allclose(found[label].bounds, bounds, atol=0.03), label
+        assert found[label].color == color
+    assert found["lamp"].floor == pytest.approx(0, abs=0.02)

@@ -25,6 +25,7 @@ from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.landmarks import Landmark
 from cityvg_ros.survey import describing
 from cityvg_ros.survey.identity import distinct, lacking
+from cityvg_ros.survey.instances import Body, add_bodies
 from cityvg_ros.survey.progress import Progress
 from cityvg_ros.survey.spill import MAX_COORDINATE, Spill
 from cityvg_ros.survey.stitching import stitch
@@ -41,7 +42,7 @@ class Survey:
     def __init__(
         self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
     ) -> None:
-        self._files = distinct(clouds)
+        self._files, self._bodies = distinct(clouds), dict[int, Body]()
         self._crs, self._config, self._progress, self.spill = crs, config, progress, Spill(folder)
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
@@ -91,13 +92,18 @@ class Survey:
                 points = replace(points, classes=None, instances=None)
             elif (ids := points.instances) is not None:
                 points = replace(points, instances=np.where(ids < 0, -1, ids + (number << INSTANCE_BITS)))
+                add_bodies(self._bodies, points)
             yield points
 
     def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
         objects, waiting = [], []
         for piece in shown(pieces, "Describing objects", len(pieces), self._progress):
             view = describing.view_of(file.connection, piece.shape)
-            if thing := describing.measure(piece.kind, piece.shape, view):
+            if body := self._bodies.get(piece.instance):
+                thing: SceneObject | None = describing.measure_instance(piece.kind, piece.shape, view, body)
+            else:
+                thing = describing.measure(piece.kind, piece.shape, view)
+            if thing:
                 label, score = self._given(piece)
                 thing = replace(thing, score=min(max(score or thing.score, 0.0), 1.0))
                 if label:

@@ -15,6 +15,7 @@ from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import read_pages
 from cityvg_ros.scene.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
+from cityvg_ros.survey.instances import Body
 from cityvg_ros.survey.tiles import SCORE, narrowed
 from cityvg_ros.views.top_down import TopDown, square
 
@@ -47,22 +48,33 @@ def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = ""
     inside = view.mask(rings) & seen
     if not seen.any():
         return None
-    z, around = (
-        view.z[inside if inside.any() else seen],
-        view.z[view.mask(rings_of(shape.convex_hull.buffer(3))) & seen],
-    )
+    z, around = view.z[inside if inside.any() else seen], _heights_around(shape, view)
     is_flat = (category or vocabulary().category_of(kind)) in ("ground", "water")
     low, high = np.percentile(z, (5, 40) if is_flat else (5, 99))
     if not is_flat and kind != "bridge" and len(around):
         low = min(low, np.percentile(around, 3))
-    box, bounds = box_around(shape, float(low), float(max(high, low + 0.1)))
     # The colour of a car park is that of its ground, not of the trees in it.
     paint = inside & (view.z <= high + 0.3)
-    color = tuple(np.median(view.color[paint], 0).astype(int).tolist()) if view.colored and paint.any() else None
-    label = _by_shape(narrowed(kind, box), shape)
-    return SceneObject(
-        0, label, box, bounds, SCORE, vocabulary().category_of(label), color=color, floor=float(low), rings=rings
-    )
+    color = np.median(view.color[paint], 0) if view.colored and paint.any() else None
+    return _object(kind, shape, float(low), float(max(high, low + 0.1)), float(low), color)
+
+
+def measure_instance(kind: str, shape: shapely.Polygon, view: TopDown, body: Body) -> SceneObject:
+    """Only the floor under it comes from the view."""
+    around = _heights_around(shape, view)
+    floor = min(body.low, float(np.percentile(around, 3))) if len(around) else body.low
+    return _object(kind, shape, body.low, body.high, floor, body.color)
+
+
+def _heights_around(shape: shapely.Polygon, view: TopDown) -> Array:
+    return np.asarray(view.z[view.mask(rings_of(shape.convex_hull.buffer(3))) & np.isfinite(view.z)])
+
+
+def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: float, rgb: Array | None) -> SceneObject:
+    box, bounds = box_around(shape, low, high)
+    label, color = _by_shape(narrowed(kind, box), shape), None if rgb is None else tuple(rgb.astype(int).tolist())
+    category = vocabulary().category_of(label)
+    return SceneObject(0, label, box, bounds, SCORE, category, color=color, floor=floor, rings=rings_of(shape))
 
 
 def _by_shape(kind: str, shape: shapely.Polygon) -> str:

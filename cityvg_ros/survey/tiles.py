@@ -14,17 +14,20 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.grid import voxel_keys
-from cityvg_ros.geometry.outlines import polygons_of, trace
+from cityvg_ros.geometry.outlines import trace
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import Page, pages
 from cityvg_ros.scene.vocabulary import vocabulary
 from cityvg_ros.survey.cover import Cover
-from cityvg_ros.survey.raster import CELL, MAX_HEIGHT, SIDE, Raster
+from cityvg_ros.survey.instances import grouped, outlines
+from cityvg_ros.survey.raster import CELL, MAX_HEIGHT, Raster
 from cityvg_ros.survey.spill import HALO, TILE, Key, Tile, is_own
 from cityvg_ros.survey.standing import BRIDGE, TREE_HEIGHT, Standing
 
 SCORE = 0.9  # of what geometry alone has found
 NO_INSTANCE = -1
+COVERED = 1.0  # metres below the surface at which the view from above says nothing of an instance
+OVERLAP = 2.0  # metres of an instance beyond the tile, so that its pieces meet
 _OWN = slice(round(HALO / CELL) - 1, round((HALO + TILE) / CELL) + 1)  # a cell more, so that pieces overlap
 
 
@@ -48,7 +51,7 @@ class Findings:
 def segment(tile: Tile) -> Findings:
     corner = np.array(tile.key, np.float64) * TILE
     if not tile.is_searchable:
-        return Findings(tile.key, [], list(_instances(tile, {}, corner)), _pages(tile, corner))
+        return Findings(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
     raster = Raster.of(tile)
     standing = Standing.of(raster)
     cover = Cover.of(raster, standing)
@@ -57,7 +60,8 @@ def segment(tile: Tile) -> Findings:
     large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
     large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
     large |= {"lawn": cover.lawns, "field": cover.fields}
-    given = list(_instances(tile, {kind: found > 0 for kind, found in (small | large).items()}, corner))
+    masks = {kind: found > 0 for kind, found in (small | large).items()}
+    given = list(_instances(tile, corner, raster.ground + raster.height, masks))
     taken = np.zeros_like(raster.seen)
     if tile.points.instances is not None:
         taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
@@ -112,20 +116,18 @@ def narrowed(kind: str, box: Boxes) -> str:
     return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
 
 
-def _instances(tile: Tile, kinds: dict[str, Array], corner: Array) -> Iterator[Piece]:
-    """The file's own instances, each with the kind that geometry gives most of it."""
-    ids, xy = tile.points.instances, tile.points.xyz[:, :2]
-    if ids is None:
-        return
-    chosen = np.flatnonzero((ids >= 0) & is_own(xy))
-    chosen = chosen[np.argsort(ids[chosen], kind="stable")]
-    for own in np.split(chosen, np.flatnonzero(np.diff(ids[chosen])) + 1) if len(chosen) else ():
-        cells = ((xy[own] + HALO) / CELL).astype(int)
-        votes = {kind: int(mask[cells[:, 1], cells[:, 0]].sum()) for kind, mask in kinds.items()}
-        kind = max(votes, key=votes.__getitem__) if max(votes.values(), default=0) > 0.15 * len(own) else "object"
-        kept = own[np.unique(cells[:, 0] * SIDE + cells[:, 1], return_index=True)[1]]
-        hull = shapely.concave_hull(shapely.multipoints(xy[kept].astype(np.float64) + corner), 0.15)
-        yield from (Piece(kind, shape, int(ids[own[0]])) for shape in polygons_of(hull.buffer(CELL / 2, quad_segs=1)))
+def _instances(tile: Tile, corner: Array, surface: Array | None, kinds: dict[str, Array]) -> Iterator[Piece]:
+    """The file's own instances, each with the kind that geometry gives most of it, unless something covers it."""
+    for id_, rows in grouped(tile.points):
+        xyz = tile.points.xyz[rows]
+        if not len(own := xyz[is_own(xyz)]):
+            continue
+        kind, cells = "object", tuple(((own[:, 1::-1] + HALO) / CELL).astype(int).T)
+        if surface is not None and np.median(surface[cells]) < xyz[:, 2].max() + COVERED:
+            votes = {kind: int(mask[cells].sum()) for kind, mask in kinds.items()}
+            kind = max(votes, key=votes.__getitem__) if max(votes.values()) > 0.15 * len(own) else kind
+        near = (np.abs(xyz[:, :2] - TILE / 2) < TILE / 2 + OVERLAP).all(1)
+        yield from (Piece(kind, shape, id_) for shape in outlines(xyz[near, :2], corner))
 
 
 def _pages(tile: Tile, corner: Array, ground: Array | None = None) -> list[Page]:
