@@ -1,13 +1,18 @@
 """What `map`, `export` and `eval` make of repeated, sparse, misplaced and oddly given inputs."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene import store
-from cityvg_ros.scene.database import snapshot
+from cityvg_ros.scene.database import MapFile, snapshot
+from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import count_points
 from cityvg_ros.survey.progress import Progress
 
@@ -92,3 +97,15 @@ def test_an_instance_is_measured_by_its_own_points_across_tiles(tmp_path):
         assert np.allclose(found[label].bounds, bounds, atol=0.03), label
         assert found[label].color == color
     assert found["lamp"].floor == pytest.approx(0, abs=0.02)
+
+
+@pytest.mark.parametrize("sensor", ["survey", "lidar", "camera"])
+def test_an_export_tells_a_surveys_objects_from_a_lidars_and_a_cameras(tmp_path, sensor):
+    box, place = Boxes.of((5, 5, 1), (4, 2, 1.5), 0), None if sensor == "survey" else np.zeros(3)
+    embedding = np.ones(4) / 2 if sensor == "camera" else None
+    car = SceneObject(0, "car", box, box.bounds, 0.9, "vehicle", embedding=embedding, seen_from=place, floor=0.0)
+    with closing(MapFile(tmp_path / "map")) as file, file.transaction() as revision:
+        store.add_objects(file.connection, revision, [car])
+    pipeline.export(tmp_path / "map", tmp_path / "out.json")
+    scene = read_scene(tmp_path / "out.json")
+    assert (scene.is_surveyed[0], scene.is_aerial) == (sensor != "camera", sensor == "survey")

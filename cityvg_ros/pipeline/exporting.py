@@ -66,10 +66,17 @@ def _record(thing: SceneObject) -> dict[str, Any]:
     return thing.to_json() | color | aliases | {"score": thing.score, "category": thing.category}
 
 
+def _origin(thing: SceneObject) -> dict[str, Any]:
+    """What marks an object that geometry found: its floor, and for a LiDAR's also where that stood."""
+    return {"floor": thing.floor} | ({} if thing.seen_from is None else {"seen_from": thing.seen_from.tolist()})
+
+
 def _objects_file(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
     objects: list[dict[str, Any]] = [
-        _record(thing) | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
-        for thing in scene.objects
+        _record(thing)
+        | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
+        | (_origin(thing) if is_surveyed else {})
+        for thing, is_surveyed in zip(scene.objects, scene.is_surveyed, strict=True)
     ]
     edges = [vars(edge) for edge in read_edges(connection)] if connection else []
     yield json.dumps(

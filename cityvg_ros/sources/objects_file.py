@@ -50,6 +50,8 @@ class _Entry(BoxRecord):
     score: float | None = Field(None, ge=0, le=1)
     footprint: _Ring | None = None
     holes: list[_Ring] | None = None
+    floor: _Coordinate | None = None
+    seen_from: _Point | None = None
 
     @model_validator(mode="after")
     def _encloses_something(self) -> _Entry:
@@ -89,6 +91,8 @@ class ObjectsFile:
                 category=entry.category or vocabulary().category_of(noun_of(entry.label)),
                 name=entry.name or "",
                 color=entry.color and (round(entry.color[0]), round(entry.color[1]), round(entry.color[2])),
+                seen_from=None if entry.seen_from is None else np.array(entry.seen_from),
+                floor=entry.floor,
                 rings=entry.rings(),
                 aliases=tuple(entry.aliases or ()),
             )
