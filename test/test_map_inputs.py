@@ -10,7 +10,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.pipeline.scenes import read_scene
-from cityvg_ros.scene import store
+from cityvg_ros.scene import field_store, store
 from cityvg_ros.scene.database import MapFile, snapshot
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.paging import count_points
@@ -109,3 +109,23 @@ def test_an_export_tells_a_surveys_objects_from_a_lidars_and_a_cameras(tmp_path,
     pipeline.export(tmp_path / "map", tmp_path / "out.json")
     scene = read_scene(tmp_path / "out.json")
     assert (scene.is_surveyed[0], scene.is_aerial) == (sensor != "camera", sensor == "survey")
+
+
+def test_answers_say_that_a_survey_is_unfinished(tmp_path, monkeypatch):
+    cloud = write_ply(tmp_path / "a.ply", yard())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Progress, "finish", interrupt)
+        pipeline.map([cloud], tmp_path / "map", GEOMETRY)
+    assert "survey is unfinished" in pipeline.ground(tmp_path / "map", "the house").reasoning
+    pipeline.map([cloud], tmp_path / "map", GEOMETRY)
+    assert "unfinished" not in pipeline.ground(tmp_path / "map", "the house").reasoning
+
+
+@pytest.mark.parametrize("covered", [2, 3])
+def test_a_field_that_lacks_keyframes_is_a_caveat_where_it_was_used(tmp_path, monkeypatch, covered):
+    monkeypatch.setattr(field_store, "count_keyframes", lambda _: 3)
+    with closing(MapFile(tmp_path / "map")) as file:
+        field_store.write_field(file, "gaussians", {"field": {"keyframes": np.array(covered)}})
+    scene = store.load_scene(tmp_path / "map")
+    assert scene.caveats(used_field=True) == ["The field covers 2 of the map's 3 keyframes."] * (covered == 2)
+    assert not scene.caveats(used_field=False)

@@ -114,6 +114,7 @@ class Grounder:
         sentences = [verdict.reasoning, *(parsed.remarks if parsed else ())]
         if tree and (unseen := unseen_words(scene, tree)):
             sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
+        sentences += self.scene.caveats(used_field=self._config.method == "spatial_reasoner" or scene is not self.scene)
         seconds = time.perf_counter() - started
         return Answer(text, verdict.status, " ".join(sentences), matches, approach, seconds, scene.info.crs, tree)
 

@@ -19,6 +19,7 @@ from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.sweeping import Sweeps
 from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile, read_info, snapshot
+from cityvg_ros.scene.field_store import read_staleness
 from cityvg_ros.scene.graph import update_graph
 from cityvg_ros.scene.paging import paged_bounds
 from cityvg_ros.sources.capture import Capture
@@ -139,6 +140,10 @@ def _map_captures(file: MapFile, captures: list[Capture], config: Config, progre
         reconstruction = Reconstruction(file, config, perception, progress)
         keyframes += sum(map(reconstruction.add, captures))
         reconstruction.keep_as_field()
+    if keyframes and (counts := read_staleness(file.connection)):
+        logger.warning(
+            "%s keeps its field, which covers %d of %d keyframes. `cityvg fields` renews it.", file.path, *counts
+        )
     return keyframes
 
 

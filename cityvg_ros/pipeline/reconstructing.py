@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +24,6 @@ from cityvg_ros.scene.field_store import read_field_info, write_field
 from cityvg_ros.sources.capture import Capture
 
 LEAST_VIEWS, MOST_VIEWS = 32, 200  # in one fit
-logger = logging.getLogger(__name__)
 
 
 class Reconstruction:
@@ -58,10 +56,7 @@ class Reconstruction:
     def keep_as_field(self) -> None:
         """With the masks lifted onto it. A field that the map already has may have taken long to train, and stays."""
         connection, radiance = self._file.connection, self._radiance
-        if radiance is None:
-            return
-        if read_field_info(connection):
-            logger.warning("%s keeps its field, without the new frames. `cityvg fields` renews it.", self._file.path)
+        if radiance is None or read_field_info(connection):
             return
         with out_of_memory_explained(), stages(self._progress) as report:
             for id_ in range(self._earlier):

@@ -16,8 +16,10 @@ Table = Literal["field_arrays", "retrieval_arrays"]
 Groups = Mapping[str, Mapping[str, Array]]
 
 
-def read_group(connection: sqlite3.Connection, table: Table, group: str, if_damaged: str) -> dict[str, Array]:
-    rows = connection.execute(f"SELECT name, npy FROM {table} WHERE name GLOB ?", (f"{group}.*",))
+def read_group(
+    connection: sqlite3.Connection, table: Table, group: str, if_damaged: str, only: str = "*"
+) -> dict[str, Array]:
+    rows = connection.execute(f"SELECT name, npy FROM {table} WHERE name GLOB ?", (f"{group}.{only}",))
     try:
         return {name.partition(".")[2]: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in rows}
     except (ValueError, EOFError) as error:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 
+from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.arrays import Groups, read_group, replace_groups
 from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.history import count_keyframes
 
 DAMAGED = "the field in the map is damaged; run `cityvg fields` again"
 
@@ -26,6 +29,15 @@ def read_field_info(connection: sqlite3.Connection) -> FieldInfo | None:
 def read_arrays(connection: sqlite3.Connection, group: str) -> dict[str, Array]:
     """Those named `group.NAME`, by NAME."""
     return read_group(connection, "field_arrays", group, DAMAGED)
+
+
+def read_staleness(connection: sqlite3.Connection) -> tuple[int, int] | None:
+    """The number of keyframes in the field and in the map, if the map has more."""
+    with suppress(MapError, KeyError):  # damage is reported by whoever loads the field
+        covered = int(read_group(connection, "field_arrays", "field", DAMAGED, "keyframes")["keyframes"])
+        if covered < (count := count_keyframes(connection)):
+            return covered, count
+    return None
 
 
 def write_field(file: MapFile, backend: str, groups: Groups) -> None:

@@ -26,6 +26,8 @@ class MapInfo:
     frame: str = ""  # in TF; empty for a map that was built from files
     crs: str = ""
     image_text_model: str = ""  # made the embeddings
+    has_unfinished_survey: bool = False
+    stale_field: tuple[int, int] | None = None  # the field's keyframes and the map's, if the map has more
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,13 @@ class Scene:
         if not len(cloud):
             return Scene(ordered, info, self.cloud, self.cloud_colors)
         return Scene(ordered, info, np.concatenate([self.cloud, cloud]), np.concatenate([self.cloud_colors, colors]))
+
+    def caveats(self, used_field: bool) -> list[str]:
+        """Sentences on what an answer may have missed."""
+        sentences = ["The map's survey is unfinished, so objects may be missing."] * self.info.has_unfinished_survey
+        if used_field and (counts := self.info.stale_field):
+            sentences.append(f"The field covers {counts[0]} of the map's {counts[1]} keyframes.")
+        return sentences
 
     @cached_property
     def boxes(self) -> Boxes:

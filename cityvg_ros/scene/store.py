@@ -15,6 +15,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.grid import tile_keys, tile_ranges
 from cityvg_ros.scene.database import read_info, snapshot
+from cityvg_ros.scene.field_store import read_staleness
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.scene import OUTDOORS, Scene
 
@@ -28,8 +29,10 @@ def load_scene(path: Path, known: Scene | None = None) -> Scene:
         info = read_info(connection)
         if known is None or known.info.uuid != info.uuid or known.info.revision > info.revision:
             known = Scene([])
-        if known.info == info:
+        if (known.info.uuid, known.info.revision) == (info.uuid, info.revision):
             return known
+        unfinished = connection.execute("SELECT 1 FROM surveys WHERE NOT finished").fetchone()
+        info = replace(info, has_unfinished_survey=bool(unfinished), stale_field=read_staleness(connection))
         since = (known.info.revision,)
         put = [_object(*row) for row in connection.execute(f"{_SELECT} WHERE revision > ?", since)]
         removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
