@@ -1,14 +1,18 @@
 """What `map`, `export` and `eval` make of repeated, sparse, misplaced and oddly given inputs."""
 
+import json
 from contextlib import closing
 
+import laspy
 import numpy as np
+import pyproj
 import pytest
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.pipeline import building
 from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene import field_store, store
 from cityvg_ros.scene.database import MapFile, snapshot
@@ -129,3 +133,49 @@ def test_a_field_that_lacks_keyframes_is_a_caveat_where_it_was_used(tmp_path, mo
     scene = store.load_scene(tmp_path / "map")
     assert scene.caveats(used_field=True) == ["The field covers 2 of the map's 3 keyframes."] * (covered == 2)
     assert not scene.caveats(used_field=False)
+
+
+def write_places(path, easts, crs="local"):
+    features = [
+        {"properties": {"name": f"Stop {x}"}, "geometry": {"type": "Point", "coordinates": [x, 105]}} for x in easts
+    ]
+    path.write_text(json.dumps({"crs": crs, "features": features}))
+    return path
+
+
+def write_query(path):
+    path.write_text(json.dumps({"query": "the house", "target": None}))
+    return path
+
+
+def test_landmarks_that_cannot_be_used_are_reported(tmp_path, caplog, office):
+    some, none = write_places(tmp_path / "some.json", [105, 5000]), write_places(tmp_path / "none.json", [5000])
+    pipeline.map([write_ply(tmp_path / "a.ply", yard())], tmp_path / "map", GEOMETRY, landmarks=[some])
+    assert "some.json: 1 of its 2 landmarks lie outside" in caplog.text
+    with pytest.raises(InputError, match=r"none\.json: .*gained none"):
+        pipeline.map([], tmp_path / "map", landmarks=[none])
+    with pytest.raises(InputError, match=r"office\.json: --landmarks is for raw scenes"):
+        pipeline.evaluate(write_query(tmp_path / "q.jsonl"), office, landmarks=[some])
+    with pytest.raises(InputError, match=r"grid\.json: is in EPSG:27700, but"):
+        pipeline.map([], tmp_path / "new", landmarks=[write_places(tmp_path / "grid.json", [5000], "EPSG:27700")])
+
+
+def test_what_has_no_place_in_a_georeferenced_map_is_refused(tmp_path, garage_capture, monkeypatch):
+    def cloud(epsg, corner):
+        las = laspy.create(point_format=6)
+        las.header.add_crs(pyproj.CRS(epsg))
+        las.header.offsets = [*corner, 0]
+        las.xyz = yard(corner)
+        las.write(path := tmp_path / f"{epsg}.las")
+        return path
+
+    near = [cloud(32631, (700_100, 5_400_100)), cloud(32632, (300_000, 5_400_000))]
+    pipeline.map(near, tmp_path / "map", GEOMETRY)
+    with pytest.raises(InputError, match=r"32634\.las: lies far outside"):
+        pipeline.map([cloud(32634, (500_000, 5_400_000))], tmp_path / "map", GEOMETRY)
+    with pytest.raises(InputError, match=r"transforms\.json: .*set datum"):
+        pipeline.map([garage_capture], tmp_path / "map")
+    mapped = []
+    monkeypatch.setattr(building, "_map_captures", lambda _, captures, *__: mapped.extend(captures))
+    pipeline.map([garage_capture], tmp_path / "map", Config.of({"datum": "45,3,100,0"}))
+    assert np.allclose(mapped[0].poses[0, :3, 3], (500_000, 4_982_950, 101), atol=2)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from pyproj import CRS, Transformer
 
 WGS84 = "EPSG:4326"
+METRES_A_DEGREE = 111_000.0
+AREA_MARGIN = 150_000.0  # metres beyond its area of use within which a projection still serves
+MAX_STRETCH = 0.01
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,21 @@ def georeference(crs: str, inside: Array, unit_m: float | None = None, z_unit_m:
 def reproject(points: Array, source: str, target: str) -> Array:
     """(N, 2 or 3), east or longitude first. A point that has no place in `target` comes out infinite."""
     return np.stack(_transformer(source, target).transform(*points.T), axis=1)
+
+
+def is_fit_for(crs: str, xy: Array) -> bool:
+    """Whether a place in the metric `crs` is in or near its area of use. Without one, whether it is true to scale."""
+    from pyproj import Proj
+
+    lon, lat = reproject(xy[None], crs, WGS84)[0]
+    if not np.isfinite([lon, lat]).all():
+        return False
+    if (area := parse_crs(crs).area_of_use) is None:
+        return bool(abs(Proj(parse_crs(crs)).get_factors(lon, lat).areal_scale - 1) < MAX_STRETCH)
+    width = (area.east - area.west) % 360 or 360  # it may cross the date line
+    east = abs((lon - area.west - width / 2 + 180) % 360 - 180) - width / 2
+    outside = max(east * math.cos(math.radians(lat)), area.south - lat, lat - area.north)
+    return bool(outside * METRES_A_DEGREE < AREA_MARGIN)
 
 
 def utm_zone(lat: float, lon: float) -> str:

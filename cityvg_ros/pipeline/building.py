@@ -28,7 +28,12 @@ from cityvg_ros.sources.detect import open_source
 from cityvg_ros.sources.landmarks import Landmark, read_landmarks
 from cityvg_ros.sources.objects_file import ObjectsFile
 
+LOCAL_REACH = 10_000.0  # metres from the origin within which poses are not taken for projected coordinates
 logger = logging.getLogger(__name__)
+
+
+class LandmarksOutsideError(InputError):
+    """No landmark lies near the survey. All else has been added to the map."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,13 @@ def build_map(
     """
     config, output = config or Config(), Path(output).expanduser()
     opened = [open_source(Path(source)) for source in sources]
-    captures = [_placed(source, config) for source in opened if isinstance(source, Capture)]
     clouds = [source for source in opened if isinstance(source, Cloud)]
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
-    frames, keyframes, crs = sum(map(len, captures)), 0, _common_crs(output, clouds, listed)
-    places = [landmark for path in landmarks for landmark in _read_landmarks(Path(path), crs, config)]
+    crs = _common_crs(output, clouds, listed)
+    captures = [_placed(source, crs, config) for source in opened if isinstance(source, Capture)]
+    frames, keyframes = sum(map(len, captures)), 0
+    named = {Path(path): _read_landmarks(Path(path), crs, config) for path in landmarks}
+    places = [landmark for found in named.values() for landmark in found]
     sweeps = Sweeps(clouds, crs, config)
     with _survey(sweeps.others, output, crs, config, progress) as survey, closing(MapFile(output)) as file:
         _add_objects(file, listed)
@@ -65,11 +72,9 @@ def build_map(
         sweeps.add_to(file)
         if captures:
             keyframes = _map_captures(file, captures, config, progress)
-        if places:
-            from cityvg_ros.pipeline.naming import add_landmarks
-
-            add_landmarks(file, places)
+        outside = _add_landmarks(file, places)
         update_graph(file)
+        _report_outside(named, outside)
         return MapSummary(frames, keyframes, store.count_objects(file.connection), sum(c.count for c in clouds))
 
 
@@ -100,6 +105,24 @@ def _read_landmarks(path: Path, crs: str, config: Config) -> list[Landmark]:
     ]
 
 
+def _add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
+    if not landmarks:
+        return []
+    from cityvg_ros.pipeline.naming import add_landmarks  # numba takes a second to import
+
+    return add_landmarks(file, landmarks)
+
+
+def _report_outside(named: dict[Path, list[Landmark]], outside: list[Landmark]) -> None:
+    left_out, total = set(map(id, outside)), sum(map(len, named.values()))
+    for path, landmarks in named.items():
+        if count := sum(id(landmark) in left_out for landmark in landmarks):
+            problem = f"{path}: {count} of its {len(landmarks)} landmarks lie outside the survey"
+            if len(outside) == total:
+                raise LandmarksOutsideError(f"{problem}, so the map gained none; check their coordinates")
+            logger.warning("%s, and are left out.", problem)
+
+
 @contextmanager
 def _survey(
     clouds: list[Cloud], output: Path, crs: str, config: Config, progress: bool
@@ -113,8 +136,13 @@ def _survey(
         yield Survey(clouds, output, crs, Path(folder), config, progress).add_to
 
 
-def _placed(capture: Capture, config: Config) -> Capture:
+def _placed(capture: Capture, crs: str, config: Config) -> Capture:
+    """In a georeferenced map, `datum` says where it lies, unless its poses are in the CRS already."""
     capture = capture.placed(config.capture)
+    if crs and abs(capture.poses[:, :2, 3]).max() < LOCAL_REACH:
+        if not config.datum:
+            raise InputError(f"{capture.path}: is in a local frame; set datum to place it in {crs[:60]}")
+        capture = capture.posed(world_from_map(config.datum, crs) @ capture.poses)
     if not capture.is_metric:
         message = "%s has no unit, so its cameras are taken to span %.3g m. If they do not, set capture.scale."
         logger.warning(message, capture.path, capture.span)

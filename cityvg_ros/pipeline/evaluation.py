@@ -37,12 +37,15 @@ def evaluate(
     """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
 
     For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
-    `landmarks` are added to each scene that is mapped. LERF's labels, a folder or one file, are scored in their images.
+    `landmarks` are added to each scene, which must be raw.
+    LERF's labels, a folder or one file, are scored in their images.
     """
     config = config or Config()
     if labelled := read_labels(Path(queries)):
         if not scene:
             raise InputError(f"{queries}: labels on images need --scene: their capture, or its map")
+        if landmarks:
+            raise InputError(f"{queries}: labels on images take no --landmarks")
         from cityvg_ros.pipeline.localising import evaluate_labels  # torch takes seconds to import
 
         return evaluate_labels(labelled, Path(scene), config, progress)

@@ -40,14 +40,18 @@ def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
     return replace(thing, name=name)
 
 
-def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> None:
-    """All or nothing. Those far outside a survey are left out."""
+def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
+    """All or nothing. Returns those that were left out, since they lie far outside a survey."""
+    outside = []
     with file.transaction() as revision:
         bounds = paged_bounds(file.connection) if has_survey(file.connection) else None
         window = None if bounds is None else shapely.box(*bounds.ravel()).buffer(MARGIN, join_style="mitre")
         for landmark in landmarks:
-            for shape in polygons_of(landmark.shape if window is None else landmark.shape.intersection(window)):
+            shapes = polygons_of(landmark.shape if window is None else landmark.shape.intersection(window))
+            outside += [landmark] * (not shapes)
+            for shape in shapes:
                 _add(file.connection, revision, landmark, shape)
+    return outside
 
 
 def _add(connection: sqlite3.Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.pipeline.building import build_map
+from cityvg_ros.pipeline.building import LandmarksOutsideError, build_map
 from cityvg_ros.pipeline.fielding import open_field, train_field
 from cityvg_ros.pipeline.retrieving import open_retriever
 from cityvg_ros.pipeline.scenes import RawSceneError, read_scene
@@ -28,6 +29,8 @@ from cityvg_ros.sources.queries import QueryLine, read_queries
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.search import FieldSearch
+
+logger = logging.getLogger(__name__)
 
 
 def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
@@ -108,14 +111,27 @@ class Batch:
 
     def _open(self, path: Path) -> Grounder:
         try:
-            return self._grounders.of(path, read_scene(path))
+            scene = read_scene(path)
         except RawSceneError:
             if not self._map_captures:
                 raise
+            return self._map(path)
+        if self._landmarks:
+            raise InputError(
+                f"{path}: --landmarks is for raw scenes; add them to this one with `cityvg map --landmarks`"
+            )
+        return self._grounders.of(path, scene)
+
+    def _map(self, path: Path) -> Grounder:
         with ExitStack() as scratch:
             folder = scratch.enter_context(TemporaryDirectory())
             built, landmarks = Path(folder, "map"), self._landmarks or list(path.parent.glob("landmarks.geojson"))
-            build_map([path], built, self._config, self._progress, landmarks)
+            try:
+                build_map([path], built, self._config, self._progress, landmarks)
+            except LandmarksOutsideError as error:
+                if self._landmarks:
+                    raise
+                logger.warning("%s", error)  # nobody asked for the file that lay beside the scene
             if self._config.method == "spatial_reasoner":
                 train_field(built, self._config, self._progress)
             grounder = self._grounders.of(built, load_scene(built))

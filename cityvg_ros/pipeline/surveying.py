@@ -11,6 +11,7 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.crs import is_fit_for
 from cityvg_ros.geometry.outlines import polygons_of
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.models.image_text import ImageTextModel
@@ -87,13 +88,21 @@ class Survey:
         state.finish(objects)
 
     def _read(self, number: int, cloud: Cloud) -> Iterator[Points]:
-        for points in cloud.chunks(self._crs):
+        for index, points in enumerate(cloud.chunks(self._crs)):
+            if index == 0:
+                self._check_place(cloud, points)
             if not self._config.survey.use_classes:
                 points = replace(points, classes=None, instances=None)
             elif (ids := points.instances) is not None:
                 points = replace(points, instances=np.where(ids < 0, -1, ids + (number << INSTANCE_BITS)))
                 add_bodies(self._bodies, points)
             yield points
+
+    def _check_place(self, cloud: Cloud, points: Points) -> None:
+        if cloud.crs not in ("", self._crs) and not is_fit_for(self._crs, np.median(points.xyz[:, :2], 0)):
+            raise InputError(
+                f"{cloud.path}: lies far outside the area of the map's {self._crs[:60]}; map it on its own"
+            )
 
     def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
         objects, waiting = [], []

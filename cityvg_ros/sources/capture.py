@@ -84,11 +84,15 @@ class Capture:
         if config.up not in ("auto", "z"):
             up = _up(poses) if config.up == "cameras" else np.eye(3)["xyz".index(config.up[-1])]
             poses[:, :3] = _levelling(-up if config.up[0] == "-" else up) @ poses[:, :3]
+        return replace(self.posed(poses), is_metric=self.is_metric or bool(config.scale))
+
+    def posed(self, poses: Array) -> Capture:
+        """With other (N, 4, 4) poses."""
         entries = [
             replace(entry, image=replace(entry.image, world_from_camera=pose))
             for entry, pose in zip(self.entries, poses, strict=True)
         ]
-        return Capture(self.path, entries, self.is_metric or bool(config.scale))
+        return replace(self, entries=entries)
 
 
 def _up(poses: Array) -> Array:

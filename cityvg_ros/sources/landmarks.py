@@ -44,9 +44,10 @@ def read_landmarks(path: Path, crs: str) -> list[Landmark]:
     with reading(path):
         source = source or _implied_crs(features, crs)
         if source != LOCAL and not crs:
+            system = "longitude and latitude" if source == WGS84 else source[:60]
             raise InputError(
-                "is in geographic coordinates, but the map is not tied to the Earth; set `datum`, "
-                f'or add "crs": "{LOCAL}" to a GeoJSON file that is in the map\'s own metres'
+                f"is in {system}, but the map is not tied to the Earth; map a georeferenced cloud with it, "
+                f'set `datum`, or give "crs": "{LOCAL}" in a GeoJSON file that is in the map\'s own metres'
             )
         if is_osm:
             from cityvg_ros.sources.osm import read_osm
