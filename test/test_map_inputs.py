@@ -1,6 +1,9 @@
 """What `map`, `export` and `eval` make of repeated, sparse, misplaced and oddly given inputs."""
 
 import json
+import os
+import subprocess
+import sys
 from contextlib import closing
 
 import laspy
@@ -179,3 +182,23 @@ def test_what_has_no_place_in_a_georeferenced_map_is_refused(tmp_path, garage_ca
     monkeypatch.setattr(building, "_map_captures", lambda _, captures, *__: mapped.extend(captures))
     pipeline.map([garage_capture], tmp_path / "map", Config.of({"datum": "45,3,100,0"}))
     assert np.allclose(mapped[0].poses[0, :3, 3], (500_000, 4_982_950, 101), atol=2)
+
+
+def test_eval_refuses_the_fields_method_where_there_can_be_no_field(tmp_path, office):
+    for scene in (office, write_ply(tmp_path / "a.ply", yard())):
+        with pytest.raises(InputError, match=rf"{scene.name}: .*spatial_reasoner"):
+            pipeline.evaluate(write_query(tmp_path / "q.jsonl"), scene, Config(method="spatial_reasoner"))
+
+
+def test_sigterm_leaves_no_temporary_folder(tmp_path):
+    script = """
+import signal
+from cityvg_ros.cli.main import main
+from cityvg_ros.pipeline.surveying import Survey
+Survey.add_to = lambda *_: signal.raise_signal(signal.SIGTERM)
+main()
+"""
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-c", script, "map", write_ply(tmp_path / "a.ply", yard()), "-o", tmp_path / "map"]
+    ended = subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}, timeout=120, check=False)
+    assert (ended.returncode, list(scratch.glob("cityvg-*"))) == (130, [])

@@ -6,6 +6,7 @@ The commands import the pipeline only when they run, which keeps `--help` quick.
 import io
 import json
 import logging
+import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -239,6 +240,7 @@ def _readable_report(report: dict[str, Any]) -> str:
 
 def main() -> None:
     logging.basicConfig(format="cityvg: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -25,6 +25,8 @@ from cityvg_ros.pipeline.scenes import RawSceneError, read_scene
 from cityvg_ros.retrieval.index import Retriever
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.store import load_scene
+from cityvg_ros.sources.capture import Capture
+from cityvg_ros.sources.detect import open_source
 from cityvg_ros.sources.queries import QueryLine, read_queries
 
 if TYPE_CHECKING:
@@ -120,9 +122,14 @@ class Batch:
             raise InputError(
                 f"{path}: --landmarks is for raw scenes; add them to this one with `cityvg map --landmarks`"
             )
-        return self._grounders.of(path, scene)
+        grounder = self._grounders.of(path, scene)
+        if self._map_captures and self._config.method == "spatial_reasoner" and grounder.field() is None:
+            raise InputError(f"{path}: has no field, which method spatial_reasoner needs; run `cityvg fields` on a map")
+        return grounder
 
     def _map(self, path: Path) -> Grounder:
+        if self._config.method == "spatial_reasoner" and not isinstance(open_source(path), Capture):
+            raise InputError(f"{path}: method spatial_reasoner needs a field, which only a capture can give")
         with ExitStack() as scratch:
             folder = scratch.enter_context(TemporaryDirectory())
             built, landmarks = Path(folder, "map"), self._landmarks or list(path.parent.glob("landmarks.geojson"))
