@@ -202,3 +202,19 @@ main()
     command = [sys.executable, "-c", script, "map", write_ply(tmp_path / "a.ply", yard()), "-o", tmp_path / "map"]
     ended = subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}, timeout=120, check=False)
     assert (ended.returncode, list(scratch.glob("cityvg-*"))) == (130, [])
+
+
+def test_the_api_takes_single_paths_a_home_and_a_backend(tmp_path, office, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_places(tmp_path / "places.json", [105])
+    write_query(tmp_path / "q.jsonl")
+    with pytest.raises(InputError, match="nothing to map"):
+        pipeline.map([], "~/map")
+    assert not (tmp_path / "map").exists()
+    pipeline.map(office, "~/map", landmarks="~/places.json")
+    pipeline.export("~/map", "~/out.json")
+    assert pipeline.ground("~/out.json", "Stop 105").matches
+    assert pipeline.evaluate("~/q.jsonl", "~/map")["queries"] == 1
+    for backend, problem in {"ngp": "no camera keyframes", "clay": r"fields\.backend"}.items():
+        with pytest.raises(InputError, match=problem):
+            pipeline.fields("~/map", backend=backend)

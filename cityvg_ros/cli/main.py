@@ -50,8 +50,6 @@ def map_(
     """Build a map, or extend one."""
     from cityvg_ros import pipeline
 
-    if not (sources or landmarks):
-        raise InputError("give at least one SOURCE, or --landmarks")
     summary = pipeline.map(sources or (), output, _config(config, settings), True, landmarks or (), ray)
     _print_summary(output, summary)
 
@@ -151,8 +149,7 @@ def fields(
     """Train the language and instance field on a map's keyframes, and save it in the map."""
     from cityvg_ros import pipeline
 
-    chosen = [f"fields.backend={backend}"] * (backend is not None)
-    _print_summary(scene, pipeline.fields(scene, _config(config, [*(settings or ()), *chosen]), True))
+    _print_summary(scene, pipeline.fields(scene, _config(config, settings), True, backend))
 
 
 @app.command()

@@ -16,6 +16,7 @@ from cityvg_ros.pipeline.building import build_map as map
 from cityvg_ros.pipeline.evaluation import evaluate
 from cityvg_ros.pipeline.exporting import export
 from cityvg_ros.pipeline.fielding import train_field as fields
+from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
 from cityvg_ros.pipeline.training import train_parser
 from cityvg_ros.scene.objects import SceneObject
@@ -28,14 +29,14 @@ def adapt(path: str | Path, config: Config | None = None, progress: bool = False
     """Caption a map, and fine-tune its encoder. One that retrieves no better than the map's own is dropped."""
     from cityvg_ros.pipeline import adapting  # sentence-transformers takes seconds to import
 
-    return adapting.adapt(Path(path).expanduser(), config or Config(), progress)
+    return adapting.adapt(as_path(path), config or Config(), progress)
 
 
 def picture(scene: str | Path, objects: Sequence[int | SceneObject], output: str | Path) -> None:
     """Save the six views of each object, or of the one with each id, side by side."""
     from cityvg_ros.pipeline import picturing  # numba takes a second to import
 
-    picturing.save(Path(scene), objects, Path(output))
+    picturing.save(as_path(scene), objects, as_path(output))
 
 
 __all__ = [

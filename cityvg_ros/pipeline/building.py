@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.crs import utm_zone, world_from_map
 from cityvg_ros.geometry.transforms import invert
+from cityvg_ros.pipeline.paths import Paths, as_path, as_paths
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.sweeping import Sweeps
 from cityvg_ros.scene import history, store
@@ -45,25 +46,28 @@ class MapSummary:
 
 
 def build_map(
-    sources: Sequence[str | Path],
+    sources: Paths,
     output: str | Path,
     config: Config | None = None,
     progress: bool = False,
-    landmarks: Sequence[str | Path] = (),
+    landmarks: Paths = (),
     ray: str | None = None,
 ) -> MapSummary:
     """Add captures, objects files, point clouds and landmarks to a map, which is created if it does not exist.
 
     Every keyframe and tile is committed on its own, so a run that is interrupted can be repeated to finish it.
     """
-    config, output = config or Config(), Path(output).expanduser()
-    opened = [open_source(Path(source)) for source in sources]
+    config, output = config or Config(), as_path(output)
+    sources, landmarks = as_paths(sources), as_paths(landmarks)
+    if not (sources or landmarks):
+        raise InputError(f"{output}: nothing to map; give at least one source, or landmarks")
+    opened = [open_source(source) for source in sources]
     clouds = [source for source in opened if isinstance(source, Cloud)]
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
     crs = _common_crs(output, clouds, listed)
     captures = [_placed(source, crs, config) for source in opened if isinstance(source, Capture)]
     frames, keyframes = sum(map(len, captures)), 0
-    named = {Path(path): _read_landmarks(Path(path), crs, config) for path in landmarks}
+    named = {path: _read_landmarks(path, crs, config) for path in landmarks}
     places = [landmark for found in named.values() for landmark in found]
     sweeps = Sweeps(clouds, crs, config)
     with _survey(sweeps.others, output, crs, config, progress) as survey, closing(MapFile(output)) as file:

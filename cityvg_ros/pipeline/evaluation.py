@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.language.words import lexicon
+from cityvg_ros.pipeline.paths import Paths, as_path, as_paths
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.pipeline.querying import Batch
 from cityvg_ros.sources.lerf import read_labels
@@ -32,7 +32,7 @@ def evaluate(
     scene: str | Path | None = None,
     config: Config | None = None,
     progress: bool = False,
-    landmarks: Sequence[str | Path] | None = None,
+    landmarks: Paths | None = None,
 ) -> dict[str, Any]:
     """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
 
@@ -40,24 +40,24 @@ def evaluate(
     `landmarks` are added to each scene, which must be raw.
     LERF's labels, a folder or one file, are scored in their images.
     """
-    config = config or Config()
-    if labelled := read_labels(Path(queries)):
+    config, queries, scene = config or Config(), as_path(queries), as_path(scene) if scene else None
+    if labelled := read_labels(queries):
         if not scene:
             raise InputError(f"{queries}: labels on images need --scene: their capture, or its map")
         if landmarks:
             raise InputError(f"{queries}: labels on images take no --landmarks")
         from cityvg_ros.pipeline.localising import evaluate_labels  # torch takes seconds to import
 
-        return evaluate_labels(labelled, Path(scene), config, progress)
-    lines = read_queries(Path(queries))
+        return evaluate_labels(labelled, scene, config, progress)
+    lines = read_queries(queries)
     if not lines:
         raise InputError(f"{queries}: has no queries")
     truths = [line.truth() for line in lines]
-    if scene and Path(scene).is_dir() and isinstance(lines[0], DescriptionLine):
-        lines, scene = [replace(line, clouds=Path(scene)) for line in lines if isinstance(line, DescriptionLine)], None
+    if scene and scene.is_dir() and isinstance(lines[0], DescriptionLine):
+        lines, scene = [replace(line, clouds=scene) for line in lines if isinstance(line, DescriptionLine)], None
         for line in lines:
             line.question()  # a missing cloud is reported before the others are mapped
-    batch = Batch(scene, config, map_captures=True, progress=progress, landmarks=landmarks or ())
+    batch = Batch(scene, config, map_captures=True, progress=progress, landmarks=as_paths(landmarks or ()))
     batch.grounder(lines[0])  # mapping shows progress of its own
     answers = []
     for line in shown(lines, "Answering", len(lines), progress):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cityvg_ros.errors import InputError
+from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene.database import is_database, snapshot
 from cityvg_ros.scene.field_store import read_arrays, read_field_info
@@ -30,7 +31,7 @@ def export(scene: str | Path, output: str | Path) -> None:
 
     `.splat.ply` gives the field's Gaussians.
     """
-    scene, output = Path(scene), Path(output)
+    scene, output = as_path(scene), as_path(output)
     write = _FORMATS.get(output.suffix.lower())
     if write is None:
         raise InputError(f"{output}: the extension must be one of {', '.join(_FORMATS)}")

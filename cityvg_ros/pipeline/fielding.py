@@ -12,6 +12,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.progress import stages
 from cityvg_ros.scene.database import MapFile, is_database, snapshot
 from cityvg_ros.scene.field_store import read_field_info, write_field
@@ -28,9 +29,17 @@ class FieldSummary:
     masks: int
 
 
-def train_field(path: str | Path, config: Config | None = None, progress: bool = False) -> FieldSummary:
-    """Replace the map's field with one that is trained on all its keyframes. Until the end, the old one stays."""
-    config, path = config or Config(), Path(path).expanduser()
+def train_field(
+    path: str | Path, config: Config | None = None, progress: bool = False, backend: str | None = None
+) -> FieldSummary:
+    """Replace the map's field with one that is trained on all its keyframes. Until the end, the old one stays.
+
+    `backend` overrules `fields.backend`.
+    """
+    config, path = config or Config(), as_path(path)
+    settings = config.fields
+    if backend is not None:
+        settings = Config.of({"fields": settings.model_dump(exclude_unset=True) | {"backend": backend}}).fields
     if not is_database(path):
         raise InputError(f"{path}: is not a map; run `cityvg map` on a capture first")
     with closing(MapFile(path)) as file:
@@ -39,7 +48,7 @@ def train_field(path: str | Path, config: Config | None = None, progress: bool =
         from cityvg_ros.fields.builder import FieldBuilder  # torch takes seconds to import
 
         with out_of_memory_explained(), stages(progress) as report:
-            builder = FieldBuilder.new(file.connection, config.fields, pick_device(config.device))
+            builder = FieldBuilder.new(file.connection, settings, pick_device(config.device))
             builder.fit(file.connection, report)
             groups = builder.snapshot(file.connection)
         write_field(file, builder.radiance.name, groups)

@@ -20,6 +20,7 @@ from cityvg_ros.language.tree import Query
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.pipeline.building import LandmarksOutsideError, build_map
 from cityvg_ros.pipeline.fielding import open_field, train_field
+from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.retrieving import open_retriever
 from cityvg_ros.pipeline.scenes import RawSceneError, read_scene
 from cityvg_ros.retrieval.index import Retriever
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
     """Load a map or an objects file once, to ask it many times."""
-    path, config = Path(scene), config or Config()
+    path, config = as_path(scene), config or Config()
     return Grounders(config).of(path, read_scene(path))
 
 
@@ -74,7 +75,7 @@ def ground_batch(
     queries: str | Path, scene: str | Path | None = None, config: Config | None = None
 ) -> Iterator[Answer]:
     """One answer per line, in order. A bad line gets an error answer. `scene` replaces each line's own."""
-    lines, batch = read_queries(Path(queries)), Batch(scene, config or Config())
+    lines, batch = read_queries(as_path(queries)), Batch(scene, config or Config())
     return map(batch.answer, lines)
 
 
@@ -93,7 +94,7 @@ class Batch:
         self._landmarks = landmarks
         self._grounders = Grounders(config)
         self._grounder = lru_cache(64)(self._open)
-        self._scene = Path(scene) if scene else None
+        self._scene = as_path(scene) if scene else None
         if self._scene:
             self._grounder(self._scene)  # if this fails, no line can be answered
 

@@ -19,6 +19,7 @@ from cityvg_ros.language.sr3d import read_sr3d
 from cityvg_ros.language.tuned import MANIFEST, Manifest, parse_of
 from cityvg_ros.language.wording import Wording
 from cityvg_ros.models.text_to_text import TextToText
+from cityvg_ros.pipeline.paths import Paths, as_path, as_paths
 from cityvg_ros.pipeline.progress import shown
 
 _Tests = dict[str, list[Example]]
@@ -27,7 +28,7 @@ _SORTED = 16  # batches that are cut from one pool, sorted by length, so that li
 
 def train_parser(
     output: str | Path,
-    sr3d: Sequence[str | Path] = (),
+    sr3d: Paths = (),
     config: Config | None = None,
     *,
     steps: int = 2000,
@@ -39,14 +40,14 @@ def train_parser(
     progress: bool = False,
 ) -> dict[str, float]:
     """Train `models.parser_base` on the Sr3D files, else on generated sentences. Returns each test's exact match."""
-    config, folder = config or Config(), Path(output).expanduser()
+    config, folder = config or Config(), as_path(output)
     if min(steps, batch_size, tests) < 1 or not 0 <= hold_out <= 0.5:
         raise InputError("steps, batch size and tests must be positive, and the share held out from 0 to 0.5")
     if learning_rate is not None and not 0 < learning_rate < 1:
         raise InputError("the learning rate must be between 0 and 1")
     if sr3d and hold_out:
         raise InputError("words can be held out of generated sentences only, not of Sr3D")
-    examples, unseen = _from_files(sr3d, tests, seed) if sr3d else _generated(hold_out, tests, seed)
+    examples, unseen = _from_files(as_paths(sr3d), tests, seed) if sr3d else _generated(hold_out, tests, seed)
     base = config.models.parser_base
     try:
         _earlier_files(folder)
@@ -95,9 +96,9 @@ def _generated(hold_out: float, count: int, seed: int) -> tuple[Iterator[Example
     return (example for example in generate(kept, seed) if _key(example[0]) not in reserved), tests
 
 
-def _from_files(paths: Sequence[str | Path], count: int, seed: int) -> tuple[Iterator[Example], _Tests]:
+def _from_files(paths: Sequence[Path], count: int, seed: int) -> tuple[Iterator[Example], _Tests]:
     """Sr3D repeats a sentence from room to room, so the split is by sentence."""
-    examples = list({_key(text): (text, query) for path in paths for text, query in read_sr3d(Path(path))}.values())
+    examples = list({_key(text): (text, query) for path in paths for text, query in read_sr3d(path)}.values())
     if len(examples) < 2:
         raise InputError(f"{paths[0]}: has one distinct sentence; training and testing need one each")
     shuffler = random.Random(seed)
