@@ -215,7 +215,10 @@ def test_a_format_1_map_opens_unchanged_and_can_be_extended(office, tmp_path):
             "edges",
             "graph",
             "field",
-            "field_arrays", "captions", "retrieval", "retrieval_arrays",
+            "field_arrays",
+            "captions",
+            "retrieval",
+            "retrieval_arrays",
             "estimated",
             "images",
         )
