@@ -15,7 +15,7 @@ from cityvg_ros.errors import MapError, one_line
 from cityvg_ros.scene.scene import MapInfo
 
 # Each makes a map of the format before it one of the next.
-SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql")
+SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql", "schema_4.sql")
 FORMAT_VERSION = len(SCHEMAS)
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 
@@ -81,8 +81,9 @@ class MapFile:
         """Tie the map to a TF frame. One that was built from files has none yet."""
         if self.info.frame not in ("", frame):
             raise MapError(f"{self.path}: is in frame {self.info.frame!r}, but map_frame is {frame!r}")
-        with self.transaction():
-            self.connection.execute("UPDATE info SET frame = ?", (frame,))
+        if not self.info.frame:
+            with self.transaction():
+                self.connection.execute("UPDATE info SET frame = ?", (frame,))
 
     def close(self) -> None:
         with _explained(self.path):

@@ -28,6 +28,7 @@ class MapInfo:
     image_text_model: str = ""  # made the embeddings
     has_unfinished_survey: bool = False
     stale_field: tuple[int, int] | None = None  # the field's keyframes and the map's, if the map has more
+    misplaced: str = ""  # why a robot's origin is known to differ from the map's
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,8 @@ class Scene:
         sentences = ["The map's survey is unfinished, so objects may be missing."] * self.info.has_unfinished_survey
         if used_field and (counts := self.info.stale_field):
             sentences.append(f"The field covers {counts[0]} of the map's {counts[1]} keyframes.")
+        if self.info.misplaced:
+            sentences.append(f"Places may be wrong for this robot: {self.info.misplaced}.")
         return sentences
 
     @cached_property

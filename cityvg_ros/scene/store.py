@@ -14,6 +14,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.grid import tile_keys, tile_ranges
+from cityvg_ros.scene.changes import note_rewrite, read_rewrite
 from cityvg_ros.scene.database import read_info, snapshot
 from cityvg_ros.scene.field_store import read_staleness
 from cityvg_ros.scene.objects import SceneObject
@@ -36,6 +37,8 @@ def load_scene(path: Path, known: Scene | None = None) -> Scene:
         since = (known.info.revision,)
         put = [_object(*row) for row in connection.execute(f"{_SELECT} WHERE revision > ?", since)]
         removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
+        if read_rewrite(connection, "cloud") > known.info.revision:
+            known = Scene(known.objects)
         return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))
 
 
@@ -177,10 +180,20 @@ def add_cloud(
 
 def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, Array]:
     """(P, 3) float64 points and (P, 3) uint8 colours that were added after a revision."""
+    return _cloud(connection.execute("SELECT origin, offsets, colors FROM cloud WHERE revision > ?", (since,)))
+
+
+def take_cloud(connection: sqlite3.Connection, revision: int, keyframe: int) -> tuple[Array, Array]:
+    """Remove the points that a keyframe added, and return them."""
+    note_rewrite(connection, revision, "cloud")
+    return _cloud(
+        connection.execute("DELETE FROM cloud WHERE keyframe = ? RETURNING origin, offsets, colors", (keyframe,))
+    )
+
+
+def _cloud(rows: Iterable[tuple[bytes, bytes, bytes]]) -> tuple[Array, Array]:
     points, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
-    for origin, offsets, rgb in connection.execute(
-        "SELECT origin, offsets, colors FROM cloud WHERE revision > ?", (since,)
-    ):
+    for origin, offsets, rgb in rows:
         points.append(np.frombuffer(origin, "<f8") + np.frombuffer(offsets, "<f4").reshape(-1, 3))
         colors.append(np.frombuffer(rgb, np.uint8).reshape(-1, 3))
     return np.concatenate(points), np.concatenate(colors)
