@@ -32,6 +32,7 @@ setup(
         "pyyaml>=6",
         "rapidfuzz>=3",
         "rich>=13",
+        "rosbags>=0.11",
         "scikit-image>=0.22",
         "scipy>=1.11",
         "sentence-transformers>=6",

@@ -52,6 +52,12 @@ class MappingConfig(_Section):
         default=0.02, ge=0, description="Seconds by which colour and depth stamps may differ."
     )
     transform_wait: float = Field(default=4.0, ge=0, description="Seconds that a frame waits for its pose.")
+    depth_unit: float = Field(
+        default=0.0, ge=0, le=1, description="Metres in one unit of a depth image. 0: what its encoding or format says."
+    )
+    check_cameras: bool = Field(
+        default=True, description="Refuse a camera that seems posed by its body frame, or has depth in another unit."
+    )
 
 
 class ParserConfig(_Section):
@@ -113,6 +119,15 @@ class CaptureConfig(_Section):
         default="auto", description="A capture's up: an axis such as `-y`, or by its `cameras`. `auto`: z, checked."
     )
     scale: float = Field(default=0.0, ge=0, description="Metres in one unit of a capture's poses. 0: they are metres.")
+
+
+class BagConfig(_Section):
+    color: str = Field(default="", description="A bag's topic of colour images. Empty: the only one. `none`: not any.")
+    color_info: str = Field(default="", description="Its `CameraInfo` topic. Empty: the one that belongs to it.")
+    depth: str = Field(default="", description="A bag's topic of depth images. Empty: the only one. `none`: not any.")
+    depth_info: str = Field(default="", description="Its `CameraInfo` topic. Empty: the one that belongs to it.")
+    points: str = Field(default="", description="A bag's topic of clouds. Empty: the only one. `none`: not any.")
+    pose: str = Field(default="", description="A bag's topic of poses. Empty: the only one, where TF does not serve.")
 
 
 class SurveyConfig(_Section):
@@ -208,6 +223,7 @@ class Config(_Section):
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     mapping: MappingConfig = Field(default_factory=MappingConfig)
     capture: CaptureConfig = Field(default_factory=CaptureConfig)
+    bag: BagConfig = Field(default_factory=BagConfig)
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
     lidar: LidarConfig = Field(default_factory=LidarConfig)
     fields: FieldsConfig = Field(default_factory=FieldsConfig)
