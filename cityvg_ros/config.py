@@ -52,6 +52,12 @@ class MappingConfig(_Section):
         default=0.02, ge=0, description="Seconds by which colour and depth stamps may differ."
     )
     transform_wait: float = Field(default=4.0, ge=0, description="Seconds that a frame waits for its pose.")
+    check_origin: bool = Field(
+        default=True, description="Write to a reopened map only while the first frames agree with it."
+    )
+    odom_frame: str = Field(
+        default="odom", description="A jump of this frame in `map_frame` is a loop closure. Empty: none is."
+    )
     depth_unit: float = Field(
         default=0.0, ge=0, le=1, description="Metres in one unit of a depth image. 0: what its encoding or format says."
     )
