@@ -41,7 +41,9 @@ OtherScene = Annotated[Path | None, typer.Option("--scene", help="Replaces the s
 @app.command("map")
 def map_(
     output: Annotated[Path, typer.Option("-o", "--output", help="The map to create or extend.")],
-    sources: Annotated[list[Path] | None, typer.Argument(help="Point clouds, captures and objects files.")] = None,
+    sources: Annotated[
+        list[Path] | None, typer.Argument(help="Point clouds, captures, bags and objects files.")
+    ] = None,
     landmarks: Landmarks = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the tiles over a Ray cluster.")] = None,
     config: ConfigFile = None,

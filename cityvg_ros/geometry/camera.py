@@ -12,6 +12,11 @@ from cityvg_ros.geometry.arrays import Array
 MAX_PIXELS = 4096 * 4096
 
 
+def check_size(width: int, height: int) -> None:
+    if min(width, height) < 1 or width * height > MAX_PIXELS:
+        raise InputError(f"an image of {width}x{height} is outside the limits of 1 to {MAX_PIXELS:,} pixels")
+
+
 @dataclass(frozen=True)
 class Camera:
     width: int
@@ -26,8 +31,7 @@ class Camera:
             raise InputError(
                 f"the camera is not calibrated: fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g}"
             )
-        if min(self.width, self.height) < 1 or self.width * self.height > MAX_PIXELS:
-            raise InputError(f"an image of {self.width}x{self.height} is outside 1 to {MAX_PIXELS} pixels")
+        check_size(self.width, self.height)
 
     @property
     def matrix(self) -> Array:
@@ -36,6 +40,15 @@ class Camera:
     def resized(self, width: int, height: int) -> Camera:
         sx, sy = width / self.width, height / self.height
         return Camera(width, height, self.fx * sx, self.fy * sy, (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5)
+
+    def has_shape(self, width: int, height: int) -> bool:
+        """Whether an image of that size may be this camera's, resized."""
+        return abs(width * self.height / (height * self.width) - 1) <= 0.02
+
+    def sees_as(self, other: Camera) -> bool:
+        """Whether the two differ only in resolution."""
+        miss = np.abs(self.resized(other.width, other.height).matrix - other.matrix).max()
+        return self.has_shape(other.width, other.height) and bool(miss < 0.003 * other.width)
 
     def unproject(self, depth: Array) -> Array:
         """(H, W) depth along z to (H, W, 3) float32 points in the optical frame."""

@@ -19,14 +19,29 @@ MAX_SAMPLES = 20_000
 MAX_GAP_NS = 2_000_000_000
 # A pose stands for stamps this close to it, which covers stamps that went through a float.
 SAME_STAMP_NS = 1_000_000
+WALL_CLOCK_NS = 10**18  # the year 2001; a simulator's clock starts at 0
+OTHER_CLOCK_NS = 60_000_000_000
 
 
 class TransformError(InputError):
     """A transform is not known, or not yet."""
 
 
+def clock_hint(stamp_ns: int, other_ns: int) -> str:
+    """To end a message about two stamps that should agree: why they do not, if their clocks are the cause."""
+    if not (stamp_ns and other_ns):
+        return "; a stamp of 0 was probably never set"
+    if (stamp_ns < WALL_CLOCK_NS) != (other_ns < WALL_CLOCK_NS):
+        return "; clock mismatch: one is wall time and the other sim time, so give all publishers the same use_sim_time"
+    if abs(stamp_ns - other_ns) > OTHER_CLOCK_NS:
+        return "; a clock mismatch, or a publisher has stopped"
+    return ""
+
+
 @dataclass
-class _Link:
+class Link:
+    """One frame's poses in its parent, in the order of their stamps."""
+
     parent: str
     static: bool
     stamps: list[int] = field(default_factory=list)
@@ -48,7 +63,7 @@ class _Link:
             return self.poses[nearest]
         raise TransformError(
             f"no transform from {child!r} to {self.parent!r} at {stamp_ns / 1e9:.3f} s: "
-            f"the nearest is at {self.stamps[nearest] / 1e9:.3f} s"
+            f"the nearest is at {self.stamps[nearest] / 1e9:.3f} s{clock_hint(stamp_ns, self.stamps[nearest])}"
         )
 
 
@@ -56,7 +71,7 @@ class PoseBuffer:
     """Thread-safe. Looks up by interpolation and never extrapolates."""
 
     def __init__(self) -> None:
-        self._links: dict[str, _Link] = {}
+        self._links: dict[str, Link] = {}
         self._lock = threading.Lock()
 
     def add(self, parent: str, child: str, stamp_ns: int, parent_from_child: Array, static: bool = False) -> None:
@@ -70,7 +85,7 @@ class PoseBuffer:
                 or link.parent != parent
                 or stamp_ns < link.stamps[-1] - RESTART_NS
             ):
-                link = self._links[child] = _Link(parent, static)
+                link = self._links[child] = Link(parent, static)
             at = bisect.bisect_left(link.stamps, stamp_ns)
             end = at + (link.stamps[at : at + 1] == [stamp_ns])
             link.stamps[at:end], link.poses[at:end] = [stamp_ns], [parent_from_child]
@@ -83,9 +98,22 @@ class PoseBuffer:
             up_source, up_target = self._ancestors(source.lstrip("/")), self._ancestors(target.lstrip("/"))
             common = next((frame for frame in up_source if frame in up_target), None)
             if common is None:
-                known = sorted({*self._links, *(link.parent for link in self._links.values())})
-                raise TransformError(f"no transform from {source!r} to {target!r}; known frames: {known[:12]}")
+                ends = f"they lie in separate trees, under {up_source[-1]!r} and {up_target[-1]!r}"
+                known = self._frames()
+                cause = ends if {up_source[0], up_target[0]} <= set(known) else f"known frames: {known[:12]}"
+                raise TransformError(f"no transform from {source!r} to {target!r}; {cause}")
             return invert(self._chain(up_target, common, stamp_ns)) @ self._chain(up_source, common, stamp_ns)
+
+    def frames(self) -> list[str]:
+        with self._lock:
+            return self._frames()
+
+    def root(self, frame: str) -> str:
+        with self._lock:
+            return self._ancestors(frame.lstrip("/"))[-1]
+
+    def _frames(self) -> list[str]:
+        return sorted({*self._links, *(link.parent for link in self._links.values())})
 
     def _ancestors(self, frame: str) -> list[str]:
         path = [frame]

@@ -16,7 +16,9 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.crs import utm_zone, world_from_map
 from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.pipeline.paths import Paths, as_path, as_paths
+from cityvg_ros.pipeline.placing import placement
 from cityvg_ros.pipeline.progress import shown
+from cityvg_ros.pipeline.replaying import Bags
 from cityvg_ros.pipeline.sweeping import Sweeps
 from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile, read_info, snapshot
@@ -25,11 +27,10 @@ from cityvg_ros.scene.graph import update_graph
 from cityvg_ros.scene.paging import paged_bounds
 from cityvg_ros.sources.capture import Capture
 from cityvg_ros.sources.clouds import Cloud
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.sources.detect import BagPath, open_source
 from cityvg_ros.sources.landmarks import Landmark, read_landmarks
 from cityvg_ros.sources.objects_file import ObjectsFile
 
-LOCAL_REACH = 10_000.0  # metres from the origin within which poses are not taken for projected coordinates
 logger = logging.getLogger(__name__)
 
 
@@ -53,7 +54,7 @@ def build_map(
     landmarks: Paths = (),
     ray: str | None = None,
 ) -> MapSummary:
-    """Add captures, objects files, point clouds and landmarks to a map, which is created if it does not exist.
+    """Add captures, bags, objects files, point clouds and landmarks to a map, which is created if it does not exist.
 
     Every keyframe and tile is committed on its own, so a run that is interrupted can be repeated to finish it.
     """
@@ -66,20 +67,28 @@ def build_map(
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
     crs = _common_crs(output, clouds, listed)
     captures = [_placed(source, crs, config) for source in opened if isinstance(source, Capture)]
-    frames, keyframes = sum(map(len, captures)), 0
     named = {path: _read_landmarks(path, crs, config) for path in landmarks}
     places = [landmark for found in named.values() for landmark in found]
     sweeps = Sweeps(clouds, crs, config)
-    with _survey(sweeps.others, output, crs, config, progress) as survey, closing(MapFile(output)) as file:
+    with (
+        closing(Bags([source.path for source in opened if isinstance(source, BagPath)], crs, config)) as bags,
+        _survey(sweeps.others, output, crs, config, progress) as survey,
+        closing(MapFile(output)) as file,
+    ):
         _add_objects(file, listed)
         survey(file, places, ray)
         sweeps.add_to(file)
+        keyframes = bags.add_to(file, progress)
         if captures:
-            keyframes = _map_captures(file, captures, config, progress)
+            keyframes += _map_captures(file, captures, config, progress)
+        if keyframes and (counts := read_staleness(file.connection)):
+            message = "%s keeps its field, which covers %d of %d keyframes. `cityvg fields` renews it."
+            logger.warning(message, file.path, *counts)
         outside = _add_landmarks(file, places)
         update_graph(file)
         _report_outside(named, outside)
-        return MapSummary(frames, keyframes, store.count_objects(file.connection), sum(c.count for c in clouds))
+        frames, points = sum(map(len, captures)) + bags.frames, sum(cloud.count for cloud in clouds) + bags.points
+        return MapSummary(frames, keyframes, store.count_objects(file.connection), points)
 
 
 def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) -> str:
@@ -141,12 +150,13 @@ def _survey(
 
 
 def _placed(capture: Capture, crs: str, config: Config) -> Capture:
-    """In a georeferenced map, `datum` says where it lies, unless its poses are in the CRS already."""
     capture = capture.placed(config.capture)
-    if crs and abs(capture.poses[:, :2, 3]).max() < LOCAL_REACH:
-        if not config.datum:
-            raise InputError(f"{capture.path}: is in a local frame; set datum to place it in {crs[:60]}")
-        capture = capture.posed(world_from_map(config.datum, crs) @ capture.poses)
+    if crs:
+        capture = capture.posed(placement(capture.path, capture.poses, crs, config) @ capture.poses)
+    if unit_m := config.mapping.depth_unit:
+        capture = replace(capture, entries=[replace(entry, depth_unit_m=unit_m) for entry in capture.entries])
+    if lost := capture.lost:
+        logger.warning("%s: skipped %d of %d frames: %s.", capture.path, len(lost), len(lost) + len(capture), lost[0])
     if not capture.is_metric:
         message = "%s has no unit, so its cameras are taken to span %.3g m. If they do not, set capture.scale."
         logger.warning(message, capture.path, capture.span)
@@ -172,10 +182,6 @@ def _map_captures(file: MapFile, captures: list[Capture], config: Config, progre
         reconstruction = Reconstruction(file, config, perception, progress)
         keyframes += sum(map(reconstruction.add, captures))
         reconstruction.keep_as_field()
-    if keyframes and (counts := read_staleness(file.connection)):
-        logger.warning(
-            "%s keeps its field, which covers %d of %d keyframes. `cityvg fields` renews it.", file.path, *counts
-        )
     return keyframes
 
 

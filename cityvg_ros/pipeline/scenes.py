@@ -14,7 +14,7 @@ from cityvg_ros.sources.objects_file import ObjectsFile
 
 
 class RawSceneError(InputError):
-    """The path is a capture or a cloud, which must be mapped before it can be asked."""
+    """The path is a capture, a bag or a cloud, which must be mapped before it can be asked."""
 
 
 def read_scene(path: Path) -> Scene:

@@ -12,6 +12,7 @@ import numpy as np
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.points import Points
@@ -67,9 +68,12 @@ def is_sweep(xyz: Array) -> bool:
 
 
 def compile_kernels() -> None:
-    """Map a made-up sweep into a scratch file, so that a robot's first sweeps do not wait for the compiler."""
+    """Register a made-up depth and map a made-up sweep, so that a robot's first ones do not wait for the compiler."""
+    from cityvg_ros.sources.registration import registered
     from cityvg_ros.street.mapper import StreetMapper
 
+    camera = Camera(16, 16, 16, 16, 8, 8)
+    registered(np.ones((16, 16)), camera, camera, np.eye(4))
     xyz = np.random.default_rng(0).uniform((4, -2, -2), (8, 2, 0), (2000, 3))
     with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
         StreetMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import CaptureConfig
 from cityvg_ros.errors import InputError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.camera import Camera, check_size
+from cityvg_ros.geometry.transforms import is_rigid
 from cityvg_ros.scene.frames import Frame, PosedImage, no_depth
+from cityvg_ros.sources.failures import reading
 from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.sources.pictures import color_of, depth_of, open_picture
 
+T = TypeVar("T")
 UPRIGHT = 0.3  # the mean of up.z - forward.z: 1 for cameras that look level or straight down
 ROLL = 0.05  # radians by which a camera is usually off level
+
+
+class LostFrameError(InputError):
+    """A capture lists a frame whose image or pose it does not have. The others can still be mapped."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,7 @@ class Entry:
     color_file: Path
     depth_file: Path | None = None
     depth_unit_m: float = 1e-3
+    depth_camera: Camera | None = None  # in the same place as colour's, where the two see differently
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +46,20 @@ class Capture:
     path: Path
     entries: list[Entry]
     is_metric: bool = True  # as far as its format says
+    lost: tuple[str, ...] = ()  # why each of the other frames that it lists is left out
 
-    def __post_init__(self) -> None:
-        for entry in self.entries:
-            for file in filter(None, (entry.color_file, entry.depth_file)):
-                if not file.is_file():
-                    name = file.relative_to(self.path.parent) if file.is_relative_to(self.path.parent) else file
-                    raise InputError(f"{self.path}: lists {str(name)!r}, which does not exist")
+    @staticmethod
+    def of(path: Path, listed: Iterable[T], entry_of: Callable[[T], Entry], is_metric: bool = True) -> Capture:
+        entries, lost = [], []
+        for frame in listed:
+            try:
+                entries.append(entry_of(frame))
+            except LostFrameError as error:
+                lost.append(str(error))
+        if not entries:
+            cause = f"none of its {len(lost)} frames can be used: {lost[0]}" if lost else "lists no images"
+            raise InputError(f"{path}: {cause}")
+        return Capture(path, entries, is_metric, tuple(lost))
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -63,13 +81,17 @@ class Capture:
     def read(self, entry: Entry) -> Frame:
         image = entry.image
         try:
-            with Image.open(entry.color_file) as opened:
-                color = np.asarray(opened.convert("RGB"))
+            with open_picture(entry.color_file) as picture:
+                color = color_of(picture)
             file, unit_m = entry.depth_file, np.float32(entry.depth_unit_m)
             depth = _read_depth(file) * unit_m if file else no_depth(color)
+            if entry.depth_camera:
+                from cityvg_ros.sources.registration import registered  # numba takes a second to import
+
+                depth = registered(depth, entry.depth_camera, image.camera, np.eye(4))
             frame = Frame(color, depth, image.camera, image.world_from_camera, sensor=str(self.path))
             return undistorted(frame, image.distortion)
-        except (InputError, OSError, ValueError, Image.DecompressionBombError) as error:
+        except (InputError, OSError, ValueError, EOFError) as error:
             raise InputError(f"{self.path}: frame {image.name!r}: {one_line(error)}") from error
 
     def placed(self, config: CaptureConfig) -> Capture:
@@ -95,6 +117,20 @@ class Capture:
         return replace(self, entries=entries)
 
 
+def check_frame(name: str, pose: Array, *files: Path | None) -> None:
+    """Raises `LostFrameError` unless the frame has all that it needs."""
+    for file in filter(None, files):
+        if not os.path.isfile(file):  # noqa: PTH113  # unlike Path.is_file, it does not raise for an impossible name
+            raise LostFrameError(f"frame {name!r} lists {file.name!r}, which does not exist")
+    if not is_rigid(pose):
+        raise LostFrameError(f"the pose of frame {name!r} is not a finite rigid transform")
+
+
+def picture_size(file: Path) -> tuple[int, int]:
+    with reading(file), open_picture(file) as picture:
+        return picture.size
+
+
 def _up(poses: Array) -> Array:
     """Cameras pitch but hardly roll, so up is square to all their x axes. Their own ups settle what that leaves."""
     right = poses[:, :3, 0]
@@ -109,9 +145,11 @@ def _levelling(up: Array) -> Array:
 
 
 def _read_depth(path: Path) -> Array:
-    if path.suffix == ".npy":
-        return np.asarray(np.load(path, allow_pickle=False), np.float32).squeeze()
-    with Image.open(path) as image:
-        if image.mode[0] not in "IF":
-            raise InputError(f"{path.name} is an 8-bit picture, not a 16-bit or float depth image")
-        return np.asarray(image, np.float32)
+    if path.suffix != ".npy":
+        with open_picture(path) as picture:
+            return depth_of(picture).astype(np.float32)
+    depth = np.load(path, mmap_mode="r", allow_pickle=False).squeeze()
+    if depth.ndim != 2:
+        raise InputError(f"depth must be (H, W), not {depth.shape}")
+    check_size(*depth.shape[::-1])
+    return np.array(depth, np.float32)

@@ -16,7 +16,7 @@ from cityvg_ros.sources.ply import Ply
 from cityvg_ros.sources.records import Peaks, to_points, xyz_of
 from cityvg_ros.sources.tables import Table, cut_short
 
-SUFFIXES = (".las", ".laz", ".copc", ".ply", ".pcd")
+SUFFIXES = (".las", ".laz", ".copc", ".ply", ".pcd", ".cdr")
 CHUNK_POINTS = 1_000_000
 
 
@@ -80,6 +80,10 @@ def _open_table(path: Path) -> Table:
         raise InputError(f"not a point cloud file ({', '.join(SUFFIXES)})")
     if suffix in (".ply", ".pcd"):
         return Ply(path) if suffix == ".ply" else Pcd(path)
+    if suffix == ".cdr":
+        from cityvg_ros.sources.cdr import CloudMessage  # rosbags is slow to import
+
+        return CloudMessage(path)
     from cityvg_ros.sources.las import Las  # laspy is slow to import
 
     return Las(path)

@@ -6,14 +6,14 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.frames import PosedImage
-from cityvg_ros.sources.capture import Capture, Entry
+from cityvg_ros.sources.capture import Capture, Entry, check_frame
 from cityvg_ros.sources.colmap_files import Lens, Registered, read_cameras, read_images
 from cityvg_ros.sources.failures import reading
+from cityvg_ros.sources.pictures import open_picture
 
 MODEL_FOLDERS = (".", "sparse/0", "sparse", "0", "colmap/sparse/0")
 MODEL_FILES = ("cameras", "images", "points3D", "rigs", "frames")
@@ -38,15 +38,18 @@ def read_colmap(path: Path) -> Capture:
     lenses = read_cameras(cameras_file := path.with_stem("cameras"))
     if not (listed := sorted(read_images(path), key=lambda image: image.name)):
         raise InputError(f"{path}: lists no images")
-    folder, cameras, entries = _image_folder(path, listed), dict[int, Camera](), []
-    for image in listed:
+    folder, cameras = _image_folder(path, listed), dict[int, Camera]()
+
+    def entry_of(image: Registered) -> Entry:
         if (lens := lenses.get(image.camera_id)) is None:
             raise InputError(f"{path}: {image.name!r} has camera {image.camera_id}, which {cameras_file.name} lacks")
+        check_frame(image.name, image.world_from_camera, folder / image.name)
         if image.camera_id not in cameras:
             cameras[image.camera_id] = _camera(lens, folder / image.name)
         posed = PosedImage(image.name, cameras[image.camera_id], lens.distortion, image.world_from_camera)
-        entries.append(Entry(posed, folder / image.name))
-    return Capture(path, entries, is_metric=False)
+        return Entry(posed, folder / image.name)
+
+    return Capture.of(path, listed, entry_of, is_metric=False)
 
 
 def _image_folder(path: Path, listed: list[Registered]) -> Path:
@@ -54,14 +57,14 @@ def _image_folder(path: Path, listed: list[Registered]) -> Path:
     # Gaussian splatting's layout keeps the model of the original images apart from that of the undistorted ones.
     names = sorted(IMAGE_FOLDERS, key=lambda name: not (name == "input" and "distorted" in (p.name for p in parents)))
     for folder in (parent / name for parent in parents for name in names):
-        if any((folder / image.name).is_file() for image in (listed[0], listed[-1])):
+        if any((folder / image.name).is_file() for image in listed[:: len(listed) // 20 + 1]):
             return folder
     raise InputError(f"{path}: lists {listed[0].name!r}, which is in no folder `images` beside or above the model")
 
 
 def _camera(lens: Lens, file: Path) -> Camera:
     """For the size that the image has now: data sets often come with smaller ones than COLMAP saw."""
-    with reading(file), Image.open(file) as image:
+    with reading(file), open_picture(file) as image:
         (width, height), scale = image.size, np.divide(image.size, lens.size)
         if abs(scale[0] / scale[1] - 1) > 0.01:
             raise InputError(f"is {width}x{height}, but its calibration is for {lens.size[0]}x{lens.size[1]}")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.camera import MAX_PIXELS, Camera
+from cityvg_ros.geometry.camera import Camera, check_size
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.scene.points import Points
-from cityvg_ros.sources.records import Peaks, roles_of, to_points, xyz_of
+from cityvg_ros.sources import compressed
+from cityvg_ros.sources.lens import Distortion, Fisheye
+from cityvg_ros.sources.records import Columns, Peaks, roles_of, to_points, xyz_of
 
+MAX_POINTS = 2048 * 2048  # in one message
 # The number of channels, and which of them are red, green and blue.
 _COLOR_ENCODINGS = {
     "rgb8": (3, slice(0, 3)),
@@ -21,8 +24,7 @@ _COLOR_ENCODINGS = {
     "bgra8": (4, slice(2, None, -1)),
     "mono8": (1, slice(0, 1)),
 }
-# The type of a pixel, and its unit in metres (REP 118).
-_DEPTH_ENCODINGS = {"16UC1": ("u2", 0.001), "mono16": ("u2", 0.001), "32FC1": ("f4", 1.0)}
+_DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 _FIELD_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"], 1))  # of a PointField
 
 
@@ -34,38 +36,67 @@ def pose_matrix(position: Any, orientation: Any) -> Array:
     return rigid([position.x, position.y, position.z], [orientation.x, orientation.y, orientation.z, orientation.w])
 
 
+def is_depth(image: Any) -> bool:
+    """By the encoding of an Image or a CompressedImage."""
+    return compressed.is_depth(image) if _is_compressed(image) else image.encoding in _DEPTH_ENCODINGS
+
+
+def is_grey(image: Any) -> bool:
+    return bool((image.format if _is_compressed(image) else image.encoding).startswith(("mono", "8UC1")))
+
+
+def check_image(image: Any, kind: Literal["colour", "depth"]) -> None:
+    """Raises what decoding would, as far as can be told without reading a pixel."""
+    if _is_compressed(image):
+        compressed.check(image)
+    else:
+        (_color_pixels if kind == "colour" else _depth_pixels)(image)
+
+
 def decode_color(image: Any) -> Array:
-    """(H, W, 3) uint8 RGB, as a view of the message."""
-    if image.encoding not in _COLOR_ENCODINGS:
-        raise InputError(f"unknown colour encoding {image.encoding[:40]!r}; known: {', '.join(_COLOR_ENCODINGS)}")
-    channels, order = _COLOR_ENCODINGS[image.encoding]
-    return np.broadcast_to(_pixels(image, "u1", channels)[..., order], (image.height, image.width, 3))
+    """(H, W, 3) uint8 RGB, as a view of the message unless that is compressed."""
+    if _is_compressed(image):
+        return compressed.decode_color(image)
+    return np.broadcast_to(_color_pixels(image), (image.height, image.width, 3))
 
 
-def decode_depth(image: Any) -> Array:
-    """(H, W) float32 metres."""
-    if image.encoding not in _DEPTH_ENCODINGS:
-        raise InputError(f"unknown depth encoding {image.encoding[:40]!r}; known: {', '.join(_DEPTH_ENCODINGS)}")
-    kind, metres = _DEPTH_ENCODINGS[image.encoding]
-    return _pixels(image, kind, 1)[..., 0].astype(np.float32) * np.float32(metres)
+def decode_depth(image: Any, unit_m: float = 0) -> Array:
+    """(H, W) float32 metres. Without `unit_m`, whole numbers are millimetres and floats are metres (REP 118)."""
+    pixels = compressed.decode_depth(image) if _is_compressed(image) else _depth_pixels(image)
+    return pixels.astype(np.float32) * np.float32(unit_m or (1 if pixels.dtype.kind == "f" else 0.001))
 
 
-def decode_camera(info: Any) -> tuple[Camera, tuple[float, ...]]:
-    """The pinhole camera, and its distortion coefficients."""
-    fx, _, cx, _, fy, cy = map(float, info.k[:6])
-    distortion = tuple(map(float, info.d))
-    if any(distortion) and (
-        info.distortion_model not in ("plumb_bob", "rational_polynomial", "") or len(distortion) not in (4, 5, 8)
-    ):
-        raise InputError(f"unknown distortion model {info.distortion_model[:40]!r} with {len(distortion)} coefficients")
-    return Camera(int(info.width), int(info.height), fx, fy, cx, cy), distortion
+def decode_camera(info: Any, is_rectified: bool = False) -> tuple[Camera, Distortion]:
+    """The pinhole camera and its distortion: of the raw image, or of the one that image_proc has rectified."""
+    fx, _, cx, _, fy, cy = map(float, [*info.p[:3], *info.p[4:7]] if is_rectified and info.p[0] else info.k[:6])
+    camera = Camera(int(info.width), int(info.height), fx, fy, cx, cy)
+    model, distortion = info.distortion_model, () if is_rectified else tuple(map(float, info.d))
+    if not np.isfinite(distortion).all():
+        raise InputError("the camera's distortion is not finite")
+    if model in ("equidistant", "fisheye") and len(distortion) >= 4 and not any(distortion[4:]):
+        return camera, Fisheye(*distortion[:4])
+    if any(distortion) and (model not in ("plumb_bob", "rational_polynomial", "") or len(distortion) not in (4, 5, 8)):
+        raise InputError(f"unknown distortion model {model[:40]!r} with {len(distortion)} coefficients")
+    return camera, distortion
 
 
 def decode_cloud(cloud: Any) -> Points:
     """The finite points of a PointCloud2, in its own frame. They share no memory with the message."""
-    height, width, step = cloud.height, cloud.width, cloud.point_step
-    if not height * width:
+    if not cloud.height * cloud.width:
         return Points(np.empty((0, 3)))
+    columns = cloud_columns(cloud)
+    return to_points(columns, xyz_of(columns), Peaks.of(columns))
+
+
+def check_cloud(cloud: Any) -> None:
+    if (count := cloud.height * cloud.width) > MAX_POINTS:
+        raise InputError(f"a cloud of {count:,} points is over the limit of {MAX_POINTS:,}")
+
+
+def cloud_columns(cloud: Any) -> Columns:
+    """Every point of a cloud that has some, row by row."""
+    check_cloud(cloud)
+    height, width, step = cloud.height, cloud.width, cloud.point_step
     row_step = max(cloud.row_step, width * step)  # some drivers leave it 0
     if len(cloud.data) < (height - 1) * row_step + width * step:
         raise InputError(
@@ -85,14 +116,30 @@ def decode_cloud(cloud: Any) -> Points:
         if field.offset + kind.itemsize > step:
             raise InputError(f"the cloud's field {name!r} at offset {field.offset} does not fit point_step {step}")
         columns[role] = np.ndarray((height, width), kind, cloud.data, field.offset, (row_step, step)).reshape(-1)
-    return to_points(columns, xyz_of(columns), Peaks.of(columns))
+    return columns
+
+
+def _is_compressed(image: Any) -> bool:
+    return hasattr(image, "format")
+
+
+def _color_pixels(image: Any) -> Array:
+    if image.encoding not in _COLOR_ENCODINGS:
+        raise InputError(f"unknown colour encoding {image.encoding[:40]!r}; known: {', '.join(_COLOR_ENCODINGS)}")
+    channels, order = _COLOR_ENCODINGS[image.encoding]
+    return _pixels(image, "u1", channels)[..., order]
+
+
+def _depth_pixels(image: Any) -> Array:
+    if image.encoding not in _DEPTH_ENCODINGS:
+        raise InputError(f"unknown depth encoding {image.encoding[:40]!r}; known: {', '.join(_DEPTH_ENCODINGS)}")
+    return _pixels(image, _DEPTH_ENCODINGS[image.encoding], 1)[..., 0]
 
 
 def _pixels(image: Any, kind: str, channels: int) -> Array:
     dtype = np.dtype((">" if image.is_bigendian else "<") + kind)
     width, height, pixel = image.width, image.height, channels * dtype.itemsize
-    if width * height > MAX_PIXELS:
-        raise InputError(f"an image of {width}x{height} is over the limit of {MAX_PIXELS} pixels")
+    check_size(width, height)
     if image.step < width * pixel or len(image.data) < image.step * height:
         raise InputError(
             f"a {width}x{height} {image.encoding} image cannot have step {image.step} and {len(image.data)} bytes"

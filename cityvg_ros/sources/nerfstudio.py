@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,11 +13,12 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.files import Record, validate
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.frames import PosedImage
-from cityvg_ros.sources.capture import Capture, Entry
+from cityvg_ros.sources.capture import Capture, Entry, check_frame
 
 # nerfstudio's cameras look along -z with y up.
-_OPENGL_FROM_OPTICAL = np.diag([1.0, -1.0, -1.0, 1.0])
+_OPENGL_FROM_OPTICAL = (1.0, -1.0, -1.0, 1.0)  # its diagonal
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
+_Any = Annotated[float, Field(allow_inf_nan=True)] | None  # a lost pose spoils only its own frame
 
 
 class _Shot(Record):
@@ -23,7 +26,7 @@ class _Shot(Record):
 
     file_path: str
     depth_file_path: str | None = None
-    transform_matrix: list[tuple[float, float, float, float]] = Field(min_length=3, max_length=4)
+    transform_matrix: list[tuple[_Any, _Any, _Any, _Any]] = Field(min_length=3, max_length=4)
     fl_x: float
     fl_y: float
     cx: float
@@ -47,18 +50,20 @@ def read_nerfstudio(path: Path, document: dict[str, object]) -> Capture:
         validate(_Shot, document | entry if isinstance(entry, dict) else entry, f"{path}: frame {index}")
         for index, entry in enumerate(listed)
     ]
-    return Capture(path, [_entry(path, shot) for shot in shots])
+    return Capture.of(path, shots, partial(_entry, path))
 
 
 def _entry(path: Path, shot: _Shot) -> Entry:
     if shot.camera_model not in _PINHOLE_MODELS:
         raise InputError(f"{path}: camera_model {shot.camera_model!r} is not one of {', '.join(_PINHOLE_MODELS)}")
     name, pose = shot.file_path.replace("\\", "/"), np.eye(4)
-    pose[: len(shot.transform_matrix)] = shot.transform_matrix
+    pose[: len(shot.transform_matrix)] = np.array(shot.transform_matrix, float)
+    pose *= _OPENGL_FROM_OPTICAL
+    depth_file = path.parent / shot.depth_file_path.replace("\\", "/") if shot.depth_file_path else None
+    check_frame(name, pose, path.parent / name, depth_file)
     try:
         camera = Camera(shot.w, shot.h, shot.fl_x, shot.fl_y, shot.cx, shot.cy)
-        image = PosedImage(name, camera, (shot.k1, shot.k2, shot.p1, shot.p2, shot.k3), pose @ _OPENGL_FROM_OPTICAL)
     except InputError as error:
         raise InputError(f"{path}: frame {name!r}: {error}") from error
-    depth_file = path.parent / shot.depth_file_path.replace("\\", "/") if shot.depth_file_path else None
+    image = PosedImage(name, camera, (shot.k1, shot.k2, shot.p1, shot.p2, shot.k3), pose)
     return Entry(image, path.parent / name, depth_file, shot.depth_unit_scale_factor)

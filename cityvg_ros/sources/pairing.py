@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Generic, TypeVar
 
+from cityvg_ros.geometry.poses import clock_hint
+
 T = TypeVar("T")
 WAITING_IMAGES = 30
 
@@ -17,6 +19,15 @@ class Pairer(Generic[T]):
 
     def waiting(self, stream: int) -> int:
         return len(self._waiting[stream])
+
+    @property
+    def mismatch(self) -> str:
+        """Why the images that wait make no pair."""
+        gaps = ((abs(a - b), a, b) for a, _ in self._waiting[0] for b, _ in self._waiting[1])
+        if (nearest := min(gaps, default=None)) is None:
+            return "no stamps of the two are within mapping.sync_tolerance"
+        apart, *stamps = nearest
+        return f"the nearest stamps are {apart / 1e9:.3f} s apart, over mapping.sync_tolerance{clock_hint(*stamps)}"
 
     def add(self, stream: int, stamp_ns: int, image: T) -> tuple[T, T] | None:
         """`stream` is 0 or 1. Returns a pair, in that order, once both have come."""

@@ -62,7 +62,7 @@ def to_points(columns: Mapping[str, Array], xyz: Array, peaks: Peaks) -> Points:
     with np.errstate(invalid="ignore", over="ignore"):
         points = Points(
             xyz,
-            color=_color(_channels(columns), peaks.color) if peaks.color else None,
+            color=colors_of(columns, peaks),
             intensity=_whole(columns["intensity"], 0, np.float32) if "intensity" in columns else None,
             split=columns["return"] < columns["returns"] if peaks.returns > 1 and "return" in columns else None,
             classes=_whole(columns["classes"], 0, np.uint8) if peaks.classes > 1 else None,
@@ -74,6 +74,11 @@ def to_points(columns: Mapping[str, Array], xyz: Array, peaks: Peaks) -> Points:
     if "withheld" in columns:
         keep &= columns["withheld"] == 0
     return points if keep.all() else points[keep]
+
+
+def colors_of(columns: Mapping[str, Array], peaks: Peaks) -> Array | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return _color(_channels(columns), peaks.color) if peaks.color else None
 
 
 def xyz_of(columns: Mapping[str, Array]) -> Array:

@@ -1,0 +1,188 @@
+"""A bag's messages as posed frames, pictures and sweeps, in the order in which a robot would have got them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.bag import Bag
+from cityvg_ros.sources.bag_poses import add_odometry, find_posing, moving_topics, static_transforms
+from cityvg_ros.sources.bag_topics import ODOMETRY, Sensors, find_sensors
+from cityvg_ros.sources.feeds import CameraFeed, CloudFeed, PosedSweep
+from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.sources.messages import stamp_ns
+from cityvg_ros.sources.pairing import Pairer
+from cityvg_ros.sources.posing import Backlog, Poser, add_transforms
+
+REHEARSED = 1000  # readings at most, for a camera to show that it is set up right
+
+
+@dataclass(frozen=True)
+class Picture:
+    """For a LiDAR's objects."""
+
+    frame: Frame
+
+
+Reading = Frame | Picture | PosedSweep
+
+
+class Replay:
+    def __init__(self, bag: Bag, config: Config) -> None:
+        self._bag, self._config, self.path = bag, config, bag.path
+        try:
+            self._sensors = find_sensors(bag, config.bag)
+            camera = self._sensors.camera
+            topics = (camera.color, camera.color_info) if camera.color else (self._sensors.points,)
+            sensor = next(filter(None, (bag.sample(topic).header.frame_id for topic in topics)), "")
+            posing = find_posing(bag, config, sensor)
+        except InputError as error:
+            raise InputError(f"{bag.path}: {str(error).removeprefix(f'{bag.path}: ')}") from error
+        self.map_frame, self._pose_topic, self.world_from_map = posing.map_frame, posing.topic, np.eye(4)
+
+    def rehearse(self) -> Array:
+        """Raises unless there is something to map and no camera is in doubt. Returns a pose in `map_frame`."""
+
+        def give_up(_: float) -> None:
+            if self._run.doubt and self._run.skipped.total() >= REHEARSED:
+                raise InputError(f"{self.path}: {self._run.doubt}")
+
+        pose = None
+        for count, reading in enumerate(self.readings(give_up)):
+            if not isinstance(reading, Picture):
+                pose = reading.world_from_camera if isinstance(reading, Frame) else reading[1]
+            if pose is not None and (count >= REHEARSED or self._run.is_settled(reading)):
+                break
+        if doubt := self._run.doubt:
+            raise InputError(f"{self.path}: {doubt}")
+        if pose is None:
+            raise InputError(f"{self.path}: nothing can be mapped: {next(self.warnings(), 'it has no whole frame')}")
+        return pose
+
+    def readings(self, report: Callable[[float], None]) -> Iterator[Reading]:
+        """`report` is told the fraction that has been read."""
+        poser = Poser(static_transforms(self._bag), self.map_frame, self.world_from_map)
+        self._run = run = _Run(self._bag, self._config, self._sensors, self._pose_topic, poser)
+        total = self._bag.count(run.topics)
+        for number, record in enumerate(self._bag.records(run.topics), 1):
+            yield from run.add(*record)
+            report(number / total)
+        yield from run.finish()
+
+    def warnings(self) -> Iterator[str]:
+        """About the latest reading of the bag."""
+        return self._run.warnings()
+
+
+class _Run:
+    """One pass through a bag. It waits for transforms by the recorder's clock."""
+
+    def __init__(self, bag: Bag, config: Config, sensors: Sensors, pose_topic: str, poser: Poser) -> None:
+        self._bag, self._sensors, self._now, topics = bag, sensors, 0.0, sensors.camera
+        self._camera, self._cloud = CameraFeed(config.mapping, poser, topics), CloudFeed(config.mapping, poser)
+        self._pairer: Pairer[Any] = Pairer(round(config.mapping.sync_tolerance * 1e9))
+        self._ready: deque[Reading] = deque()
+        self._pairs, self.skipped, self._causes = 0, Counter[str](), dict[str, str]()
+        takers = {"frames": self._take_frame, "pictures": self._take_picture, "clouds": self._take_cloud}
+        self._backlogs: dict[str, Backlog[Any]] = {
+            noun: Backlog(config.mapping.transform_wait, take, partial(self._skip, noun))
+            for noun, take in takers.items()
+        }
+        mount = (self._camera if topics.color else self._cloud).mount
+        handlers: list[tuple[str, Callable[[Any], object]]] = [
+            *((topic, partial(add_transforms, poser.tf, static=False)) for topic in moving_topics(bag)),
+            (pose_topic, partial(add_odometry, poser.tf) if bag.types.get(pose_topic) == ODOMETRY else mount.add),
+            (topics.color, self._on_color),
+            (topics.depth, partial(self._pair, 1)),
+            (sensors.points, lambda cloud: self._backlogs["clouds"].add(cloud, self._now)),
+        ]
+        for topic, infos in (
+            (topics.color_info, self._camera.color_infos),
+            (topics.depth_info, self._camera.depth_infos),
+        ):
+            if topic:
+                infos.append(bag.sample(topic))
+                handlers.append((topic, infos.append))
+        self._handlers, self.topics = handlers, {topic for topic, _ in handlers if topic}
+
+    @property
+    def doubt(self) -> str:
+        return self._camera.doubt or self._cloud.doubt
+
+    def is_settled(self, reading: Reading) -> bool:
+        """Whether more frames could raise no doubt."""
+        if self._sensors.camera.depth:
+            return self._camera.is_settled
+        return (
+            self._cloud.is_settled
+            if isinstance(reading, Frame)
+            else not self._sensors.camera.color or isinstance(reading, Picture)
+        )
+
+    def add(self, topic: str, seconds: float, data: bytes) -> Iterator[Reading]:
+        self._now = seconds
+        try:
+            message = self._bag.message(topic, data)
+            for handle in (handle for wanted, handle in self._handlers if wanted == topic):
+                handle(message)
+        except InputError as error:
+            self._skip(f"messages of {topic}", error)
+        return self._drain(seconds)
+
+    def finish(self) -> Iterator[Reading]:
+        return self._drain(math.inf)
+
+    def warnings(self) -> Iterator[str]:
+        for noun, count in self.skipped.most_common():
+            yield f"skipped {count} {noun}: {self._causes[noun]}"
+        topics, unmatched = self._sensors.camera, self._pairer.unmatched
+        if topics.depth and not self._pairs:
+            yield f"{topics.color} and {topics.depth} make no pair: {self._pairer.mismatch}"
+        elif unmatched:
+            yield f"skipped {unmatched} images that had no partner within mapping.sync_tolerance"
+
+    def _drain(self, now: float) -> Iterator[Reading]:
+        for backlog in self._backlogs.values():
+            backlog.drain(now)
+        while self._ready:
+            yield self._ready.popleft()
+
+    def _on_color(self, image: Any) -> None:
+        if self._sensors.camera.depth:
+            self._pair(0, image)
+        if self._sensors.points and self._camera.wants_picture(image):
+            self._backlogs["pictures"].add(image, self._now)
+
+    def _pair(self, stream: int, image: Any) -> None:
+        if pair := self._pairer.add(stream, stamp_ns(image.header), image):
+            self._pairs += 1
+            self._backlogs["frames"].add(pair, self._now)
+
+    def _take_frame(self, pair: tuple[Any, Any]) -> None:
+        self._ready.append(self._read(*pair))
+
+    def _take_picture(self, color: Any) -> None:
+        self._ready.append(Picture(self._read(color)))
+
+    def _take_cloud(self, cloud: Any) -> None:
+        self._ready.append(self._cloud.read(cloud))
+
+    def _read(self, *images: Any) -> Frame:
+        frame, distortion = self._camera.read(*images)
+        return undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion)
+
+    def _skip(self, noun: str, error: Exception) -> None:
+        if not isinstance(error, InputError):
+            raise error
+        self.skipped[noun] += 1
+        self._causes[noun] = str(error)
