@@ -1,39 +1,52 @@
-"""The `points` topic, as a queue of posed sweeps."""
+"""The `points` topic, as a queue of posed sweeps. A depth camera's cloud becomes a frame instead."""
 
 from __future__ import annotations
 
 import queue
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from sensor_msgs.msg import PointCloud2
 
 from cityvg_ros.nodes.base import CityVGNode
-from cityvg_ros.nodes.posing import Locator, Waiting
-from cityvg_ros.nodes.subscriptions import subscribe
-from cityvg_ros.nodes.writer import PosedSweep
-from cityvg_ros.sources.messages import decode_cloud, stamp_ns
+from cityvg_ros.nodes.posing import RETRY_SECONDS, Locator, Waiting
+from cityvg_ros.nodes.subscriptions import FOLLOW_SECONDS, Topic
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.feeds import CloudFeed, PosedSweep
+from cityvg_ros.sources.lens import Distortion
 
 
 class LidarInput:
     def __init__(
-        self, node: CityVGNode, counts: Counter[str], locator: Locator, sweeps: queue.Queue[PosedSweep]
+        self,
+        node: CityVGNode,
+        counts: Counter[str],
+        locator: Locator,
+        sweeps: queue.Queue[PosedSweep],
+        on_frame: Callable[[Frame, Distortion], None],
     ) -> None:
-        self._counts, self._locator, self._sweeps = counts, locator, sweeps
+        self._counts, self._sweeps, self._on_frame = counts, sweeps, on_frame
+        self._feed, self._is_camera = CloudFeed(node.config.mapping, locator), False
         self._waiting = Waiting(node, "sweep", self._take, lambda: counts.update(["sweeps_rejected"]))
-        self._is_published = subscribe(node, PointCloud2, "points", self._on_cloud, 5)
+        self.topic = Topic(node, PointCloud2, "points", self._on_cloud, 5)
+        node.every(FOLLOW_SECONDS, self.topic.follow)
+        node.every(RETRY_SECONDS, self._waiting.retry)
 
     def is_present(self) -> bool:
-        return bool(self._counts["sweeps_received"]) or self._is_published()
+        return not self._is_camera and (self.topic.heard is not None or self.topic.is_published())
 
     def _on_cloud(self, cloud: Any) -> None:
         self._counts["sweeps_received"] += 1
         self._waiting.add(cloud)
 
     def _take(self, cloud: Any) -> None:
-        stamp = stamp_ns(cloud.header)
-        pose = self._locator.world_from(cloud.header.frame_id, stamp)
-        if self._sweeps.full():
+        reading = self._feed.read(cloud)
+        self._is_camera = isinstance(reading, Frame)
+        if isinstance(reading, Frame):
+            self._counts["frames_received"] += 1
+            self._on_frame(reading, ())
+        elif self._sweeps.full():
             self._counts["sweeps_skipped"] += 1
         else:
-            self._sweeps.put((decode_cloud(cloud), pose, max(stamp, 0)))
+            self._sweeps.put(reading)

@@ -1,63 +1,148 @@
-"""Subscriptions that follow their publishers' quality of service, and the TF listener."""
+"""Subscriptions that follow their publishers' quality of service and know why they are silent, and the TF listener."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
 from tf2_msgs.msg import TFMessage
 
-from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.poses import PoseBuffer
 from cityvg_ros.nodes.base import CityVGNode
-from cityvg_ros.sources.messages import pose_matrix, stamp_ns
+from cityvg_ros.sources.compressed import TRANSPORTS
+from cityvg_ros.sources.posing import add_transforms
+
+FOLLOW_SECONDS = 0.25
+SILENT_SECONDS = 5.0
+Callback = Callable[[Any], None]
 
 
-def subscribe(
-    node: CityVGNode, message_type: Any, topic: str, callback: Callable[[Any], None], depth: int
-) -> Callable[[], bool]:
-    """Reliable and latched where every publisher is. Returns a test of whether there is any.
+class Topic:
+    """Reliable and latched where every publisher is. Its owner calls `follow` regularly.
 
     No fixed choice works: a reliable subscriber never hears a best-effort camera, and a best-effort one
     loses large images that a reliable camera would have sent again.
     """
-    qos = QoSProfile(depth=depth)
-    subscription = node.create_subscription(message_type, topic, callback, qos)
 
-    def follow() -> None:
-        nonlocal qos, subscription
-        offers = [info.qos_profile for info in node.get_publishers_info_by_topic(subscription.topic_name)]
-        if not offers:
-            return
-        reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
-        latched = all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
-        wanted = QoSProfile(
-            depth=depth,
-            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
-            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
-        )
-        if (wanted.reliability, wanted.durability) != (qos.reliability, qos.durability):
-            node.destroy_subscription(subscription)
-            qos, subscription = wanted, node.create_subscription(message_type, topic, callback, wanted)
+    def __init__(
+        self, node: CityVGNode, message_type: Any, topic: str, callback: Callback, depth: int, is_open: bool = True
+    ) -> None:
+        self._node, self._type, self._topic, self._callback = node, message_type, topic, callback
+        self._type_name = f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
+        self.name: str = node.resolve_topic_name(topic)
+        self.offers: list[Any] = []  # the publishers' quality of service
+        self.heard: float | None = None  # when the last message came
+        self._qos, self._subscription = QoSProfile(depth=depth), None
+        if is_open:
+            self._open(self._qos)
 
-    node.every(0.25, follow)
-    return lambda: bool(node.count_publishers(subscription.topic_name))
+    def is_published(self) -> bool:
+        return bool(self._node.count_publishers(self.name))
+
+    def follow(self, is_wanted: bool = True) -> None:
+        publishers = self._node.get_publishers_info_by_topic(self.name)
+        self.offers = [info.qos_profile for info in publishers if info.topic_type == self._type_name]
+        if publishers and not self.offers:
+            self._node.report(self.name, f"{self.name} carries {publishers[0].topic_type}, not {self._type_name}")
+        if not is_wanted:
+            self._close()
+        elif self.offers:
+            reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in self.offers)
+            latched = all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in self.offers)
+            qos = QoSProfile(
+                depth=self._qos.depth,
+                reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+            )
+            if self._subscription is None or qos != self._qos:
+                self._close()
+                self._open(qos)
+
+    @property
+    def silence(self) -> str:
+        """Why nothing comes. Empty while something does."""
+        if self.heard is not None and time.monotonic() - self.heard < SILENT_SECONDS:
+            return ""
+        if not self.offers:
+            return f"{self.name} has no publisher"
+        if self.heard is None and self._qos.reliability == ReliabilityPolicy.BEST_EFFORT:
+            return f"nothing has come on {self.name}, whose best-effort QoS can lose every large message"
+        return f"{self.name} has a publisher, but is silent"
+
+    def _open(self, qos: Any) -> None:
+        self._qos, self._subscription = qos, self._node.create_subscription(self._type, self._topic, self._hear, qos)
+
+    def _close(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = None
+
+    def _hear(self, message: Any) -> None:
+        self.heard = time.monotonic()
+        self._callback(message)
+
+
+class ImageTopic:
+    """Raw images where they come, else those of a compressed topic under the same name, wherever that is remapped to.
+
+    image_transport offers all of them at once, and compresses only while someone listens.
+    """
+
+    def __init__(self, node: CityVGNode, topic: str, transports: tuple[str, ...], callback: Callback) -> None:
+        self.name: str = node.resolve_topic_name(topic)
+        is_compressed = self.name.endswith(TRANSPORTS)
+        self._topics = [Topic(node, CompressedImage if is_compressed else Image, topic, callback, 10)]
+        for transport in () if is_compressed else transports:
+            self._topics.append(Topic(node, CompressedImage, self.name + transport, callback, 10, is_open=False))
+
+    def is_published(self) -> bool:
+        return self._topics[0].is_published() or any(topic.offers for topic in self._topics[1:])
+
+    def follow(self) -> None:
+        is_served = False
+        for topic in self._topics:
+            topic.follow(not is_served)
+            is_served |= bool(topic.offers) and topic.heard is not None
+
+    @property
+    def silence(self) -> str:
+        causes = [topic.silence for topic in self._topics if topic.offers] or [self._topics[0].silence]
+        return causes[0] if all(causes) else ""
+
+
+def subscribe(node: CityVGNode, message_type: Any, topic: str, callback: Callback, depth: int) -> Callable[[], bool]:
+    """A `Topic` that follows by itself. Returns a test of whether it has a publisher."""
+    followed = Topic(node, message_type, topic, callback, depth)
+    node.every(FOLLOW_SECONDS, followed.follow)
+    return followed.is_published
 
 
 def listen_to_tf(node: CityVGNode) -> PoseBuffer:
     buffer = PoseBuffer()
 
     def add(static: bool, message: Any) -> None:
-        for link in message.transforms:
-            try:
-                matrix = pose_matrix(link.transform.translation, link.transform.rotation)
-                buffer.add(link.header.frame_id, link.child_frame_id, stamp_ns(link.header), matrix, static)
-            except InputError as error:
-                node.report("tf", f"transform of {link.child_frame_id!r}: {error}")
+        for problem in add_transforms(buffer, message, static):
+            node.report("tf", problem)
 
     subscribe(node, TFMessage, "/tf", partial(add, False), 200)
     latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     node.create_subscription(TFMessage, "/tf_static", partial(add, True), latched)
+    # A latched subscription never hears a publisher that is not, such as a bag played without its QoS.
+    others = Topic(node, TFMessage, "/tf_static", partial(add, True), 100, is_open=False)
+    node.every(FOLLOW_SECONDS, lambda: others.follow(not all(map(_is_latched, others.offers))))
     return buffer
+
+
+def unlatched_static(node: CityVGNode) -> str:
+    """To end a message about a missing transform, if QoS may be the cause."""
+    publishers = node.get_publishers_info_by_topic(node.resolve_topic_name("/tf_static"))
+    names = [info.node_name for info in publishers if not _is_latched(info.qos_profile)]
+    return f"; QoS mismatch: {names[0]!r} does not latch /tf_static, so what it sent earlier is lost" if names else ""
+
+
+def _is_latched(qos: Any) -> bool:
+    return bool(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL and qos.reliability == ReliabilityPolicy.RELIABLE)
