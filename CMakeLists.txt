@@ -14,7 +14,9 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/GroundedObject.msg
   msg/GroundedObjectArray.msg
   msg/Grounding.msg
+  srv/LoadMap.srv
   srv/NameObject.srv
+  srv/SaveMap.srv
   DEPENDENCIES builtin_interfaces geometry_msgs std_msgs)
 
 # rosidl exports numpy's include folder, which CMake refuses when it is in a venv inside this checkout.

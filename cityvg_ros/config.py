@@ -212,6 +212,13 @@ class Config(_Section):
     )
     cameras: tuple[str, ...] = Field(default=(), description="Topic prefixes of further cameras.")
     robot_radius: float = Field(default=0.3, gt=0, le=10, description="Metres that an approach pose keeps clear.")
+    robot_height: float = Field(
+        default=1.5, ge=0.2, le=10, description="Metres above the floor up to which an approach pose is kept clear."
+    )
+    relay: bool = Field(
+        default=False, description="Publish the approach pose of each found answer on `goal_pose`, where Nav2 drives."
+    )
+    autostart: bool = Field(default=True, description="Whether the nodes configure and activate themselves.")
     device: str = Field(
         default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
     )

@@ -11,15 +11,23 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 CONFIG = Path(get_package_share_directory("cityvg_ros"), "config")
-TOPICS = ("color/image", "color/camera_info", "depth/image", "depth/camera_info", "camera_pose", "points", "query")
+TOPICS = (
+    *("color/image", "color/camera_info", "depth/image", "depth/camera_info", "camera_pose", "points"),
+    *("/tf", "/tf_static", "query", "costmap", "goal_pose"),
+)
+REMAPPED = {topic.lstrip("/").replace("/", "_"): topic for topic in TOPICS}  # by argument
+# Each replaces the value in params_file, unless it is left empty.
+PARAMETERS = {"map": str, "autostart": bool, "relay": bool}
 ARGUMENTS = {
     "params_file": (str(CONFIG / "default.yaml"), "Parameters of both nodes."),
     "map": ("", "The map file to extend. Empty: the one in params_file, else a new one for this run."),
+    "autostart": ("", "false: wait for a lifecycle manager. Empty: as in params_file, else true."),
+    "relay": ("", "true: send found answers to Nav2, which moves the robot. Empty: as in params_file, else false."),
     "namespace": ("", "Namespace of the nodes, their topics and the action."),
     "use_sim_time": ("false", "Take the time from /clock."),
     "rviz": ("false", "Start RViz."),
     "demo": ("false", "Play the bundled scene as the camera."),
-    **{topic.replace("/", "_"): (topic, f"The topic to use as {topic}.") for topic in TOPICS},
+    **{name: (topic, f"The topic to use as {topic}.") for name, topic in REMAPPED.items()},
 }
 
 
@@ -29,12 +37,17 @@ def nodes(context):
     if not params_file.is_file():
         raise FileNotFoundError(f"params_file {params_file} does not exist")
     clock = {"use_sim_time": ParameterValue(LaunchConfiguration("use_sim_time"), value_type=bool)}
-    chosen_map = {"map": ParameterValue(value["map"], value_type=str)} if value["map"] else {}
+    chosen = {
+        name: ParameterValue(LaunchConfiguration(name), value_type=kind)
+        for name, kind in PARAMETERS.items()
+        if value[name]
+    }
+    remappings = [(topic, value[name]) for name, topic in REMAPPED.items()]
     shared = {
         "package": "cityvg_ros",
         "namespace": value["namespace"],
-        "parameters": [str(params_file), clock | chosen_map],
-        "remappings": [(topic, value[topic.replace("/", "_")]) for topic in TOPICS],
+        "parameters": [str(params_file), clock | chosen],
+        "remappings": remappings,
         "output": "screen",
     }
     return [
@@ -47,6 +60,7 @@ def nodes(context):
             namespace=value["namespace"],
             arguments=["-d", str(CONFIG / "grounding.rviz")],
             parameters=[clock],
+            remappings=remappings,
             condition=IfCondition(value["rviz"]),
         ),
     ]

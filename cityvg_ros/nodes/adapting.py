@@ -20,7 +20,24 @@ from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.store import load_scene
 
 NICENESS = 10
+CLOSING = "the mapper is closing the map"
 CAPTION_SECONDS, RETRY_SECONDS = 10.0, 60.0  # between two looks for what lacks a caption; and after a failure
+
+
+def serve_adapt(node: CityVGNode, current: Callable[[], Adapting | None]) -> None:
+    """The server outlives each map, so that a goal which is cut short still gets its result."""
+
+    def consider(_: Any) -> Any:
+        return GoalResponse.ACCEPT if (adapting := current()) and adapting.is_free else GoalResponse.REJECT
+
+    def begin(handle: Any) -> None:
+        if adapting := current():
+            adapting.begin(handle)
+
+    ActionServer(
+        node, Adapt, "adapt", lambda _: Adapt.Result(), goal_callback=consider, handle_accepted_callback=begin,
+        cancel_callback=lambda _: CancelResponse.ACCEPT, result_timeout=60,
+    )  # fmt: skip
 
 
 class Adapting:
@@ -31,19 +48,18 @@ class Adapting:
         self._feedback: tuple[str, float] | None = None
         self._outcome: tuple[Any, bool] | None = None  # the result, and whether the work was done
         self._is_cancelled = False
-        ActionServer(
-            node, Adapt, "adapt", lambda _: Adapt.Result(), handle_accepted_callback=self._begin, result_timeout=60,
-            goal_callback=lambda _: GoalResponse.REJECT if self._handle else GoalResponse.ACCEPT,
-            cancel_callback=lambda _: CancelResponse.ACCEPT,
-        )  # fmt: skip
         node.every(0.2, self._tend)
         node.start_thread(self._work, NICENESS)
 
+    @property
+    def is_free(self) -> bool:
+        return self._handle is None
+
     def close(self) -> None:
         if self._handle:
-            self._finish(*(self._outcome or (Adapt.Result(message="the mapper is shutting down"), False)))
+            self._finish(*(self._outcome or (Adapt.Result(message=CLOSING), False)))
 
-    def _begin(self, handle: Any) -> None:
+    def begin(self, handle: Any) -> None:
         self._is_cancelled, self._handle = False, handle
 
     def _tend(self) -> None:
@@ -128,5 +144,5 @@ class Adapting:
         self._edits.put(make)
         while not wait([made], 0.2).done:
             if self._node.stopping.is_set():
-                raise CityVGError("the mapper is shutting down")
+                raise CityVGError(CLOSING)
         made.result()

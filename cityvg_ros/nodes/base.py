@@ -47,11 +47,14 @@ class CityVGNode(Node):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.every(0.5, self._diagnose)
 
+    def start(self) -> None:
+        """Called once the node is built, before it spins."""
+
     def every(self, seconds: float, callback: Callable[[], None]) -> None:
         """By the wall clock, which runs even when simulated time does not."""
         self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def start_thread(self, target: Callable[[], None], niceness: int = 0) -> None:
+    def start_thread(self, target: Callable[[], None], niceness: int = 0) -> threading.Thread:
         """`target` must return soon after `stopping` is set."""
         import torch  # noqa: F401  # scipy fails if it is called while another thread is still importing torch
 
@@ -60,8 +63,10 @@ class CityVGNode(Node):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), max(os.nice(0), niceness))
             target()
 
-        self._threads.append(threading.Thread(target=work, daemon=True))
-        self._threads[-1].start()
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        return thread
 
     def report(self, topic: str, problem: object) -> None:
         """Log a problem, not too often, and show it in the diagnostics. Any thread may call this."""
@@ -92,7 +97,7 @@ class CityVGNode(Node):
             level=DiagnosticStatus.ERROR if problems else DiagnosticStatus.OK,
             name=self.get_fully_qualified_name().lstrip("/"),
             message="; ".join(problems) or summary,
-            hardware_id="none",
+            hardware_id=self.get_namespace().lstrip("/") or "none",
             values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
         )
         array = DiagnosticArray(status=[status])
@@ -116,6 +121,7 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()
+        node.start()
     except CityVGError as error:
         rclpy.logging.get_logger("cityvg").fatal(str(error))
         sys.exit(2)

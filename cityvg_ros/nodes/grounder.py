@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
-import time
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from rclpy.action import ActionServer, CancelResponse
+from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from std_msgs.msg import Header, String
 
 from cityvg_ros.action import Ground
@@ -19,117 +15,81 @@ from cityvg_ros.grounding.answer import Answer, Pose, Status
 from cityvg_ros.grounding.grounder import Draft
 from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.tree import check_text
-from cityvg_ros.models.chat import ChatModel, open_chat
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.models.runtime import limit_threads
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes import conversions
-from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained, run
+from cityvg_ros.nodes.base import explained, run
 from cityvg_ros.nodes.display import Display
+from cityvg_ros.nodes.managed import ManagedNode
+from cityvg_ros.nodes.reading import MapReader
 from cityvg_ros.nodes.relevance import RelevanceDisplay
 from cityvg_ros.nodes.requests import Request, Requests
 from cityvg_ros.nodes.subscriptions import listen_to_tf, subscribe
-from cityvg_ros.pipeline.following import MapFollower
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.sources.messages import pose_matrix, stamp_ns
 
-REFRESH_SECONDS = 0.25
 
-
-class GrounderNode(CityVGNode):
+class GrounderNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("grounder")
-        self._model = ImageTextModel(self.config.models.image_text, self.config.device)
-        self._follower = MapFollower(self.config, self._model)
-        self._scene = Scene([])  # the last that was read
         self._display, self._tf = Display(self), listen_to_tf(self)
-        self._relevance = RelevanceDisplay(self, self._follower)
         self._result = self.create_publisher(Grounding, "result", 10)
         self._reasoning = self.create_publisher(String, "reasoning", 10)
         self._requests = Requests(self, self._answer, self._progress, self._finish)
         self._server: Any = None
-        self._chat: ChatModel | None = None
-        self._warmed = self.create_guard_condition(self._serve)
-        if not self.config.map:
-            self.create_subscription(String, "map_path", self._on_map_path, LATCHED)
-        self.start_thread(self._follow)
+        self._reader = MapReader(self, self.create_guard_condition(self._serve).trigger, self._on_scene)
+        self._relevance = RelevanceDisplay(self, self._reader.follower)
+
+    def configure(self) -> None:
+        self._reader.follow(True)
+
+    def activate(self) -> None:
+        self._serve()
+
+    def deactivate(self) -> None:
+        self._requests.end_all("the grounder was deactivated")
+
+    def clean_up(self) -> None:
+        self._reader.follow(False)
 
     def state(self) -> tuple[str, dict[str, Any]]:
-        values = {
-            "map": self._follower.path or "",
-            "revision": self._scene.info.revision,
-            "objects": len(self._scene.objects),
-        }
-        field = self._follower.field
-        values["field"] = f"off: {field.problem}" if field.problem else field.version[1] or "none"
-        values["open_requests"] = len(self._requests)
-        if self._chat:
-            values |= {f"vlm_{key}": count for key, count in asdict(self._chat.usage).items()}
-        return "serving" if self._server else "loading models", values
+        values = self._reader.state() | {"open_requests": len(self._requests)}
+        return self.phase if not self.is_active else "serving" if self._server else "loading models", values
 
     def close(self) -> None:
-        self._requests.close()
+        self._requests.end_all("the grounder is shutting down")
         super().close()
 
-    def _on_map_path(self, message: Any) -> None:
-        self._follower.path = Path(message.data)
+    @property
+    def _takes_requests(self) -> bool:
+        return self.is_active and not self.stopping.is_set()
 
-    def _warm_model(self) -> None:
-        if not self.config.map.lower().endswith(".json"):  # an objects file needs no model
-            # One phrase is too little work to share out, and threads that wait for a busy core are slow.
-            limit_threads(max(1, (os.cpu_count() or 1) // 4))
-            self._model.warm_text()
-
-    def _warm_parser(self) -> None:
-        parse = open_parser(self.config)
-        if self.config.parser.kind == "rules":  # a tuned parser warms as it loads, and an endpoint may charge
-            parse("a cup on a table", None)
-
-    def _warm_vlm(self) -> None:
-        self._chat = open_chat(self.config)
-        if self._chat:
-            self._chat.warm()
-
-    def _follow(self) -> None:
-        for topic, warm in (("model", self._warm_model), ("parser", self._warm_parser), ("vlm", self._warm_vlm)):
-            try:
-                warm()
-            except Exception as error:  # answers will name the cause
-                self.report(topic, explained(error))
-        self._refresh()
-        self._warmed.trigger()
-        while not self.stopping.wait(REFRESH_SECONDS):
-            started = time.monotonic()
-            self._refresh()
-            self.stopping.wait(4 * (time.monotonic() - started))  # most of the time is left for answers
-
-    def _refresh(self) -> None:
-        known = self._follower.field.problem
-        try:
-            if grounder := self._follower.refresh():
-                if self._follower.field.problem not in ("", known):
-                    self.report("field", f"answering without the field: {self._follower.field.problem}")
-                self._scene, is_first = grounder.scene, not self._scene.objects
-                self._requests.map_changed()
-                self._display.show_scene(grounder.scene, self._header())
-                if self._chat and is_first:
-                    grounder.warm_drawing()
-        except Exception as error:
-            self.report("map", explained(error))
+    def _on_scene(self, scene: Scene) -> None:
+        self._requests.map_changed()
+        self._display.show_scene(scene, self._header())
 
     def _serve(self) -> None:
+        """The server stays from then on, since a client may fetch its result after a deactivation."""
+        if self._server or not (self.is_active and self._reader.is_warm):
+            return
         self._server = ActionServer(
             self, Ground, "ground", lambda _: Ground.Result(), cancel_callback=lambda _: CancelResponse.ACCEPT,
+            goal_callback=lambda _: GoalResponse.ACCEPT if self._takes_requests else GoalResponse.REJECT,
             handle_accepted_callback=lambda handle: self._requests.add(handle.request, handle), result_timeout=10,
         )  # fmt: skip
-        subscribe(self, String, "query", lambda message: self._requests.add(Ground.Goal(query=message.data)), 10)
+        subscribe(self, String, "query", self._on_query, 10)
         self.get_logger().info("ready")
+
+    def _on_query(self, message: Any) -> None:
+        if self._takes_requests:
+            self._requests.add(Ground.Goal(query=message.data))
+        else:
+            self.get_logger().warning(f"ignoring a query: the grounder is {self.phase}", throttle_duration_sec=10)
 
     def _answer(self, request: Request) -> tuple[Draft, bool]:
         goal = request.goal
         try:
             try:
-                grounder = self._follower.grounder
+                grounder = self._reader.grounder(lambda: request.is_open)
             except MapError as error:
                 check_text(goal.query)  # a bad query is the first thing to put right
                 if self.config.method != "cityvg":
@@ -185,7 +145,7 @@ class GrounderNode(CityVGNode):
 
     @property
     def _frame(self) -> str:
-        return self._scene.info.frame or self.config.map_frame
+        return self._reader.scene.info.frame or self.config.map_frame
 
     def _header(self) -> Any:
         return Header(stamp=self.get_clock().now().to_msg(), frame_id=self._frame)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
-import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import rclpy
 from ament_index_python.packages import get_package_prefix
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.action import ActionClient
 from rclpy.executors import SingleThreadedExecutor
 
 from cityvg_ros.action import Ground
+from cityvg_ros.nodes.client import Feedback, GroundClient
+
+START_SECONDS, REPLY_SECONDS = 180.0, 60.0
 
 
 class Harness:
@@ -31,15 +32,17 @@ class Harness:
         self.node = rclpy.create_node("planner", namespace=self.namespace, context=self._context)
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
-        self.client = ActionClient(self.node, Ground, "ground")
+        self.client = GroundClient(self.node, spin=self._spin_while_running)
+        self._callers: dict[str, Any] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.diagnostics: dict[str, dict[str, str]] = {}  # by node: its values, and `message`
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
 
-    def start(self, executable: str, parameters: dict[str, Any] | None = None) -> None:
+    def start(self, executable: str, parameters: dict[str, Any] | None = None, remaps: Sequence[str] = ()) -> None:
         command = [str(Path(get_package_prefix("cityvg_ros"), "lib", "cityvg_ros", executable)), "--ros-args"]
         for source, target in (("__ns", ""), ("/tf", "/tf"), ("/tf_static", "/tf_static")):
             command += ["-r", f"{source}:=/{self.namespace}{target}"]
+        command += [word for remap in remaps for word in ("-r", remap)]
         for key, value in (parameters or {}).items():
             command += ["-p", f"{key}:={value}"]
         self.diagnostics.pop(executable, None)
@@ -57,7 +60,7 @@ class Harness:
     def close(self) -> None:
         for executable in list(self.processes):
             self.stop(executable)
-        self.client.destroy()
+        self.client.close()
         self._executor.shutdown()
         self.node.destroy_node()
         rclpy.try_shutdown(context=self._context)
@@ -65,16 +68,11 @@ class Harness:
     def spin(self, seconds: float) -> None:
         self._executor.spin_once(seconds)
 
-    def wait(self, condition: Callable[[], Any], what: str, seconds: float = 180) -> Any:
-        deadline = time.monotonic() + seconds
-        while not (value := condition()):
-            for name, process in self.processes.items():
-                if process.poll() is not None:
-                    raise RuntimeError(f"the {name} exited with {process.returncode} while waiting for {what}")
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"waited {seconds:g} s for {what}; diagnostics: {self.diagnostics}")
-            self.spin(0.05)
-        return value
+    def wait(self, condition: Callable[[], Any], what: str, seconds: float = START_SECONDS) -> Any:
+        try:
+            return self.client.wait(condition, what, seconds)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}; diagnostics: {self.diagnostics}") from None
 
     def wait_until_mapped(self, keyframes: int = 1, seconds: float = 600) -> None:
         """Until the mapper has nothing left to do, and the grounder has read all that it wrote."""
@@ -86,20 +84,29 @@ class Harness:
 
         self.wait(settled, "the map", seconds)
 
-    def send(self, goal: Any, on_feedback: Callable[[Any], None] | None = None) -> Any:
+    def send(self, goal: Any, on_feedback: Feedback | None = None) -> Any:
         """Returns the goal's handle."""
-        self.wait(self.client.server_is_ready, "the ground action")
-        return self.finish(
-            self.client.send_goal_async(goal, on_feedback and (lambda message: on_feedback(message.feedback)))
-        )
+        return self.client.send(goal, on_feedback, START_SECONDS).handle
 
     def ask(self, query: str, **fields: Any) -> Any:
         """Returns the goal's `status` and its `result`."""
-        return self.finish(self.send(Ground.Goal(query=query, **fields)).get_result_async())
+        return self.client.send(Ground.Goal(query=query, **fields), seconds=START_SECONDS).reply(REPLY_SECONDS)
+
+    def call(self, service: str, kind: Any, **fields: Any) -> Any:
+        if service not in self._callers:
+            self._callers[service] = self.node.create_client(kind, service)
+        self.wait(self._callers[service].service_is_ready, service)
+        return self.finish(self._callers[service].call_async(kind.Request(**fields)))
 
     def finish(self, future: Any) -> Any:
-        self.wait(future.done, "a reply", 60)
+        self.wait(future.done, "a reply", REPLY_SECONDS)
         return future.result()
+
+    def _spin_while_running(self, seconds: float) -> None:
+        for name, process in self.processes.items():
+            if process.poll() is not None:
+                raise RuntimeError(f"the {name} exited with {process.returncode}")
+        self.spin(seconds)
 
     def _on_diagnostics(self, message: Any) -> None:
         for status in message.status:

@@ -1,114 +1,166 @@
-"""The `mapper` node: cameras and a LiDAR in, a map file out."""
+"""The `mapper` node: cameras and a LiDAR in, a map file out. Its lifecycle, and which map it has open."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from std_msgs.msg import String
+from std_srvs.srv import Trigger
 
-from cityvg_ros.mapping.keyframes import KeyframeChooser, NoDepthError
-from cityvg_ros.nodes.adapting import Adapting
-from cityvg_ros.nodes.base import LATCHED, CityVGNode, run
-from cityvg_ros.nodes.camera import CameraInput, Rig
-from cityvg_ros.nodes.color_only import ColorOnly
-from cityvg_ros.nodes.field import FieldThread
-from cityvg_ros.nodes.lidar import LidarInput
-from cityvg_ros.nodes.naming import Naming
+from cityvg_ros.errors import InputError, MapError
+from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.nodes.adapting import serve_adapt
+from cityvg_ros.nodes.base import LATCHED, explained, run
+from cityvg_ros.nodes.managed import ManagedNode
+from cityvg_ros.nodes.naming import serve_naming
 from cityvg_ros.nodes.networks import Networks
-from cityvg_ros.nodes.posing import Locator
-from cityvg_ros.nodes.writer import Writer
-from cityvg_ros.scene import history
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.frames import Frame
-from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.nodes.open_map import OpenMap
+from cityvg_ros.nodes.replies import Reply, serve_later
+from cityvg_ros.pipeline.paths import as_path
+from cityvg_ros.scene.copies import empty_map, save_copy
+from cityvg_ros.scene.database import read_info, snapshot
+from cityvg_ros.srv import LoadMap, SaveMap
 
-_KINDS = ("frames", "color", "sweeps", "pictures")
-_COUNTERS = (
-    *(f"{kind}_{fate}" for kind in _KINDS for fate in ("received", "skipped", "rejected")),
-    *("field_keyframes", "field_snapshots"),
-    *("frames_redundant", "images_unmatched", "keyframes", "sweeps", "pictures", "backlog", "revision"),
-)
+CLOSE_SECONDS = 60.0  # that the writer may take over its last job
 
 
-class MapperNode(CityVGNode):
-    """Callbacks only pose what comes, choose keyframes and queue them. The writer maps them, and owns the file."""
-
+class MapperNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("mapper")
-        file = MapFile(Path(self.config.map) if self.config.map else _new_map_path())
-        try:
-            locator = Locator(self, file.info.crs)
-            file.claim_frame(self.config.map_frame)
-            self._chooser = KeyframeChooser(self.config.mapping, history.read_keyframes(file.connection))
-        except BaseException:
-            file.close()
-            raise
-        self._path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
-        self.create_publisher(String, "map_path", LATCHED).publish(String(data=str(file.path)))
-        self.get_logger().info(f"writing {file.path}")
+        self._given = as_path(self.config.map).resolve() if self.config.map else None
+        self._open: OpenMap | None = None
+        self._saving = False
         self._networks = Networks(self)
-        self._networks.wants_perception = any(history.list_keyframes(file.connection))  # close-ups may be left to do
-        self._writer = writer = Writer(self, file, self._counts, self._networks)
-        lidar = LidarInput(self, self._counts, locator, writer.sweeps)
-        self._field = FieldThread(self, file.path, self._counts, writer)
-        self._color_only = ColorOnly(self, self._counts, self._chooser)
-        rig = Rig(self._counts, locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
-        self._cameras = [CameraInput(self, rig, prefix) for prefix in ("", *(f"{c}/" for c in self.config.cameras))]
-        Naming(self, locator, writer.edits)
-        self._adapting = Adapting(self, file.path, writer.edits)
-        self.every(0.25, self._look_for_depth)
-        self.every(0.1, self._take_estimated)
+        self._announcer = self.create_publisher(String, "map_path", LATCHED)
+        # By this, a grounder with the same `map` knows that the mapper is its own.
+        self.create_publisher(String, "map_given", LATCHED).publish(String(data=str(self._given or "")))
+        serve_naming(self, self._current)
+        serve_adapt(self, lambda: self._open.adapting if self._open and self.is_active else None)
+        serve_later(self, SaveMap, "save_map", self._save)
+        self.create_service(LoadMap, "load_map", partial(self._respond, self._load))
+        self.create_service(Trigger, "clear_map", partial(self._respond, self._clear))
+
+    def configure(self) -> None:
+        self._switch_to(self._given or self._new_path())
+
+    def activate(self) -> None:
+        self._current().resume()
+
+    def deactivate(self) -> None:
+        if self._open:
+            self._open.pause()
+
+    def clean_up(self) -> None:
+        self._release()
 
     def state(self) -> tuple[str, dict[str, Any]]:
-        self._look_for_depth()
-        counts, queued = dict(self._counts), self._writer.keyframes.qsize() + self._writer.sweeps.qsize()
-        queued += self._color_only.queued
-        is_busy = self._writer.is_busy or counts["backlog"] or self._color_only.queued
-        summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
-        if not counts["frames_received"] + counts["color_received"] + counts["sweeps_received"]:
-            summary += "; no frames have come"
-        counts["captions"] = self._adapting.captions
-        return summary, {**counts, "queued": queued, "field": self._field.state, "map": self._path}
+        summary, values = self._open.state() if self._open else ("no map is open", {})
+        return summary if self.is_active else self.phase, values
 
     def close(self) -> None:
-        keyframes = self._writer.keyframes.qsize() + self._color_only.queued
-        for kind, waiting in (("keyframes", keyframes), ("sweeps", self._writer.sweeps.qsize())):
-            if waiting:
-                self.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
-        self._adapting.close()
+        if self._open:
+            self._open.close()
         super().close()
 
-    def _look_for_depth(self) -> None:
-        self._networks.wants_perception |= self._color_only.has_begun or any(c.has_depth() for c in self._cameras)
+    def _current(self) -> OpenMap:
+        if self._open is None:
+            raise MapError(f"no map is open: the mapper is {self.phase}")
+        return self._open
 
-    def _take_estimated(self) -> None:
-        while not self._writer.keyframes.full() and (frame := self._color_only.take()):
+    def _switch_to(self, path: Path) -> None:
+        """The old map is let go only once the new one is open."""
+        opened = OpenMap(self, path, self._networks)
+        self._release()
+        self._open = opened
+        if self.is_active:
+            opened.resume()
+        self._announcer.publish(String(data=str(opened.path)))
+        self.get_logger().info(f"writing {opened.path}")
+
+    def _release(self) -> None:
+        old, self._open = self._open, None
+        if old:
+            old.close()
+            old.writer.thread.join(CLOSE_SECONDS)
+
+    def _respond(self, act: Callable[[Any], str], request: Any, response: Any) -> Any:
+        try:
+            response.message, response.success = act(request), True
+        except Exception as error:
+            response.message = explained(error)
+        return response
+
+    def _save(self, request: Any, reply: Reply) -> None:
+        source, target = self._current().path, _absolute(request.path)
+        self._check_not_saving()
+
+        def copy(_: Any) -> str:
+            save_copy(source, target, request.overwrite)
+            return f"saved {target}"
+
+        def work() -> None:
+            response, self._saving = self._respond(copy, request, SaveMap.Response()), False
+            reply(response)
+
+        self._saving = True
+        self.start_thread(work)
+
+    def _load(self, request: Any) -> str:
+        if self.phase not in ("inactive", "active"):
+            raise MapError(f"no map can be loaded: the mapper is {self.phase}")
+        path = _absolute(request.path)
+        with snapshot(path) as connection:  # which, unlike opening it to write, never creates one
+            made_with = read_info(connection).image_text_model
+        ImageTextModel(self.config.models.image_text, self.config.device).check_made(made_with)
+        if not (self._open and self._open.path == path.resolve()):
+            self._switch_to(path)
+        return f"writing {self._current().path}"
+
+    def _clear(self, _: Any) -> str:
+        """The `map` parameter's path gets the new map, so that a restart goes on with it. Any other file is left."""
+        kept = path = self._current().path
+        self._check_not_saving()
+        if path == self._given:
+            kept = _unused(path.with_name(f"{path.stem}-until-{_now()}{path.suffix}"))
+            self._release()
             try:
-                self._offer(frame, ())
-            except NoDepthError as error:
-                self._counts["color_rejected"] += 1
-                self.report("range", f"frame not mapped: {error}")
-
-    def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
-        if not self._chooser.wants(frame):
-            self._counts["frames_redundant"] += 1
-        elif self._writer.keyframes.full():
-            self._counts["frames_skipped"] += 1  # the chooser has not noted it, so the view can be taken later
+                empty_map(path, kept)
+            finally:
+                self._switch_to(path)
         else:
-            self._chooser.add(frame)
-            self._writer.keyframes.put(undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion))
+            self._switch_to(self._new_path())
+        return f"writing the new map {self._current().path}; the old one is {kept}"
+
+    def _check_not_saving(self) -> None:
+        if self._saving:
+            raise MapError("the mapper is busy: a copy is being saved")
+
+    def _new_path(self) -> Path:
+        """A restarted SLAM has a new origin, so no earlier map is reused unless it is named."""
+        home = Path(os.environ.get("ROS_HOME") or Path.home() / ".ros")
+        parts = (*self.get_namespace().split("/"), _now(), str(os.getpid()))
+        return _unused(home / "cityvg" / f"{'-'.join(filter(None, parts))}.cityvg")
 
 
-def _new_map_path() -> Path:
-    """A restarted SLAM has a new origin, so no earlier map is reused unless it is named."""
-    home = Path(os.environ.get("ROS_HOME") or Path.home() / ".ros")
-    return home / "cityvg" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.cityvg"
+def _absolute(text: str) -> Path:
+    if not (path := as_path(text)).is_absolute() or "\0" in text:
+        raise InputError(f"path must be absolute, since the mapper has its own working folder; it is {text[:200]!r}")
+    return path
+
+
+def _now() -> str:
+    return time.strftime("%Y%m%d-%H%M%S")
+
+
+def _unused(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
 
 
 def main() -> None:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import queue
 from collections.abc import Callable
 from typing import Any
-
-from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.task import Future
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.nodes.base import CityVGNode, explained
-from cityvg_ros.nodes.posing import Locator
+from cityvg_ros.nodes.open_map import OpenMap
+from cityvg_ros.nodes.replies import Reply, serve_later
 from cityvg_ros.pipeline.naming import name_object
 from cityvg_ros.pipeline.pointing import object_in_front
 from cityvg_ros.scene.database import MapFile
@@ -21,33 +18,15 @@ from cityvg_ros.srv import NameObject
 MAX_WAITING = 64
 
 
-class Naming:
-    def __init__(self, node: CityVGNode, locator: Locator, edits: queue.Queue[Callable[[MapFile], None]]) -> None:
-        self._node, self._locator, self._edits = node, locator, edits
-        self._replies: queue.Queue[tuple[Any, Any]] = queue.Queue()
-        self._wake = node.create_guard_condition(self._reply)
-        node.create_service(NameObject, "name_object", self._serve, callback_group=ReentrantCallbackGroup())
+def serve_naming(node: CityVGNode, current: Callable[[], OpenMap]) -> None:
+    def begin(request: Any, reply: Reply) -> None:
+        opened = current()
+        if opened.writer.edits.qsize() >= MAX_WAITING:
+            raise InputError(f"the mapper is busy: the limit is {MAX_WAITING} waiting requests")
+        pose = opened.locator.world_from(node.config.base_frame, None) if request.in_front else None
+        opened.writer.edits.put(lambda file: reply(_name(file, request, pose)))
 
-    async def _serve(self, request: Any, _: Any) -> Any:
-        try:
-            if self._edits.qsize() >= MAX_WAITING:
-                raise InputError(f"the mapper is busy: the limit is {MAX_WAITING} waiting requests")
-            pose = self._locator.world_from(self._node.config.base_frame, None) if request.in_front else None
-        except InputError as error:
-            return NameObject.Response(message=str(error))
-        future = Future(executor=self._node.executor)
-
-        def edit(file: MapFile) -> None:
-            self._replies.put((future, _name(file, request, pose)))
-            self._wake.trigger()
-
-        self._edits.put(edit)
-        return await future
-
-    def _reply(self) -> None:
-        while not self._replies.empty():
-            future, response = self._replies.get()
-            future.set_result(response)
+    serve_later(node, NameObject, "name_object", begin)
 
 
 def _name(file: MapFile, request: Any, pose: Array | None) -> Any:

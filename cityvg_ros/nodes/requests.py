@@ -74,9 +74,9 @@ class Requests:
         """Any thread may call this."""
         self._version += 1
 
-    def close(self) -> None:
+    def end_all(self, cause: str) -> None:
         for request in list(self._open):
-            self._close(request, Answer.error(request.goal.query, "the grounder is shutting down"))
+            self._close(request, Answer.error(request.goal.query, cause))
 
     def _submit(self, request: Request) -> None:
         request.busy, request.basis = True, self._version

@@ -43,12 +43,13 @@ class Writer:
         self._views: dict[str, Frame] = {}  # for the field: each camera's latest picture, with the LiDAR's depth
         self.snapshots, self.close_ups = Snapshots(), 0  # so many have been embedded
         self.is_busy = self.wants_views = False
+        self.is_paused = True  # it makes only edits
         self._cameras: Mapper | None = None
         self._street: StreetMapper | None = None
         self._swept_ns = 0
         self._due: dict[Callable[[], bool], float] = {}  # when a job that rests or has failed is next tried
         self._looked = 0.0
-        node.start_thread(self._work, NICENESS)
+        self.thread = node.start_thread(self._work, NICENESS)
 
     def offer_picture(self, frame: Frame, distortion: tuple[float, ...], has_depth: bool) -> None:
         if len(self._pictures) < WAITING_PICTURES:
@@ -61,12 +62,13 @@ class Writer:
         self._node.get_logger().info("ready")
         with closing(self._file):
             while not self._node.stopping.is_set():
-                worked = sum(map(self._try, jobs)) or self._try(self._link)
+                worked = sum(map(self._try, (self._edit,) if self.is_paused else jobs)) or self._try(self._link)
                 self.is_busy = bool(worked or self._pictures or self._views)
                 self._try(self._store_field)
                 self._try(self._count)
                 self._node.stopping.wait(0 if worked else 0.01)
             self._due.clear()
+            self._try(self._edit)
             self._try(self._link)
             self.snapshots.have_ended.wait(LAST_SNAPSHOT_SECONDS)
             self._try(self._store_field)

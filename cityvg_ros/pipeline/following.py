@@ -12,6 +12,7 @@ from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.pipeline.fielding import read_search
+from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.querying import Grounders
 from cityvg_ros.pipeline.scenes import read_scene
 from cityvg_ros.scene.database import is_database, read_info, snapshot
@@ -45,11 +46,15 @@ class MapFollower:
     """One thread calls `refresh`; any other may take `grounder`, and never waits for it."""
 
     def __init__(self, config: Config, model: ImageTextModel) -> None:
-        self.path = Path(config.map).expanduser() if config.map else None
-        self.field = LoadedField()
-        self._config, self._model, self._grounders = config, model, Grounders(config, model)
-        self._current: Grounder | CityVGError = MapError("there is no map yet: no mapper has announced one")
-        self._file_version: tuple[Path, int] | None = None
+        self._config, self._model = config, model
+        self.turn_to(as_path(config.map) if config.map else None)
+
+    def turn_to(self, path: Path | None) -> None:
+        """Forget all that was read, since copies of one map look alike. For the thread that calls `refresh`."""
+        self.path, self.field, self._grounders = path, LoadedField(), Grounders(self._config, self._model)
+        cause = f"{path} has not been read" if path else "no mapper has announced one"
+        self._current: Grounder | CityVGError = MapError(f"there is no map yet: {cause}")
+        self._file_version: int | None = None
         self._radiance: tuple[Version, Radiance] | None = None
 
     @property
@@ -70,7 +75,7 @@ class MapFollower:
             if is_map := is_database(path):
                 scene = load_scene(path, known)
             else:
-                version = (path, path.stat().st_mtime_ns)
+                version = path.stat().st_mtime_ns
                 scene = known if known and version == self._file_version else read_scene(path)
                 self._file_version = version
             if scene is known:

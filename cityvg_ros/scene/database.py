@@ -22,7 +22,7 @@ APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 
 def is_database(path: Path) -> bool:
     """SQLite is asked, since closing a descriptor of our own would drop the locks that this process has on the file."""
-    with _explained(path):
+    with explained(path):
         if not path.stat().st_size or path.is_dir():
             return False
         with closing(_open(path)) as connection:
@@ -40,7 +40,7 @@ def read_info(connection: sqlite3.Connection) -> MapInfo:
 @contextmanager
 def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     """A consistent view of the map, whatever its writer does meanwhile."""
-    with _explained(path), closing(_connect(path)) as connection:
+    with explained(path), closing(_connect(path)) as connection:
         connection.executescript(_upgrade(connection).replace("CREATE TABLE", "CREATE TEMP TABLE"))
         connection.execute("PRAGMA query_only = ON")
         connection.execute("BEGIN")
@@ -52,7 +52,7 @@ class MapFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser().resolve()
-        with _explained(path), ExitStack() as stack:
+        with explained(path), ExitStack() as stack:
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_lock(path))
             if not path.exists() or path.stat().st_size == 0:
@@ -71,7 +71,7 @@ class MapFile:
     @contextmanager
     def transaction(self) -> Iterator[int]:
         """Yields the new revision. Readers see all of it or none."""
-        with _explained(self.path):
+        with explained(self.path):
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
                 self.connection.execute("UPDATE info SET revision = revision + 1")
@@ -86,7 +86,7 @@ class MapFile:
                 self.connection.execute("UPDATE info SET frame = ?", (frame,))
 
     def close(self) -> None:
-        with _explained(self.path):
+        with explained(self.path):
             self._resources.close()
 
     def _fold_journal(self) -> None:
@@ -97,7 +97,7 @@ class MapFile:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -144,11 +144,16 @@ def _create(path: Path) -> None:
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             _bring_up_to_date(connection)
             connection.execute("INSERT INTO info VALUES (?, 0, '', '', '', 0)", (uuid.uuid4().hex,))
-        for suffix in ("-wal", "-shm"):  # left by a deleted map, they would be replayed into this one
-            path.with_name(path.name + suffix).unlink(missing_ok=True)
-        draft.replace(path)
+        take_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def take_place(draft: Path, path: Path) -> None:
+    """Move a closed map to a path that has none."""
+    for suffix in ("-wal", "-shm"):  # left by a deleted map, they would be replayed into this one
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    draft.replace(path)
 
 
 @contextmanager

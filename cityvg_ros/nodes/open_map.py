@@ -1,0 +1,124 @@
+"""All that belongs to the map that the mapper has open. Another map gets another of these; the networks stay."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.mapping.keyframes import KeyframeChooser, NoDepthError
+from cityvg_ros.nodes.adapting import Adapting
+from cityvg_ros.nodes.base import CityVGNode
+from cityvg_ros.nodes.camera import CameraInput, Rig
+from cityvg_ros.nodes.color_only import ColorOnly
+from cityvg_ros.nodes.field import FieldThread
+from cityvg_ros.nodes.health import Health
+from cityvg_ros.nodes.lidar import LidarInput
+from cityvg_ros.nodes.networks import Networks
+from cityvg_ros.nodes.posing import Locator
+from cityvg_ros.nodes.scope import new_scope
+from cityvg_ros.nodes.writer import Writer
+from cityvg_ros.scene import history
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.lens import undistorted
+
+_KINDS = ("frames", "color", "sweeps", "pictures")
+_COUNTERS = (
+    *(f"{kind}_{fate}" for kind in _KINDS for fate in ("received", "skipped", "rejected")),
+    *("field_keyframes", "field_snapshots"),
+    *("frames_redundant", "images_unmatched", "keyframes", "sweeps", "pictures", "backlog", "revision"),
+)
+
+
+class OpenMap:
+    """Callbacks only pose what comes, choose keyframes and queue them. The writer maps them, and owns the file."""
+
+    def __init__(self, node: CityVGNode, path: Path, networks: Networks) -> None:
+        """It maps nothing until `resume`."""
+        self._scope, self._networks = (scope := new_scope(node)), networks
+        with ExitStack() as undo:
+            undo.callback(scope.close)
+            file = MapFile(path)
+            undo.callback(file.close)
+            self.locator = Locator(scope, file.info.crs)
+            file.claim_frame(node.config.map_frame)
+            self._chooser = KeyframeChooser(node.config.mapping, history.read_keyframes(file.connection))
+            networks.wants_perception |= any(history.list_keyframes(file.connection))  # close-ups may be left to do
+            undo.pop_all()
+        self.path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
+        self.writer = Writer(scope, file, self._counts, networks)
+        self._field = FieldThread(scope, self.path, self._counts, self.writer)
+        self._color_only = ColorOnly(scope, self._counts, self._chooser)
+        self.adapting = Adapting(scope, self.path, self.writer.edits)
+        self._sensors: CityVGNode | None = None
+        self._cameras: list[CameraInput] = []
+        self._health: Health | None = None
+
+    def resume(self) -> None:
+        """Subscribe to the sensors, and map."""
+        self._sensors, writer = (sensors := new_scope(self._scope)), self.writer
+        lidar = LidarInput(sensors, self._counts, self.locator, writer.sweeps, self._offer)
+        rig = Rig(self._counts, self.locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
+        self._cameras = [
+            CameraInput(sensors, rig, prefix) for prefix in ("", *(f"{c}/" for c in sensors.config.cameras))
+        ]
+        self._health = Health(self._cameras, lidar)
+        sensors.every(0.25, self._look_for_depth)
+        sensors.every(0.1, self._take_estimated)
+        writer.is_paused = False
+
+    def pause(self) -> None:
+        """What is queued stays so. TF is still followed, and edits are still made."""
+        if self._sensors:
+            self._sensors.close()
+        self.writer.is_paused, self._sensors, self._health, self._cameras = True, None, None, []
+
+    def close(self) -> None:
+        """The file is released a little later, when `writer.thread` ends."""
+        keyframes = self.writer.keyframes.qsize() + self._color_only.queued
+        for kind, waiting in (("keyframes", keyframes), ("sweeps", self.writer.sweeps.qsize())):
+            if waiting:
+                self._scope.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
+        self.pause()
+        self.adapting.close()
+        self._scope.close()
+
+    def state(self) -> tuple[str, dict[str, Any]]:
+        self._look_for_depth()
+        counts, queued = dict(self._counts), self.writer.keyframes.qsize() + self.writer.sweeps.qsize()
+        queued += self._color_only.queued
+        is_busy = self.writer.is_busy or counts["backlog"] or self._color_only.queued
+        summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
+        if self._health and not counts["frames_received"] + counts["color_received"] + counts["sweeps_received"]:
+            summary += f"; no frames have come: {self._health.silence}"
+        elif self._health and (losses := self._health.losses(counts)) and summary != "idle":
+            summary += f"; {losses}"
+        counts["captions"] = self.adapting.captions
+        silent = self._health.silence if self._health else ""
+        return summary, {**counts, "queued": queued, "silent": silent, "field": self._field.state, "map": self.path}
+
+    def _look_for_depth(self) -> None:
+        self._networks.wants_perception |= self._color_only.has_begun or any(c.has_depth() for c in self._cameras)
+
+    def _take_estimated(self) -> None:
+        while not self.writer.keyframes.full() and (frame := self._color_only.take()):
+            try:
+                self._offer(frame, ())
+            except NoDepthError as error:
+                self._counts["color_rejected"] += 1
+                self._scope.report("range", f"frame not mapped: {error}")
+
+    def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
+        self._networks.wants_perception = True  # the frame may have come as a cloud, with no depth topic
+        if not self._chooser.wants(frame):
+            self._counts["frames_redundant"] += 1
+        elif self.writer.keyframes.full():
+            self._counts["frames_skipped"] += 1  # the chooser has not noted it, so the view can be taken later
+        else:
+            self._chooser.add(frame)
+            self.writer.keyframes.put(undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion))
