@@ -190,7 +190,7 @@ def test_the_live_system_captions_in_the_background_and_adapts_on_request(tmp_pa
             assert len(read_captions(connection)) == 23
         revision = load_scene(path).info.revision
         ros.wait(lambda: int(ros.diagnostics.get("grounder", {}).get("revision", 0)) >= revision, "the captions")
-        before = ros.ask("the pond").result.grounding.reasoning
+        before = ros.ask("the pond", max_results=4).result.grounding
         client = ActionClient(ros.node, Adapt, "adapt")
         ros.wait(client.server_is_ready, "the adapt action")
 
@@ -205,7 +205,7 @@ def test_the_live_system_captions_in_the_background_and_adapts_on_request(tmp_pa
         assert (outcome.result().status, outcome.result().result.adopted) == (GoalStatus.STATUS_SUCCEEDED, True)
         assert "Fine-tuning" in stages
         ros.wait(lambda: int(ros.diagnostics["grounder"]["revision"]) >= adaptation(path).number, "the new encoder")
-        after = ros.ask("the pond").result.grounding
+        after = ros.ask("the pond", max_results=4).result.grounding
         assert after.objects[0].label == "lake"
-        assert after.reasoning != before
+        assert [o.confidence for o in after.objects] != [o.confidence for o in before.objects]
         client.destroy()

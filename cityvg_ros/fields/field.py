@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.heads import Heads
+from cityvg_ros.fields.supervision import read_keys
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.radiance import Radiance, open_radiance
 from cityvg_ros.scene.field_store import DAMAGED, read_arrays, read_field_info
@@ -53,7 +54,11 @@ class Field:
         arrays, heads = read_arrays(connection, "field"), read_heads(connection, device)
         own, table = tensors(arrays, device), tensors(read_arrays(connection, "table"), device)
         try:
-            columns = own["points"], own["seen"], own["slot"], own["weight"]
+            # The masks of things that have gone since the snapshot no longer count.
+            is_kept = torch.isin(table["key"], torch.as_tensor(read_keys(connection), device=device))
+            table["score"] = table["score"] * is_kept
+            weight = own["weight"] * torch.cat([is_kept, is_kept.new_zeros(1)])[own["slot"]]
+            columns = own["points"], own["seen"], own["slot"], weight
             return Field(arrays["origin"], *columns, Table(**table), heads and heads.requires_grad_(False))
         except (KeyError, TypeError) as error:
             raise MapError(DAMAGED) from error

@@ -56,6 +56,12 @@ class Lesson:
         )
 
 
+def read_keys(connection: sqlite3.Connection) -> Array:
+    """Of all masks that the map has."""
+    rows = connection.execute("SELECT (keyframe << ?) + mask FROM observations", (MASK_BITS,))
+    return np.array([key for (key,) in rows], np.int32)
+
+
 def read_meanings(connection: sqlite3.Connection, keys: Array) -> Meanings:
     """The masks of one object share most of their embedding, which keeps the views consistent."""
     query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations

@@ -37,9 +37,9 @@ def is_rigid(matrix: Array) -> bool:
 
 
 def invert(matrix: Array) -> Array:
-    inverse = np.eye(4)
-    inverse[:3, :3] = matrix[:3, :3].T
-    inverse[:3, 3] = -matrix[:3, :3].T @ matrix[:3, 3]
+    """Of (..., 4, 4) transforms."""
+    inverse, turn = np.zeros(matrix.shape), matrix[..., :3, :3].swapaxes(-1, -2)
+    inverse[..., :3, :3], inverse[..., :3, 3:], inverse[..., 3, 3] = turn, -turn @ matrix[..., :3, 3:], 1
     return inverse
 
 
@@ -48,12 +48,20 @@ def apply(matrix: Array, points: Array) -> Array:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def interpolate(start: Array, end: Array, fraction: float) -> Array:
-    """Linear in position, along the shortest arc in rotation."""
-    turn = Rotation.from_matrix(start[:3, :3].T @ end[:3, :3]).as_rotvec()
-    matrix = start + fraction * (end - start)
-    matrix[:3, :3] = start[:3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
-    return matrix
+def interpolate(start: Array, end: Array, fraction: float | Array) -> Array:
+    """Of one transform or (N, 4, 4): linear in position, along the shortest arc in rotation."""
+    part = np.asarray(fraction)[..., None]
+    turn = Rotation.from_matrix(start[..., :3, :3].swapaxes(-1, -2) @ end[..., :3, :3]).as_rotvec()
+    matrix = start + part[..., None] * (end - start)
+    matrix[..., :3, :3] = start[..., :3, :3] @ Rotation.from_rotvec(part * turn).as_matrix()
+    return np.asarray(matrix)
+
+
+def displacement(poses: Array, others: Array) -> Array:
+    """Between (..., 4, 4) poses: the most metres that the origin moves, or a point 2 m along one of the axes."""
+    change = poses[..., :3, :] - others[..., :3, :]
+    points = change[..., 3:] + change * (2, 2, 2, 0)
+    return np.asarray(np.linalg.norm(points, axis=-2).max(-1))
 
 
 def yaw_of(transform: Array) -> float:

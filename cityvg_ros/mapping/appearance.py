@@ -82,7 +82,7 @@ class Describer:
             vocabulary().categories[kind],
             color=(red, green, blue),
             embedding=embedding,
-            last_seen_ns=max(o.stamp_ns for o in hypothesis.observations),
+            last_seen_ns=hypothesis.last_seen_ns,
             seen_from=merit @ [self.poses[o.keyframe][:3, 3] for o in witnesses] / merit.sum(),
             floor=floor,
         )

@@ -25,6 +25,9 @@ class Overlap:
     iou: Array  # (M, O) of each new mask with each object, over all those keyframes
     visible: Array  # (O,) pixels of the new keyframe that show the object
 
+    def only(self, kept: Array) -> Overlap:
+        return Overlap(self.ids[kept], self.iou[:, kept], self.visible[kept])
+
 
 def overlap(view: View, earlier: list[tuple[View, Array]]) -> Overlap:
     """`earlier` pairs each keyframe with the (M,) ids of what its masks show."""

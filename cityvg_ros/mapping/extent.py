@@ -24,6 +24,7 @@ class Extent:
     bounds: Array  # (2, 3)
     coverage: Array  # (V,) how much of the object each view shows, up to 1
     outermost: Array  # (V,) bool: the view supplied one of the bounds
+    points: Array  # (N, 3) on its surface
 
 
 def measure(sightings: list[tuple[View, int]]) -> Extent:
@@ -51,7 +52,7 @@ def measure(sightings: list[tuple[View, int]]) -> Extent:
     if own[1] > own[0]:
         own, yaw = own[[1, 0, 2]], yaw + np.pi / 2
     bounds = origin + middle[:3] + size[:3] * np.array([[-0.5], [0.5]])
-    return Extent(Boxes.of(center, own, (yaw + np.pi / 2) % np.pi - np.pi / 2), bounds, coverage, outermost)
+    return Extent(Boxes.of(center, own, (yaw + np.pi / 2) % np.pi - np.pi / 2), bounds, coverage, outermost, points)
 
 
 @njit(cache=True, nogil=True, fastmath=True)

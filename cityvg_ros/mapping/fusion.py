@@ -3,76 +3,78 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.appearance import Describer, score, wanted_close_up
+from cityvg_ros.mapping.arrivals import Arrivals
 from cityvg_ros.mapping.association import NO_OWNER, overlap
+from cityvg_ros.mapping.atlas import Atlas
 from cityvg_ros.mapping.cloud import Cloud
-from cityvg_ros.mapping.extent import Extent, measure
-from cityvg_ros.mapping.floor import Floor, floor_drop
+from cityvg_ros.mapping.departures import Departures, News
+from cityvg_ros.mapping.floor import floor_drop
 from cityvg_ros.mapping.keyframes import Covisibility
+from cityvg_ros.mapping.ledger import Ledger
 from cityvg_ros.mapping.quality import Ratings
 from cityvg_ros.mapping.segmenter import Segmentation
+from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.mapping.surface import Surface
-from cityvg_ros.mapping.tracker import Changes, Tracker
+from cityvg_ros.mapping.tracker import MATCH_IOU, Changes
 from cityvg_ros.mapping.view import View
 from cityvg_ros.scene import history, store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame, Keyframe
-from cityvg_ros.scene.objects import Hypothesis, Observation
-
-CACHED_VIEWS = 512
-MAX_WITNESSES = 8
+from cityvg_ros.scene.objects import Observation
 
 
 class Fusion:
     """Carries on from whatever the file holds. After a failed write it is out of step, and must be made anew."""
 
-    def __init__(self, file: MapFile, kinds: Array, model_name: str) -> None:
-        self._file, self._model_name, connection = file, model_name, file.connection
-        self.poses: list[Array] = []
-        self._covisibility, self._floor = Covisibility(), Floor()
-        self._cloud, self._describer = Cloud(store.read_cloud(connection)[0]), Describer(kinds, self._floor, self.poses)
-        mask_counts = []
-        for pose, drop, cells, masks in history.list_keyframes(connection):
-            self._index(pose, drop, cells)
-            mask_counts.append(masks)
-        self._tracker = Tracker(history.read_hypotheses(connection), mask_counts)
-        self._wanted = {h.id: wish for h in self._tracker.hypotheses.values() if (wish := wanted_close_up(h))}
+    def __init__(
+        self,
+        file: MapFile,
+        kinds: Array,
+        model_name: str,
+        outdated: Callable[[Keyframe, Array], None] = lambda *_: None,
+    ) -> None:
+        """`outdated` is told of each keyframe that shows an object which has gone, and the pose that saw so."""
+        self._file, self._model_name, self._outdated, connection = file, model_name, outdated, file.connection
+        self._atlas, self._cloud = Atlas(connection), Cloud(store.read_cloud(connection)[0])
+        self._ledger = Ledger(connection, self._atlas, kinds)
+        self._departures = Departures(connection, self._atlas, self._ledger, self._cloud)
+        self._arrivals = Arrivals(connection, self._atlas, self._ledger)
         self._encoder = ThreadPoolExecutor(1)
-        self._newest: dict[int, View] = {}
-        self.view = lru_cache(CACHED_VIEWS)(self._load_view)
+        self.poses, self.view, self.sight = self._atlas.poses, self._atlas.view, self._atlas.sight
 
     def add_keyframe(
         self, frame: Frame, surface: Surface, found: Segmentation, ratings: Ratings, segmenter: str
     ) -> None:
-        id_, pose = len(self.poses), frame.world_from_camera
+        id_, pose, connection = len(self.poses), frame.world_from_camera, self._file.connection
         keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, floor_drop(surface))
-        self._newest = {id_: View(keyframe)}
-        view, cells = self.view(id_), Covisibility.cells(keyframe)
+        cells = Covisibility.cells(keyframe)
         row = self._encoder.submit(history.keyframe_row, id_, frame, keyframe, cells, segmenter)
-        observations = _observations(id_, view, ratings)
-        earlier = [(self.view(other), self._tracker.owners[other]) for other in self._covisibility.neighbours(cells)]
-        self._tracker.next_id = store.read_next_id(self._file.connection)  # a LiDAR may have added objects
-        changes = self._tracker.update(observations, overlap(view, earlier))
-        self._index(pose, keyframe.floor_drop, cells)
         with self._file.transaction() as revision:
-            store.write_model_name(self._file.connection, self._model_name)
-            store.add_cloud(self._file.connection, revision, id_, *self._cloud.add(surface, pose[:3, 3]))
+            changes = self._associate(revision, frame, keyframe, cells, ratings)
+            store.write_model_name(connection, self._model_name)
+            store.add_cloud(connection, revision, id_, *self._cloud.add(surface, pose[:3, 3]))
             self._write(revision, changes)
-            history.add_keyframe(self._file.connection, row.result())
+            history.add_keyframe(connection, row.result())
+
+    def glance(self, frame: Frame) -> None:
+        """A frame that shows nothing new still shows what has gone, and what is still there."""
+        sight, news = self._review(frame)
+        if news:
+            with self._file.transaction() as revision:
+                self._write_news(revision, frame, sight, news)
 
     def add_view(self, frame: Frame, surface: Surface, found: Segmentation, ratings: Ratings, segmenter: str) -> None:
         """A keyframe for the field alone: its masks belong to no hypothesis, and no other keyframe is matched to it."""
         id_, pose, cells = len(self.poses), frame.world_from_camera, np.empty(0, np.int64)
         keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, None)
-        unowned = [(NO_OWNER, each) for each in _observations(id_, View(keyframe), ratings).values()]
-        self._tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
-        self._index(pose, None, cells)
+        unowned = [(NO_OWNER, each) for each in _observations(id_, self._atlas.add(keyframe, cells), ratings).values()]
+        self._ledger.tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
         with self._file.transaction():
             store.write_model_name(self._file.connection, self._model_name)
             history.put_observations(self._file.connection, unowned)
@@ -81,13 +83,12 @@ class Fusion:
     @property
     def backlog(self) -> int:
         """How many close-ups are wanted."""
-        return len(self._wanted)
+        return len(self._ledger.wanted)
 
     def wanted_close_ups(self, limit: int) -> list[tuple[int, Observation]]:
         """The most valuable views to embed, with the ids of their hypotheses."""
-        return [
-            (id_, view) for id_, (_, view) in heapq.nlargest(limit, self._wanted.items(), key=lambda item: item[1][0])
-        ]
+        wanted = heapq.nlargest(limit, self._ledger.wanted.items(), key=lambda item: item[1][0])
+        return [(id_, view) for id_, (_, view) in wanted]
 
     def add_close_ups(self, views: list[tuple[int, Observation]], embeddings: Array) -> None:
         for (_, observation), embedding in zip(views, embeddings, strict=True):
@@ -95,46 +96,32 @@ class Fusion:
         with self._file.transaction() as revision:
             self._write(revision, Changes(observed=views))
 
-    def _index(self, pose: Array, drop: float | None, cells: Array) -> None:
-        self._covisibility.add(len(self.poses), cells)
-        self.poses.append(pose)
-        if drop is not None:
-            self._floor.add(pose[2, 3] - drop)
+    def _associate(self, revision: int, frame: Frame, keyframe: Keyframe, cells: Array, ratings: Ratings) -> Changes:
+        """What is in doubt takes no masks, or a thing that has moved a little would stretch over both places."""
+        tracker, id_ = self._ledger.tracker, len(self.poses)
+        earlier = [(self.view(other), tracker.owners[other]) for other in self._atlas.covisibility.neighbours(cells)]
+        view = self._atlas.add(keyframe, cells)
+        seen, observations = overlap(view, earlier), _observations(id_, view, ratings)
+        masks, columns = np.nonzero((seen.iou >= MATCH_IOU) & view.placed[:, None])
+        matches = [(int(seen.ids[column]), view, mask) for mask, column in zip(masks, columns, strict=True)]
+        sight, news = self._review(frame, matches)
+        self._write_news(revision, frame, sight, news)
+        tracker.next_id = store.read_next_id(self._file.connection)  # a LiDAR may have added objects
+        usable = [each in tracker.hypotheses and each not in self._departures.doubts for each in seen.ids.tolist()]
+        return tracker.update(observations, seen.only(np.array(usable, bool)))
 
-    def _load_view(self, id_: int) -> View:
-        return self._newest.get(id_) or View(history.read_keyframe(self._file.connection, id_))
+    def _review(self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()) -> tuple[Sight, News]:
+        """Depth that no sensor measured proves nothing."""
+        sight = Sight.of(frame)
+        return sight, News() if frame.is_estimated else self._departures.review(sight, frame.stamp_ns, matches)
+
+    def _write_news(self, revision: int, frame: Frame, sight: Sight, news: News) -> None:
+        for id_ in self._departures.write(revision, news, sight, frame.stamp_ns):
+            self._outdated(self.view(id_).keyframe, sight.pose)
+        self._arrivals.note_departures(revision, news.gone)
 
     def _write(self, revision: int, changes: Changes) -> None:
-        connection, hypotheses = self._file.connection, self._tracker.hypotheses
-        seen = [hypotheses[id_] for id_, _ in changes.observed]
-        missed = [hypotheses[id_] for id_ in changes.missed]
-        measured = [(hypothesis, self._measure(hypothesis)) for hypothesis in seen]
-        described = [pair for pair in measured if any(o.close_up is not None for o in pair[0].witnesses)]
-        for id_ in changes.merged_into:
-            self._wanted.pop(id_, None)
-        for hypothesis in (*seen, *missed):
-            self._wanted.pop(hypothesis.id, None)
-            if wish := wanted_close_up(hypothesis):
-                self._wanted[hypothesis.id] = wish
-        history.remove_hypotheses(connection, changes.merged_into)
-        history.put_observations(connection, changes.observed)
-        history.put_hypotheses(connection, (*seen, *missed))
-        store.remove_objects(connection, revision, changes.merged_into)
-        store.put_objects(connection, revision, self._describer.describe(described))
-        store.rescore_objects(connection, revision, {hypothesis.id: score(hypothesis) for hypothesis in missed})
-        store.write_next_id(connection, self._tracker.next_id)
-
-    def _measure(self, hypothesis: Hypothesis) -> Extent:
-        """Measure the box, and keep as witnesses the best views and those that mark its ends."""
-        witnesses = hypothesis.witnesses
-        extent = measure([(self.view(o.keyframe), o.mask) for o in witnesses])
-        for observation, coverage in zip(witnesses, extent.coverage.tolist(), strict=True):
-            observation.merit = observation.quality * coverage**2
-        ranked = sorted(range(len(witnesses)), key=lambda i: -witnesses[i].merit)
-        embedded = next((i for i in ranked if witnesses[i].close_up is not None), None)
-        needed = sorted(ranked, key=lambda i: not (i in ranked[:2] or i == embedded or extent.outermost[i]))
-        hypothesis.witnesses = [witnesses[i] for i in ranked if i in needed[:MAX_WITNESSES]]
-        return extent
+        self._arrivals.note_objects(revision, self._ledger.write(revision, changes))
 
 
 def _observations(id_: int, view: View, ratings: Ratings) -> dict[int, Observation]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import sqlite3
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -15,12 +16,14 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.grid import voxel_keys
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.surface import MIN_DEPTH
+from cityvg_ros.scene import changes, history
 from cityvg_ros.scene.frames import Frame, Keyframe
 
 MIN_DEPTH_SHARE = 0.01
 GLIMPSE_SIZE = (80, 60)
 CHANGED_SHARE = 0.01
 CHANGE_INTERVAL_NS = 2_000_000_000
+RETAKE_NS = 60_000_000_000  # before an unchanged view is taken again; each time it is four times as long
 CELL_METRES = 0.4
 KEYFRAMES_PER_CELL = 48
 MAX_NEIGHBOURS = 24
@@ -38,17 +41,29 @@ def same_view(others: Sequence[Array] | Array, pose: Array, config: MappingConfi
 
 
 class KeyframeChooser:
-    """Wants a frame unless a keyframe was taken from about its pose, and nothing has been put in view since.
+    """Wants a frame unless a keyframe was taken from about its pose, and nothing in view has come or gone since.
 
     All keyframes count, not just the last, so a robot that stays in a room that does not change adds nothing.
+    One thread may call `load` and `outdate` while another calls the rest.
     """
 
     def __init__(self, config: MappingConfig, earlier: Iterable[Keyframe] = ()) -> None:
-        self._config = config
-        self._chosen: defaultdict[tuple[int, ...], list[_Glimpse]] = defaultdict(list)
-        for keyframe in earlier:
-            self.add(keyframe)
-        self._last_stamp_ns = -CHANGE_INTERVAL_NS
+        self._config, self._last_stamp_ns = config, -CHANGE_INTERVAL_NS
+        self._chosen = self._index(earlier)
+
+    def load(self, connection: sqlite3.Connection) -> KeyframeChooser:
+        """Know the keyframes of a map, and no others."""
+        self._chosen = self._index(history.read_keyframes(connection), changes.read_outdated(connection))
+        return self
+
+    def outdate(self, keyframe: Keyframe, seen_from: Array) -> None:
+        """It shows something that a frame with that pose has found gone."""
+        pose, cell = keyframe.world_from_camera, self._cell(keyframe.world_from_camera)
+        for glimpse in list(self._chosen.get(cell, ())):
+            if glimpse.stamp_ns == keyframe.stamp_ns and np.array_equal(glimpse.pose, pose):
+                glimpse.is_outdated = True
+                if same_view([pose], seen_from, self._config)[0]:
+                    self._chosen[cell].remove(glimpse)
 
     def wants(self, frame: Frame) -> bool:
         camera = frame.camera.resized(*GLIMPSE_SIZE)
@@ -64,7 +79,12 @@ class KeyframeChooser:
         if frame.stamp_ns and abs(frame.stamp_ns - self._last_stamp_ns) < CHANGE_INTERVAL_NS:
             return False
         points = apply(frame.world_from_camera, camera.unproject(np.where(known, depth, 0))[known])
-        return all(glimpse.count_new(points) > CHANGED_SHARE * known.size for glimpse in reversed(similar))
+        if not all(old.is_outdated or old.is_changed_by(points) for old in reversed(similar)):
+            return False
+        # A view that looks as it did shows a thing that is back, or noise that another view took for a change.
+        now = _Glimpse(frame)
+        same = [o for o in similar if o.is_outdated and not (o.is_changed_by(points) or now.is_changed_by(o.points))]
+        return all(abs(frame.stamp_ns - old.stamp_ns) >= RETAKE_NS * 4 ** (len(same) - 1) for old in same)
 
     def is_new(self, pose: Array) -> bool:
         """All that can be told of a picture without depth."""
@@ -73,6 +93,12 @@ class KeyframeChooser:
     def add(self, frame: Frame | Keyframe) -> None:
         self._chosen[self._cell(frame.world_from_camera)].append(_Glimpse(frame))
         self._last_stamp_ns = frame.stamp_ns
+
+    def _index(self, keyframes: Iterable[Keyframe], outdated: Container[int] = ()) -> _Glimpses:
+        chosen: _Glimpses = defaultdict(list)
+        for id_, keyframe in enumerate(keyframes):
+            chosen[self._cell(keyframe.world_from_camera)].append(_Glimpse(keyframe, id_ in outdated))
+        return chosen
 
     def _similar(self, pose: Array) -> list[_Glimpse]:
         around = itertools.product(*((i - 1, i, i + 1) for i in self._cell(pose)))
@@ -86,18 +112,28 @@ class KeyframeChooser:
 class _Glimpse:
     """The space that a keyframe saw to be empty, coarsely."""
 
-    def __init__(self, frame: Frame | Keyframe) -> None:
+    def __init__(self, frame: Frame | Keyframe, is_outdated: bool = False) -> None:
+        self.stamp_ns, self.is_outdated = frame.stamp_ns, is_outdated
         self.pose, self._camera = frame.world_from_camera, frame.camera.resized(*GLIMPSE_SIZE)
         depth = cv2.resize(frame.depth, GLIMPSE_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
         # The nearest depth around each pixel, so that an edge seen from a little aside is not taken for a change.
         self._free = cv2.erode(np.where(np.isfinite(depth), depth, 0), np.ones((3, 3), np.uint8)).astype(np.float16)
 
-    def count_new(self, points: Array) -> int:
+    @property
+    def points(self) -> Array:
+        return apply(self.pose, self._camera.unproject(self._free)[(self._free > 0) & (self._free < np.inf)])
+
+    def is_changed_by(self, points: Array) -> bool:
+        """Whether many lie in that space."""
         local = apply(invert(self.pose), points)
         local = local[local[:, 2] > MIN_DEPTH]
         pixels = np.round(self._camera.project(local)).astype(int)
         inside = ((pixels >= 0) & (pixels < GLIMPSE_SIZE)).all(1)
-        return int((1.05 * local[inside, 2] + 0.05 < self._free[pixels[inside, 1], pixels[inside, 0]]).sum())
+        is_new = 1.05 * local[inside, 2] + 0.05 < self._free[pixels[inside, 1], pixels[inside, 0]]
+        return bool(is_new.sum() > CHANGED_SHARE * self._free.size)
+
+
+_Glimpses = defaultdict[tuple[int, ...], list[_Glimpse]]  # by cell
 
 
 class Covisibility:
@@ -111,9 +147,10 @@ class Covisibility:
         points = keyframe.camera.unproject(keyframe.depth)[::6, ::6].reshape(-1, 3)
         return np.unique(voxel_keys(apply(keyframe.world_from_camera, points[points[:, 2] > 0]), CELL_METRES))
 
-    def neighbours(self, cells: Array) -> list[int]:
-        seen = itertools.chain.from_iterable(self._seen_by.get(cell, ()) for cell in cells.tolist())
-        keyframes, shared = np.unique(np.fromiter(seen, np.int64), return_counts=True)
+    def neighbours(self, cells: Array, before: float = np.inf) -> list[int]:
+        """The keyframes that saw the most of them, first."""
+        seen = np.fromiter(itertools.chain.from_iterable(self._seen_by.get(c, ()) for c in cells.tolist()), np.int64)
+        keyframes, shared = np.unique(seen[seen < before], return_counts=True)
         return [int(keyframe) for keyframe in keyframes[np.argsort(-shared, kind="stable")[:MAX_NEIGHBOURS]]]
 
     def add(self, keyframe: int, cells: Array) -> None:

@@ -5,11 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from cityvg_ros.config import Config
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.poses import RESTART_NS
+from cityvg_ros.geometry.trail import Correction
+from cityvg_ros.geometry.transforms import displacement
 from cityvg_ros.mapping.appearance import crop
+from cityvg_ros.mapping.correcting import correct
+from cityvg_ros.mapping.drift import Views
 from cityvg_ros.mapping.fusion import Fusion
 from cityvg_ros.mapping.geometric import GeometricSegmenter
 from cityvg_ros.mapping.keyframes import KeyframeChooser
+from cityvg_ros.mapping.origin import Origin
 from cityvg_ros.mapping.patches import Patches
 from cityvg_ros.mapping.prompted import SamSegmenter
 from cityvg_ros.mapping.quality import Ratings, rate_masks
@@ -19,9 +28,12 @@ from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.models.sam import SamModel
 from cityvg_ros.scene import history
+from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 
+MOVED_METRES, STILL_METRES = 0.05, 0.005  # of a keyframe, under a correction
+GLANCE_NS = 500_000_000  # between two frames that are only glanced at
 VIEW_DISTANCES, VIEW_ANGLES = 10, 2  # of keyframes between two views beside a LiDAR, which sees much further
 
 
@@ -43,29 +55,72 @@ class Perception:
 class Mapper:
     """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
 
-    def __init__(self, file: MapFile, config: Config, perception: Perception | None = None) -> None:
+    def __init__(
+        self,
+        file: MapFile,
+        config: Config,
+        perception: Perception | None = None,
+        chooser: KeyframeChooser | None = None,
+    ) -> None:
+        """Pass `chooser` if keyframes are chosen elsewhere, so that it learns what has changed."""
         perception = perception or Perception.of(config)
         self._config, self._model, self._segmenter = config.mapping, perception.model, perception.segmenter
         self._model.check_made(file.info.image_text_model)
-        self.fusion = Fusion(file, self._model.kinds, self._model.name)
-        self._connection = file.connection
+        self._file, self._connection = file, file.connection
+        self._chooser = chooser or KeyframeChooser(self._config).load(file.connection)
+        self.fusion = self._read()
+        self._origin = Origin(file.connection)
+        self.admission = Admission(self._config.check_origin and bool(self._origin.ids))
+        self._glanced_ns = 0
         self._color = lru_cache(32)(lambda keyframe: history.read_color(file.connection, keyframe))
-
-    @cached_property
-    def _chooser(self) -> KeyframeChooser:
-        """Unused by the node, which chooses keyframes before it queues them."""
-        return KeyframeChooser(self._config, history.read_keyframes(self._connection))
 
     def integrate(self, frame: Frame) -> bool:
         """Map a frame if it shows a new view, and say whether it did."""
         if not self._chooser.wants(frame):
+            if not frame.stamp_ns or abs(frame.stamp_ns - self._glanced_ns) >= GLANCE_NS:
+                self.glance(frame)
             return False
-        self._chooser.add(frame)
-        self.add_keyframe(frame)
-        return True
+        if is_added := self.add_keyframe(frame):
+            self._chooser.add(frame)
+        return is_added
 
-    def add_keyframe(self, frame: Frame) -> None:
-        self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
+    def add_keyframe(self, frame: Frame) -> bool:
+        """Unless it disagrees with a reopened map, which `admission.problem` then explains."""
+        if is_admitted := self.admission.admits(lambda: self._origin.compare(frame)):
+            self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
+        return is_admitted
+
+    def glance(self, frame: Frame) -> None:
+        """Learn from a frame that is no keyframe what has gone, and what is still there. No network runs."""
+        self._glanced_ns = frame.stamp_ns
+        if self.admission.admits(lambda: self._origin.compare(frame), counts=False):
+            self.fusion.glance(frame)
+
+    def views(self, first: int) -> Views:
+        """`first` is the first keyframe of this run. Nor can those from before a reset of the clock be corrected."""
+        stamps = history.read_stamps(self._connection)
+        first = max([first, *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
+        return Views(stamps, self.fusion.poses, self.fusion.sight, first)
+
+    def corrected(self, correction: Correction, first: int) -> dict[int, Array]:
+        """The new poses of keyframes, by id; none unless one moves far enough to matter."""
+        views = self.views(first)
+        old = np.reshape(views.poses[views.first :], (-1, 4, 4))
+        new = correction.at(views.stamps[views.first :]) @ old
+        moved = displacement(old, new)
+        rows = np.flatnonzero(moved > STILL_METRES).tolist() if (moved > MOVED_METRES).any() else []
+        return {views.first + row: new[row] for row in rows}
+
+    def correct(self, poses: dict[int, Array]) -> None:
+        """Give keyframes new poses, by id."""
+        with self._file.transaction() as revision:
+            correct(self._connection, revision, poses, self._model.kinds)
+        self.fusion = self._read()
+        self._chooser.load(self._connection)
+        vars(self).pop("_view_chooser", None)
+
+    def _read(self) -> Fusion:
+        return Fusion(self._file, self._model.kinds, self._model.name, self._chooser.outdate)
 
     def wants_view(self, frame: Frame) -> bool:
         return self._view_chooser.is_new(frame.world_from_camera)

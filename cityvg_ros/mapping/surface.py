@@ -31,8 +31,7 @@ class Surface:
 
     @staticmethod
     def of(frame: Frame, max_depth: float) -> Surface:
-        scale = min(1.0, (WORKING_PIXELS / (frame.camera.width * frame.camera.height)) ** 0.5)
-        camera = frame.camera.resized(round(frame.camera.width * scale), round(frame.camera.height * scale))
+        camera = working_camera(frame.camera)
         color = cv2.resize(frame.color, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
         depth = shrink_depth(frame.depth, camera, max_depth)
         rotation = frame.world_from_camera[:3, :3].astype(np.float32)
@@ -43,6 +42,11 @@ class Surface:
         normals = _normals(smooth, depth).reshape(-1, 3).take(source, 0)
         points = cv2.transform(camera.unproject(bridged), rotation)
         return Surface(camera, rotation, color, lab, depth, bridged, points, normals)
+
+
+def working_camera(camera: Camera) -> Camera:
+    scale = min(1.0, (WORKING_PIXELS / (camera.width * camera.height)) ** 0.5)
+    return camera.resized(round(camera.width * scale), round(camera.height * scale))
 
 
 def shrink_depth(depth: Array, camera: Camera, max_depth: float) -> Array:

@@ -27,11 +27,11 @@ class Changes:
 
 class Tracker:
     def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int]) -> None:
-        self.hypotheses = {hypothesis.id: hypothesis for hypothesis in hypotheses}
+        self.hypotheses: dict[int, Hypothesis] = {}
         self.next_id = 0  # its owner sets this before each update
         self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
         for hypothesis in hypotheses:
-            self._assign(hypothesis.observations, hypothesis.id)
+            self.add(hypothesis)
 
     def update(self, observations: dict[int, Observation], seen: Overlap) -> Changes:
         """Take in the next keyframe's observations, by mask."""
@@ -45,16 +45,26 @@ class Tracker:
             hypothesis = self.hypotheses[int(owners[mask])]
             hypothesis.observations.append(observation)
             hypothesis.witnesses.append(observation)
+            hypothesis.last_seen_ns = observation.stamp_ns
             changes.observed.append((hypothesis.id, observation))
         for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
             hypothesis = self.hypotheses[id_]
             hypothesis.misses += 1
             if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP:
-                self._assign(self.hypotheses.pop(id_).observations, NO_OWNER)
+                self.drop(id_)
                 changes.merged_into[id_] = None
             else:
                 changes.missed.append(id_)
         return changes
+
+    def drop(self, id_: int) -> Hypothesis:
+        hypothesis = self.hypotheses.pop(id_)
+        self._assign(hypothesis.observations, NO_OWNER)
+        return hypothesis
+
+    def add(self, hypothesis: Hypothesis) -> None:
+        self.hypotheses[hypothesis.id] = hypothesis
+        self._assign(hypothesis.observations, hypothesis.id)
 
     def _match(self, observations: dict[int, Observation], seen: Overlap, owners: Array, changes: Changes) -> Array:
         """Pair masks with hypotheses, best overlap first. Returns which of `seen.ids` found a mask."""

@@ -23,14 +23,15 @@ class Departed:
     id: int
     name: str
     last_keyframe: int  # that showed it
-    size: Array  # (3,)
+    box: Array  # (2, 3) centre and size
     color: Array  # (3,)
     embedding: Array  # (D,)
 
 
 def add_departed(connection: sqlite3.Connection, thing: SceneObject, last_keyframe: int) -> None:
     assert thing.color and thing.embedding is not None
-    looks = thing.box.size.astype("<f8").tobytes(), bytes(thing.color), thing.embedding.astype("<f2").tobytes()
+    box = np.array([thing.box.center, thing.box.size], "<f8")
+    looks = box.tobytes(), bytes(thing.color), thing.embedding.astype("<f2").tobytes()
     row = (thing.id, thing.name, last_keyframe, *looks)
     connection.execute("INSERT OR REPLACE INTO departed VALUES (?, ?, ?, ?, ?, ?)", row)
     oldest = "SELECT id FROM departed WHERE name = '' ORDER BY last_keyframe DESC LIMIT -1 OFFSET ?"
@@ -39,12 +40,13 @@ def add_departed(connection: sqlite3.Connection, thing: SceneObject, last_keyfra
 
 def read_departed(connection: sqlite3.Connection) -> list[Departed]:
     return [
-        Departed(id_, name, last, np.frombuffer(size, "<f8"), np.frombuffer(rgb, np.uint8), np.frombuffer(look, "<f2"))
-        for id_, name, last, size, rgb, look in connection.execute("SELECT * FROM departed")
+        Departed(id_, name, last, np.frombuffer(box, "<f8").reshape(2, 3), np.array([*rgb]), np.frombuffer(look, "<f2"))
+        for id_, name, last, box, rgb, look in connection.execute("SELECT * FROM departed")
     ]
 
 
 def drop_departed(connection: sqlite3.Connection, id_: int) -> None:
+    """It has turned up."""
     connection.execute("DELETE FROM departed WHERE id = ?", (id_,))
 
 

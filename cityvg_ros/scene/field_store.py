@@ -40,6 +40,16 @@ def read_staleness(connection: sqlite3.Connection) -> tuple[int, int] | None:
     return None
 
 
+def renumber_field(connection: sqlite3.Connection, revision: int) -> None:
+    """So that readers load it again, without the masks of what has gone."""
+    connection.execute("UPDATE field SET number = ?", (revision,))
+
+
+def drop_field(connection: sqlite3.Connection) -> None:
+    connection.execute("DELETE FROM field")
+    connection.execute("DELETE FROM field_arrays")
+
+
 def write_field(file: MapFile, backend: str, groups: Groups) -> None:
     with file.transaction() as revision:
         file.connection.execute("DELETE FROM field")

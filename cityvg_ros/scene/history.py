@@ -42,6 +42,16 @@ def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
         connection.execute("INSERT INTO estimated VALUES (?)", row[:1])
 
 
+def move_keyframe(connection: sqlite3.Connection, id_: int, pose: Array, cells: Array) -> None:
+    row = (int(tile_keys(pose[:3, 3])), pose.astype("<f8").tobytes(), cells.astype("<i8").tobytes(), id_)
+    connection.execute("UPDATE keyframes SET tile = ?, world_from_camera = ?, cells = ? WHERE id = ?", row)
+
+
+def read_stamps(connection: sqlite3.Connection) -> Array:
+    """(K,) by id."""
+    return np.array([stamp for (stamp,) in connection.execute("SELECT stamp_ns FROM keyframes ORDER BY id")], np.int64)
+
+
 def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
     """In the order of their ids, which count from 0: pose, floor drop, cells in view, and the number of masks."""
     query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
@@ -131,6 +141,11 @@ def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, 
     )
 
 
+def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> None:
+    """Those that belong to a hypothesis."""
+    connection.execute("DELETE FROM observations WHERE keyframe >= ? AND hypothesis >= 0", (first_keyframe,))
+
+
 def put_hypotheses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
     connection.executemany(
         "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?)",
@@ -166,6 +181,9 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
             np.frombuffer(close_up, "<f2") if close_up else None,
         )
         hypotheses[owner].observations.append(observations[keyframe, mask])
+        hypotheses[owner].last_seen_ns = stamps[keyframe]
+    for id_, stamp_ns in connection.execute("SELECT id, last_seen_ns FROM objects JOIN hypotheses USING (id)"):
+        hypotheses[id_].last_seen_ns = stamp_ns
     for id_, _, witnesses in rows:
         for keyframe, mask, merit in json.loads(witnesses):
             observations[keyframe, mask].merit = merit

@@ -84,3 +84,4 @@ class Hypothesis:
     observations: list[Observation] = field(default_factory=list)
     witnesses: list[Observation] = field(default_factory=list)  # the few that the box is measured from, best first
     misses: int = 0  # keyframes that saw its place and gave no such mask
+    last_seen_ns: int = 0

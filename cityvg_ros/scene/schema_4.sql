@@ -3,7 +3,7 @@ CREATE TABLE departed (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
     last_keyframe INTEGER NOT NULL,
-    size BLOB NOT NULL,
+    box BLOB NOT NULL,
     color BLOB NOT NULL,
     embedding BLOB NOT NULL
 );

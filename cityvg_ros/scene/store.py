@@ -107,6 +107,7 @@ def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable
         f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES ({values})",
         ((revision, int(tile_keys(thing.box.center)), *_row(thing)) for thing in objects),
     )
+    connection.executemany("DELETE FROM removed WHERE id = ?", ((thing.id,) for thing in objects))
     details = [(o.id, json.dumps(o.aliases), _halves(o.look)) for o in objects if o.aliases or o.look is not None]
     connection.executemany("INSERT OR REPLACE INTO details VALUES (?, ?, ?)", details)
 

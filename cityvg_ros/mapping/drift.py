@@ -1,0 +1,135 @@
+"""From what a SLAM says when it closes a loop, a corrected path or a jump, to a correction of all that was seen."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.poses import RESTART_NS
+from cityvg_ros.geometry.trail import Correction, Trail, powers
+from cityvg_ros.geometry.transforms import displacement, invert
+from cityvg_ros.mapping.sight import Sight
+from cityvg_ros.mapping.spreading import spread
+
+SAMPLE_NS, MAX_SAMPLES = 40_000_000, 100_000  # of a trail
+MOST_TILT, MOST_RISE = 0.5, 0.3  # between a path and the trail that it corrects: radians, and metres all along it
+MAX_VIEWS = 400  # that a jump is spread by
+PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    motion: Array  # (4, 4) the corrected world from the world before
+    at_ns: int  # the last pose from before it
+    since: Trail  # the rest of it, for poses that TF had blended with the new transform
+    sight: Sight | None  # the latest frame, posed as if there had been no jump
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """A map's keyframes."""
+
+    stamps: Array  # (K,)
+    poses: list[Array]
+    sight: Callable[[int], Sight]
+    first: int  # those before it are from another run, and stay
+
+
+class Drift:
+    """Remembers where the robot and its sensors believed they were. One thread may `note` while another corrects."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str, deque[tuple[int, Array]]] = {}  # by frame
+        self._lock = threading.Lock()
+        self._jumps: deque[int] = deque(maxlen=256)
+
+    def note(self, frame: str, stamp_ns: int, world_from_frame: Array) -> None:
+        with self._lock:
+            samples = self._samples.setdefault(frame, deque(maxlen=MAX_SAMPLES))
+            if samples and stamp_ns < samples[-1][0] - RESTART_NS:
+                samples.clear()
+                self._jumps.clear()
+            if samples and stamp_ns < samples[-1][0] + SAMPLE_NS:
+                return
+            if len(samples) > 1 and all(np.abs(samples[i][1] - world_from_frame).max() < 0.002 for i in (-1, -2)):
+                samples.pop()
+            samples.append((stamp_ns, world_from_frame))
+
+    def note_jump(self, at_ns: int) -> None:
+        self._jumps.append(at_ns)
+
+    def of_path(self, path: Trail, until_ns: int) -> Correction:
+        """A path does not say whose it is, so it is compared with the trail that is most like it."""
+        fits = [fit for trail in self._trails().values() if (fit := _compare(path, trail))]
+        if not fits:
+            raise InputError("none of its stamps is that of a pose of this run")
+        _, stamps, was, now = min(fits, key=lambda fit: fit[0])
+        motions = now @ invert(was)
+        if np.median(motions[:, 2, 2]) < np.cos(MOST_TILT) or np.abs(now[:, 2, 3] - was[:, 2, 3]).min() > MOST_RISE:
+            raise InputError("it is the path of neither base_frame nor a sensor's frame")
+        knots = dict(zip(stamps.tolist(), motions, strict=True))
+        for at in list(self._jumps):  # poses from after a jump have it already
+            if (after := int(np.searchsorted(stamps, at, "right"))) > 0:
+                knots |= {at: motions[after - 1], at + 1: motions[after] if after < len(stamps) else np.eye(4)}
+        return _correction(knots, int(path.stamps[0]) - PATH_SLACK_NS, until_ns)
+
+    def of_jump(self, jump: Jump, views: Views) -> Correction | None:
+        own = [id_ for id_ in range(views.first, len(views.stamps)) if views.stamps[id_] <= jump.at_ns]
+        if own and jump.sight:
+            fixed, own = _thinned(list(range(views.first))), _thinned(own)
+            ids, last = [*fixed, *own], jump.sight
+            poses = np.array([*(views.poses[id_] for id_ in ids), last.pose])
+            shares = spread(jump.motion, poses, lambda i: views.sight(ids[i]) if i < len(ids) else last, len(fixed))
+            stamps, shares, start = views.stamps[own], shares[len(fixed) : -1], 0
+        elif trails := self._trails():
+            trail, start = next(iter(trails.values())), max((at for at in self._jumps if at < jump.at_ns), default=0)
+            kept = (trail.stamps >= start) & (trail.stamps <= jump.at_ns)
+            stamps, poses = trail.stamps[kept], trail.poses[kept]
+            way = np.cumsum(displacement(poses, np.concatenate([poses[:1], poses[:-1]])))
+            shares = (way + 1e-3) / (way.max(initial=0) + 1e-3)  # a robot that has not moved needs all of it
+        else:
+            return None
+        knots = {jump.at_ns: jump.motion} | dict(zip(stamps.tolist(), powers(jump.motion, shares), strict=True))
+        knots |= dict(zip(jump.since.stamps.tolist(), jump.since.poses, strict=True))
+        return _correction(knots, start, max(knots))
+
+    def apply(self, correction: Correction) -> None:
+        """The map has been corrected so."""
+        with self._lock:
+            for frame, samples in self._samples.items():
+                trail = _trail(samples)
+                poses = correction.at(trail.stamps) @ trail.poses
+                self._samples[frame] = deque(zip(trail.stamps.tolist(), poses, strict=True), MAX_SAMPLES)
+
+    def _trails(self) -> dict[str, Trail]:
+        with self._lock:
+            copies = {frame: samples.copy() for frame, samples in self._samples.items()}
+        return {frame: _trail(samples) for frame, samples in copies.items()}
+
+
+def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | None:
+    """How unlike they are; then the stamps that both know, and the trail's and the path's poses at those."""
+    stamps = np.union1d(path.stamps, trail.stamps[:: len(trail.stamps) // 5000 + 1])
+    if not len(stamps := stamps[path.knows(stamps) & trail.knows(stamps)]):
+        return None
+    was, now = trail.at(stamps), path.at(stamps)
+    return float(np.abs(now - was).sum((1, 2)).mean()), stamps, was, now
+
+
+def _trail(samples: deque[tuple[int, Array]]) -> Trail:
+    return Trail(np.array([stamp for stamp, _ in samples]), np.array([pose for _, pose in samples]))
+
+
+def _correction(knots: dict[int, Array], start_ns: int, until_ns: int) -> Correction:
+    stamps = sorted(knots)
+    return Correction(Trail(np.array(stamps), np.array([knots[stamp] for stamp in stamps])), start_ns, until_ns)
+
+
+def _thinned(ids: list[int]) -> list[int]:
+    return ids[:: -(len(ids) // MAX_VIEWS + 1)][::-1]

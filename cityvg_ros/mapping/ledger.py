@@ -1,0 +1,70 @@
+"""Hypotheses as the map has them: measured, described and written, with the close-ups that they still want."""
+
+from __future__ import annotations
+
+import sqlite3
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.appearance import Describer, score, wanted_close_up
+from cityvg_ros.mapping.atlas import Atlas
+from cityvg_ros.mapping.extent import Extent, measure
+from cityvg_ros.mapping.presence import Probes
+from cityvg_ros.mapping.tracker import Changes, Tracker
+from cityvg_ros.scene import history, store
+from cityvg_ros.scene.objects import Hypothesis, SceneObject
+
+MAX_WITNESSES = 8
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, kinds: Array) -> None:
+        self._connection, self._atlas = connection, atlas
+        self._describer = Describer(kinds, atlas.floor, atlas.poses)
+        self.tracker, self.probes = Tracker(history.read_hypotheses(connection), atlas.mask_counts), Probes()
+        hypotheses = self.tracker.hypotheses.values()
+        self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h))}
+        for hypothesis in sorted(hypotheses, key=lambda h: h.witnesses[0].keyframe):  # each view is then read once
+            best = hypothesis.witnesses[0]
+            self.probes.put(hypothesis.id, atlas.view(best.keyframe).points(best.mask))
+
+    def write(self, revision: int, changes: Changes) -> list[SceneObject]:
+        """Returns the objects that were described anew."""
+        connection, hypotheses = self._connection, self.tracker.hypotheses
+        seen = [hypotheses[id_] for id_ in dict(changes.observed)]
+        missed = [hypotheses[id_] for id_ in changes.missed]
+        measured = [(hypothesis, self.measure(hypothesis)) for hypothesis in seen]
+        described = self._describer.describe([pair for pair in measured if is_described(pair[0])])
+        for id_ in changes.merged_into:
+            self.wanted.pop(id_, None)
+            self.probes.drop(id_)
+        for hypothesis, extent in measured:
+            self.probes.put(hypothesis.id, extent.points)
+        for hypothesis in (*seen, *missed):
+            self.wanted.pop(hypothesis.id, None)
+            if wish := wanted_close_up(hypothesis):
+                self.wanted[hypothesis.id] = wish
+        history.remove_hypotheses(connection, changes.merged_into)
+        history.put_observations(connection, changes.observed)
+        history.put_hypotheses(connection, (*seen, *missed))
+        store.put_objects(connection, revision, described)  # first, so that an heir is there to take a name
+        store.remove_objects(connection, revision, changes.merged_into)
+        store.rescore_objects(connection, revision, {hypothesis.id: score(hypothesis) for hypothesis in missed})
+        store.write_next_id(connection, self.tracker.next_id)
+        return described
+
+    def measure(self, hypothesis: Hypothesis) -> Extent:
+        """Measure the box, and keep as witnesses the best views and those that mark its ends."""
+        witnesses = hypothesis.witnesses
+        extent = measure([(self._atlas.view(o.keyframe), o.mask) for o in witnesses])
+        for observation, coverage in zip(witnesses, extent.coverage.tolist(), strict=True):
+            observation.merit = observation.quality * coverage**2
+        ranked = sorted(range(len(witnesses)), key=lambda i: -witnesses[i].merit)
+        embedded = next((i for i in ranked if witnesses[i].close_up is not None), None)
+        needed = sorted(ranked, key=lambda i: not (i in ranked[:2] or i == embedded or extent.outermost[i]))
+        hypothesis.witnesses = [witnesses[i] for i in ranked if i in needed[:MAX_WITNESSES]]
+        return extent
+
+
+def is_described(hypothesis: Hypothesis) -> bool:
+    """Whether it is an object of the map."""
+    return any(o.close_up is not None for o in hypothesis.witnesses)
