@@ -92,7 +92,7 @@ def drifted(mapper, path, seed, shares, by_path):
     else:
         jump = [watch.poll(transform, at) for at, transform in enumerate([np.eye(4), *[invert(DRIFT)] * 2])][-1]
         correction = drift.of_jump(jump, mapper.views(0))
-    mapper.correct(mapper.corrected(correction, 0))
+    mapper.correct(correction, 0)
     seconds, scene, views = time.perf_counter() - started, described(mapper, path), mapper.views(0)
     print(
         f"  {len(views.poses)} keyframes in {seconds:.2f} s, "

@@ -50,11 +50,12 @@ class Correction:
     start_ns: int
     until_ns: int
 
-    def covers(self, stamps: Array) -> Array:
-        return np.asarray((stamps >= self.start_ns) & (stamps <= self.until_ns))
-
     def at(self, stamps: Array) -> Array:
-        return np.where(self.covers(stamps)[:, None, None], self.motions.at(stamps), np.eye(4))
+        is_covered = (stamps >= self.start_ns) & (stamps <= self.until_ns)
+        return np.where(is_covered[:, None, None], self.motions.at(stamps), np.eye(4))
+
+    def applied(self, stamp_ns: int, pose: Array) -> Array:
+        return np.asarray(self.at(np.array([stamp_ns]))[0] @ pose)
 
 
 def powers(motion: Array, fractions: Array) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from cityvg_ros.grounding.colors import COLORS
@@ -9,7 +11,7 @@ from cityvg_ros.grounding.measures import is_measure
 from cityvg_ros.grounding.solution import Solution
 from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.objects import FIRST_REGION_ID
+from cityvg_ros.scene.objects import FIRST_REGION_ID, SceneObject
 from cityvg_ros.scene.scene import Scene
 
 
@@ -38,6 +40,13 @@ def explain(scene: Scene, solution: Solution, index: int) -> str:
                 f"{clause.text}{anchors} {clause.fit[index]:.2f}{', but that may not be as described' * bool(is_other)}"
             )
     return f"{name(scene, candidates.rows[index])} ({'; '.join(scores)})"
+
+
+def last_seen(thing: SceneObject) -> list[str]:
+    """A sentence, if its sensor had a clock. One that counts from the epoch is taken to tell the date."""
+    seconds = thing.last_seen_ns / 1e9
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)) if seconds > 1e9 else f"{seconds:.1f} s"
+    return [f"Last seen at {when}."] if seconds else []
 
 
 def unseen_words(scene: Scene, query: Query) -> list[str]:

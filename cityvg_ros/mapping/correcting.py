@@ -16,8 +16,7 @@ from cityvg_ros.mapping.cloud import Cloud
 from cityvg_ros.mapping.keyframes import Covisibility
 from cityvg_ros.mapping.ledger import Ledger, is_described
 from cityvg_ros.mapping.tracker import Changes, Tracker
-from cityvg_ros.scene import changes, history, store
-from cityvg_ros.scene.field_store import drop_field
+from cityvg_ros.scene import history, store
 from cityvg_ros.scene.objects import Hypothesis, Observation
 
 NEW_WITNESSES = 4  # that are measured at a time
@@ -40,8 +39,6 @@ def correct(connection: sqlite3.Connection, revision: int, poses: dict[int, Arra
     observed = [(hypothesis.id, observation) for hypothesis in touched for observation in hypothesis.observations]
     ledger.write(revision, Changes(observed, merged_into=merged_into))
     store.remove_objects(connection, revision, {h.id: None for h in touched if not is_described(h)})
-    drop_field(connection)
-    changes.note_rewrite(connection, revision, "poses")
 
 
 def _move(connection: sqlite3.Connection, revision: int, poses: dict[int, Array]) -> None:

@@ -131,6 +131,6 @@ class Departures:
     def _is_inside(self, points: Array, id_: int, masks: list[int]) -> Array:
         view = self._atlas.view(id_)
         camera, known = view.keyframe.camera, view.keyframe.masks
-        covered = cv2.dilate(known.members[masks].any(0)[known.atoms].astype(np.uint8), np.ones((3, 3), np.uint8))
+        covered = cv2.dilate(known.members[masks].max(0)[known.atoms].astype(np.uint8), np.ones((3, 3), np.uint8))
         u, v = camera.project(apply(view.camera_from_world, points)).round().astype(int).T
         return np.asarray(covered[v.clip(0, camera.height - 1), u.clip(0, camera.width - 1)] > 0)

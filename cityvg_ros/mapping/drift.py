@@ -19,6 +19,7 @@ from cityvg_ros.mapping.spreading import spread
 
 SAMPLE_NS, MAX_SAMPLES = 40_000_000, 100_000  # of a trail
 MOST_TILT, MOST_RISE = 0.5, 0.3  # between a path and the trail that it corrects: radians, and metres all along it
+LEAST_MOVE = 0.08  # metres
 MAX_VIEWS = 400  # that a jump is spread by
 PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
 
@@ -29,6 +30,14 @@ class Jump:
     at_ns: int  # the last pose from before it
     since: Trail  # the rest of it, for poses that TF had blended with the new transform
     sight: Sight | None  # the latest frame, posed as if there had been no jump
+
+    def of_poses_after(self, stamp_ns: int) -> Correction:
+        """For when a path has corrected those up to then."""
+        return _correction(self.knots, stamp_ns + 1, max(self.knots))
+
+    @property
+    def knots(self) -> dict[int, Array]:
+        return {self.at_ns: self.motion} | dict(zip(self.since.stamps.tolist(), self.since.poses, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +88,9 @@ class Drift:
                 knots |= {at: motions[after - 1], at + 1: motions[after] if after < len(stamps) else np.eye(4)}
         return _correction(knots, int(path.stamps[0]) - PATH_SLACK_NS, until_ns)
 
-    def of_jump(self, jump: Jump, views: Views) -> Correction | None:
-        own = [id_ for id_ in range(views.first, len(views.stamps)) if views.stamps[id_] <= jump.at_ns]
-        if own and jump.sight:
+    def of_jump(self, jump: Jump, views: Views | None) -> Correction | None:
+        own = [i for i in range(views.first, len(views.stamps)) if views.stamps[i] <= jump.at_ns] if views else []
+        if views and own and jump.sight:
             fixed, own = _thinned(list(range(views.first))), _thinned(own)
             ids, last = [*fixed, *own], jump.sight
             poses = np.array([*(views.poses[id_] for id_ in ids), last.pose])
@@ -95,17 +104,21 @@ class Drift:
             shares = (way + 1e-3) / (way.max(initial=0) + 1e-3)  # a robot that has not moved needs all of it
         else:
             return None
-        knots = {jump.at_ns: jump.motion} | dict(zip(stamps.tolist(), powers(jump.motion, shares), strict=True))
-        knots |= dict(zip(jump.since.stamps.tolist(), jump.since.poses, strict=True))
+        knots = jump.knots | dict(zip(stamps.tolist(), powers(jump.motion, shares), strict=True))
         return _correction(knots, start, max(knots))
 
-    def apply(self, correction: Correction) -> None:
-        """The map has been corrected so."""
-        with self._lock:
-            for frame, samples in self._samples.items():
-                trail = _trail(samples)
-                poses = correction.at(trail.stamps) @ trail.poses
-                self._samples[frame] = deque(zip(trail.stamps.tolist(), poses, strict=True), MAX_SAMPLES)
+    def apply(self, correction: Correction) -> bool:
+        """Correct the trails, unless none would move far enough to matter. The map must then be corrected too."""
+        trails = self._trails()
+        moved = {frame: correction.at(trail.stamps) @ trail.poses for frame, trail in trails.items()}
+        if all(displacement(moved[frame], trail.poses).max() < LEAST_MOVE for frame, trail in trails.items()):
+            return False
+        for frame, trail in trails.items():
+            samples = deque(zip(trail.stamps.tolist(), moved[frame], strict=True), MAX_SAMPLES)
+            with self._lock:
+                samples.extend(sample for sample in self._samples[frame] if sample[0] > trail.stamps[-1])
+                self._samples[frame] = samples
+        return True
 
     def _trails(self) -> dict[str, Trail]:
         with self._lock:

@@ -103,7 +103,7 @@ class Fusion:
         view = self._atlas.add(keyframe, cells)
         seen, observations = overlap(view, earlier), _observations(id_, view, ratings)
         masks, columns = np.nonzero((seen.iou >= MATCH_IOU) & view.placed[:, None])
-        matches = [(int(seen.ids[column]), view, mask) for mask, column in zip(masks, columns, strict=True)]
+        matches = [(int(seen.ids[column]), view, int(mask)) for mask, column in zip(masks, columns, strict=True)]
         sight, news = self._review(frame, matches)
         self._write_news(revision, frame, sight, news)
         tracker.next_id = store.read_next_id(self._file.connection)  # a LiDAR may have added objects

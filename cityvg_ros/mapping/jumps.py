@@ -27,6 +27,10 @@ class JumpWatch:
         self._latest: Array | None = None
         self._before, self._due = np.eye(4), math.inf
 
+    @property
+    def is_settling(self) -> bool:
+        return self._due != math.inf
+
     def note(self, stamp_ns: int, world_from_odom: Array, world_from_sensor: Array, frame: Frame | None) -> None:
         """A sensor's message has been posed with these."""
         if self._recent and stamp_ns < self._recent[0][0]:  # the clock was reset, and the SLAM with it
@@ -41,7 +45,7 @@ class JumpWatch:
         previous, self._latest = self._latest, world_from_odom
         if previous is None or self._odom_from_sensor is None:
             return None
-        if self._due == math.inf and self._apart(previous, world_from_odom) > LEAST_JUMP:
+        if not self.is_settling and self._apart(previous, world_from_odom) > LEAST_JUMP:
             self._before, self._due = previous, seconds + SETTLE_SECONDS
         if seconds < self._due:
             return None

@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from cityvg_ros.config import Config
-from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.poses import RESTART_NS
 from cityvg_ros.geometry.trail import Correction
 from cityvg_ros.geometry.transforms import displacement
@@ -30,9 +29,10 @@ from cityvg_ros.models.sam import SamModel
 from cityvg_ros.scene import history
 from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.field_store import drop_field
 from cityvg_ros.scene.frames import Frame
 
-MOVED_METRES, STILL_METRES = 0.05, 0.005  # of a keyframe, under a correction
+STILL_METRES, FIELD_METRES = 0.005, 0.08  # that a correction moves a keyframe: not at all, and too far for the field
 GLANCE_NS = 500_000_000  # between two frames that are only glanced at
 VIEW_DISTANCES, VIEW_ANGLES = 10, 2  # of keyframes between two views beside a LiDAR, which sees much further
 
@@ -71,7 +71,8 @@ class Mapper:
         self.fusion = self._read()
         self._origin = Origin(file.connection)
         self.admission = Admission(self._config.check_origin and bool(self._origin.ids))
-        self._glanced_ns = 0
+        self.is_barred = False  # by another sensor, which disagrees with the map
+        self._glanced_ns, self._has_refused = 0, False
         self._color = lru_cache(32)(lambda keyframe: history.read_color(file.connection, keyframe))
 
     def integrate(self, frame: Frame) -> bool:
@@ -86,14 +87,14 @@ class Mapper:
 
     def add_keyframe(self, frame: Frame) -> bool:
         """Unless it disagrees with a reopened map, which `admission.problem` then explains."""
-        if is_admitted := self.admission.admits(lambda: self._origin.compare(frame)):
+        if is_admitted := self._admits(frame, is_keyframe=True):
             self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
         return is_admitted
 
     def glance(self, frame: Frame) -> None:
         """Learn from a frame that is no keyframe what has gone, and what is still there. No network runs."""
         self._glanced_ns = frame.stamp_ns
-        if self.admission.admits(lambda: self._origin.compare(frame), counts=False):
+        if self._admits(frame, is_keyframe=False):
             self.fusion.glance(frame)
 
     def views(self, first: int) -> Views:
@@ -102,22 +103,28 @@ class Mapper:
         first = max([first, *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
         return Views(stamps, self.fusion.poses, self.fusion.sight, first)
 
-    def corrected(self, correction: Correction, first: int) -> dict[int, Array]:
-        """The new poses of keyframes, by id; none unless one moves far enough to matter."""
+    def correct(self, correction: Correction, first: int) -> None:
         views = self.views(first)
         old = np.reshape(views.poses[views.first :], (-1, 4, 4))
         new = correction.at(views.stamps[views.first :]) @ old
         moved = displacement(old, new)
-        rows = np.flatnonzero(moved > STILL_METRES).tolist() if (moved > MOVED_METRES).any() else []
-        return {views.first + row: new[row] for row in rows}
+        if poses := {views.first + row: new[row] for row in np.flatnonzero(moved > STILL_METRES).tolist()}:
+            with self._file.transaction() as revision:
+                correct(self._connection, revision, poses, self._model.kinds)
+                if moved.max() > FIELD_METRES:
+                    drop_field(self._connection, revision)
+            self.fusion = self._read()
+            self._chooser.load(self._connection)
+            vars(self).pop("_view_chooser", None)
 
-    def correct(self, poses: dict[int, Array]) -> None:
-        """Give keyframes new poses, by id."""
-        with self._file.transaction() as revision:
-            correct(self._connection, revision, poses, self._model.kinds)
-        self.fusion = self._read()
-        self._chooser.load(self._connection)
-        vars(self).pop("_view_chooser", None)
+    def _admits(self, frame: Frame, is_keyframe: bool) -> bool:
+        is_admitted = not self.is_barred and self.admission.admits(lambda: self._origin.compare(frame), is_keyframe)
+        if is_admitted and self._has_refused:  # views that were chosen and refused can be taken again
+            self._chooser.load(self._connection)
+            if is_keyframe:
+                self._chooser.add(frame)
+        self._has_refused = not is_admitted
+        return is_admitted
 
     def _read(self) -> Fusion:
         return Fusion(self._file, self._model.kinds, self._model.name, self._chooser.outdate)

@@ -60,8 +60,8 @@ class FieldThread:
             pause = max(SNAPSHOT_SECONDS, (took + snapshots.seconds) / SNAPSHOT_SHARE)
             if is_stale and not snapshots.is_waiting and (started := time.monotonic()) >= taken + pause:
                 is_stale, close_ups = False, writer.close_ups
-                snapshots.offer(BACKEND, field.snapshot())
+                snapshots.offer(field.basis, BACKEND, field.snapshot())
                 taken, took = started, time.monotonic() - started
             stopping.wait(0 if worked else 0.2)
         if is_stale:
-            snapshots.offer(BACKEND, field.snapshot())
+            snapshots.offer(field.basis, BACKEND, field.snapshot())

@@ -1,8 +1,7 @@
-"""The `points` topic, as a queue of posed sweeps. A depth camera's cloud becomes a frame instead."""
+"""The `points` topic, as posed sweeps. A depth camera's cloud becomes a frame instead."""
 
 from __future__ import annotations
 
-import queue
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -23,10 +22,10 @@ class LidarInput:
         node: CityVGNode,
         counts: Counter[str],
         locator: Locator,
-        sweeps: queue.Queue[PosedSweep],
+        on_sweep: Callable[[PosedSweep], None],
         on_frame: Callable[[Frame, Distortion], None],
     ) -> None:
-        self._counts, self._sweeps, self._on_frame = counts, sweeps, on_frame
+        self._counts, self._on_sweep, self._on_frame = counts, on_sweep, on_frame
         self._feed, self._is_camera = CloudFeed(node.config.mapping, locator), False
         self._waiting = Waiting(node, "sweep", self._take, lambda: counts.update(["sweeps_rejected"]))
         self.topic = Topic(node, PointCloud2, "points", self._on_cloud, 5)
@@ -46,7 +45,5 @@ class LidarInput:
         if isinstance(reading, Frame):
             self._counts["frames_received"] += 1
             self._on_frame(reading, ())
-        elif self._sweeps.full():
-            self._counts["sweeps_skipped"] += 1
         else:
-            self._sweeps.put(reading)
+            self._on_sweep(reading)

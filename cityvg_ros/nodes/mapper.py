@@ -40,6 +40,9 @@ class MapperNode(ManagedNode):
         self._announcer = self.create_publisher(String, "map_path", LATCHED)
         # By this, a grounder with the same `map` knows that the mapper is its own.
         self.create_publisher(String, "map_given", LATCHED).publish(String(data=str(self._given or "")))
+        self._misplaced: str | None = None
+        self._warner = self.create_publisher(String, "map_misplaced", LATCHED)
+        self.every(0.05, self._warn)
         serve_naming(self, self._current)
         serve_adapt(self, lambda: self._open.adapting if self._open and self.is_active else None)
         serve_later(self, SaveMap, "save_map", self._save)
@@ -67,6 +70,16 @@ class MapperNode(ManagedNode):
         if self._open:
             self._open.close()
         super().close()
+
+    def _warn(self) -> None:
+        """On a topic, since nothing may be written to a map that the robot disagrees with."""
+        if self._open is None:
+            return
+        if problem := self._open.writer.misplaced:
+            self.report("origin", f"not mapping: {problem}; localise the robot in it, or call clear_map")
+        if problem != self._misplaced:
+            self._misplaced = problem
+            self._warner.publish(String(data=problem))
 
     def _current(self) -> OpenMap:
         if self._open is None:

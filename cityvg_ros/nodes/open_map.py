@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cityvg_ros.mapping.keyframes import KeyframeChooser, NoDepthError
+from cityvg_ros.mapping.keyframes import NoDepthError
 from cityvg_ros.nodes.adapting import Adapting
 from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.camera import CameraInput, Rig
+from cityvg_ros.nodes.closure import LoopClosure
 from cityvg_ros.nodes.color_only import ColorOnly
 from cityvg_ros.nodes.field import FieldThread
 from cityvg_ros.nodes.health import Health
@@ -25,13 +23,13 @@ from cityvg_ros.nodes.writer import Writer
 from cityvg_ros.scene import history
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
-from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.sources.feeds import PosedSweep
 
 _KINDS = ("frames", "color", "sweeps", "pictures")
 _COUNTERS = (
     *(f"{kind}_{fate}" for kind in _KINDS for fate in ("received", "skipped", "rejected")),
     *("field_keyframes", "field_snapshots"),
-    *("frames_redundant", "images_unmatched", "keyframes", "sweeps", "pictures", "backlog", "revision"),
+    *("frames_redundant", "images_unmatched", "keyframes", "sweeps", "pictures", "backlog", "corrections", "revision"),
 )
 
 
@@ -47,11 +45,12 @@ class OpenMap:
             undo.callback(file.close)
             self.locator = Locator(scope, file.info.crs)
             file.claim_frame(node.config.map_frame)
-            self._chooser = KeyframeChooser(node.config.mapping, history.read_keyframes(file.connection))
             networks.wants_perception |= any(history.list_keyframes(file.connection))  # close-ups may be left to do
+            self.path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
+            self._closure = LoopClosure(scope, self.locator)
+            self.writer = Writer(scope, file, self._counts, networks, self._closure)
             undo.pop_all()
-        self.path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
-        self.writer = Writer(scope, file, self._counts, networks)
+        self._chooser, self._inbox = self.writer.chooser, self.writer.inbox
         self._field = FieldThread(scope, self.path, self._counts, self.writer)
         self._color_only = ColorOnly(scope, self._counts, self._chooser)
         self.adapting = Adapting(scope, self.path, self.writer.edits)
@@ -62,7 +61,7 @@ class OpenMap:
     def resume(self) -> None:
         """Subscribe to the sensors, and map."""
         self._sensors, writer = (sensors := new_scope(self._scope)), self.writer
-        lidar = LidarInput(sensors, self._counts, self.locator, writer.sweeps, self._offer)
+        lidar = LidarInput(sensors, self._counts, self.locator, self._offer_sweep, self._offer)
         rig = Rig(self._counts, self.locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
         self._cameras = [
             CameraInput(sensors, rig, prefix) for prefix in ("", *(f"{c}/" for c in sensors.config.cameras))
@@ -80,8 +79,8 @@ class OpenMap:
 
     def close(self) -> None:
         """The file is released a little later, when `writer.thread` ends."""
-        keyframes = self.writer.keyframes.qsize() + self._color_only.queued
-        for kind, waiting in (("keyframes", keyframes), ("sweeps", self.writer.sweeps.qsize())):
+        keyframes = self._inbox.keyframes.qsize() + self._color_only.queued
+        for kind, waiting in (("keyframes", keyframes), ("sweeps", self._inbox.sweeps.qsize())):
             if waiting:
                 self._scope.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
         self.pause()
@@ -90,7 +89,7 @@ class OpenMap:
 
     def state(self) -> tuple[str, dict[str, Any]]:
         self._look_for_depth()
-        counts, queued = dict(self._counts), self.writer.keyframes.qsize() + self.writer.sweeps.qsize()
+        counts, queued = dict(self._counts), len(self._inbox)
         queued += self._color_only.queued
         is_busy = self.writer.is_busy or counts["backlog"] or self._color_only.queued
         summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
@@ -106,7 +105,7 @@ class OpenMap:
         self._networks.wants_perception |= self._color_only.has_begun or any(c.has_depth() for c in self._cameras)
 
     def _take_estimated(self) -> None:
-        while not self.writer.keyframes.full() and (frame := self._color_only.take()):
+        while not self._inbox.keyframes.full() and (frame := self._color_only.take()):
             try:
                 self._offer(frame, ())
             except NoDepthError as error:
@@ -115,10 +114,19 @@ class OpenMap:
 
     def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
         self._networks.wants_perception = True  # the frame may have come as a cloud, with no depth topic
+        self._closure.note(frame.sensor, frame.stamp_ns, frame.world_from_camera, frame)
         if not self._chooser.wants(frame):
             self._counts["frames_redundant"] += 1
-        elif self.writer.keyframes.full():
+            self._inbox.offer_glance(frame, distortion)
+        elif self._inbox.keyframes.full():
             self._counts["frames_skipped"] += 1  # the chooser has not noted it, so the view can be taken later
         else:
             self._chooser.add(frame)
-            self.writer.keyframes.put(undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion))
+            self._inbox.put_keyframe(frame, distortion)
+
+    def _offer_sweep(self, sweep: PosedSweep) -> None:
+        self._closure.note("points", sweep[2], sweep[1])
+        if self._inbox.sweeps.full():
+            self._counts["sweeps_skipped"] += 1
+        else:
+            self._inbox.sweeps.put(sweep)

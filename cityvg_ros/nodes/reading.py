@@ -42,6 +42,8 @@ class MapReader:
         self._thread: threading.Thread | None = None
         for topic in ("map_path", "map_given"):
             node.create_subscription(String, topic, partial(self._on_announcement, topic), LATCHED)
+        self._misplaced = ""
+        node.create_subscription(String, "map_misplaced", self._on_misplaced, LATCHED)
 
     def follow(self, is_following: bool) -> None:
         """Models load the first time. When it stops, it lets go of the map."""
@@ -67,6 +69,10 @@ class MapReader:
 
     def _on_announcement(self, topic: str, message: Any) -> None:
         self._announced[topic] = Path(message.data)
+        self._choose()
+
+    def _on_misplaced(self, message: Any) -> None:
+        self._misplaced = message.data
         self._choose()
 
     def _choose(self) -> None:
@@ -119,7 +125,8 @@ class MapReader:
 
     def _read(self) -> None:
         known, is_first = self.follower.field.problem, not self.scene.objects
-        if grounder := self.follower.refresh():
+        is_mappers = self.follower.path == self._announced.get("map_path")
+        if grounder := self.follower.refresh(self._misplaced * is_mappers):
             if self.follower.field.problem not in ("", known):
                 self._node.report("field", f"answering without the field: {self.follower.field.problem}")
             self._show(grounder.scene)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.field_store import write_field
 
@@ -19,22 +20,25 @@ class Snapshots:
     def __init__(self) -> None:
         self.stored, self.seconds = 0, 0.0  # their number, and what the last one took
         self.have_ended = threading.Event()
-        self._waiting: deque[tuple[float, str, Groups]] = deque()  # with the time of arrival
+        self._waiting: deque[tuple[float, int, str, Groups]] = deque()  # with the time of arrival
 
     @property
     def is_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def offer(self, backend: str, groups: Groups) -> None:
-        self._waiting.append((time.monotonic(), backend, groups))
+    def offer(self, basis: int, backend: str, groups: Groups) -> None:
+        """`basis` is the last correction of poses that it knows. After another, it is not stored."""
+        self._waiting.append((time.monotonic(), basis, backend, groups))
 
     def store(self, file: MapFile, is_idle: bool) -> bool:
         """If it cannot be written, it goes on waiting."""
         count, started = len(self._waiting), time.monotonic()
         if not count or not (is_idle or started > self._waiting[0][0] + PATIENCE_SECONDS):
             return False
-        write_field(file, *self._waiting[count - 1][1:])
-        self.stored, self.seconds = self.stored + 1, time.monotonic() - started
+        _, basis, backend, groups = self._waiting[count - 1]
+        if basis == read_rewrite(file.connection, "poses"):
+            write_field(file, backend, groups)
+            self.stored, self.seconds = self.stored + 1, time.monotonic() - started
         for _ in range(count):
             self._waiting.popleft()
         return True

@@ -8,37 +8,46 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from cityvg_ros.errors import ModelError
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.keyframes import KeyframeChooser
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.closure import LoopClosure
+from cityvg_ros.nodes.inbox import Inbox
 from cityvg_ros.nodes.networks import NICENESS, RETRY_SECONDS, Networks
 from cityvg_ros.nodes.snapshots import Snapshots
+from cityvg_ros.scene import history, paging
+from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.graph import update_graph
-from cityvg_ros.scene.points import Points
 from cityvg_ros.sources.lens import undistorted
+from cityvg_ros.street.correcting import Swept
 from cityvg_ros.street.mapper import SAME_MOMENT_NS, StreetMapper
 
 IDLE_CLOSE_UPS = 4
+SWEEPS_AT_A_TIME = 4  # few enough that pictures still find theirs
 LOOK_SECONDS = 1.0  # between looks, while sweeps wait
 GRAPH_SECONDS = 3.0
 PICTURE_SECONDS = 1.0  # that a picture waits for the sweep of its moment
 WAITING_PICTURES = 32
 LAST_SNAPSHOT_SECONDS = 2.5  # that it is waited for
-PosedSweep = tuple[Points, Array, int]  # with `world_from_sensor` and its stamp
 
 
 class Writer:
     """Other threads only fill its queues. Each job says whether it found anything to do."""
 
-    def __init__(self, node: CityVGNode, file: MapFile, counts: Counter[str], networks: Networks) -> None:
-        self._node, self._file, self._counts, self._networks = node, file, counts, networks
+    def __init__(
+        self, node: CityVGNode, file: MapFile, counts: Counter[str], networks: Networks, closure: LoopClosure
+    ) -> None:
+        self._node, self._file, self._counts, self._networks, self._closure = node, file, counts, networks, closure
+        self.chooser = KeyframeChooser(node.config.mapping).load(file.connection)
+        self._first_keyframe, self._swept = history.count_keyframes(file.connection), Swept(file)
+        self._lidar_admission = Admission(node.config.mapping.check_origin and paging.next_page(file.connection) > 1)
         self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
-        self.sweeps: queue.Queue[PosedSweep] = queue.Queue(node.config.lidar.queue)
-        self.keyframes: queue.Queue[Frame] = queue.Queue(node.config.mapping.queue)
+        self.inbox = Inbox(node.config, closure.holds)
         self._pictures: deque[tuple[float, Frame, tuple[float, ...], bool]] = deque()  # with the time of arrival
         self._views: dict[str, Frame] = {}  # for the field: each camera's latest picture, with the LiDAR's depth
         self.snapshots, self.close_ups = Snapshots(), 0  # so many have been embedded
@@ -51,6 +60,12 @@ class Writer:
         self._looked = 0.0
         self.thread = node.start_thread(self._work, NICENESS)
 
+    @property
+    def misplaced(self) -> str:
+        """Why nothing is mapped, if a sensor disagrees with the map."""
+        cameras = self._cameras
+        return self._lidar_admission.problem or (cameras.admission.problem if cameras else "")
+
     def offer_picture(self, frame: Frame, distortion: tuple[float, ...], has_depth: bool) -> None:
         if len(self._pictures) < WAITING_PICTURES:
             self._pictures.append((time.monotonic(), frame, distortion, has_depth))
@@ -58,7 +73,7 @@ class Writer:
             self._counts["pictures_skipped"] += 1
 
     def _work(self) -> None:
-        jobs = (self._edit, self._map_sweeps, self._map_pictures, self._map_keyframe, self._look)
+        jobs = (self._edit, self._correct, self._map_sweeps, self._map_pictures, self._map_keyframe, self._look)
         self._node.get_logger().info("ready")
         with closing(self._file):
             while not self._node.stopping.is_set():
@@ -81,9 +96,9 @@ class Writer:
         except Exception as error:  # a full disk may be put right while the robot runs
             self._node.report("mapping", f"not mapping: {explained(error)}")
             self._due[job] = time.monotonic() + RETRY_SECONDS
-            if job == self._map_keyframe:  # it may be out of step with the file
+            if job in (self._map_keyframe, self._correct):  # it may be out of step with the file
                 self._cameras = None
-            elif not isinstance(error, ModelError):
+            if job != self._map_keyframe and not isinstance(error, ModelError):
                 self._street = None
             return False
 
@@ -93,14 +108,35 @@ class Writer:
             self.edits.get()(self._file)
         return bool(count)
 
+    def _correct(self) -> bool:
+        cameras, inbox = self._cameras, self.inbox
+        if cameras is None and not inbox.keyframes.empty():  # its networks are loading
+            return False
+        views = partial(cameras.views, self._first_keyframe) if cameras else lambda: None
+        correction = self._closure.take(views, not (inbox.has_keyframe or inbox.has_sweep))
+        if correction is None:
+            return False
+        self.is_busy = True
+        inbox.correct(correction)
+        self._views.clear()
+        if self._swept.correct(correction):
+            self._street = None
+        if cameras:
+            cameras.correct(correction, self._first_keyframe)
+        self._counts["corrections"] += 1
+        return True
+
     def _map_sweeps(self) -> bool:
-        count = min(self.sweeps.qsize(), 4)  # few enough that pictures still find theirs
-        for _ in range(count):
-            self.is_busy, self._street = True, self._street or StreetMapper(self._file, self._node.config.lidar)
-            points, pose, self._swept_ns = self.sweeps.get()
-            is_mapped = self._street.integrate(points, pose, self._swept_ns)
+        connection, config, count = self._file.connection, self._node.config.lidar, 0
+        while count < SWEEPS_AT_A_TIME and self.inbox.has_sweep:
+            self.is_busy, self._street = True, self._street or StreetMapper(self._file, config, self._lidar_admission)
+            points, pose, self._swept_ns = self.inbox.sweeps.get()
+            count, first_page = count + 1, paging.next_page(connection)
+            is_barred = self._cameras and self._cameras.admission.problem and not self._lidar_admission.problem
+            is_mapped = not is_barred and self._street.integrate(points, pose, self._swept_ns)
+            self._swept.note(self._swept_ns, range(first_page, paging.next_page(connection)))
             self._counts["sweeps" if is_mapped else "sweeps_rejected"] += 1
-            if not is_mapped:
+            if not (is_mapped or self.misplaced):
                 self._node.report("range", "sweep not mapped: it has too few points within lidar.max_range")
         return bool(count)
 
@@ -110,7 +146,7 @@ class Writer:
         for _ in range(len(self._pictures)):
             arrived, frame, distortion, has_depth = self._pictures[0]
             is_early = frame.stamp_ns > self._swept_ns + SAME_MOMENT_NS // 2
-            if is_early and (time.monotonic() - arrived < PICTURE_SECONDS or not self.sweeps.empty()):
+            if is_early and (time.monotonic() - arrived < PICTURE_SECONDS or not self.inbox.sweeps.empty()):
                 return False
             self._pictures.popleft()
             is_used = self._street is not None and self._street.add_picture(frame := undistorted(frame, distortion))
@@ -124,14 +160,21 @@ class Writer:
     def _map_keyframe(self) -> bool:
         if self._networks.perception is None:
             return False
-        config = self._node.config
-        mapper = self._cameras = self._cameras or Mapper(self._file, config, self._networks.perception)
-        if not self.keyframes.empty():
+        config, inbox = self._node.config, self.inbox
+        mapper = self._cameras = self._cameras or Mapper(self._file, config, self._networks.perception, self.chooser)
+        mapper.is_barred = bool(self._lidar_admission.problem)
+        if inbox.has_keyframe:
             self.is_busy = True
-            mapper.add_keyframe(self.keyframes.get())
-            self.close_ups += mapper.look_closer(config.mapping.close_ups)
+            if mapper.add_keyframe(inbox.keyframes.get()):
+                self.close_ups += mapper.look_closer(config.mapping.close_ups)
+            else:
+                self._counts["frames_rejected"] += 1
             return True
-        if self._views and self.sweeps.empty():
+        if inbox.keyframes.empty() and (frame := inbox.take_glance()):
+            mapper.glance(frame)
+        if self.misplaced:
+            return False
+        if self._views and inbox.sweeps.empty():
             mapper.add_view(self._views.pop(next(iter(self._views))), config.lidar.max_range)
             return True
         self.is_busy |= bool(mapper.fusion.backlog)
@@ -139,14 +182,16 @@ class Writer:
         return bool(looked)
 
     def _store_field(self) -> bool:
-        is_idle = self._node.stopping.is_set() or (self.keyframes.empty() and self.sweeps.empty())
-        return self.snapshots.store(self._file, is_idle)
+        is_idle = self._node.stopping.is_set() or not self.inbox
+        return not self.misplaced and self.snapshots.store(self._file, is_idle)
 
     def _look(self) -> bool:
         if self._street is None or not self._street.backlog:
             return False
         self._networks.wants_model = True
-        if self._networks.model is None or (self.sweeps.qsize() and time.monotonic() < self._looked + LOOK_SECONDS):
+        if self._networks.model is None or (
+            self.inbox.sweeps.qsize() and time.monotonic() < self._looked + LOOK_SECONDS
+        ):
             return False
         self._street.look_closer(self._networks.model, 1)
         self._looked = time.monotonic()
@@ -154,7 +199,7 @@ class Writer:
 
     def _link(self) -> bool:
         started = time.monotonic()
-        relinked = update_graph(self._file)
+        relinked = not self.misplaced and update_graph(self._file)
         self._due[self._link] = started + max(GRAPH_SECONDS, 20 * (time.monotonic() - started))
         return bool(relinked)
 

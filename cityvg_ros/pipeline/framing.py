@@ -11,10 +11,12 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.keyframes import NoDepthError
 from cityvg_ros.mapping.mapper import Mapper, Perception
 from cityvg_ros.pipeline.progress import shown
+from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 
 CLOSE_UP_BATCH = 8
+MOST_MISPLACED = 300  # frames, within which a recording must come to agree with the map
 logger = logging.getLogger(__name__)
 
 
@@ -23,12 +25,20 @@ def map_frames(
 ) -> int:
     """Close-ups wait until the end, when each object's best views are known. Returns the number of keyframes."""
     mapper, keyframes, usable, blind = Mapper(file, config, perception), 0, 0, []
+    misplaced = 0
     for frame in frames:
         try:
             keyframes += mapper.integrate(frame)
             usable += 1
+            misplaced += bool(mapper.admission.problem)
+            if misplaced > MOST_MISPLACED and mapper.admission.problem:
+                break
         except NoDepthError as error:
             blind.append(f"{frame.sensor}: {error}")
+    if mapper.admission.problem:
+        raise MisplacedError(file.path, mapper.admission.problem)
+    if misplaced:
+        logger.warning("Skipped %d frames that disagree with the map.", misplaced)
     if blind and not usable:
         raise InputError(blind[0])
     if blind:

@@ -12,6 +12,7 @@ from cityvg_ros.errors import MapError
 from cityvg_ros.fields.builder import FieldBuilder
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import snapshot
 from cityvg_ros.scene.field_store import read_arrays, read_field_info
 from cityvg_ros.scene.history import count_keyframes
@@ -30,7 +31,8 @@ class GrowingField:
         self._path, self._config = path, config.fields.model_copy(update={"backend": BACKEND})
         self._device = pick_device(config.device)
         usual = CPU_SECONDS if self._device == "cpu" else CUDA_SECONDS
-        self._earned, self._untrained = config.fields.effort * usual, HEADS_NEED * usual
+        self._earned, self._heads_need = config.fields.effort * usual, HEADS_NEED * usual
+        self._untrained = self._heads_need
         self._builder: FieldBuilder | None = None
         self._owed = 0.0
         self.has_grown = False
@@ -38,6 +40,7 @@ class GrowingField:
             if (info := read_field_info(connection)) and info.backend != BACKEND:
                 raise MapError(f"the map keeps its {info.backend} field, which only `cityvg fields` can renew")
             self._heads_are_ready = bool(read_arrays(connection, "heads"))
+            self.basis = read_rewrite(connection, "poses")  # it starts anew when a loop closure moves keyframes
 
     @property
     def keyframes(self) -> int:
@@ -49,6 +52,9 @@ class GrowingField:
             count = count_keyframes(connection)
             if not count:
                 return False
+            if self.basis != (basis := read_rewrite(connection, "poses")):
+                self.basis, self._builder, self._untrained = basis, None, self._heads_need
+                self._heads_are_ready = self.has_grown = False
             builder = self._builder = self._builder or FieldBuilder.resumed(connection, self._config, self._device)
             if builder.keyframes < count:
                 builder.add(connection)

@@ -15,8 +15,10 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.pipeline.placing import placement
 from cityvg_ros.pipeline.progress import stages
+from cityvg_ros.scene.admission import Admission, MisplacedError
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.paging import next_page
 
 if TYPE_CHECKING:
     from cityvg_ros.mapping.mapper import Perception
@@ -72,6 +74,7 @@ class Bags:
         street: StreetMapper | None = None
         pictures: deque[Frame] = deque(maxlen=WAITING_PICTURES)  # until the sweep of their moment has come
         sweeps = mapped = 0
+        admission = Admission(self._config.mapping.check_origin and next_page(file.connection) > 1)
         for reading in readings:
             if isinstance(reading, Frame):
                 self.frames += 1
@@ -79,13 +82,15 @@ class Bags:
             elif isinstance(reading, Picture):
                 pictures.append(reading.frame)
             else:
-                street, (points, _, stamp) = street or StreetMapper(file, self._config.lidar), reading
+                street, (points, _, stamp) = street or StreetMapper(file, self._config.lidar, admission), reading
                 sweeps, mapped = sweeps + 1, mapped + street.integrate(*reading)
                 self.points += len(points)
                 while pictures and pictures[0].stamp_ns <= stamp + SAME_MOMENT_NS // 2:
                     street.add_picture(pictures.popleft())
                 while street.backlog > WAITING_CROPS // 2:
                     street.look_closer(self._perception.model, CROP_BATCH)
+        if admission.problem:
+            raise MisplacedError(file.path, admission.problem)
         if street:
             for picture in pictures:
                 street.add_picture(picture)

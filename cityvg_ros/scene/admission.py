@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from cityvg_ros.errors import InputError
@@ -13,6 +14,9 @@ CONFIRMATIONS = 2  # that must agree, after one has not
 
 class MisplacedError(InputError):
     """What a sensor sees does not lie where the map has it."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path}: {problem}; use a new map, or set mapping.check_origin=false")
 
 
 class Comparison(NamedTuple):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.arrays import Groups, read_group, replace_groups
+from cityvg_ros.scene.changes import note_rewrite
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.history import count_keyframes
 
@@ -45,7 +46,9 @@ def renumber_field(connection: sqlite3.Connection, revision: int) -> None:
     connection.execute("UPDATE field SET number = ?", (revision,))
 
 
-def drop_field(connection: sqlite3.Connection) -> None:
+def drop_field(connection: sqlite3.Connection, revision: int) -> None:
+    """Keyframes have moved, so neither it nor one that is being built fits the map any more."""
+    note_rewrite(connection, revision, "poses")
     connection.execute("DELETE FROM field")
     connection.execute("DELETE FROM field_arrays")
 

@@ -59,6 +59,7 @@ class SceneObject:
             "size": self.box.size.tolist(),
             "yaw": float(self.box.yaw),
             "bounds": {"min": low, "max": high},
+            **({"last_seen": self.last_seen_ns / 1e9} if self.last_seen_ns else {}),
         }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -36,16 +36,35 @@ def add_pages(connection: sqlite3.Connection, rows: list[Page]) -> None:
     connection.executemany("INSERT INTO points VALUES (?, ?, ?, ?)", rows)
 
 
+def next_page(connection: sqlite3.Connection) -> int:
+    """The number that the next page will get."""
+    return int(connection.execute("SELECT coalesce(max(rowid), 0) + 1 FROM points").fetchone()[0])
+
+
+def move_pages(connection: sqlite3.Connection, numbers: range, move: Callable[[Array], Array]) -> range:
+    """Returns the numbers of the pages that take their place."""
+    query = "DELETE FROM points WHERE rowid >= ? AND rowid < ? RETURNING *"
+    old = [_read(page) for page in connection.execute(query, (numbers.start, numbers.stop)).fetchall()]
+    first = next_page(connection)
+    for points, colored in old:
+        moved = pages(Points(move(points.xyz), points.color))
+        add_pages(connection, [(tile, low, colored, records) for tile, low, _, records in moved])
+    return range(first, next_page(connection))
+
+
 def read_pages(
     connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1
 ) -> Iterator[tuple[Points, bool]]:
     """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them."""
     for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
-        for tile, low, colored, data in connection.execute(
-            "SELECT * FROM points WHERE tile BETWEEN ? AND ?", (first, last)
-        ):
-            records = np.frombuffer(data, _RECORD)[::every]
-            yield Points((records["steps"] + 0.5) * STEP + (*tile_corner(tile), low), records["color"]), bool(colored)
+        for page in connection.execute("SELECT * FROM points WHERE tile BETWEEN ? AND ?", (first, last)):
+            yield _read(page, every)
+
+
+def _read(page: Page, every: int = 1) -> tuple[Points, bool]:
+    tile, low, colored, data = page
+    records = np.frombuffer(data, _RECORD)[::every]
+    return Points((records["steps"] + 0.5) * STEP + (*tile_corner(tile), low), records["color"]), bool(colored)
 
 
 def count_points(connection: sqlite3.Connection) -> int:

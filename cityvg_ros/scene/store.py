@@ -35,7 +35,7 @@ def load_scene(path: Path, known: Scene | None = None) -> Scene:
         unfinished = connection.execute("SELECT 1 FROM surveys WHERE NOT finished").fetchone()
         info = replace(info, has_unfinished_survey=bool(unfinished), stale_field=read_staleness(connection))
         since = (known.info.revision,)
-        put = [_object(*row) for row in connection.execute(f"{_SELECT} WHERE revision > ?", since)]
+        put = read_changed(connection, *since)
         removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
         if read_rewrite(connection, "cloud") > known.info.revision:
             known = Scene(known.objects)
@@ -67,6 +67,10 @@ def usual_bottom(connection: sqlite3.Connection) -> float:
 def list_tiles(connection: sqlite3.Connection, bounds: Array) -> set[int]:
     query = "SELECT DISTINCT tile FROM objects WHERE tile BETWEEN ? AND ?"
     return {tile for keys in tile_ranges(bounds) for (tile,) in connection.execute(query, keys)}
+
+
+def read_changed(connection: sqlite3.Connection, since: int) -> list[SceneObject]:
+    return [_object(*row) for row in connection.execute(f"{_SELECT} WHERE revision > ?", (since,))]
 
 
 def read_landmarks(connection: sqlite3.Connection, since: int = -1) -> list[SceneObject]:

@@ -12,12 +12,14 @@ from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene import history, store
+from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.points import Points
 from cityvg_ros.street.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.street.clusters import thinned
 from cityvg_ros.street.detection import Detection, detect
+from cityvg_ros.street.origin import compare
 from cityvg_ros.street.surroundings import Surroundings
 from cityvg_ros.street.sweep import Sweep
 from cityvg_ros.street.track import SECOND, Track, padded
@@ -34,19 +36,22 @@ _Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, an
 class StreetMapper:
     """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
 
-    def __init__(self, file: MapFile, config: LidarConfig) -> None:
-        self._file, self._config = file, config
+    def __init__(self, file: MapFile, config: LidarConfig, admission: Admission | None = None) -> None:
+        """With `admission`, the first sweeps are checked against what the map has."""
+        self._file, self._config, self._admission = file, config, admission or Admission(False)
         self.tracker, self._voxels = Tracker(config.max_range), Voxels(file.connection)
         self._surroundings = Surroundings(file.connection, self.tracker.tracks, config.max_range)
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
-        """Map a sweep, and say whether it had anything in range. `still`: take it that nothing in it moves."""
+        """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
         sweep = Sweep.of(points, world_from_sensor, self._config)
         if sweep is None:
             return False
         rows = thinned(sweep)
+        if not self._admission.admits(lambda: compare(self._file.connection, sweep, rows)):
+            return False
         self._surroundings.move_to(sweep.origin)
         found = self._surroundings.unmapped(detect(sweep, rows))
         with self._file.transaction() as revision:

@@ -37,7 +37,7 @@ class Surroundings:
             outside = np.maximum(thing.bounds[0, :2] - self._place, self._place - thing.bounds[1, :2])
             if np.hypot(*np.maximum(outside, 0)) > self._radius:
                 continue
-            if _is_from_lidar(thing):
+            if is_from_lidar(thing):
                 self._tracks[thing.id] = held.get(thing.id) or self._restore(thing)
             elif thing.embedding is None:
                 self._given.append(thing)
@@ -65,7 +65,7 @@ class Surroundings:
         return Track.restore(thing, 0.0 if thing.look is None else store.read_photo_worth(self._connection, thing.id))
 
 
-def _is_from_lidar(thing: SceneObject) -> bool:
+def is_from_lidar(thing: SceneObject) -> bool:
     return thing.seen_from is not None and thing.embedding is None
 
 

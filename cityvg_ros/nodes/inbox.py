@@ -1,0 +1,63 @@
+"""What waits for the map's writer, posed. A correction of the map reaches it too."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.geometry.trail import Correction
+from cityvg_ros.mapping.mapper import GLANCE_NS
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.feeds import PosedSweep
+from cityvg_ros.sources.lens import Distortion, undistorted
+
+
+class Inbox:
+    """The executor's thread fills it, and the writer's empties it."""
+
+    def __init__(self, config: Config, is_held: Callable[[int], bool]) -> None:
+        """`is_held` says by its stamp whether something must wait."""
+        self.keyframes: queue.Queue[Frame] = queue.Queue(config.mapping.queue)
+        self.sweeps: queue.Queue[PosedSweep] = queue.Queue(config.lidar.queue)
+        self._glances: dict[str, tuple[Frame, Distortion]] = {}  # the latest of each sensor
+        self._glanced_ns: dict[str, int] = {}
+        self._is_held = is_held
+
+    def __len__(self) -> int:
+        return self.keyframes.qsize() + self.sweeps.qsize()
+
+    def put_keyframe(self, frame: Frame, distortion: Distortion) -> None:
+        self._glances.clear()  # they are older, and would take what it adds for gone
+        self.keyframes.put(undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion))
+
+    def offer_glance(self, frame: Frame, distortion: Distortion) -> None:
+        if abs(frame.stamp_ns - self._glanced_ns.get(frame.sensor, -GLANCE_NS)) >= GLANCE_NS:
+            self._glances[frame.sensor], self._glanced_ns[frame.sensor] = (frame, distortion), frame.stamp_ns
+
+    def take_glance(self) -> Frame | None:
+        try:
+            frame, distortion = self._glances.popitem()[1]
+        except KeyError:
+            return None
+        return None if self._is_held(frame.stamp_ns) else undistorted(frame, distortion)
+
+    @property
+    def has_keyframe(self) -> bool:
+        return not self.keyframes.empty() and not self._is_held(self.keyframes.queue[0].stamp_ns)
+
+    @property
+    def has_sweep(self) -> bool:
+        return not self.sweeps.empty() and not self._is_held(self.sweeps.queue[0][2])
+
+    def correct(self, correction: Correction) -> None:
+        self._glances.clear()
+        with self.keyframes.mutex, self.sweeps.mutex:
+            for i, frame in enumerate(list(self.keyframes.queue)):
+                pose = correction.applied(frame.stamp_ns, frame.world_from_camera)
+                self.keyframes.queue[i] = replace(frame, world_from_camera=pose)
+            for i, (points, pose, stamp_ns) in enumerate(list(self.sweeps.queue)):
+                self.sweeps.queue[i] = points, correction.applied(stamp_ns, pose), stamp_ns

@@ -1,0 +1,93 @@
+"""Moving what a LiDAR has mapped in this run, when its poses are corrected."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy.spatial.transform import Rotation
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.trail import Correction
+from cityvg_ros.geometry.transforms import apply, rigid, yaw_of
+from cityvg_ros.scene import paging, store
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.street.surroundings import is_from_lidar
+from cityvg_ros.street.track import SECOND, family_of, padded
+
+STRETCH_NS = SECOND // 2  # of sweeps whose points move as one
+SAME_SHARE = 0.6  # of the newer of two outlines, that lies in the older if they are one thing
+
+
+@dataclass
+class _Stretch:
+    stamp_ns: int
+    pages: range
+
+
+class Swept:
+    """Points move with the sweep that added them, and an object with the last one that saw it."""
+
+    def __init__(self, file: MapFile) -> None:
+        self._file, self._opened = file, file.info.revision
+        self._stretches: list[_Stretch] = []
+
+    def note(self, stamp_ns: int, pages: range) -> None:
+        last = self._stretches[-1] if self._stretches else None
+        if last and stamp_ns < last.stamp_ns - 4 * SECOND:  # the clock was reset
+            self._stretches, self._opened, last = [], self._file.info.revision - 1, None
+        if last and last.pages.stop == pages.start and stamp_ns < last.stamp_ns + STRETCH_NS:
+            last.pages = range(last.pages.start, pages.stop)
+        elif pages:
+            self._stretches.append(_Stretch(stamp_ns, pages))
+
+    def correct(self, correction: Correction) -> bool:
+        """Says whether there was anything to move. If so, a `StreetMapper` of this map is out of step."""
+        connection, stamps = self._file.connection, np.array([each.stamp_ns for each in self._stretches], np.int64)
+        if not len(stamps):
+            return False
+        with self._file.transaction() as revision:
+            moved = [
+                _Stretch(each.stamp_ns, _move_pages(connection, each.pages, motion))
+                for each, motion in zip(self._stretches, correction.at(stamps), strict=True)
+            ]
+            things = list(filter(is_from_lidar, store.read_changed(connection, self._opened)))
+            motions = correction.at(np.array([thing.last_seen_ns for thing in things], np.int64))
+            things = [
+                thing.moved(_level(motion, thing.box.center)) for thing, motion in zip(things, motions, strict=True)
+            ]
+            store.put_objects(connection, revision, things)
+            store.remove_objects(connection, revision, _doubles(connection, things))
+        self._stretches = moved
+        return True
+
+
+def _move_pages(connection: sqlite3.Connection, pages: range, motion: Array) -> range:
+    if np.allclose(motion, np.eye(4), atol=1e-6):
+        return pages
+    return paging.move_pages(connection, pages, lambda xyz: apply(motion, xyz))
+
+
+def _level(motion: Array, place: Array) -> Array:
+    """Without its tilt, and so that it takes that place to the same one."""
+    level = rigid((0, 0, 0), Rotation.from_euler("z", yaw_of(motion)).as_quat())
+    level[:3, 3] = apply(motion, place) - apply(level, place)
+    return level
+
+
+def _doubles(connection: sqlite3.Connection, moved: list[SceneObject]) -> dict[int, int | None]:
+    """By id, the older object that each has come to lie on. The newest come first, since an heir may be one too."""
+    if not moved:
+        return {}
+    bounds = np.concatenate([thing.bounds for thing in moved])
+    things = list(filter(is_from_lidar, store.read_objects(connection, np.array([bounds.min(0), bounds.max(0)]))))
+    outlines = np.array([padded(shapely.Polygon(thing.outline[0])) for thing in things], object)
+    heirs: dict[int, int | None] = {}
+    for a, b in zip(*shapely.STRtree(outlines).query(outlines, "intersects"), strict=True):
+        new, old, shared = things[a], things[b], outlines[a].intersection(outlines[b]).area
+        if new.id > old.id and family_of(new.label) == family_of(old.label) and shared > SAME_SHARE * outlines[a].area:
+            heirs[new.id] = old.id
+    return dict(sorted(heirs.items(), reverse=True))

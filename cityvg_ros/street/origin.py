@@ -1,0 +1,49 @@
+"""Comparing a sweep with the points that a LiDAR has put in a map."""
+
+from __future__ import annotations
+
+import sqlite3
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import grown
+from cityvg_ros.scene import paging, store
+from cityvg_ros.scene.admission import Comparison
+from cityvg_ros.street.surroundings import is_from_lidar
+from cityvg_ros.street.sweep import Sweep
+
+REACH, MATCH, COVERED = 30.0, 0.3, 1.5  # metres: of the points; to a match; and over the ground to any point of the map
+SAMPLES, LEAST_POINTS = 400, 100
+LEAST_MATCHED, BETTER = 0.3, 1.25  # of those covered; and how many times more a shift must match to count
+TOLERANCE = 0.4  # metres
+_STEPS = np.arange(-2, 2.1, 0.25)
+_SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
+
+
+def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array) -> Comparison:
+    """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
+    window = grown(np.array([sweep.origin[:2]] * 2), REACH)
+    known = [points.xyz for points, _ in paging.read_pages(connection, window)]
+    things = store.read_objects(connection, window)
+    if not known or sum(map(is_from_lidar, things)) <= len(things) / 2:
+        return Comparison()
+    mapped, xyz = np.concatenate(known) - sweep.origin, sweep.xyz[rows]
+    xyz = xyz[(sweep.height[rows] > 0.6) & (np.hypot(*xyz[:, :2].T) < REACH)]
+    xyz = xyz[:: len(xyz) // SAMPLES + 1]
+    xyz = xyz[_are_near(cKDTree(mapped[:, :2]), xyz[:, :2], COVERED)]
+    if len(xyz) < LEAST_POINTS:
+        return Comparison()
+    matched = _are_near(cKDTree(mapped), xyz + _SHIFTS[:, None], MATCH).mean(1)
+    best = int(np.argmax(matched > 0.98 * matched.max()))
+    offset = float(np.linalg.norm(_SHIFTS[best]))
+    if offset > TOLERANCE and matched[best] > max(BETTER * matched[0], 2 * LEAST_MATCHED):
+        return Comparison(f"the LiDAR's sweep fits it {offset:.1f} m from the LiDAR's pose")
+    if matched[0] < LEAST_MATCHED:
+        return Comparison(f"only {matched[0]:.0%} of what the LiDAR sees is in it")
+    return Comparison(agrees=True)
+
+
+def _are_near(tree: cKDTree, points: Array, metres: float) -> Array:
+    return np.asarray(np.isfinite(tree.query(points, distance_upper_bound=metres)[0]))
