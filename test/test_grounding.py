@@ -11,7 +11,6 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.answer import Pose
-from cityvg_ros.grounding.approach import approach_pose
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.grounding.measures import ranks_at
 from cityvg_ros.scene.objects import SceneObject
@@ -192,17 +191,6 @@ def test_ranks_match_an_enumeration_of_who_is_real(rank):
         chance = np.where(real, 0.995 * belief, 1 - 0.995 * belief).prod()
         expected += chance * ((real & (key < key[:, None])).sum(1) == rank - 1)
     assert np.allclose(ranks_at(key, 0.01, belief, rank), expected)
-
-
-def test_the_approach_pose_is_on_seen_floor_clear_of_obstacles_and_faces_the_object():
-    floor = np.mgrid[-3:0.5:0.04, -2:2:0.04, 0:1].reshape(3, -1).T
-    stool = np.mgrid[-1.2:-0.5:0.04, -0.5:0.5:0.04, 0.4:0.5].reshape(3, -1).T
-    target = thing(0, "cabinet", (0, 0, 0.5), (0.6, 0.6, 1), floor=0.0, seen_from=np.array([-3, 0, 1]))
-    pose = approach_pose(Scene([target], cloud=np.concatenate([floor, stool])), 0, 0.3)
-    assert np.linalg.norm(stool[:, :2] - pose.position[:2], axis=1).min() >= 0.3
-    assert 0.3 <= target.box.distance_to(pose.position[None, :2])[0] < 1
-    assert pose.yaw == pytest.approx(np.arctan2(-pose.position[1], -pose.position[0]))
-    assert approach_pose(Scene([target], cloud=stool), 0, 0.3) is None
 
 
 def test_a_real_scene_is_asked_in_open_vocabulary(garage_map):

@@ -13,12 +13,12 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.grounding import sighting
 from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
-from cityvg_ros.grounding.approach import approach_pose
+from cityvg_ros.grounding.approach import Approach, Approaches, Whereabouts
 from cityvg_ros.grounding.consensus import break_tie
 from cityvg_ros.grounding.fieldwork import Fieldwork
 from cityvg_ros.grounding.parts import Sighted, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
-from cityvg_ros.grounding.reasons import unseen_words
+from cityvg_ros.grounding.reasons import last_seen, unseen_words
 from cityvg_ros.grounding.selection import Retriever, Shortlist
 from cityvg_ros.grounding.trajectories import Judge, Painter
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 MAX_TIES = 10
 TOP_K_OUTDOORS, TOP_K_INDOORS = 8, 4
 Review = Callable[[Patience], Decision]
+Approacher = Callable[[SceneObject], Approach]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,12 @@ class Grounder:
         self._model = model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._objects, self._parse = Reasoner(scene, self._model), open_parser(config)
+        self.approaches = Approaches(scene, config.robot_radius, config.robot_height)
         self._judge = Judge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
 
     def warm(self) -> None:
         """Load now what the first query would have to."""
+        self.approaches.warm()
         if self._config.method == "cityvg":
             self.warm_retriever()
         elif self.scene.info.image_text_model:
@@ -84,12 +87,16 @@ class Grounder:
     def warm_retriever(self) -> None:
         self._shortlist("an object", 0)
 
-    def ground(self, text: str, viewpoint: Pose | None = None, max_results: int = 0) -> Answer:
+    def ground(
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, whereabouts: Whereabouts | None = None
+    ) -> Answer:
         """`viewpoint` says whose left and right, unless the text does. Raises `InputError` for unusable text."""
-        draft = self.draft(text, viewpoint, max_results)
+        draft = self.draft(text, viewpoint, max_results, whereabouts)
         return draft.review(Patience(math.inf)) if draft.review else draft.answer
 
-    def draft(self, text: str, viewpoint: Pose | None = None, max_results: int = 0) -> Draft:
+    def draft(
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, whereabouts: Whereabouts | None = None
+    ) -> Draft:
         """The first half of `ground`, which never waits for the VLM."""
         started, limit, judge = time.perf_counter(), max_results or self._config.max_results, self._judge
         if self._config.method == "cityvg":
@@ -97,26 +104,31 @@ class Grounder:
         else:
             parsed = self._parse(text, self._objects.evidence.nouns)
             decision, review = self._solve(text, parsed, viewpoint)
-        answer = partial(self._answer, text, parsed, limit, started)
+        approach_to = partial(self.approaches.to, whereabouts=whereabouts or Whereabouts(), viewpoint=viewpoint)
+        answer = partial(self._answer, text, parsed, limit, started, approach_to)
         if not (judge and review):
             return Draft(answer(decision))
         interim = answer(decision.explained(after="The VLM has not answered."))
         return Draft(interim, lambda patience: answer(review(judge.bounded(patience))))
 
-    def _answer(self, text: str, parsed: Parse | None, limit: int, started: float, decision: Decision) -> Answer:
+    def _answer(
+        self, text: str, parsed: Parse | None, limit: int, started: float, approach_to: Approacher, decision: Decision
+    ) -> Answer:
         scene, verdict, tree = decision.scene, decision.verdict, parsed.query if parsed else None
         rows = decision.rows[: limit or min(verdict.ties, MAX_TIES)]
         matches = tuple(
             Match(scene.objects[row], float(confidence))
             for row, confidence in zip(rows, verdict.confidence, strict=False)
         )
-        approach = approach_pose(scene, rows[0], self._config.robot_radius) if verdict.status is Status.FOUND else None
+        approach = approach_to(matches[0].object) if verdict.status is Status.FOUND else Approach(None)
         sentences = [verdict.reasoning, *(parsed.remarks if parsed else ())]
         if tree and (unseen := unseen_words(scene, tree)):
             sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
+        sentences += last_seen(matches[0].object) if matches else []
         sentences += self.scene.caveats(used_field=self._config.method == "spatial_reasoner" or scene is not self.scene)
+        sentences += [approach.remark] if approach.remark else []
         seconds = time.perf_counter() - started
-        return Answer(text, verdict.status, " ".join(sentences), matches, approach, seconds, scene.info.crs, tree)
+        return Answer(text, verdict.status, " ".join(sentences), matches, approach.pose, seconds, scene.info.crs, tree)
 
     @property
     def _top_k(self) -> int:

@@ -50,10 +50,10 @@ def grounding(answer: Answer, header: Any) -> Any:
     return message
 
 
-def map_cloud(scene: Scene, header: Any) -> Any:
+def map_cloud(scene: Scene, origin: Array, header: Any) -> Any:
     """Thinned evenly past the limit."""
     step = len(scene.cloud) // MAX_CLOUD_POINTS + 1
-    return cloud(scene.cloud[::step], scene.cloud_colors[::step], header)
+    return cloud(scene.cloud[::step] - origin, scene.cloud_colors[::step], header)
 
 
 def cloud(xyz: Array, colors: Array, header: Any, intensity: Array | None = None) -> Any:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
+from geometry_msgs.msg import PoseStamped
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from std_msgs.msg import Header, String
 
 from cityvg_ros.action import Ground
-from cityvg_ros.errors import CityVGError, MapError
+from cityvg_ros.errors import CityVGError, InputError, MapError
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.poses import TransformError
+from cityvg_ros.geometry.transforms import yaw_of
 from cityvg_ros.grounding.answer import Answer, Pose, Status
+from cityvg_ros.grounding.approach import Whereabouts
 from cityvg_ros.grounding.grounder import Draft
 from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.tree import check_text
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import explained, run
+from cityvg_ros.nodes.costmap import CostmapInput
 from cityvg_ros.nodes.display import Display
 from cityvg_ros.nodes.managed import ManagedNode
 from cityvg_ros.nodes.reading import MapReader
@@ -34,10 +38,12 @@ class GrounderNode(ManagedNode):
         self._display, self._tf = Display(self), listen_to_tf(self)
         self._result = self.create_publisher(Grounding, "result", 10)
         self._reasoning = self.create_publisher(String, "reasoning", 10)
+        self._costmap = CostmapInput(self, self._tf)
+        self._relay = self.create_publisher(PoseStamped, "goal_pose", 1) if self.config.relay else None
         self._requests = Requests(self, self._answer, self._progress, self._finish)
         self._server: Any = None
         self._reader = MapReader(self, self.create_guard_condition(self._serve).trigger, self._on_scene)
-        self._relevance = RelevanceDisplay(self, self._reader.follower)
+        self._relevance = RelevanceDisplay(self, self._reader.follower, self._display.local)
 
     def configure(self) -> None:
         self._reader.follow(True)
@@ -52,7 +58,7 @@ class GrounderNode(ManagedNode):
         self._reader.follow(False)
 
     def state(self) -> tuple[str, dict[str, Any]]:
-        values = self._reader.state() | {"open_requests": len(self._requests)}
+        values = self._reader.state() | {"open_requests": len(self._requests), "costmap": self._costmap.state}
         return self.phase if not self.is_active else "serving" if self._server else "loading models", values
 
     def close(self) -> None:
@@ -95,27 +101,33 @@ class GrounderNode(ManagedNode):
                 if self.config.method != "cityvg":
                     open_parser(self.config)(goal.query, None)
                 return Draft(Answer.error(goal.query, error)), True
-            return grounder.draft(goal.query, self._viewpoint(goal.viewpoint), goal.max_results), False
+            robot = self._robot()
+            viewpoint = self._viewpoint(goal.viewpoint) if goal.viewpoint.header.frame_id else robot
+            return grounder.draft(goal.query, viewpoint, goal.max_results, self._whereabouts(robot)), False
         except Exception as error:
             if not isinstance(error, CityVGError):
                 self.report("answer", explained(error))
             return Draft(Answer.error(goal.query, explained(error))), isinstance(error, MapError)  # a field may come
 
-    def _viewpoint(self, stated: Any) -> Pose | None:
-        """The goal's viewpoint, else the robot's pose if TF has it."""
-        if stated.header.frame_id:
-            try:
-                matrix = self._tf.lookup(self._frame, stated.header.frame_id, stamp_ns(stated.header) or None)
-            except TransformError:
-                # A goal that is stamped "now" is ahead of the newest transform.
-                matrix = self._tf.lookup(self._frame, stated.header.frame_id, None)
-            matrix = matrix @ pose_matrix(stated.pose.position, stated.pose.orientation)
-        else:
-            try:
-                matrix = self._tf.lookup(self._frame, self.config.base_frame, None)
-            except TransformError:
-                return None
-        return Pose(matrix[:3, 3], math.atan2(matrix[1, 0], matrix[0, 0]))
+    def _robot(self) -> Pose | None:
+        try:
+            return _pose_of(self._tf.lookup(self._frame, self.config.base_frame, None))
+        except TransformError:
+            return None
+
+    def _viewpoint(self, stated: Any) -> Pose:
+        try:
+            matrix = self._tf.lookup(self._frame, stated.header.frame_id, stamp_ns(stated.header) or None)
+        except TransformError:  # a goal that is stamped "now" is ahead of the newest transform
+            matrix = self._tf.lookup(self._frame, stated.header.frame_id, None)
+        return _pose_of(matrix @ pose_matrix(stated.pose.position, stated.pose.orientation))
+
+    def _whereabouts(self, robot: Pose | None) -> Whereabouts:
+        try:
+            return Whereabouts(robot.position if robot else None, self._costmap.in_frame(self._frame))
+        except InputError as error:
+            self.report("costmap", problem := f"the costmap cannot be used: {error}")
+            return Whereabouts(problem=problem)
 
     def _progress(self, request: Request, stage: str) -> None:
         if request.handle:
@@ -127,17 +139,24 @@ class GrounderNode(ManagedNode):
         header = self._header()
         message = conversions.grounding(answer, header)
 
+        def relay() -> None:
+            if self._relay and answer.status is Status.FOUND and message.has_approach and self._takes_requests:
+                self._relay.publish(message.approach)
+
         def conclude(handle: Any) -> Any:
             if handle.is_cancel_requested:
                 handle.canceled()
             elif answer.status is Status.FOUND:  # planners read success as "go"
                 handle.succeed()
+                relay()
             else:
                 handle.abort()
             return Ground.Result(grounding=message)
 
         if request.handle:
             request.handle.execute(conclude)
+        else:
+            relay()
         self._result.publish(message)
         self._reasoning.publish(String(data=answer.reasoning))
         self._display.show_answer(answer, header)
@@ -149,6 +168,10 @@ class GrounderNode(ManagedNode):
 
     def _header(self) -> Any:
         return Header(stamp=self.get_clock().now().to_msg(), frame_id=self._frame)
+
+
+def _pose_of(matrix: Array) -> Pose:
+    return Pose(matrix[:3, 3], yaw_of(matrix))
 
 
 def main() -> None:

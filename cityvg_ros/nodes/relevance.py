@@ -12,6 +12,7 @@ from sensor_msgs.msg import Image, PointCloud2
 from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.local_frame import LocalFrame
 from cityvg_ros.nodes.publishing import image_message
 from cityvg_ros.pipeline.following import MapFollower
 from cityvg_ros.scene.database import snapshot
@@ -27,8 +28,8 @@ CATCH_UP_SECONDS = 10.0  # for the grounder to load a snapshot that has just rep
 
 
 class RelevanceDisplay:
-    def __init__(self, node: CityVGNode, follower: MapFollower) -> None:
-        self._node, self._follower = node, follower
+    def __init__(self, node: CityVGNode, follower: MapFollower, local: LocalFrame) -> None:
+        self._node, self._follower, self._local = node, follower, local
         self._cloud = node.create_publisher(PointCloud2, "relevance_cloud", 1)
         self._image = node.create_publisher(Image, "relevance_image", 1)
         self._latest: deque[tuple[Answer, Any]] = deque(maxlen=1)
@@ -54,8 +55,10 @@ class RelevanceDisplay:
         grounder, datum = self._follower.grounder, self._node.config.datum
         shading, deadline = Shading(grounder, answer, datum), time.monotonic() + CATCH_UP_SECONDS
         if self._cloud.get_subscription_count():
-            points, shades = shading.points(MAX_POINTS)
-            self._cloud.publish(conversions.cloud(points, heat_colors(shades), header, shades))
+            (points, shades), canvas = shading.points(MAX_POINTS), self._local.canvas
+            self._cloud.publish(
+                conversions.cloud(points - canvas.origin, heat_colors(shades), canvas.header(header), shades)
+            )
         while self._image.get_subscription_count() and not self._latest and time.monotonic() < deadline:
             if radiance := self._follower.radiance(current := self._follower.grounder):
                 self._paint(shading if current is grounder else Shading(current, answer, datum), radiance, header)

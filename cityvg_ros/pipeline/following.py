@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,8 +65,8 @@ class MapFollower:
             raise type(current)(*current.args)
         return current
 
-    def refresh(self) -> Grounder | None:
-        """The new grounder, if the map changed."""
+    def refresh(self, misplaced: str = "") -> Grounder | None:
+        """The new grounder, if the map changed, or the reason why the robot's origin is not the map's."""
         path, current = self.path, self._current
         known = current.stored if isinstance(current, Grounder) else None
         if path is None:
@@ -78,12 +78,15 @@ class MapFollower:
                 version = path.stat().st_mtime_ns
                 scene = known if known and version == self._file_version else read_scene(path)
                 self._file_version = version
+            if scene.info.misplaced != misplaced:
+                scene = replace(scene, info=replace(scene.info, misplaced=misplaced))
             if scene is known:
                 return None
             self.field = self._newest_field(path) if is_map else LoadedField()
             grounder = self._grounders.of(path, scene, self.field)
             if self._config.method == "cityvg":
                 grounder.warm_retriever()  # the old grounder serves meanwhile, so encoder and index change together
+            grounder.approaches.warm()
             self._current = grounder
         except CityVGError as error:
             self._current = error

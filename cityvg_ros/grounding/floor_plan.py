@@ -1,0 +1,154 @@
+"""The map's own geometry around an object, seen from above: from the cloud where a camera mapped it, and from boxes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import grown
+from cityvg_ros.grounding.occupancy import Lattice, Occupancy, overlap
+from cityvg_ros.grounding.storeys import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, Storeys
+from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.scene import Scene
+
+SIDE = 400  # cells of a plan, at most
+CELL_INDOORS, CELL_OUTDOORS = 0.05, 0.2  # metres
+FLAT = 0.03  # a box whose top is lower is driven over
+CANOPY_HEIGHT = 3.0  # taller vegetation is driven under, but its trunk may be anywhere
+FLOOR_GAP = 1.0  # metres of unseen floor, between seen floor, that are driven over
+BLIND = 2.0  # metres around a robot in which its camera sees no floor
+VERGE = 5.0  # metres of open ground beyond the outermost things outdoors
+
+
+@dataclass(frozen=True, eq=False)
+class FloorPlan:
+    occupancy: Occupancy
+    heights: Array  # in steps of LEVEL, of what may stand between the robot and the object
+    floor: float
+    has_cloud: bool
+
+
+class FloorPlans:
+    """Of one scene, for one robot."""
+
+    def __init__(self, scene: Scene, radius: float, height: float) -> None:
+        self._scene, self._radius, self._height = scene, radius, height
+
+    def warm(self) -> None:
+        """Flatten the cloud now, so that no answer waits for it."""
+        scene = self._scene
+        if len(scene.cloud) and len(rows := np.flatnonzero(scene.is_mapped & ~np.isnan(scene.floors))):
+            latest = scene.objects[max(rows, key=lambda row: scene.objects[row].last_seen_ns)]
+            self._storeys.cut(
+                self._floor_under(latest) or 0.0, np.tile(latest.box.center[:2], (2, 1)), self.cell(latest)
+            )
+
+    def cell(self, thing: SceneObject) -> float:
+        is_close = self._is_in_cloud(thing) or not self._scene.is_outdoors
+        return max(CELL_INDOORS if is_close else CELL_OUTDOORS, self._radius / 12)
+
+    def around(self, thing: SceneObject, wanted: Array, start: Array | None) -> FloorPlan:
+        """It covers the (2, 2) bounds that are `wanted`, and as much of the way from `start` as fits."""
+        cell, has_cloud, floor = self.cell(thing), self._is_in_cloud(thing), self._floor_under(thing)
+        window = _window(wanted, start, SIDE * cell)
+        known = [wanted, self._storeys.extent if has_cloud else grown(self._scene.extent, VERGE)]
+        known += [] if start is None else [grown(np.array([start, start]), BLIND)]
+        window = overlap(window, grown(np.array([np.min(known, (0, 1)), np.max(known, (0, 1))]), cell))
+        lattice, rows = Lattice.over(window, cell), self._rows_in(window)
+        level = self._level_of_boxes(thing, rows) if floor is None else floor
+        if has_cloud:
+            free, obstacles, heights, specks = self._storeys.cut(level, window, cell)
+            free *= floor is not None  # else it may be a table top
+            drivable, rows = _bridged(lattice, free, start), rows[~self._scene.is_mapped[rows]]
+            free = cv2.morphologyEx(free, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8), borderValue=0)
+            free[specks > 0] = 0  # they close no way, but the robot does not stand in one
+        else:
+            free, obstacles, heights = np.zeros((3, *lattice.shape), np.uint8)
+            self._draw_hull(lattice, free, rows, start)
+            drivable = free.copy()
+        self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
+        occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
+        return FloorPlan(occupancy, heights, level, has_cloud)
+
+    @cached_property
+    def _storeys(self) -> Storeys:
+        return Storeys(self._scene.cloud, self._height)
+
+    def _is_in_cloud(self, thing: SceneObject) -> bool:
+        return bool(len(self._scene.cloud)) and (thing.embedding is not None or not self._scene.is_outdoors)
+
+    def _rows_in(self, window: Array) -> Array:
+        low, high = self._scene.bounds[:, 0], self._scene.bounds[:, 1]
+        rows = np.flatnonzero((low[:, 0] <= window[1, 0]) & (high[:, 0] >= window[0, 0]))
+        return rows[(low[rows, 1] <= window[1, 1]) & (high[rows, 1] >= window[0, 1])]
+
+    def _floor_under(self, thing: SceneObject) -> float | None:
+        """In a cloud, the objects of a storey agree on one floor, since each alone may have taken a table for it."""
+        if not self._is_in_cloud(thing):
+            return thing.floor
+        floors = self._scene.floors[self._rows_in(grown(thing.bounds[:, :2], 5))]
+        floors = floors[(floors < thing.box.bottom + 2 * STEP_HEIGHT) & (floors > thing.box.bottom - 3)]
+        if thing.floor is not None:
+            floors = np.append(floors[np.abs(floors - thing.floor) < 1], thing.floor)
+        return float(np.quantile(floors, 0.5, method="lower")) if len(floors) else None
+
+    def _level_of_boxes(self, thing: SceneObject, rows: Array) -> float:
+        """Where the lowest ones stand: outdoors the nearest few, and indoors those of its storey."""
+        bottom, bottoms = float(thing.box.bottom), self._scene.bounds[rows, 0, 2]
+        if self._scene.is_outdoors:
+            apart = np.linalg.norm(self._scene.boxes.center[rows, :2] - thing.box.center[:2], axis=1)
+            return min(float(np.median(np.append(bottoms[np.argsort(apart)[:4]], bottom))), bottom)
+        return min(float(np.quantile(np.append(bottoms[bottoms > bottom - 2.8], bottom), 0.1, method="lower")), bottom)
+
+    def _draw_hull(self, lattice: Lattice, free: Array, rows: Array, start: Array | None) -> None:
+        """Boxes do not say where the room or the survey ends, so only the ground between them counts."""
+        scene, boxes = self._scene, self._scene.boxes[rows]
+        corners = [scene.objects[row].rings[0] for row in rows if scene.objects[row].rings]
+        corners.append(boxes.footprint[[not scene.objects[row].rings for row in rows]].reshape(-1, 2))
+        if start is not None:
+            corners.append(start + 2 * self._radius * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]]))
+        hull = cv2.convexHull(lattice.cells(np.concatenate(corners)).clip(-30_000, 30_000).astype(np.int32))
+        cv2.fillConvexPoly(free, hull, 1)
+        has_verge = scene.is_outdoors and not scene.is_aerial
+        cv2.polylines(free, [hull], True, int(has_verge), round(2 * VERGE / lattice.cell) if has_verge else 1)
+
+    def _draw_boxes(
+        self, lattice: Lattice, thing: SceneObject, rows: Array, level: float, layers: tuple[Array, Array, Array]
+    ) -> None:
+        """Outdoors the ground slopes, so everything stands on it."""
+        (free, obstacles, heights), scene, boxes = layers, self._scene, self._scene.boxes[rows]
+        bottoms = np.zeros(len(rows)) if scene.is_outdoors else boxes.bottom - level
+        tops = boxes.size[:, 2] if scene.is_outdoors else boxes.top - level
+        holds_it = (np.abs(boxes.to_local(thing.box.center[None, :2])[:, 0]) <= boxes.size[:, :2] / 2).all(1)
+        for index in np.argsort(tops):
+            other, top = scene.objects[rows[index]], tops[index]
+            if other.category == "ground" or (other.category != "water" and top < FLAT):
+                continue
+            rings = other.rings or (boxes.footprint[index],)
+            if other.category == "vegetation" and top > CANOPY_HEIGHT:
+                lattice.draw(free, rings, 0)
+                continue
+            if bottoms[index] < self._height:
+                lattice.draw(obstacles, rings, 1)
+            hides = other.category in ("structure", "building") or not holds_it[index]
+            if hides and other is not thing and other.category != "water" and bottoms[index] < SIGHT_HEIGHT:
+                lattice.draw(heights, rings, int(min(top, SIGHT_HEIGHT) / LEVEL))
+
+
+def _window(wanted: Array, start: Array | None, side: float) -> Array:
+    both = wanted if start is None else np.array([np.minimum(wanted[0], start), np.maximum(wanted[1], start)])
+    middle = (both if np.ptp(both, axis=0).max() < 0.9 * side else wanted).mean(0)
+    return grown(np.array([middle, middle]), side / 2)
+
+
+def _bridged(lattice: Lattice, floor: Array, start: Array | None) -> Array:
+    """Seen floor, the gaps in it, and what lies too near the robot to be seen."""
+    gap = np.ones((round(FLOOR_GAP / lattice.cell) | 1,) * 2, np.uint8)
+    drivable = floor | cv2.morphologyEx(floor, cv2.MORPH_CLOSE, gap, borderValue=0)
+    if start is not None and lattice.holds(cell := lattice.cells(start)):
+        cv2.circle(drivable, cell.tolist(), round(BLIND / lattice.cell), 1, cv2.FILLED)
+    return np.asarray(drivable)
