@@ -4,7 +4,7 @@
 
 A pose collides if a true box or a depth point, between 0.1 m and the robot's height above the floor, is within its
 radius. Depth has stray points in mid-air, so the count is given twice: with all points, and without those that more
-frames see through than see. The check shares nothing with the map. Exits with 1 if the second count is not 0.
+frames see through than see. The check shares nothing with the map. Exits with 1 if a found answer collides at all.
 """
 
 import argparse
@@ -96,13 +96,15 @@ def report(name, results, seconds, obstacles=None, radius=0):
         return 0
     boxes, raw, real = obstacles.collisions(poses, radius)
     print(f"    collisions: {boxes} with a true box, {raw} with any depth point, {real} with one that is no stray")
-    return boxes + real
+    return boxes + raw
 
 
 def on_capture(capture, path, config):
     frames, grounder = list(open_source(capture)), pipeline.open_scene(path, config)
     obstacles = Obstacles(frames, json.loads((capture / "truth.json").read_text())["objects"], config.robot_height)
-    grounder.warm()
+    started = time.perf_counter()
+    grounder.approaches.warm()
+    print(f"reading the keyframes' depth and flattening the cloud: {time.perf_counter() - started:.2f} s")
     answers = [grounder.ground(line.question()[0]) for line in read_queries(capture / "queries.jsonl")]
     found = [answer.matches[0].object for answer in answers if answer.status == "found"]
     cameras, everything = [frame.world_from_camera[:3, 3] for frame in frames[::10]], grounder.scene.objects
@@ -114,9 +116,10 @@ def on_capture(capture, path, config):
         ),
         "every object of the map": (everything, [Whereabouts()] * len(everything)),
     }
-    return sum(
+    counts = [
         report(name, *timed(grounder.approaches, *run), obstacles, config.robot_radius) for name, run in runs.items()
-    )
+    ]
+    return sum(counts[:2])
 
 
 def at_scale(room, config):

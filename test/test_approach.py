@@ -147,6 +147,26 @@ def test_in_a_cloud_the_pose_is_on_seen_floor_and_on_the_cameras_side_of_a_wall(
     assert "origin" in approach(picture, cloud=cloud, info=MapInfo(misplaced="it is 2 m off")).remark
 
 
+def test_specks_close_no_way_and_raw_returns_are_avoided_where_there_is_a_choice():
+    cabinet = thing("cabinet", (2.6, 0, 0.5), (0.6, 0.6, 1), floor=0.0, embedding=np.ones(1))
+    specks = np.array([(0, y, 0.8) for y in np.arange(-2, 2, 0.4)])
+    scene, robot = Scene([cabinet], cloud=np.concatenate([sampled(cabinet), specks])), Whereabouts(np.array([-2, 0, 0]))
+
+    def place(returns):
+        return Approaches(scene, RADIUS, 1.5, lambda: returns).to(cabinet, robot).pose.position
+
+    best = place(np.empty((0, 3)))
+    assert np.linalg.norm(place(np.array([[*best[:2], 0.5]])) - best) >= RADIUS
+    assert (place(sampled() + np.array([0, 0, 0.5])) == best).all()
+
+
+def test_a_table_that_a_few_objects_took_for_the_floor_is_not_stood_on():
+    table = thing("table", (0, 0, 0.8), (2, 2, 0.04), floor=0.0, embedding=np.ones(1))
+    lamp = thing("ceiling light", (0, 0, 3.2), (0.3, 0.3, 0.1), floor=0.8, embedding=np.ones(1))
+    pose = approach(lamp, [table, replace(table, id=1)], cloud=sampled(table)).pose
+    check(pose, lamp, [table])
+
+
 def test_in_a_town_every_pose_is_on_dry_ground_and_off_the_roofs():
     things = Town(seed=3).objects
     approaches = Approaches(Scene(things, MapInfo(crs=CRS)), RADIUS, 1.5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from cityvg_ros.scene.scene import Scene
 SEARCH_CELLS = 15  # of the floor plan, or 1.5 m if that is more, beyond the robot's radius
 PLACES = 90  # that are tried along each side, at most
 COMFORT = 0.2  # metres of clearance beyond the radius that are worth standing farther off for
+LAST_RESORT = 100.0  # a cost that outweighs all others
 SNAP = 1.5  # metres from where the robot or the sensor is, to where a robot could be
 BEST, SAMPLE = 16, 120  # places whose view is checked: the best ones, and failing those a sample of all
 TIE = 0.03  # metres by which two views may differ in how much hides the object
@@ -51,11 +53,16 @@ class _Places:
         return _Places(self.xy[rows], self.nearest[rows], self.regions[rows])
 
 
+def no_returns() -> Array:
+    return np.empty((0, 3))
+
+
 class Approaches:
     """To the things of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float) -> None:
-        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height)
+    def __init__(self, scene: Scene, radius: float, height: float, returns: Callable[[], Array] = no_returns) -> None:
+        """`returns` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
+        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, returns)
 
     def warm(self) -> None:
         self._plans.warm()
@@ -110,8 +117,10 @@ class Approaches:
             spare = np.minimum(spare, own.lattice.sample(own.room, xy) - (1.5 + HALF_DIAGONAL) * own.lattice.cell)
         spare, regions = np.minimum(spare, gap) - radius, grid.lattice.sample(grid.regions, xy)
         kept = np.flatnonzero((spare >= 0) & (regions > 0) & (gap < radius + max(SEARCH_CELLS * own.lattice.cell, 1.5)))
-        cost = gap[kept] + 3 * np.maximum(COMFORT - spare[kept], 0)
+        cost = gap[kept] + 6 * np.maximum(COMFORT - spare[kept], 0)
         cost += 0.3 * np.linalg.norm(xy[kept] - thing.box.center[:2], axis=1)
+        if plan.quiet is not None and grid is own:  # most such depths are strays, but some are cables and chair legs
+            cost += LAST_RESORT * (own.lattice.sample(plan.quiet, xy[kept]) < radius + 1.5 * own.lattice.cell)
         if start is not None:
             cost += 0.2 * np.linalg.norm(xy[kept] - start, axis=1)
         return _Places(xy, nearest, regions)[kept[np.argsort(cost, kind="stable")]]

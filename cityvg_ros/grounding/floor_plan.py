@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
-from cityvg_ros.grounding.occupancy import Lattice, Occupancy, overlap
+from cityvg_ros.grounding.occupancy import Lattice, Occupancy, distances, overlap
 from cityvg_ros.grounding.storeys import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, Storeys
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.scene import Scene
@@ -19,6 +20,7 @@ SIDE = 400  # cells of a plan, at most
 CELL_INDOORS, CELL_OUTDOORS = 0.05, 0.2  # metres
 FLAT = 0.03  # a box whose top is lower is driven over
 CANOPY_HEIGHT = 3.0  # taller vegetation is driven under, but its trunk may be anywhere
+MAX_HEIGHT, TABLE = 6.0, 1.2  # metres above its floor: of any object, and of what may be taken for a floor
 FLOOR_GAP = 1.0  # metres of unseen floor, between seen floor, that are driven over
 BLIND = 2.0  # metres around a robot in which its camera sees no floor
 VERGE = 5.0  # metres of open ground beyond the outermost things outdoors
@@ -30,22 +32,21 @@ class FloorPlan:
     heights: Array  # in steps of LEVEL, of what may stand between the robot and the object
     floor: float
     has_cloud: bool
+    quiet: Array | None  # metres from each cell to the nearest with a raw depth point
 
 
 class FloorPlans:
     """Of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float) -> None:
-        self._scene, self._radius, self._height = scene, radius, height
+    def __init__(self, scene: Scene, radius: float, height: float, returns: Callable[[], Array]) -> None:
+        self._scene, self._radius, self._height, self._read_returns = scene, radius, height, returns
 
     def warm(self) -> None:
         """Flatten the cloud now, so that no answer waits for it."""
         scene = self._scene
-        if len(scene.cloud) and len(rows := np.flatnonzero(scene.is_mapped & ~np.isnan(scene.floors))):
+        if len(scene.cloud) and len(rows := np.flatnonzero(scene.is_mapped)):
             latest = scene.objects[max(rows, key=lambda row: scene.objects[row].last_seen_ns)]
-            self._storeys.cut(
-                self._floor_under(latest) or 0.0, np.tile(latest.box.center[:2], (2, 1)), self.cell(latest)
-            )
+            self.around(latest, np.tile(latest.box.center[:2], (2, 1)), None)
 
     def cell(self, thing: SceneObject) -> float:
         is_close = self._is_in_cloud(thing) or not self._scene.is_outdoors
@@ -72,11 +73,19 @@ class FloorPlans:
             drivable = free.copy()
         self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
         occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
-        return FloorPlan(occupancy, heights, level, has_cloud)
+        quiet = None
+        if has_cloud and self._returns:
+            _, solid, _, stray = self._returns.cut(level, window, cell)
+            quiet = distances(solid | stray > 0) * cell
+        return FloorPlan(occupancy, heights, level, has_cloud, quiet)
 
     @cached_property
     def _storeys(self) -> Storeys:
         return Storeys(self._scene.cloud, self._height)
+
+    @cached_property
+    def _returns(self) -> Storeys | None:
+        return Storeys(points, self._height) if len(points := self._read_returns()) else None
 
     def _is_in_cloud(self, thing: SceneObject) -> bool:
         return bool(len(self._scene.cloud)) and (thing.embedding is not None or not self._scene.is_outdoors)
@@ -91,10 +100,8 @@ class FloorPlans:
         if not self._is_in_cloud(thing):
             return thing.floor
         floors = self._scene.floors[self._rows_in(grown(thing.bounds[:, :2], 5))]
-        floors = floors[(floors < thing.box.bottom + 2 * STEP_HEIGHT) & (floors > thing.box.bottom - 3)]
-        if thing.floor is not None:
-            floors = np.append(floors[np.abs(floors - thing.floor) < 1], thing.floor)
-        return float(np.quantile(floors, 0.5, method="lower")) if len(floors) else None
+        floors = floors[(floors < thing.box.bottom + 2 * STEP_HEIGHT) & (floors > thing.box.bottom - MAX_HEIGHT)]
+        return float(np.quantile(floors[floors > floors.max() - TABLE], 0.5, method="lower")) if len(floors) else None
 
     def _level_of_boxes(self, thing: SceneObject, rows: Array) -> float:
         """Where the lowest ones stand: outdoors the nearest few, and indoors those of its storey."""
@@ -123,7 +130,7 @@ class FloorPlans:
         (free, obstacles, heights), scene, boxes = layers, self._scene, self._scene.boxes[rows]
         bottoms = np.zeros(len(rows)) if scene.is_outdoors else boxes.bottom - level
         tops = boxes.size[:, 2] if scene.is_outdoors else boxes.top - level
-        holds_it = (np.abs(boxes.to_local(thing.box.center[None, :2])[:, 0]) <= boxes.size[:, :2] / 2).all(1)
+        holds_it = (np.abs(boxes.to_local(thing.box.center[None, :2])[:, 0]) - boxes.size[:, :2] / 2).max(1) <= 0
         for index in np.argsort(tops):
             other, top = scene.objects[rows[index]], tops[index]
             if other.category == "ground" or (other.category != "water" and top < FLAT):

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding import sighting
 from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
-from cityvg_ros.grounding.approach import Approach, Approaches, Whereabouts
+from cityvg_ros.grounding.approach import Approach, Approaches, Whereabouts, no_returns
 from cityvg_ros.grounding.consensus import break_tie
 from cityvg_ros.grounding.fieldwork import Fieldwork
 from cityvg_ros.grounding.parts import Sighted, find_part, is_on
@@ -56,6 +57,7 @@ class Grounder:
         field: Callable[[], FieldSearch | None] = lambda: None,
         retriever: Callable[[], Retriever | None] = lambda: None,
         paint: Painter | None = None,
+        returns: Callable[[], Array] = no_returns,
     ) -> None:
         """Pass `model` to share one between scenes. It, `field` and `retriever` are used only when needed.
 
@@ -66,7 +68,7 @@ class Grounder:
         self._model = model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._objects, self._parse = Reasoner(scene, self._model), open_parser(config)
-        self.approaches = Approaches(scene, config.robot_radius, config.robot_height)
+        self.approaches = Approaches(scene, config.robot_radius, config.robot_height, returns)
         self._judge = Judge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
 
     def warm(self) -> None:

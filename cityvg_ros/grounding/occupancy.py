@@ -73,8 +73,8 @@ class Occupancy:
     @staticmethod
     def of(lattice: Lattice, free: Array, obstacles: Array, drivable: Array, radius: float) -> Occupancy:
         """From boolean layers. To stand, the whole robot must be on `free`; to pass, only its middle on `drivable`."""
-        room = _distances(obstacles) * lattice.cell
-        ground = _distances(np.pad(obstacles | ~free, 1, constant_values=True))[1:-1, 1:-1] * lattice.cell
+        room = distances(obstacles) * lattice.cell
+        ground = distances(np.pad(obstacles | ~free, 1, constant_values=True))[1:-1, 1:-1] * lattice.cell
         passable = drivable & (room >= max(radius, lattice.cell) - 1e-4)
         return Occupancy(lattice, room, ground, cv2.connectedComponents(passable.view(np.uint8), connectivity=4)[1])
 
@@ -93,7 +93,7 @@ def overlap(a: Array, b: Array) -> Array:
     return np.array([low, np.maximum(np.minimum(a[1], b[1]), low)])
 
 
-def _distances(marked: Array) -> Array:
+def distances(marked: Array) -> Array:
     """In cells, from each cell to the nearest that is marked."""
     return cv2.distanceTransform((~marked).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 

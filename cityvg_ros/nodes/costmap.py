@@ -53,8 +53,8 @@ class CostmapInput:
             message, (known, grid) = self._latest, self._read
             if message is not known and not (known and _cells(known) == _cells(message)):
                 try:
-                    data, *sizes = _cells(message)
-                    grid = read_costmap(np.frombuffer(data, np.int8), *sizes, self._node.config.robot_radius)
+                    (data, width, height, cell), radius = _cells(message), self._node.config.robot_radius
+                    grid = read_costmap(np.frombuffer(data, np.int8), width, height, cell, radius)
                 except Exception as error:
                     grid = explained(error)
             self._read = message, grid

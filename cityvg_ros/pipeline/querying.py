@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.grounding.answer import Answer, Pose
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.language.choice import open_parser
@@ -22,6 +25,7 @@ from cityvg_ros.pipeline.building import LandmarksOutsideError, build_map
 from cityvg_ros.pipeline.fielding import open_field, train_field
 from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.retrieving import open_retriever
+from cityvg_ros.pipeline.returns import Returns
 from cityvg_ros.pipeline.scenes import RawSceneError, read_scene
 from cityvg_ros.retrieval.index import Retriever
 from cityvg_ros.scene.scene import Scene
@@ -48,6 +52,7 @@ class Grounders:
     def __init__(self, config: Config, model: ImageTextModel | None = None) -> None:
         self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._latest: Retriever | None = None
+        self._returns = Returns()
 
     def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
         config, paint = self._config, None
@@ -56,7 +61,15 @@ class Grounders:
 
             paint = painter(path, scene)
         field = field or cache(partial(open_field, path, config, self._model))
-        return Grounder(scene, config, self._model, field, cache(partial(self._retriever, path, scene)), paint)
+        retriever, returns = (
+            cache(partial(self._retriever, path, scene)),
+            partial(self._returns_of, path, scene.info.crs),
+        )
+        return Grounder(scene, config, self._model, field, retriever, paint, returns)
+
+    def _returns_of(self, path: Path, crs: str) -> Array:
+        points, datum = self._returns.of(path), self._config.datum
+        return apply(invert(world_from_map(datum, crs)), points) if datum and crs else points
 
     def _retriever(self, path: Path, scene: Scene) -> Retriever:
         self._latest = open_retriever(path, scene, self._config, self._latest)
@@ -146,4 +159,5 @@ class Batch:
             if self._config.vlm.model or self._config.method == "cityvg":  # which read captions and points later
                 weakref.finalize(grounder, scratch.pop_all().close)
             grounder.field()  # while the file is there
+            grounder.approaches.warm()
             return grounder

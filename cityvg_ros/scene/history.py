@@ -87,6 +87,14 @@ def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
     return Frame(decode_color(color), _metres(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
 
 
+def read_depth(connection: sqlite3.Connection, id_: int) -> tuple[Array, Camera, Array]:
+    """A keyframe's depth as its sensor gave it, with a camera of that size, and its pose."""
+    query = "SELECT depth, camera, world_from_camera FROM keyframes WHERE id = ?"
+    depth, camera, pose = connection.execute(query, (id_,)).fetchone()
+    depth = _metres(depth)
+    return depth, Camera(*json.loads(camera)).resized(depth.shape[1], depth.shape[0]), _pose(pose)
+
+
 def put_images(connection: sqlite3.Connection, capture: str, images: Iterable[PosedImage]) -> None:
     for image in images:
         lens, pose = map(json.dumps, (astuple(image.camera), image.distortion)), image.world_from_camera.astype("<f8")
