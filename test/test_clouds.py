@@ -161,7 +161,7 @@ def test_any_layout_gives_the_same_points(tmp_path, seed):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"width": 2**31}, "cannot have point_step"),
+        ({"width": 2**20}, "cannot have point_step"),
         ({"point_step": 8}, "does not fit"),
         ({"fields": []}, "no fields x, y and z"),
         ({"fields": [SimpleNamespace(name=axis, offset=0, datatype=0) for axis in "xyz"]}, "unknown datatype"),

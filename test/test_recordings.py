@@ -59,7 +59,7 @@ def replayed(path, **settings):
 
 def assert_same(frames, truths=FRAMES):
     for frame, truth in zip(frames, truths, strict=True):
-        assert np.allclose(frame.world_from_camera, truth.world_from_camera, atol=1e-4)
+        assert np.allclose(frame.world_from_camera, truth.world_from_camera, rtol=0, atol=1e-4)
         assert np.allclose(frame.camera.matrix, truth.camera.matrix)
         assert np.abs(frame.color.astype(int) - truth.color).mean() < 3
         step = truth.depth.shape[1] // frame.depth.shape[1]
@@ -82,6 +82,7 @@ def test_a_drivers_topics_are_told_apart(tmp_path):
         stamp, (depth, camera) = frame.stamp_ns, own_depth(frame)
         records += [
             ("/cam/color/image_raw/compressed", packed(*jpeg(frame.color), stamp)),
+            ("/cam/infra1/image_raw/zstd", packed(b"", "zstd", stamp)),
             ("/cam/color/camera_info", info(CAMERA, stamp)),
             ("/cam/depth/image_raw/compressedDepth", packed(*compressed_depth(depth), stamp + 10**6, "ir")),
             ("/cam/depth/camera_info", info(camera, stamp, "ir")),
@@ -141,6 +142,12 @@ def test_the_second_camera_of_a_bag_brings_its_own_depth(tmp_path):
     assert_same(frames, FRAMES[2:])
 
 
+def test_poses_of_utm_size_keep_their_millimetres(tmp_path):
+    far = orbit(3, offset=(691_000.123, 5_334_000.456, 519))
+    frames, *_ = replayed(write_bag(tmp_path / "bag", [*camera_records(far), *tf_records(far)]))
+    assert_same(frames, far)
+
+
 def test_bags_become_maps(tmp_path, perception, monkeypatch):
     monkeypatch.setattr(Perception, "of", lambda _: perception)  # the real one, loaded once
     summary = pipeline.map(write_bag(tmp_path / "room", PLAIN), tmp_path / "room.cityvg")
@@ -166,8 +173,11 @@ def test_bags_are_read_without_ros():
 
 
 @pytest.mark.skipif(not FORMATS.is_dir(), reason="../shared/data/formats is absent")
-def test_a_file_of_one_message_is_a_cloud():
-    assert sum(map(len, open_source(FORMATS / "pointcloud2.cdr").chunks(size=50_000))) == 64_000
+def test_every_sample_file_is_mapped(tmp_path):
+    paths = [path for path in FORMATS.iterdir() if path.suffix != ".txt"]
+    summaries = {path.name: pipeline.map(path, tmp_path / path.stem) for path in paths}
+    assert min(summary.points for summary in summaries.values()) > 0
+    assert summaries["pointcloud2.cdr"].points == 64_000 and summaries["pointcloud2.cdr"].objects
 
 
 def write_tum(folder, frames):

@@ -101,4 +101,6 @@ def test_real_sensors_are_mapped_or_explained(tmp_path):
         drivers.until_queued(rear(FRAMES[5], 4))
         drivers.repeat(rear(FRAMES[3], 5), lambda: count(ros, "frames_skipped"), "a full queue")
         assert "rear" not in ros.diagnostics["mapper"]["silent"]
+        drivers.send([("side/image", made.info(CAMERA))], wait=False)
+        ros.wait(lambda: says(ros, "mapper", "side/image carries sensor_msgs/msg/CameraInfo"), "the wrong type")
         assert ros.stop("mapper") == 0

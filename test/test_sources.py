@@ -8,6 +8,7 @@ from room import orbit, write_capture
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.sources.detect import open_source
+from cityvg_ros.sources.landmarks import read_landmarks
 from cityvg_ros.sources.lens import undistorted
 from cityvg_ros.sources.messages import decode_color, decode_depth
 from cityvg_ros.sources.pairing import Pairer
@@ -122,3 +123,20 @@ def test_settings_come_from_plain_and_ros_files_then_overrides(tmp_path):
         assert (config.robot_radius, config.mapping.max_depth) == (0.5, 4)
     with pytest.raises(InputError, match=r"mapping\.depth: no such setting"):
         Config.of({"mapping.depth": 3})
+
+
+def test_files_as_windows_editors_and_gis_tools_save_them(tmp_path):
+    def saved(name, text):
+        (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+        return tmp_path / name
+
+    assert Config.load(saved("settings.yaml", "# Größe\nmapping:\n  max_depth: 4\n")).mapping.max_depth == 4
+    objects = json.dumps({"objects": [BOX | {"name": "Café"}]}, indent="\t", ensure_ascii=False)
+    assert open_source(saved("OBJECTS.JSON", objects)).objects()[0].name == "Café"
+    for crs, place in (("OGC:1.3:CRS84", [3, 0, 12]), ("EPSG::32631", [500_000, 0, 12])):
+        point = {"type": "MultiPoint", "coordinates": [place]}
+        feature = {"type": "Feature", "properties": {"fid": 1, "NAME": "Café", "height": None}, "geometry": point}
+        stated = {"type": "name", "properties": {"name": f"urn:ogc:def:crs:{crs}"}}
+        layer = json.dumps({"type": "FeatureCollection", "crs": stated, "features": [feature]}, indent=1)
+        (cafe,) = read_landmarks(saved("layer.geojson", layer), "EPSG:32631")
+        assert (cafe.name, *cafe.shape.centroid.coords[0]) == pytest.approx(("Café", 500_000, 0), abs=0.01)

@@ -33,7 +33,7 @@ def find_sensors(bag: Bag, config: BagConfig) -> Sensors:
 
     def images(depth: bool) -> list[str]:
         topics = bag.topics(*IMAGES)
-        raw = [topic for topic in topics if _base(topic) == topic or _base(topic) not in topics]
+        raw = [topic for topic in topics if topic.rpartition("/")[0] not in topics]
         return [topic for topic in raw if is_depth(bag.sample(topic)) == depth]
 
     def info(key: str, image: str) -> str:

@@ -121,13 +121,12 @@ class _Run:
 
     def is_settled(self, reading: Reading) -> bool:
         """Whether more frames could raise no doubt."""
-        if self._sensors.camera.depth:
+        camera = self._sensors.camera
+        if camera.depth:
             return self._camera.is_settled
-        return (
-            self._cloud.is_settled
-            if isinstance(reading, Frame)
-            else not self._sensors.camera.color or isinstance(reading, Picture)
-        )
+        if isinstance(reading, Frame):  # a depth camera's cloud
+            return self._cloud.is_settled
+        return isinstance(reading, Picture) or not camera.color
 
     def add(self, topic: str, seconds: float, data: bytes) -> Iterator[Reading]:
         self._now = seconds
