@@ -3,7 +3,7 @@
     python benchmarks/soak.py DATA/lounge [--minutes 30]
 
 Prints whether every goal got a result, and both nodes' resident memory over time. Exits with 1 if a goal got none, or
-if a node grew by more than 5% over the last half of the time in which the room was known.
+if a node grew by more than 5% over the last half of the time since the mapper caught up with the room.
 """
 
 import argparse
@@ -84,14 +84,14 @@ def megabytes(process):
 
 
 def watch(ros, seconds, settings, collect):
-    """Returns samples of the time, the mapper's and the grounder's memory, and whether the room was known."""
-    samples, started, keyframes, is_restarted = [], time.monotonic(), None, False
+    """Returns samples of the time, the mapper's and the grounder's memory, and whether the mapper had caught up."""
+    samples, started, is_restarted = [], time.monotonic(), False
     print("minute  mapper MB  grounder MB  keyframes  queued  backlog  objects    goals")
     for due in np.linspace(0, seconds, 31)[1:]:
         ros.wait(lambda due=due: time.monotonic() - started >= due, "the next sample", seconds)
         mapper, grounder = ros.diagnostics.get("mapper", {}), ros.diagnostics["grounder"]
         work = [mapper.get(key, "-") for key in ("keyframes", "queued", "backlog")]
-        is_known, keyframes = is_restarted and work == [keyframes, "0", "0"], work[0]
+        is_known = is_restarted and work[0] not in "0-" and work[1:] == ["0", "0"]
         samples.append((due, *(megabytes(ros.processes[name]) for name in ("mapper", "grounder")), is_known))
         row = f"{due / 60:6.1f} {samples[-1][1]:10.0f} {samples[-1][2]:12.0f} {work[0]:>10} {work[1]:>7} {work[2]:>8}"
         print(f"{row} {grounder['objects']:>8} {collect():8}", flush=True)
@@ -105,8 +105,8 @@ def watch(ros, seconds, settings, collect):
 def is_flat(samples):
     known = samples[np.argmax(samples[:, 3]) :] if samples[:, 3].any() else samples[:0]
     if len(late := known[len(known) // 2 :]) < 3:
-        print("memory: not judged, since the room was not known for long enough")
-        return True
+        print("the mapper had not caught up for long enough, so the last third of the run counts")
+        late = samples[-len(samples) // 3 :]
     growths = np.polyfit(late[:, 0], late[:, 1:3], 1)[0] * np.ptp(late[:, 0])
     for name, growth, level in zip(("mapper", "grounder"), growths, late[-1, 1:3], strict=True):
         print(f"{name}: {growth:+.0f} MB over the last {np.ptp(late[:, 0]) / 60:.1f} minutes, to {level:.0f} MB")

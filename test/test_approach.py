@@ -97,8 +97,8 @@ def test_any_costmap_gives_the_side_that_the_robot_can_reach(inflated):
 
 
 def test_inflation_closes_no_door_and_a_shut_room_has_no_pose():
-    table, cup = thing("table", (2, 0, 0.37), (1, 1, 0.74)), thing("cup", (2, 0, 0.8), (0.1, 0.1, 0.1))
-    for door, is_open in ((0.8, True), (0.5, False)):
+    for door, is_open, y in ((0.8, True, 2), (0.5, False, 0)):  # the second is in plain view through the slit
+        table, cup = thing("table", (2, y, 0.37), (1, 1, 0.74)), thing("cup", (2, y, 0.8), (0.1, 0.1, 0.1))
         walls = [wall(1, side * (5 + door / 2), 0.2, 10) for side in (-1, 1)]
         for inflated in (False, True):
             result = approach(cup, [table], (-3, 2), costmap([table, *walls], inflated=inflated))

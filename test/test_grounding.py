@@ -1,5 +1,7 @@
+import gc
 import itertools
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -191,6 +193,19 @@ def test_ranks_match_an_enumeration_of_who_is_real(rank):
         chance = np.where(real, 0.995 * belief, 1 - 0.995 * belief).prod()
         expected += chance * ((real & (key < key[:, None])).sum(1) == rank - 1)
     assert np.allclose(ranks_at(key, 0.01, belief, rank), expected)
+
+
+def test_a_scene_is_freed_with_its_grounder(office):
+    """A live map makes a new one several times a second, and full collections are rare beside torch."""
+    gc.disable()
+    try:
+        grounder = pipeline.open_scene(office)
+        assert grounder.ground("the first chair in the row next to the table").matches
+        scene = weakref.ref(grounder.scene)
+        del grounder
+        assert scene() is None
+    finally:
+        gc.enable()
 
 
 def test_a_real_scene_is_asked_in_open_vocabulary(garage_map):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -47,6 +50,11 @@ class Candidates:
         return Candidates(rows, ones, ones, ones, ones < 0, {})
 
 
+def remembered(method: Any) -> Callable[..., Any]:
+    """A cache that its owner may keep. In a cycle, the two would hold each old scene until a full collection."""
+    return lru_cache(REMEMBERED_NOUNS)(partial(method.__func__, weakref.proxy(method.__self__)))
+
+
 class Evidence:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._scene, self._labels = scene, Labels(scene)
@@ -54,7 +62,7 @@ class Evidence:
         self.nouns = self._labels.nouns
         self._seen = np.flatnonzero(scene.is_mapped)
         self._looked_at = Looks(scene, model)
-        self.instances = lru_cache(REMEMBERED_NOUNS)(self._find_instances)
+        self.instances: Callable[[str], Array] = remembered(self._find_instances)
         self._embeddings = Embeddings(scene, self._seen, model) if len(self._seen) else None
 
     def prepare(self, query: Query) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -11,7 +12,7 @@ from scipy.special import softmax
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
 from cityvg_ros.geometry.neighbours import nearest
-from cityvg_ros.grounding.evidence import REMEMBERED_NOUNS, Evidence
+from cityvg_ros.grounding.evidence import Evidence, remembered
 from cityvg_ros.grounding.rows import LONGEST_STEP, UNBROKEN_STEP, Groups, find_groups, find_rows
 from cityvg_ros.language.tree import ROW
 from cityvg_ros.language.words import noun_of
@@ -33,7 +34,7 @@ class Layout:
 
     def __init__(self, scene: Scene, evidence: Evidence) -> None:
         self._scene, self._evidence = scene, evidence
-        self.groups = lru_cache(REMEMBERED_NOUNS)(self._find_groups)
+        self.groups: Callable[[str, str, bool], Groups] = remembered(self._find_groups)
         self._fronts = np.full((len(scene.objects), 2), np.nan)
 
     def _find_groups(self, form: str, noun: str, unbroken: bool) -> Groups:
