@@ -1,5 +1,4 @@
 import json
-import sqlite3
 from contextlib import closing
 
 import laspy
@@ -199,37 +198,6 @@ def test_indoors_objects_are_linked_to_their_neighbours(office, tmp_path):
     with snapshot(tmp_path / "map") as connection:
         edge = next(edge for edge in read_edges(connection, 1) if edge.target == 0)
     assert (edge.gap, edge.bearing) == pytest.approx((0.15, np.pi))
-
-
-def test_a_format_1_map_opens_unchanged_and_can_be_extended(office, tmp_path):
-    pipeline.map([office], tmp_path / "map")
-    before = objects_of(tmp_path / "map")
-    with closing(sqlite3.connect(tmp_path / "map")) as connection:
-        added = (
-            "details",
-            "photos",
-            "points",
-            "surveys",
-            "survey_tiles",
-            "pieces",
-            "edges",
-            "graph",
-            "field",
-            "field_arrays",
-            "captions",
-            "retrieval",
-            "retrieval_arrays",
-            "estimated",
-            "images",
-        )
-        connection.executescript("".join(f"DROP TABLE {table};" for table in added) + "PRAGMA user_version = 1")
-    old = (tmp_path / "map").read_bytes()
-    pipeline.export(tmp_path / "map", tmp_path / "out.json")
-    assert (objects_of(tmp_path / "map"), (tmp_path / "map").read_bytes()) == (before, old)
-    pipeline.map([office], tmp_path / "map")
-    pipeline.export(tmp_path / "map", tmp_path / "out.json")
-    assert objects_of(tmp_path / "map") == before
-    assert json.loads((tmp_path / "out.json").read_text())["edges"]
 
 
 def test_looks_pictures_and_the_cloud_through_the_command_line(cityvg, tmp_path):

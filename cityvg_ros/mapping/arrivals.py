@@ -51,8 +51,9 @@ class Arrivals:
         first = [min(o.keyframe for o in hypotheses[thing.id].observations) for thing in things]
         cosines = np.array([d.embedding for d in departed], np.float32) @ np.array([o.embedding for o in things]).T
         fits = (cosines > LEAST_COSINE) & (np.array([d.last_keyframe for d in departed])[:, None] < first)
-        pairs = sorted(zip(-cosines[fits], *np.nonzero(fits), strict=True))
-        alike = [(departed[i], things[j], first[j]) for _, i, j in pairs if _is_alike(departed[i], things[j])]
+        pairs = [(departed[i], things[j], first[j]) for i, j in np.argwhere(fits) if _is_alike(departed[i], things[j])]
+        # A thing may have several overlapping objects. One with a name, or else the oldest, has the first choice.
+        alike = sorted(pairs, key=lambda p: (not p[0].name, p[0].id, np.abs(p[0].box[1] - p[1].box.size).sum()))
         likely = [(old, new) for old, new, since in alike if _is_at(old, new) or self._has_come(new, since)]
         for old, new in likely:
             # Of two like things that both moved, nothing says which is which.

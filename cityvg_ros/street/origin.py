@@ -16,7 +16,7 @@ from cityvg_ros.street.sweep import Sweep
 
 REACH, MATCH, COVERED = 30.0, 0.3, 1.5  # metres: of the points; to a match; and over the ground to any point of the map
 SAMPLES, LEAST_POINTS = 400, 100
-LEAST_MATCHED, BETTER = 0.3, 1.25  # of those covered; and how many times more a shift must match to count
+LEAST_MATCHED, BETTER = 0.3, 0.08  # shares of those covered: that must match, and that a shift must gain to count
 TOLERANCE = 0.4  # metres
 _STEPS = np.arange(-2, 2.1, 0.25)
 _SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
@@ -38,7 +38,7 @@ def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array) -> Compar
     matched = _are_near(cKDTree(mapped), xyz + _SHIFTS[:, None], MATCH).mean(1)
     best = int(np.argmax(matched > 0.98 * matched.max()))
     offset = float(np.linalg.norm(_SHIFTS[best]))
-    if offset > TOLERANCE and matched[best] > max(BETTER * matched[0], 2 * LEAST_MATCHED):
+    if offset > TOLERANCE and matched[best] > max(matched[0] + BETTER, 2 * LEAST_MATCHED):
         return Comparison(f"the LiDAR's sweep fits it {offset:.1f} m from the LiDAR's pose")
     if matched[0] < LEAST_MATCHED:
         return Comparison(f"only {matched[0]:.0%} of what the LiDAR sees is in it")
