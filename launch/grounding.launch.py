@@ -13,7 +13,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 CONFIG = Path(get_package_share_directory("cityvg_ros"), "config")
 TOPICS = (
     *("color/image", "color/camera_info", "depth/image", "depth/camera_info", "camera_pose", "points"),
-    *("/tf", "/tf_static", "query", "costmap", "goal_pose"),
+    *("/tf", "/tf_static", "path", "query", "costmap", "goal_pose"),
 )
 REMAPPED = {topic.lstrip("/").replace("/", "_"): topic for topic in TOPICS}  # by argument
 # Each replaces the value in params_file, unless it is left empty.

@@ -11,6 +11,7 @@ pytest.importorskip("cityvg_ros.action", reason="needs ROS 2")
 from action_msgs.msg import GoalStatus
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import DescribeParameters
 from std_srvs.srv import Trigger
 
 from cityvg_ros import pipeline
@@ -159,6 +160,13 @@ def test_the_grounder_follows_a_load_and_a_failed_one_changes_nothing(ros, given
     assert str(other) in ros.call("clear_map", Trigger).message
     ros.wait(lambda: "empty" in ros.ask("the backpack").result.grounding.reasoning, "the empty map")
     assert (labels(other), labels(given)) == (["backpack"], ["sofa"])
+
+
+def test_parameters_state_their_meaning_and_limits(ros):
+    names = ["robot_radius", "mapping.segmenter"]
+    radius, segmenter = ros.call("mapper/describe_parameters", DescribeParameters, names=names).descriptors
+    assert ("Metres" in radius.description, radius.additional_constraints) == (True, "above 0, at most 10")
+    assert "'geometric'" in segmenter.additional_constraints
 
 
 def test_two_robots_keep_apart(pair, ros):

@@ -13,15 +13,14 @@ from typing import Any
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
-from cityvg_ros.config import Config, describe
 from cityvg_ros.errors import CityVGError, one_line
+from cityvg_ros.nodes.parameters import read_parameters
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 PROBLEM_SECONDS = 10.0  # how long a problem stays in the diagnostics, and how often it is logged
@@ -30,16 +29,7 @@ PROBLEM_SECONDS = 10.0  # how long a problem stays in the diagnostics, and how o
 class CityVGNode(Node):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        settings = {}
-        for key, (default, text) in describe().items():
-            # The config checks the types, so that `robot_radius: 1` works like `1.0`.
-            descriptor = ParameterDescriptor(description=text, read_only=True, dynamic_typing=True)
-            # An empty list has no type in ROS, so one is left unset.
-            value = self.declare_parameter(key, None if default == () else default, descriptor).value
-            settings[key] = default if value is None else value
-        self.config = Config.of(settings, "parameters")
-        if unknown := sorted(set(self._parameter_overrides) - {*settings, "use_sim_time"}):
-            self.get_logger().warning(f"ignoring unknown parameters: {', '.join(unknown)}")
+        self.config = read_parameters(self)
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._problems: dict[str, tuple[float, str]] = {}
