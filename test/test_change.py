@@ -130,7 +130,18 @@ def test_another_origin_writes_nothing_until_the_robot_is_localised(path, percep
 
 
 def test_a_place_that_the_map_has_not_seen_is_taken_on_trust(path, perception):
-    assert extend(path, [render(look((0, 0, 1.4), (-3, 1, 0.5)))], perception)[1] == 1
+    with closing(MapFile(path)) as file:
+        mapper = Mapper(file, Config(), perception)
+        assert mapper.integrate(render(look((0, 0, 1.4), (-3, 1, 0.5))))
+        assert len(mapper.fusion.poses) == 3, "the next frames may tell"
+        mapper.trust()
+        assert len(mapper.fusion.poses) == 4
+
+
+def test_an_inconclusive_first_frame_is_not_written_if_the_next_disagrees(path, perception):
+    revision = load_scene(path).info.revision
+    frames = [render(look((0, 0, 1.4), (-3, 1, 0.5))), *later(THINGS, offset=(0.5, 0, 0))]
+    assert extend(path, frames, perception)[0].info.revision == revision
 
 
 def test_a_capture_of_the_same_place_far_from_its_origin_is_refused(garage_map, tmp_path):

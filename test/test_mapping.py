@@ -32,6 +32,7 @@ def extend(path, frames, perception):
     with closing(MapFile(path)) as file:
         mapper = Mapper(file, Config(), perception)
         keyframes = sum(mapper.integrate(frame) for frame in frames)
+        mapper.trust()
         while mapper.look_closer(8):
             pass
     return load_scene(path), keyframes

@@ -72,7 +72,8 @@ class Mapper:
         self._origin = Origin(file.connection)
         self.admission = Admission(self._config.check_origin and bool(self._origin.ids))
         self.is_barred = False  # by another sensor, which disagrees with the map
-        self._glanced_ns, self._has_refused = 0, False
+        self.held: list[Frame] = []
+        self._glanced_ns, self._has_refused, self._is_trusted = 0, False, False
         self._color = lru_cache(32)(lambda keyframe: history.read_color(file.connection, keyframe))
 
     def integrate(self, frame: Frame) -> bool:
@@ -86,16 +87,25 @@ class Mapper:
         return is_added
 
     def add_keyframe(self, frame: Frame) -> bool:
-        """Unless it disagrees with a reopened map, which `admission.problem` then explains."""
+        """Unless it disagrees with a reopened map, which `admission.problem` then explains.
+
+        While that cannot be told yet, it is held back, until it can or until `trust`.
+        """
         if is_admitted := self._admits(frame, is_keyframe=True):
-            self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
+            self.held.append(frame)
+            self._release()
         return is_admitted
 
     def glance(self, frame: Frame) -> None:
-        """Learn from a frame that is no keyframe what has gone, and what is still there. No network runs."""
+        """Learn from a frame that is no keyframe what has gone, and what is still there."""
         self._glanced_ns = frame.stamp_ns
-        if self._admits(frame, is_keyframe=False):
+        if self._admits(frame, is_keyframe=False) and self._release():
             self.fusion.glance(frame)
+
+    def trust(self) -> None:
+        """Wait no longer for the check of the origin to conclude. It goes on, and may still refuse later frames."""
+        self._is_trusted = True
+        self._release()
 
     def views(self, first: int) -> Views:
         """`first` is the first keyframe of this run. Nor can those from before a reset of the clock be corrected."""
@@ -104,6 +114,7 @@ class Mapper:
         return Views(stamps, self.fusion.poses, self.fusion.sight, first)
 
     def correct(self, correction: Correction, first: int) -> None:
+        self.trust()
         views = self.views(first)
         old = np.reshape(views.poses[views.first :], (-1, 4, 4))
         new = correction.at(views.stamps[views.first :]) @ old
@@ -123,8 +134,14 @@ class Mapper:
             self._chooser.load(self._connection)
             if is_keyframe:
                 self._chooser.add(frame)
-        self._has_refused = not is_admitted
+        self._has_refused, self.held = not is_admitted, self.held if is_admitted else []
         return is_admitted
+
+    def _release(self) -> bool:
+        while (may_write := self._is_trusted or self.admission.is_settled) and self.held:
+            frame = self.held.pop(0)
+            self.fusion.add_keyframe(frame, *self._segment(frame, self._config.max_depth), self._segmenter.name)
+        return may_write
 
     def _read(self) -> Fusion:
         return Fusion(self._file, self._model.kinds, self._model.name, self._chooser.outdate)

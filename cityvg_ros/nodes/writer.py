@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import time
 from collections import Counter, deque
@@ -30,6 +31,7 @@ from cityvg_ros.street.mapper import SAME_MOMENT_NS, StreetMapper
 IDLE_CLOSE_UPS = 4
 SWEEPS_AT_A_TIME = 4  # few enough that pictures still find theirs
 LOOK_SECONDS = 1.0  # between looks, while sweeps wait
+TRUST_SECONDS = 5.0  # that keyframes wait for the check of the origin to conclude
 GRAPH_SECONDS = 3.0
 PICTURE_SECONDS = 1.0  # that a picture waits for the sweep of its moment
 WAITING_PICTURES = 32
@@ -57,7 +59,7 @@ class Writer:
         self._street: StreetMapper | None = None
         self._swept_ns = 0
         self._due: dict[Callable[[], bool], float] = {}  # when a job that rests or has failed is next tried
-        self._looked = 0.0
+        self._looked, self._trust_due = 0.0, math.inf
         self.thread = node.start_thread(self._work, NICENESS)
 
     @property
@@ -78,7 +80,7 @@ class Writer:
         with closing(self._file):
             while not self._node.stopping.is_set():
                 worked = sum(map(self._try, (self._edit,) if self.is_paused else jobs)) or self._try(self._link)
-                self.is_busy = bool(worked or self._pictures or self._views)
+                self.is_busy = bool(worked or self._pictures or self._views or (self._cameras and self._cameras.held))
                 self._try(self._store_field)
                 self._try(self._count)
                 self._node.stopping.wait(0 if worked else 0.01)
@@ -163,6 +165,7 @@ class Writer:
         config, inbox = self._node.config, self.inbox
         mapper = self._cameras = self._cameras or Mapper(self._file, config, self._networks.perception, self.chooser)
         mapper.is_barred = bool(self._lidar_admission.problem)
+        self._trust_in_time(mapper)
         if inbox.has_keyframe:
             self.is_busy = True
             if mapper.add_keyframe(inbox.keyframes.get()):
@@ -180,6 +183,13 @@ class Writer:
         self.is_busy |= bool(mapper.fusion.backlog)
         self.close_ups += (looked := mapper.look_closer(IDLE_CLOSE_UPS))
         return bool(looked)
+
+    def _trust_in_time(self, mapper: Mapper) -> None:
+        """A robot that stands before a bare wall, or where the map has nothing, would wait for ever."""
+        if mapper.admission.has_begun and not self.misplaced:
+            self._trust_due = min(self._trust_due, time.monotonic() + TRUST_SECONDS)
+            if time.monotonic() > self._trust_due:
+                mapper.trust()
 
     def _store_field(self) -> bool:
         is_idle = self._node.stopping.is_set() or not self.inbox

@@ -16,7 +16,7 @@ from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 
 CLOSE_UP_BATCH = 8
-MOST_MISPLACED = 300  # frames, within which a recording must come to agree with the map
+MOST_MISPLACED = 100  # frames, within which a recording must come to agree with the map
 logger = logging.getLogger(__name__)
 
 
@@ -37,6 +37,7 @@ def map_frames(
             blind.append(f"{frame.sensor}: {error}")
     if mapper.admission.problem:
         raise MisplacedError(file.path, mapper.admission.problem)
+    mapper.trust()
     if misplaced:
         logger.warning("Skipped %d frames that disagree with the map.", misplaced)
     if blind and not usable:

@@ -29,13 +29,13 @@ class Admission:
 
     def __init__(self, is_needed: bool) -> None:
         self.is_settled, self.problem = not is_needed, ""
-        self._unsure = self._agreed = 0
+        self.has_begun, self._unsure, self._agreed = False, 0, 0
 
     def admits(self, compare: Callable[[], Comparison], counts: bool = True) -> bool:
         """`counts`: it is of a new view, and so uses up one of the checks."""
         if self.is_settled:
             return True
-        cause, agrees = compare()
+        (cause, agrees), self.has_begun = compare(), True
         self._agreed, self._unsure = 0 if cause else self._agreed + agrees, self._unsure + counts
         if cause:
             self.problem = f"the origin no longer agrees with the map: {cause}"

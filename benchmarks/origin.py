@@ -1,0 +1,89 @@
+"""The origin check and loop closure on a real capture, with faults put into its poses.
+
+The even frames make a map. Each run of odd frames then meets it as a restarted robot would.
+"""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from change import DRIFT, described
+from common import arguments
+from scipy.spatial.transform import Rotation
+
+from cityvg_ros import pipeline
+from cityvg_ros.geometry.trail import powers
+from cityvg_ros.geometry.transforms import displacement, invert, rigid
+from cityvg_ros.mapping.drift import Drift
+from cityvg_ros.mapping.jumps import JumpWatch
+from cityvg_ros.mapping.mapper import Mapper, Perception
+from cityvg_ros.mapping.origin import Origin
+from cityvg_ros.scene.admission import Admission
+from cityvg_ros.scene.database import MapFile
+from cityvg_ros.sources.detect import open_source
+
+RUN = 5  # frames
+FAULTS = {
+    "none": (0, 0),
+    "0.5 m": (0.5, 0),
+    "2 m": (2, 0),
+    "20 m": (20, 0),
+    "17 degrees": (0, 0.3),
+    "90 degrees": (0, 1.57),
+}
+
+
+def posed(frame, motion):
+    return replace(frame, world_from_camera=motion @ frame.world_from_camera)
+
+
+def check_origins(file, frames):
+    origin, rng = Origin(file.connection), np.random.default_rng(0)
+    for name, (metres, yaw) in FAULTS.items():
+        first, later = 0, 0
+        for start in (starts := range(len(frames) - RUN)):
+            angle, admission = rng.uniform(0, 2 * np.pi), Admission(True)
+            motion = rigid(
+                metres * np.array([np.cos(angle), np.sin(angle), 0]), Rotation.from_euler("z", yaw).as_quat()
+            )
+            admitted = [
+                admission.admits(partial(origin.compare, posed(f, motion))) for f in frames[start : start + RUN]
+            ]
+            first, later = first + (not admitted[0]), later + (not admitted[-1])
+        print(
+            f"fault {name}: of {len(starts)} runs, refused at the first frame {first}, at the fifth {later}", flush=True
+        )
+
+
+def close_loop(mapper, path, frames):
+    """The drift builds up steadily, and one jump corrects it."""
+    watch, truth = JumpWatch(), {}
+    for i, (frame, slip) in enumerate(zip(frames, powers(DRIFT, np.linspace(0, 1, len(frames))), strict=True)):
+        truth[stamp := (i + 1) * 3 * 10**9] = frame.world_from_camera
+        frame = replace(posed(frame, slip), stamp_ns=stamp)
+        watch.note(stamp, np.eye(4), frame.world_from_camera, frame)
+        mapper.integrate(frame)
+    for stage in ("drifted", "corrected"):
+        described(mapper, path)
+        views, report = mapper.views(0), pipeline.evaluate(capture / "queries.jsonl", path, config)
+        errors = displacement(np.array(views.poses), np.array([truth[stamp] for stamp in views.stamps.tolist()]))
+        print(
+            f"{stage}: poses off by a median of {np.median(errors):.2f} m, at most {errors.max():.2f} m; acc@0.25 {report['acc@0.25']}"
+        )
+        if stage == "drifted":
+            started = time.perf_counter()
+            jump = [watch.poll(transform, at) for at, transform in enumerate([np.eye(4), *[invert(DRIFT)] * 2])][-1]
+            mapper.correct(Drift().of_jump(jump, views), 0)
+            print(f"correcting {len(views.poses)} keyframes took {time.perf_counter() - started:.1f} s")
+
+
+capture, config = arguments(__doc__)
+every, perception = list(open_source(capture)), Perception.of(config)
+with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "a"))) as a, closing(MapFile(Path(folder, "b"))) as b:
+    list(map(Mapper(a, config, perception).integrate, every[::2]))
+    check_origins(a, every[1::2])
+    close_loop(Mapper(b, config, perception), b.path, every)
