@@ -72,7 +72,7 @@ def close_loop(mapper, path, frames):
         views, report = mapper.views(0), pipeline.evaluate(capture / "queries.jsonl", path, config)
         errors = displacement(np.array(views.poses), np.array([truth[stamp] for stamp in views.stamps.tolist()]))
         print(
-            f"{stage}: poses off by a median of {np.median(errors):.2f} m, at most {errors.max():.2f} m; acc@0.25 {report['acc@0.25']}"
+            f"{stage}: acc@0.25 {report['acc@0.25']}; metres off: {np.median(errors):.2f}, {errors.max():.2f} at most"
         )
         if stage == "drifted":
             started = time.perf_counter()
