@@ -91,7 +91,7 @@ def watch(ros, seconds, settings, collect):
         ros.wait(lambda due=due: time.monotonic() - started >= due, "the next sample", seconds)
         mapper, grounder = ros.diagnostics.get("mapper", {}), ros.diagnostics["grounder"]
         work = [mapper.get(key, "-") for key in ("keyframes", "queued", "backlog")]
-        is_known = is_restarted and work[0] not in "0-" and work[1:] == ["0", "0"]
+        is_known = is_restarted and work[0] not in ("0", "-") and work[1:] == ["0", "0"]
         samples.append((due, *(megabytes(ros.processes[name]) for name in ("mapper", "grounder")), is_known))
         row = f"{due / 60:6.1f} {samples[-1][1]:10.0f} {samples[-1][2]:12.0f} {work[0]:>10} {work[1]:>7} {work[2]:>8}"
         print(f"{row} {grounder['objects']:>8} {collect():8}", flush=True)
