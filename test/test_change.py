@@ -11,11 +11,13 @@ from rooms import SECOND, matches
 from test_mapping import extend
 
 from cityvg_ros import pipeline
-from cityvg_ros.config import Config
+from cityvg_ros.config import Config, MappingConfig
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.grounding.reasons import last_seen
+from cityvg_ros.mapping.keyframes import KeyframeChooser
 from cityvg_ros.mapping.mapper import Mapper
+from cityvg_ros.pipeline.framing import map_frames
 from cityvg_ros.scene import store
 from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
@@ -89,6 +91,28 @@ def test_a_passer_by_hides_things_and_leaves_no_trail(path, perception):
     scene = extend(path, [crossing[2], *(render(pose, THINGS, s * SECOND) for s in (30, 31))], perception)[0]
     assert [(matches(scene, box, 0.01), points_in(scene, box)) for box in walkers] == [([], 0)] * 3
     assert (named(scene).id, named(scene).last_seen_ns) == (named(before).id, 30 * SECOND)
+
+
+def test_a_recording_with_changes_maps_the_same_twice(tmp_path, perception):
+    pose = orbit(3)[1].world_from_camera
+    frames = [render(pose, things, 3 * i * SECOND) for i, things in enumerate([WITHOUT_RED, THINGS] * 2, 1)]
+    for is_first in (True, False):
+        with closing(MapFile(tmp_path / "map")) as file:
+            assert bool(map_frames(file, frames, Config(), perception=perception)) == is_first
+        assert matches(load_scene(tmp_path / "map"), RED, 0.3)
+
+
+def test_a_busy_view_adds_keyframes_ever_more_slowly():
+    pose, chooser, taken = orbit(3)[1].world_from_camera, KeyframeChooser(MappingConfig()), []
+    views = [render(pose, {"walker": (Boxes.of((1.5, y, 0.85), (0.3, 0.5, 1.7)), (0, 0, 0))}) for y in (0.5, -0.5)]
+    for second in range(2, 1200, 2):
+        if chooser.wants(frame := replace(views[len(taken) % 2], stamp_ns=second * SECOND)):
+            for earlier in taken[-1:]:
+                chooser.outdate(earlier, pose)
+            chooser.add(frame)
+            taken.append(frame)
+    assert set(np.diff([frame.stamp_ns for frame in taken[:30]])) == {2 * SECOND}
+    assert set(np.diff([frame.stamp_ns for frame in taken[-20:]])) == {30 * SECOND}
 
 
 def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from roadside import STREET, lidar_pose, sweep
-from room import THINGS, orbit
+from room import THINGS, look, orbit, render
 from rooms import SECOND, furnished, lap, matches, strays
 from scipy.spatial.transform import Rotation
 from test_lidar import found, objects, stored_points
@@ -90,12 +90,22 @@ def test_a_sparse_path_leaves_alone_what_came_after_the_jump():
     assert np.allclose(correction.at(truth.stamps) @ believed, truth.poses)
 
 
+@pytest.mark.parametrize("offset", [(0, 0, -0.12), (0.25, 0, 0)])
+def test_the_path_of_another_frame_on_the_robot_is_no_drift(offset):
+    truth, drift, mount = driven(), Drift(), rigid(offset, (0, 0, 0, 1))
+    for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
+        drift.note("base_link", stamp, pose)
+    until = int(truth.stamps[-1])
+    assert not drift.apply(drift.of_path(Trail(truth.stamps, truth.poses @ mount), until))
+    assert np.allclose(drift.of_path(Trail(truth.stamps, SLIP @ truth.poses @ mount), until).at(truth.stamps), SLIP)
+
+
 def test_a_path_of_another_frame_or_time_is_refused():
     truth, drift = driven(), Drift()
     for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
         drift.note("base_link", stamp, pose)
     with pytest.raises(InputError, match="neither base_frame nor"):
-        drift.of_path(Trail(truth.stamps, truth.poses @ rigid((0, 0, 1), (0, 0, 0, 1))), 0)
+        drift.of_path(Trail(truth.stamps, SLIP @ truth.poses @ rigid((0, 0, 1), (0, 0, 0, 1))), 0)
     with pytest.raises(InputError, match="none of its stamps"):
         drift.of_path(Trail(truth.stamps + 1000 * SECOND, truth.poses), 0)
 
@@ -113,6 +123,15 @@ def test_a_jump_goes_to_the_views_that_need_it(laps, shares):
     stamps, sights = np.array([frame.stamp_ns for frame in frames[:-1]]), list(map(Sight.of, frames))
     correction = Drift().of_jump(jump_of(watch, invert(SLIP)), Views(stamps, list(believed), sights.__getitem__, 0))
     assert displacement(correction.at(stamps) @ believed[:-1], truth[:-1]).max() < 0.1
+
+
+def test_a_jump_before_a_bare_wall_moves_no_earlier_view(laps):
+    watch, wall = JumpWatch(), replace(render(look((4.2, 0, 1.4), (5, 0, 1.4)), {}), stamp_ns=99 * SECOND)
+    watch.note(wall.stamp_ns, np.eye(4), wall.world_from_camera, wall)
+    stamps, poses = np.array([frame.stamp_ns for frame in laps]), [frame.world_from_camera for frame in laps]
+    views = Views(stamps, poses, list(map(Sight.of, laps)).__getitem__, 0)
+    correction = Drift().of_jump(jump_of(watch, rigid((0, 0.5, 0), (0, 0, 0, 1))), views)
+    assert displacement(correction.at(stamps), np.eye(4)).max() < 0.1
 
 
 def test_a_localisers_small_steps_are_no_jump():
@@ -166,7 +185,7 @@ def test_a_correction_moves_a_lidars_objects_and_points(file):
     ids, kept = {truth: found(file, truth).id for truth in STREET[:3]}, stored_points(file)
     drive(file, swept, StreetMapper(file, LidarConfig()), [2, 1], slip, 10)
     assert len(objects(file, "car")) > 3
-    assert swept.correct(Correction(Trail(np.array([0]), invert(slip)[None]), 10 * SECOND, 11 * SECOND))
+    swept.correct(Correction(Trail(np.array([0]), invert(slip)[None]), 10 * SECOND, 11 * SECOND))
     assert len(objects(file, "car")) == 3
     assert {truth: found(file, truth).id for truth in ids} == ids
     wall = [points[(points[:, 2] > 8) & (points[:, 1] > 14), 1] for points in (kept, stored_points(file))]

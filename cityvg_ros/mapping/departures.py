@@ -80,9 +80,10 @@ class Departures:
             return []
         outdated = set()
         for hypothesis in gone:
+            keyframes = {o.keyframe for o in hypothesis.observations}
             if thing := store.read_object(connection, hypothesis.id):
-                keyframes = {o.keyframe for o in hypothesis.observations}
                 changes.add_departed(connection, thing, max(keyframes))
+            if thing or hypothesis.id in self._ledger.wanted:  # or it was about to become one
                 outdated |= keyframes
         changes.add_outdated(connection, outdated)
         self._ledger.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))

@@ -6,12 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.poses import RESTART_NS
 from cityvg_ros.geometry.trail import Correction, Trail, powers
 from cityvg_ros.geometry.transforms import displacement, invert
 from cityvg_ros.mapping.sight import Sight
@@ -21,6 +21,8 @@ SAMPLE_NS, MAX_SAMPLES = 40_000_000, 100_000  # of a trail
 MOST_TILT, MOST_RISE = 0.5, 0.3  # between a path and the trail that it corrects: radians, and metres all along it
 LEAST_MOVE = 0.08  # metres
 MAX_VIEWS = 400  # that a jump is spread by
+MOUNT_METRES = 0.03
+_Sample = tuple[int, Array, Array]  # a stamp, the pose as corrected, and the pose as it came
 PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
 
 
@@ -54,31 +56,33 @@ class Drift:
     """Remembers where the robot and its sensors believed they were. One thread may `note` while another corrects."""
 
     def __init__(self) -> None:
-        self._samples: dict[str, deque[tuple[int, Array]]] = {}  # by frame
+        self._samples: dict[str, deque[_Sample]] = {}  # by frame
+        self._mounts: dict[str, Array] = {}  # where the frame of the paths lies in each, once that has shown
         self._lock = threading.Lock()
         self._jumps: deque[int] = deque(maxlen=256)
 
     def note(self, frame: str, stamp_ns: int, world_from_frame: Array) -> None:
         with self._lock:
             samples = self._samples.setdefault(frame, deque(maxlen=MAX_SAMPLES))
-            if samples and stamp_ns < samples[-1][0] - RESTART_NS:
-                samples.clear()
-                self._jumps.clear()
             if samples and stamp_ns < samples[-1][0] + SAMPLE_NS:
                 return
             if len(samples) > 1 and all(np.abs(samples[i][1] - world_from_frame).max() < 0.002 for i in (-1, -2)):
                 samples.pop()
-            samples.append((stamp_ns, world_from_frame))
+            samples.append((stamp_ns, world_from_frame, world_from_frame))
 
     def note_jump(self, at_ns: int) -> None:
         self._jumps.append(at_ns)
 
     def of_path(self, path: Trail, until_ns: int) -> Correction:
         """A path does not say whose it is, so it is compared with the trail that is most like it."""
-        fits = [fit for trail in self._trails().values() if (fit := _compare(path, trail))]
+        fits = {frame: fit for frame, trail in self._trails().items() if (fit := _compare(path, trail))}
         if not fits:
             raise InputError("none of its stamps is that of a pose of this run")
-        _, stamps, was, now = min(fits, key=lambda fit: fit[0])
+        frame = min(fits, key=lambda frame: (frame not in self._mounts, fits[frame][0]))
+        _, stamps, was, now = fits[frame]
+        if frame not in self._mounts and (mount := _mount(self._trails(2)[frame].at(stamps), now)) is not None:
+            self._mounts[frame] = mount
+        now = now @ invert(self._mounts.get(frame, np.eye(4)))
         motions = now @ invert(was)
         if np.median(motions[:, 2, 2]) < np.cos(MOST_TILT) or np.abs(now[:, 2, 3] - was[:, 2, 3]).min() > MOST_RISE:
             raise InputError("it is the path of neither base_frame nor a sensor's frame")
@@ -114,16 +118,19 @@ class Drift:
         if all(displacement(moved[frame], trail.poses).max() < LEAST_MOVE for frame, trail in trails.items()):
             return False
         for frame, trail in trails.items():
-            samples = deque(zip(trail.stamps.tolist(), moved[frame], strict=True), MAX_SAMPLES)
+            poses = dict(zip(trail.stamps.tolist(), moved[frame], strict=True))
             with self._lock:
-                samples.extend(sample for sample in self._samples[frame] if sample[0] > trail.stamps[-1])
-                self._samples[frame] = samples
+                samples = ((stamp, poses.get(stamp, pose), came) for stamp, pose, came in self._samples[frame])
+                self._samples[frame] = deque(samples, MAX_SAMPLES)
         return True
 
-    def _trails(self) -> dict[str, Trail]:
+    def _trails(self, column: Literal[1, 2] = 1) -> dict[str, Trail]:
         with self._lock:
             copies = {frame: samples.copy() for frame, samples in self._samples.items()}
-        return {frame: _trail(samples) for frame, samples in copies.items()}
+        return {
+            frame: Trail(np.array([s[0] for s in each]), np.array([s[column] for s in each]))
+            for frame, each in copies.items()
+        }
 
 
 def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | None:
@@ -135,8 +142,13 @@ def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | N
     return float(np.abs(now - was).sum((1, 2)).mean()), stamps, was, now
 
 
-def _trail(samples: deque[tuple[int, Array]]) -> Trail:
-    return Trail(np.array([stamp for stamp, _ in samples]), np.array([pose for _, pose in samples]))
+def _mount(came: Array, path: Array) -> Array | None:
+    """If the path is that of another frame on the robot. Until the robot turns, a level offset could be drift too."""
+    mounts, shifts = invert(came) @ path, path @ invert(came)
+    if displacement(mounts, mounts[-1]).max() > MOUNT_METRES:
+        return None
+    has_turned = displacement(shifts[-1] @ came, path).max() > 2 * MOUNT_METRES
+    return np.asarray(mounts[-1]) if has_turned or abs(path[-1, 2, 3] - came[-1, 2, 3]) > MOUNT_METRES else None
 
 
 def _correction(knots: dict[int, Array], start_ns: int, until_ns: int) -> Correction:

@@ -33,9 +33,6 @@ class JumpWatch:
 
     def note(self, stamp_ns: int, world_from_odom: Array, world_from_sensor: Array, frame: Frame | None) -> None:
         """A sensor's message has been posed with these."""
-        if self._recent and stamp_ns < self._recent[0][0]:  # the clock was reset, and the SLAM with it
-            self._recent.clear()
-            self._due = math.inf
         self._recent.append((stamp_ns, world_from_odom))
         self._odom_from_sensor = invert(world_from_odom) @ world_from_sensor
         self._frame = (frame, world_from_odom) if frame else self._frame
@@ -52,9 +49,11 @@ class JumpWatch:
         self._due = math.inf
         return self._jump(world_from_odom) if self._apart(self._before, world_from_odom) > LEAST_JUMP else None
 
-    def _jump(self, after: Array) -> Jump:
+    def _jump(self, after: Array) -> Jump | None:
         stamps, transforms = map(np.array, zip(*sorted(dict(self._recent).items()), strict=True))
         apart = self._apart(transforms, self._before)
+        if apart.min() >= self._apart(transforms, after).max():  # nothing was posed before it
+            return None
         last = np.flatnonzero(apart <= apart.min() + 0.01)[-1]
         since, sight = Trail(stamps[last + 1 :], after @ invert(transforms[last + 1 :])), None
         if self._frame:

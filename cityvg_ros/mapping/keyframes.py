@@ -23,6 +23,7 @@ MIN_DEPTH_SHARE = 0.01
 GLIMPSE_SIZE = (80, 60)
 CHANGED_SHARE = 0.01
 CHANGE_INTERVAL_NS = 2_000_000_000
+CHANGE_BURST, BUSY_INTERVAL_NS = 30, 30_000_000_000  # after so many keyframes of known views, one in so long
 RETAKE_NS = 60_000_000_000  # before an unchanged view is taken again; each time it is four times as long
 CELL_METRES = 0.4
 KEYFRAMES_PER_CELL = 48
@@ -49,7 +50,7 @@ class KeyframeChooser:
 
     def __init__(self, config: MappingConfig, earlier: Iterable[Keyframe] = ()) -> None:
         self._config, self._last_stamp_ns = config, -CHANGE_INTERVAL_NS
-        self._chosen = self._index(earlier)
+        self._chosen, self._busy_until_ns = self._index(earlier), 0
 
     def load(self, connection: sqlite3.Connection) -> KeyframeChooser:
         """Know the keyframes of a map, and no others."""
@@ -59,11 +60,10 @@ class KeyframeChooser:
     def outdate(self, keyframe: Keyframe, seen_from: Array) -> None:
         """It shows something that a frame with that pose has found gone."""
         pose, cell = keyframe.world_from_camera, self._cell(keyframe.world_from_camera)
-        for glimpse in list(self._chosen.get(cell, ())):
+        for glimpse in self._chosen.get(cell, ()):
             if glimpse.stamp_ns == keyframe.stamp_ns and np.array_equal(glimpse.pose, pose):
                 glimpse.is_outdated = True
-                if same_view([pose], seen_from, self._config)[0]:
-                    self._chosen[cell].remove(glimpse)
+                glimpse.is_refuted |= bool(same_view([pose], seen_from, self._config)[0])
 
     def wants(self, frame: Frame) -> bool:
         camera = frame.camera.resized(*GLIMPSE_SIZE)
@@ -76,14 +76,16 @@ class KeyframeChooser:
         similar = self._similar(frame.world_from_camera)
         if not similar:
             return True
-        if frame.stamp_ns and abs(frame.stamp_ns - self._last_stamp_ns) < CHANGE_INTERVAL_NS:
+        is_busy = self._owed_ns(frame.stamp_ns) > (CHANGE_BURST - 1) * BUSY_INTERVAL_NS
+        if frame.stamp_ns and (is_busy or abs(frame.stamp_ns - self._last_stamp_ns) < CHANGE_INTERVAL_NS):
             return False
         points = apply(frame.world_from_camera, camera.unproject(np.where(known, depth, 0))[known])
         if not all(old.is_outdated or old.is_changed_by(points) for old in reversed(similar)):
             return False
         # A view that looks as it did shows a thing that is back, or noise that another view took for a change.
         now = _Glimpse(frame)
-        same = [o for o in similar if o.is_outdated and not (o.is_changed_by(points) or now.is_changed_by(o.points))]
+        doubted = [old for old in similar if old.is_outdated and not old.is_refuted]
+        same = [o for o in doubted if not (o.is_changed_by(points) or now.is_changed_by(o.points))]
         return all(abs(frame.stamp_ns - old.stamp_ns) >= RETAKE_NS * 4 ** (len(same) - 1) for old in same)
 
     def is_new(self, pose: Array) -> bool:
@@ -91,8 +93,15 @@ class KeyframeChooser:
         return not self._similar(pose)
 
     def add(self, frame: Frame | Keyframe) -> None:
+        if frame.stamp_ns and self._similar(frame.world_from_camera):
+            self._busy_until_ns = frame.stamp_ns + self._owed_ns(frame.stamp_ns) + BUSY_INTERVAL_NS
         self._chosen[self._cell(frame.world_from_camera)].append(_Glimpse(frame))
         self._last_stamp_ns = frame.stamp_ns
+
+    def _owed_ns(self, stamp_ns: int) -> int:
+        """The rest that keyframes of known views have run up; none after a reset of the clock."""
+        owed = self._busy_until_ns - stamp_ns
+        return owed if 0 < owed <= (CHANGE_BURST + 1) * BUSY_INTERVAL_NS else 0
 
     def _index(self, keyframes: Iterable[Keyframe], outdated: Container[int] = ()) -> _Glimpses:
         chosen: _Glimpses = defaultdict(list)
@@ -114,6 +123,7 @@ class _Glimpse:
 
     def __init__(self, frame: Frame | Keyframe, is_outdated: bool = False) -> None:
         self.stamp_ns, self.is_outdated = frame.stamp_ns, is_outdated
+        self.is_refuted = False  # outdated, by a frame from about its own pose
         self.pose, self._camera = frame.world_from_camera, frame.camera.resized(*GLIMPSE_SIZE)
         depth = cv2.resize(frame.depth, GLIMPSE_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
         # The nearest depth around each pixel, so that an edge seen from a little aside is not taken for a change.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from functools import partial
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.appearance import Describer, score, wanted_close_up
@@ -20,7 +21,10 @@ class Ledger:
     def __init__(self, connection: sqlite3.Connection, atlas: Atlas, kinds: Array) -> None:
         self._connection, self._atlas = connection, atlas
         self._describer = Describer(kinds, atlas.floor, atlas.poses)
-        self.tracker, self.probes = Tracker(history.read_hypotheses(connection), atlas.mask_counts), Probes()
+        self.tracker = Tracker(
+            history.read_hypotheses(connection), atlas.mask_counts, partial(store.has_name, connection)
+        )
+        self.probes = Probes()
         hypotheses = self.tracker.hypotheses.values()
         self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h))}
         for hypothesis in sorted(hypotheses, key=lambda h: h.witnesses[0].keyframe):  # each view is then read once

@@ -76,8 +76,10 @@ class Mapper:
         self._glanced_ns, self._has_refused, self._is_trusted = 0, False, False
         self._color = lru_cache(32)(lambda keyframe: history.read_color(file.connection, keyframe))
 
-    def integrate(self, frame: Frame) -> bool:
-        """Map a frame if it shows a new view, and say whether it did."""
+    def integrate(self, frame: Frame, is_past: bool = False) -> bool:
+        """Map a frame if it shows a new view, and say whether it did. `is_past`: the map knows of a later time."""
+        if is_past and not self._chooser.is_new(frame.world_from_camera):
+            return False
         if not self._chooser.wants(frame):
             if not frame.stamp_ns or abs(frame.stamp_ns - self._glanced_ns) >= GLANCE_NS:
                 self.glance(frame)
@@ -114,7 +116,8 @@ class Mapper:
         return Views(stamps, self.fusion.poses, self.fusion.sight, first)
 
     def correct(self, correction: Correction, first: int) -> None:
-        self.trust()
+        if self.held:  # the robot has only now found its place
+            self.held, self._has_refused = [], True
         views = self.views(first)
         old = np.reshape(views.poses[views.first :], (-1, 4, 4))
         new = correction.at(views.stamps[views.first :]) @ old

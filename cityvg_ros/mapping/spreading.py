@@ -45,7 +45,8 @@ def spread(jump: Array, poses: Array, sight: Callable[[int], Sight], fixed: int)
     shares = solve(0, {})
     if fixed:
         return shares
-    return np.ones(len(poses)) if shares.min() > 0.6 else solve(0, {0: 0})
+    is_tied = any(later == len(poses) - 1 for _, later, _, _ in links)  # else nothing says that all of them are wrong
+    return np.ones(len(poses)) if is_tied and shares.min() > 0.6 else solve(0, {0: 0})
 
 
 def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:

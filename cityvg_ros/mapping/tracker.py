@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,7 +27,8 @@ class Changes:
 
 
 class Tracker:
-    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int]) -> None:
+    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], is_named: Callable[[int], bool]) -> None:
+        self._is_named = is_named
         self.hypotheses: dict[int, Hypothesis] = {}
         self.next_id = 0  # its owner sets this before each update
         self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
@@ -50,7 +52,7 @@ class Tracker:
         for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
             hypothesis = self.hypotheses[id_]
             hypothesis.misses += 1
-            if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP:
+            if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP and not self._is_named(id_):
                 self.drop(id_)
                 changes.merged_into[id_] = None
             else:

@@ -14,7 +14,7 @@ from rclpy.serialization import deserialize_message
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.poses import TransformError
+from cityvg_ros.geometry.poses import RESTART_NS, TransformError
 from cityvg_ros.geometry.trail import Correction, Trail
 from cityvg_ros.mapping.drift import Drift, Jump, Views
 from cityvg_ros.mapping.jumps import JumpWatch
@@ -35,6 +35,8 @@ class LoopClosure:
         self._jumps: deque[Jump] = deque()
         self._paths: deque[tuple[bytes, int]] = deque(maxlen=1)  # with the latest stamp when it came
         self._stamp_ns = self._path_ns = 0  # the latest; and that when the last usable path came
+        self._stamps: dict[str, int] = {}  # the latest of each sensor
+        self.restarts = 0  # of the clock
         self._settling_ns = math.inf  # the latest stamp from before a jump that is not over
         self._path_read, self._path_due = -math.inf, 0.0
         # Raw, because a long path takes a while to decode, and only the latest matters.
@@ -43,6 +45,11 @@ class LoopClosure:
             node.every(0.05, self._poll)
 
     def note(self, sensor: str, stamp_ns: int, world_from_sensor: Array, frame: Frame | None = None) -> None:
+        if stamp_ns < self._stamps.get(sensor, stamp_ns) - RESTART_NS:  # as when a bag loops
+            self._drift, self._watch, self.restarts = Drift(), JumpWatch(), self.restarts + 1
+            for old in (self._paths, self._jumps, self._stamps):
+                old.clear()
+        self._stamps[sensor] = stamp_ns
         config, self._stamp_ns = self._node.config, stamp_ns
         self._drift.note(sensor, stamp_ns, world_from_sensor)
         with suppress(TransformError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -35,8 +36,9 @@ class Inbox:
         self.keyframes.put(undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion))
 
     def offer_glance(self, frame: Frame, distortion: Distortion) -> None:
-        if abs(frame.stamp_ns - self._glanced_ns.get(frame.sensor, -GLANCE_NS)) >= GLANCE_NS:
-            self._glances[frame.sensor], self._glanced_ns[frame.sensor] = (frame, distortion), frame.stamp_ns
+        now = frame.stamp_ns or time.monotonic_ns()
+        if abs(now - self._glanced_ns.get(frame.sensor, -GLANCE_NS)) >= GLANCE_NS:
+            self._glances[frame.sensor], self._glanced_ns[frame.sensor] = (frame, distortion), now
 
     def take_glance(self) -> Frame | None:
         try:

@@ -9,23 +9,22 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.mapping.keyframes import KeyframeChooser
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.closure import LoopClosure
+from cityvg_ros.nodes.corrector import Corrector
 from cityvg_ros.nodes.inbox import Inbox
 from cityvg_ros.nodes.networks import NICENESS, RETRY_SECONDS, Networks
 from cityvg_ros.nodes.snapshots import Snapshots
-from cityvg_ros.scene import history, paging
+from cityvg_ros.scene import paging
 from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.graph import update_graph
 from cityvg_ros.sources.lens import undistorted
-from cityvg_ros.street.correcting import Swept
 from cityvg_ros.street.mapper import SAME_MOMENT_NS, StreetMapper
 
 IDLE_CLOSE_UPS = 4
@@ -44,12 +43,12 @@ class Writer:
     def __init__(
         self, node: CityVGNode, file: MapFile, counts: Counter[str], networks: Networks, closure: LoopClosure
     ) -> None:
-        self._node, self._file, self._counts, self._networks, self._closure = node, file, counts, networks, closure
+        self._node, self._file, self._counts, self._networks = node, file, counts, networks
+        self.inbox = Inbox(node.config, closure.holds)
         self.chooser = KeyframeChooser(node.config.mapping).load(file.connection)
-        self._first_keyframe, self._swept = history.count_keyframes(file.connection), Swept(file)
+        self._corrector = Corrector(file, closure, self.inbox)
         self._lidar_admission = Admission(node.config.mapping.check_origin and paging.next_page(file.connection) > 1)
         self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
-        self.inbox = Inbox(node.config, closure.holds)
         self._pictures: deque[tuple[float, Frame, tuple[float, ...], bool]] = deque()  # with the time of arrival
         self._views: dict[str, Frame] = {}  # for the field: each camera's latest picture, with the LiDAR's depth
         self.snapshots, self.close_ups = Snapshots(), 0  # so many have been embedded
@@ -111,20 +110,11 @@ class Writer:
         return bool(count)
 
     def _correct(self) -> bool:
-        cameras, inbox = self._cameras, self.inbox
-        if cameras is None and not inbox.keyframes.empty():  # its networks are loading
+        if not self._corrector.is_due(self._cameras):
             return False
-        views = partial(cameras.views, self._first_keyframe) if cameras else lambda: None
-        correction = self._closure.take(views, not (inbox.has_keyframe or inbox.has_sweep))
-        if correction is None:
-            return False
-        self.is_busy = True
-        inbox.correct(correction)
+        self.is_busy, self._street = True, None
         self._views.clear()
-        if self._swept.correct(correction):
-            self._street = None
-        if cameras:
-            cameras.correct(correction, self._first_keyframe)
+        self._corrector.correct(self._cameras)
         self._counts["corrections"] += 1
         return True
 
@@ -136,7 +126,7 @@ class Writer:
             count, first_page = count + 1, paging.next_page(connection)
             is_barred = self._cameras and self._cameras.admission.problem and not self._lidar_admission.problem
             is_mapped = not is_barred and self._street.integrate(points, pose, self._swept_ns)
-            self._swept.note(self._swept_ns, range(first_page, paging.next_page(connection)))
+            self._corrector.swept.note(self._swept_ns, range(first_page, paging.next_page(connection)))
             self._counts["sweeps" if is_mapped else "sweeps_rejected"] += 1
             if not (is_mapped or self.misplaced):
                 self._node.report("range", "sweep not mapped: it has too few points within lidar.max_range")

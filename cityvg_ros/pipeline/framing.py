@@ -10,6 +10,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.keyframes import NoDepthError
 from cityvg_ros.mapping.mapper import Mapper, Perception
+from cityvg_ros.mapping.repeats import Repeats
 from cityvg_ros.pipeline.progress import shown
 from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
@@ -25,10 +26,10 @@ def map_frames(
 ) -> int:
     """Close-ups wait until the end, when each object's best views are known. Returns the number of keyframes."""
     mapper, keyframes, usable, blind = Mapper(file, config, perception), 0, 0, []
-    misplaced = 0
+    misplaced, repeats = 0, Repeats(file.connection)
     for frame in frames:
         try:
-            keyframes += mapper.integrate(frame)
+            keyframes += mapper.integrate(frame, repeats.is_past(frame))
             usable += 1
             misplaced += bool(mapper.admission.problem)
             if misplaced > MOST_MISPLACED and mapper.admission.problem:

@@ -78,7 +78,8 @@ class Bags:
         for reading in readings:
             if isinstance(reading, Frame):
                 self.frames += 1
-                yield reading
+                if not admission.problem:
+                    yield reading
             elif isinstance(reading, Picture):
                 pictures.append(reading.frame)
             else:

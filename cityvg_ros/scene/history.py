@@ -52,6 +52,12 @@ def read_stamps(connection: sqlite3.Connection) -> Array:
     return np.array([stamp for (stamp,) in connection.execute("SELECT stamp_ns FROM keyframes ORDER BY id")], np.int64)
 
 
+def list_sources(connection: sqlite3.Connection) -> Iterator[tuple[int, str, int, Array]]:
+    """Each keyframe's id, sensor, stamp and pose."""
+    query = "SELECT id, sensor, stamp_ns, world_from_camera FROM keyframes ORDER BY id"
+    return ((id_, sensor, stamp_ns, _pose(pose)) for id_, sensor, stamp_ns, pose in connection.execute(query))
+
+
 def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
     """In the order of their ids, which count from 0: pose, floor drop, cells in view, and the number of masks."""
     query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"

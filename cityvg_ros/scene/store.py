@@ -47,6 +47,10 @@ def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
     return _object(*row) if row else None
 
 
+def has_name(connection: sqlite3.Connection, id_: int) -> bool:
+    return connection.execute("SELECT 1 FROM objects WHERE id = ? AND name != ''", (id_,)).fetchone() is not None
+
+
 def read_objects(
     connection: sqlite3.Connection, bounds: Array, categories: Collection[str] | None = None, name: str | None = None
 ) -> list[SceneObject]:

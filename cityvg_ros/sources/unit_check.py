@@ -47,6 +47,8 @@ class UnitCheck:
     def _by_floor(self, glimpse: Glimpse) -> str:
         (points, normals), up = glimpse.surface, glimpse.pose[2, :3]
         drops, height = -points[normals @ up > 0.95] @ up, glimpse.pose[2, 3] - self._floor_z
+        if (np.abs(drops - height) < 0.1 * height).sum() > 0.03 * glimpse.depth.size:  # a gallery, over a lower floor
+            return ""
         drops = drops[drops > max(HIGHEST, 0.9 * np.percentile(drops, 90))] if len(drops) else drops
         if len(drops) < 0.03 * glimpse.depth.size:
             return ""

@@ -19,6 +19,7 @@ from cityvg_ros.street.surroundings import is_from_lidar
 from cityvg_ros.street.track import SECOND, family_of, padded
 
 STRETCH_NS = SECOND // 2  # of sweeps whose points move as one
+MOVED = 0.2  # metres
 SAME_SHARE = 0.6  # of the newer of two outlines, that lies in the older if they are one thing
 
 
@@ -29,40 +30,42 @@ class _Stretch:
 
 
 class Swept:
-    """Points move with the sweep that added them, and an object with the last one that saw it."""
+    """Points move with the sweep that added them, and an object with the one that last moved its box."""
 
     def __init__(self, file: MapFile) -> None:
-        self._file, self._opened = file, file.info.revision
+        self._file, self._read, self._first_id = file, file.info.revision, store.read_next_id(file.connection)
+        self._placed: dict[int, tuple[int, Array]] = {}  # by id: the stamp, and the centre then
         self._stretches: list[_Stretch] = []
 
     def note(self, stamp_ns: int, pages: range) -> None:
         last = self._stretches[-1] if self._stretches else None
-        if last and stamp_ns < last.stamp_ns - 4 * SECOND:  # the clock was reset
-            self._stretches, self._opened, last = [], self._file.info.revision - 1, None
+        for thing in filter(is_from_lidar, store.read_changed(self._file.connection, self._read)):
+            known = self._placed.get(thing.id)
+            if thing.id >= self._first_id and (not known or np.linalg.norm(thing.box.center - known[1]) > MOVED):
+                self._placed[thing.id] = stamp_ns, thing.box.center
+        self._read = self._file.info.revision
         if last and last.pages.stop == pages.start and stamp_ns < last.stamp_ns + STRETCH_NS:
             last.pages = range(last.pages.start, pages.stop)
         elif pages:
             self._stretches.append(_Stretch(stamp_ns, pages))
 
-    def correct(self, correction: Correction) -> bool:
-        """Says whether there was anything to move. If so, a `StreetMapper` of this map is out of step."""
+    def correct(self, correction: Correction) -> None:
+        """A `StreetMapper` of this map is out of step afterwards."""
         connection, stamps = self._file.connection, np.array([each.stamp_ns for each in self._stretches], np.int64)
         if not len(stamps):
-            return False
+            return
         with self._file.transaction() as revision:
             moved = [
                 _Stretch(each.stamp_ns, _move_pages(connection, each.pages, motion))
                 for each, motion in zip(self._stretches, correction.at(stamps), strict=True)
             ]
-            things = list(filter(is_from_lidar, store.read_changed(connection, self._opened)))
-            motions = correction.at(np.array([thing.last_seen_ns for thing in things], np.int64))
-            things = [
-                thing.moved(_level(motion, thing.box.center)) for thing, motion in zip(things, motions, strict=True)
-            ]
+            things = [thing for id_ in self._placed if (thing := store.read_object(connection, id_))]
+            stamps = np.array([self._placed[thing.id][0] for thing in things], np.int64)
+            things = [o.moved(_level(m, o.box.center)) for o, m in zip(things, correction.at(stamps), strict=True)]
             store.put_objects(connection, revision, things)
             store.remove_objects(connection, revision, _doubles(connection, things))
         self._stretches = moved
-        return True
+        self._placed = {o.id: (stamp, o.box.center) for o, stamp in zip(things, stamps.tolist(), strict=True)}
 
 
 def _move_pages(connection: sqlite3.Connection, pages: range, motion: Array) -> range:
