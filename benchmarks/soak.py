@@ -70,7 +70,7 @@ def ask(seed, namespace, queries, pause, done, outcomes):
 
 
 def stream(ros, frames, done, sent):
-    camera, due = FramePublisher(ros.node), time.perf_counter()
+    camera, due = FramePublisher(ros.node, qos=2 * RATE), time.perf_counter()
     for frame in itertools.cycle(frames):
         camera.publish(frame, ros.node.get_clock().now().to_msg())
         sent["frames"] += 1

@@ -125,6 +125,16 @@ def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):
     assert answer.to_json()["objects"][0]["last_seen"] == 1_800_000_001
 
 
+def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_path, perception):
+    frame, counts = garage_frame(), []
+    with closing(MapFile(shutil.copy(garage_map, tmp_path / "map") and tmp_path / "map")) as file:
+        mapper = Mapper(file, Config.of({"mapping.check_origin": False}), perception)
+        for _ in range(4):
+            counts.append(store.count_objects(file.connection))
+            mapper.glance(replace(frame, depth=np.full_like(frame.depth, 7.9)))
+    assert counts[0] == counts[2] > 5 * counts[3]
+
+
 def test_a_pose_that_has_drifted_removes_nothing(path, perception):
     before = load_scene(path)
     with closing(MapFile(path)) as file:

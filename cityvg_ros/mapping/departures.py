@@ -6,6 +6,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import cv2
 import numpy as np
@@ -25,6 +26,7 @@ from cityvg_ros.scene.field_store import renumber_field
 from cityvg_ros.scene.objects import Hypothesis
 
 DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
+MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
 SHIFTED_SHARE = 0.5
 SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
 
@@ -43,7 +45,7 @@ class News:
 class Departures:
     def __init__(self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger, cloud: Cloud) -> None:
         self._connection, self._atlas, self._ledger, self._cloud = connection, atlas, ledger, cloud
-        self.doubts: dict[int, int] = {}  # by id
+        self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, Sight] = {}  # of the frame under review, by keyframe
 
     def review(self, sight: Sight, stamp_ns: int, matches: Iterable[tuple[int, View, int]] = ()) -> News:
@@ -56,11 +58,14 @@ class Departures:
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
         for id_ in findings.there:
             self.doubts.pop(id_, None)
+        # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
+        is_suspect = len(findings.vacant) > max(MANY, MANY_SHARE * len(findings.there))
         for id_ in findings.vacant:
             if is_vacant(self._aligned(id_, sight).judge(probes[id_])):
-                self.doubts[id_] = self.doubts.get(id_, 0) + 1
-                news.gone += [id_] * (self.doubts[id_] >= min(DOUBTS, len(hypotheses[id_].observations)))
-        for id_, view, mask in matches:
+                needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, len(hypotheses[id_].observations))
+                self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
+                news.gone += [id_] * (self.doubts[id_] >= 1)
+        for id_, view, mask in () if is_suspect else matches:
             if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, sight):
                 news.gone.append(id_)
         news.gone += self._parts(news.gone, findings.unsupported)
