@@ -23,6 +23,7 @@ import numpy as np
 import rclpy
 from action_msgs.msg import GoalStatus
 from common import spread, vga_frames
+from geometry_msgs.msg import PoseStamped
 
 from cityvg_ros.action import Ground
 from cityvg_ros.msg import Grounding
@@ -70,7 +71,10 @@ def ask(seed, namespace, queries, pause, done, outcomes):
 
 
 def stream(ros, frames, done, sent):
-    camera, due = FramePublisher(ros.node, qos=2 * RATE), time.perf_counter()
+    camera, due = FramePublisher(ros.node), time.perf_counter()
+    # The capture's frames lie far apart, so the pose of one could not be interpolated if DDS gave it up.
+    ros.node.destroy_publisher(camera.pose)
+    camera.pose = ros.node.create_publisher(PoseStamped, "camera_pose", 1000)
     for frame in itertools.cycle(frames):
         camera.publish(frame, ros.node.get_clock().now().to_msg())
         sent["frames"] += 1

@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.transforms import apply
+from cityvg_ros.geometry.transforms import apply, displacement
 from cityvg_ros.mapping.alignment import better_pose
+from cityvg_ros.mapping.appearance import score
 from cityvg_ros.mapping.atlas import Atlas
 from cityvg_ros.mapping.cloud import Cloud
 from cityvg_ros.mapping.ledger import Ledger, is_described
@@ -27,6 +28,7 @@ from cityvg_ros.scene.objects import Hypothesis
 
 DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
 MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
+STRONG, SAME_VIEW = 0.45, 0.2  # a score, and metres
 SHIFTED_SHARE = 0.5
 SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
 
@@ -76,7 +78,7 @@ class Departures:
         return news
 
     def write(self, revision: int, news: News, sight: Sight, stamp_ns: int) -> list[int]:
-        """Returns the keyframes that showed an object which has gone."""
+        """Returns the keyframes that are worth taking again, since they show an object which has gone."""
         connection, tracker = self._connection, self._ledger.tracker
         for id_ in news.sighted:
             tracker.hypotheses[id_].last_seen_ns = stamp_ns
@@ -89,7 +91,9 @@ class Departures:
             if thing := store.read_object(connection, hypothesis.id):
                 changes.add_departed(connection, thing, max(keyframes))
             if thing or hypothesis.id in self._ledger.wanted:  # or it was about to become one
-                outdated |= keyframes
+                # Noise keeps taking weak ones away, and their other views would then be mapped over and over.
+                is_strong, poses = score(hypothesis) >= STRONG, self._atlas.poses
+                outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
         changes.add_outdated(connection, outdated)
         self._ledger.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
         self._erase_points(revision, gone, sight)
