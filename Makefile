@@ -10,7 +10,8 @@ demo: setup
 
 test: setup
 	. .venv/ros.sh && python -c 'from cityvg_ros.models.runtime import model_folder as fetch; fetch("google/flan-t5-small"); fetch("HuggingFaceTB/SmolVLM-256M-Instruct")'
-	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache && python -m pytest
+	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache
+	. .venv/ros.sh && OMP_WAIT_POLICY=PASSIVE python -m pytest --numprocesses 2 --dist loadfile
 
 clean:
 	rm -rf .venv out cityvg_ros.egg-info

@@ -50,6 +50,7 @@ setup(
             "mypy>=2.5,<2.6",
             "plyfile",
             "pytest>=8",
+            "pytest-xdist>=3",
             "ray>=2.40",
             "ruff>=0.17,<0.18",
             "types-PyYAML",
