@@ -12,7 +12,7 @@ from cityvg_ros.geometry.poses import PoseBuffer, TransformError
 from cityvg_ros.sources.messages import pose_matrix, stamp_ns
 
 T = TypeVar("T")
-WAITING_MESSAGES = 64
+WAITING_MESSAGES = 128  # the default wait at 30 a second; Fast DDS may take 3 s to resend a pose
 _POSED = "the pose topic"
 
 
