@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -37,13 +37,14 @@ class Origin:
             return _off_by(float(displacement(better, sight.pose)), TOLERANCE)
         now = tally(others, sight, sight.pose[None])
         compared, conflict, error = float(now.compared[0]), float(now.conflict[0]), float(now.error[0])
-        if compared >= LEAST_POINTS and conflict < 0.1 * compared and _is_pinned(others, sight, error / compared):
+        is_pinned = cache(lambda: compared >= LEAST_POINTS and _is_pinned(others, sight, error / compared))
+        if conflict < 0.1 * compared and is_pinned():
             return Comparison(agrees=True)
         if (known := self._places.locate(frame)) is not None:
             return _off_by(float(displacement(known, sight.pose)), 1.5 * TOLERANCE)
         if compared >= LEAST_POINTS and conflict > MOST_CONFLICT * compared:
             return Comparison(f"{conflict / compared:.0%} of the camera's view contradicts it")
-        return Comparison(agrees=compared >= LEAST_POINTS and _is_pinned(others, sight, error / compared))
+        return Comparison(agrees=is_pinned())
 
     @cached_property
     def _places(self) -> Places:

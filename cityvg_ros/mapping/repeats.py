@@ -30,5 +30,5 @@ class Repeats:
         return self._is_past or same is not None
 
     def _has_depth_of(self, id_: int, frame: Frame) -> bool:
-        known = history.read_frame(self._connection, id_).depth
+        known = history.read_depth(self._connection, id_)[0]
         return known.shape == frame.depth.shape and bool((np.abs(known - frame.depth)[known > 0] < 0.001).all())

@@ -20,12 +20,12 @@ from cityvg_ros.nodes.inbox import Inbox
 from cityvg_ros.nodes.networks import NICENESS, RETRY_SECONDS, Networks
 from cityvg_ros.nodes.snapshots import Snapshots
 from cityvg_ros.scene import paging
-from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.graph import update_graph
 from cityvg_ros.sources.lens import undistorted
 from cityvg_ros.street.mapper import SAME_MOMENT_NS, StreetMapper
+from cityvg_ros.street.origin import lidar_admission
 
 IDLE_CLOSE_UPS = 4
 SWEEPS_AT_A_TIME = 4  # few enough that pictures still find theirs
@@ -47,7 +47,7 @@ class Writer:
         self.inbox = Inbox(node.config, closure.holds)
         self.chooser = KeyframeChooser(node.config.mapping).load(file.connection)
         self._corrector = Corrector(file, closure, self.inbox)
-        self._lidar_admission = Admission(node.config.mapping.check_origin and paging.next_page(file.connection) > 1)
+        self._lidar_admission = lidar_admission(file.connection, node.config.mapping)
         self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
         self._pictures: deque[tuple[float, Frame, tuple[float, ...], bool]] = deque()  # with the time of arrival
         self._views: dict[str, Frame] = {}  # for the field: each camera's latest picture, with the LiDAR's depth

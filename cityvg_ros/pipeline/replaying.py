@@ -15,10 +15,9 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.pipeline.placing import placement
 from cityvg_ros.pipeline.progress import stages
-from cityvg_ros.scene.admission import Admission, MisplacedError
+from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
-from cityvg_ros.scene.paging import next_page
 
 if TYPE_CHECKING:
     from cityvg_ros.mapping.mapper import Perception
@@ -70,11 +69,12 @@ class Bags:
         """Maps the sweeps and pictures that come between them."""
         from cityvg_ros.sources.replay import Picture
         from cityvg_ros.street.mapper import SAME_MOMENT_NS, WAITING_CROPS, StreetMapper
+        from cityvg_ros.street.origin import lidar_admission
 
         street: StreetMapper | None = None
         pictures: deque[Frame] = deque(maxlen=WAITING_PICTURES)  # until the sweep of their moment has come
         sweeps = mapped = 0
-        admission = Admission(self._config.mapping.check_origin and next_page(file.connection) > 1)
+        admission = lidar_admission(file.connection, self._config.mapping)
         for reading in readings:
             if isinstance(reading, Frame):
                 self.frames += 1

@@ -34,9 +34,9 @@ def load_scene(path: Path, known: Scene | None = None) -> Scene:
             return known
         unfinished = connection.execute("SELECT 1 FROM surveys WHERE NOT finished").fetchone()
         info = replace(info, has_unfinished_survey=bool(unfinished), stale_field=read_staleness(connection))
-        since = (known.info.revision,)
-        put = read_changed(connection, *since)
-        removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", since)]
+        since = known.info.revision
+        put = read_changed(connection, since)
+        removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", (since,))]
         if read_rewrite(connection, "cloud") > known.info.revision:
             known = Scene(known.objects)
         return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))

@@ -7,10 +7,11 @@ import sqlite3
 import numpy as np
 from scipy.spatial import cKDTree
 
+from cityvg_ros.config import MappingConfig
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.scene import paging, store
-from cityvg_ros.scene.admission import Comparison
+from cityvg_ros.scene.admission import Admission, Comparison
 from cityvg_ros.street.surroundings import is_from_lidar
 from cityvg_ros.street.sweep import Sweep
 
@@ -20,6 +21,11 @@ LEAST_MATCHED, BETTER = 0.3, 0.08  # shares of those covered: that must match, a
 TOLERANCE = 0.4  # metres
 _STEPS = np.arange(-2, 2.1, 0.25)
 _SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
+
+
+def lidar_admission(connection: sqlite3.Connection, config: MappingConfig) -> Admission:
+    """A map without points has nothing to compare a sweep with."""
+    return Admission(config.check_origin and paging.next_page(connection) > 1)
 
 
 def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array) -> Comparison:
