@@ -219,6 +219,10 @@ class Config(_Section):
         default=False, description="Publish the approach pose of each found answer on `goal_pose`, where Nav2 drives."
     )
     autostart: bool = Field(default=True, description="Whether the nodes configure and activate themselves.")
+    has_mapper: bool = Field(
+        default=False,
+        description="The grounder waits for a mapper to confirm the origin. The launch file sets it.",
+    )
     device: str = Field(
         default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`."
     )

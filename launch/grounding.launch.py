@@ -49,7 +49,7 @@ def nodes(context):
     shared = {
         "package": "cityvg_ros",
         "namespace": value["namespace"],
-        "parameters": [str(params_file), clock | chosen],
+        "parameters": [str(params_file), clock | chosen | {"has_mapper": True}],
         "remappings": remappings,
         "output": "screen",
     }

@@ -66,7 +66,7 @@ def test_a_jump_and_a_path_correct_the_map_and_another_origin_is_refused(tmp_pat
         path = tmp_path / "copy"
         assert ros.call("save_map", SaveMap, path=str(path)).success
         assert ros.call("load_map", LoadMap, path=str(path)).success
-        ros.wait(lambda: ros.ask("Betty").result.grounding.has_approach, "an approach pose")
+        ros.wait(lambda: "no sensor has confirmed" in ros.ask("Betty").result.grounding.reasoning, "the doubt")
         ros.wait(lambda: not count(ros, "frames_received") and count(ros, "keyframes") == 4, "the copy's diagnostics")
         ros.wait(lambda: count(ros, "revision") == load_scene(path).info.revision, "its graph")
         revision = load_scene(path).info.revision

@@ -236,10 +236,11 @@ def test_an_offline_volume_is_left_as_it_is(garage):
 def test_the_follower_loads_each_snapshot_once_and_survives_a_damaged_one(garage, perception):
     grow_field(garage)
     follower = MapFollower(Config.of({"map": str(garage), "device": "cpu"}), perception.model)
-    first = follower.refresh()
-    with closing(MapFile(garage)) as file, file.transaction():
-        pass
-    assert follower.refresh().field() is first.field() is not None
+    with closing(MapFile(garage)) as file:
+        first = follower.refresh()
+        with file.transaction():
+            pass
+        assert follower.refresh().field() is first.field() is not None
 
     grow_field(garage)
     assert follower.radiance(first) is None, "it would not fit the field that the answer came from"

@@ -70,7 +70,7 @@ class Approaches:
     def to(self, thing: SceneObject, whereabouts: Whereabouts, viewpoint: Pose | None = None) -> Approach:
         """The way starts at the robot, else where the sensor stood, else at the viewpoint."""
         if self._scene.info.misplaced:
-            return _none("the map does not agree with the robot's origin")
+            return _none("the robot's origin is not known to be the map's")
         if whereabouts.problem:
             return _none(whereabouts.problem)
         known = [whereabouts.robot, thing.seen_from, viewpoint.position if viewpoint else None]

@@ -52,9 +52,10 @@ class KeyframeChooser:
         self._config, self._last_stamp_ns = config, -CHANGE_INTERVAL_NS
         self._chosen, self._busy_until_ns = self._index(earlier), 0
 
-    def load(self, connection: sqlite3.Connection) -> KeyframeChooser:
-        """Know the keyframes of a map, and no others."""
-        self._chosen = self._index(history.read_keyframes(connection), changes.read_outdated(connection))
+    def load(self, connection: sqlite3.Connection, waiting: Iterable[Frame] = ()) -> KeyframeChooser:
+        """Know the keyframes of a map and those that wait to be mapped, and forget all others."""
+        keyframes = itertools.chain(history.read_keyframes(connection), waiting)
+        self._chosen = self._index(keyframes, changes.read_outdated(connection))
         return self
 
     def outdate(self, keyframe: Keyframe, seen_from: Array) -> None:
@@ -103,7 +104,7 @@ class KeyframeChooser:
         owed = self._busy_until_ns - stamp_ns
         return owed if 0 < owed <= (CHANGE_BURST + 1) * BUSY_INTERVAL_NS else 0
 
-    def _index(self, keyframes: Iterable[Keyframe], outdated: Container[int] = ()) -> _Glimpses:
+    def _index(self, keyframes: Iterable[Frame | Keyframe], outdated: Container[int] = ()) -> _Glimpses:
         chosen: _Glimpses = defaultdict(list)
         for id_, keyframe in enumerate(keyframes):
             chosen[self._cell(keyframe.world_from_camera)].append(_Glimpse(keyframe, id_ in outdated))

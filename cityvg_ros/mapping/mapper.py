@@ -51,7 +51,6 @@ class Mapper:
         self.fusion = self._read()
         self._origin = Origin(file.connection)
         self.admission = Admission(self._config.check_origin and bool(self._origin.ids))
-        self.is_barred = False  # by another sensor, which disagrees with the map
         self.held: list[Frame] = []
         self._glanced_ns, self._has_refused, self._is_trusted = 0, False, False
         self._foreseen: dict[Frame, Future[Percept]] = {}
@@ -126,7 +125,7 @@ class Mapper:
             vars(self).pop("_view_chooser", None)
 
     def _admits(self, frame: Frame, is_keyframe: bool) -> bool:
-        is_admitted = not self.is_barred and self.admission.admits(lambda: self._origin.compare(frame), is_keyframe)
+        is_admitted = self.admission.admits(lambda: self._origin.compare(frame), is_keyframe)
         if is_admitted and self._has_refused:  # views that were chosen and refused can be taken again
             self._chooser.load(self._connection)
             if is_keyframe:

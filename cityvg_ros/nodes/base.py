@@ -30,7 +30,7 @@ class CityVGNode(Node):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.config = read_parameters(self)
-        self.stopping = threading.Event()
+        self.stopping, self.exit_code = threading.Event(), 0
         self._threads: list[threading.Thread] = []
         self._problems: dict[str, tuple[float, str]] = {}
         self._logged: dict[str, float] = {}
@@ -132,4 +132,5 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
                 executor.spin_once(0.005)
         rclpy.try_shutdown()
     if node.is_working:  # a thread that is still inside torch would abort the interpreter's own exit
-        os._exit(0)
+        os._exit(node.exit_code)
+    sys.exit(node.exit_code)

@@ -29,7 +29,8 @@ class ColorOnly:
     def __init__(self, node: CityVGNode, counts: Counter[str], chooser: KeyframeChooser) -> None:
         self._node, self._counts, self._chooser = node, counts, chooser
         self.refusal = why_not_online(node.config)  # empty while it works
-        self.has_begun = self._is_working = False
+        self.has_begun = False
+        self._batch: list[Frame] = []  # the pictures that are getting their depth
         self._waiting: deque[tuple[Frame, Callable[[], bool]]] = deque()
         self._ready: deque[Frame] = deque()
         self._offered: deque[Array] = deque(maxlen=node.config.mapping.queue + 2 * BATCH)  # poses
@@ -39,7 +40,7 @@ class ColorOnly:
 
     @property
     def queued(self) -> int:
-        return len(self._waiting) + len(self._ready) + self._is_working
+        return len(self._waiting) + len(self._ready) + len(self._batch)
 
     def offer(self, picture: Frame, distortion: tuple[float, ...], is_alone: Callable[[], bool]) -> None:
         """It is dropped if by its turn the camera has got depth or a LiDAR."""
@@ -59,12 +60,18 @@ class ColorOnly:
         """The next picture that has got its depth."""
         return self._ready.popleft() if self._ready else None
 
+    def unmapped(self) -> tuple[list[Frame], list[Frame]]:
+        """Return the pictures that have got their depth, and those that have not."""
+        waiting = [picture for picture, is_alone in self._waiting.copy() if is_alone()]
+        pictures = list(dict.fromkeys(self._batch + waiting))
+        return list(self._ready.copy()), pictures
+
     def _work(self) -> None:
         try:
             with out_of_memory_explained():
                 self._estimate()
         except Exception as error:
-            self.refusal, self._is_working = explained(error), False
+            self.refusal, self._batch = explained(error), []
             self._waiting.clear()
             self._node.report("colour", f"not mapping colour without depth: {self.refusal}")
 
@@ -75,16 +82,18 @@ class ColorOnly:
         while not self._node.stopping.wait(0.1):
             if not self._is_due():
                 continue
-            self._is_working = True
-            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
-            if pictures := [picture for picture, is_alone in batch if is_alone()]:
+            batch = list(self._waiting.copy())[:BATCH]
+            self._batch = [picture for picture, is_alone in batch if is_alone()]
+            for _ in batch:
+                self._waiting.popleft()
+            if self._batch:
                 self.has_begun, lost = True, window.lost
-                self._ready.extend(frames := window.add(pictures))
+                self._ready.extend(frames := window.add(self._batch))
                 self._counts["color_rejected"] += window.lost - lost
                 if not frames:
                     problem = "no depth found for colour yet: the camera must move sideways, past things with texture"
                     self._node.report("stereo", problem)
-            self._is_working = False
+            self._batch = []
 
     def _is_due(self) -> bool:
         """Depth may start a little later than colour, so the first batch waits for it."""

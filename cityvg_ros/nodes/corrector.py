@@ -43,6 +43,10 @@ class Corrector:
             cameras.correct(self._owed, self._first)
         self._owed = None
 
+    def exclude_keyframes(self) -> None:
+        """Treat all keyframes that the map has now as an earlier run's, which no correction moves."""
+        self._first = count_keyframes(self._file.connection)
+
     def _begin(self) -> None:
         """What the map has now can never be corrected."""
         self._first, self.swept = count_keyframes(self._file.connection), Swept(self._file)

@@ -19,15 +19,15 @@ from cityvg_ros.sources.lens import Distortion, undistorted
 
 
 class Inbox:
-    """The executor's thread fills it, and the writer's empties it."""
+    """The executor's thread fills it. The writer's takes a keyframe or a sweep out only once that is in the map."""
 
-    def __init__(self, config: Config, is_held: Callable[[int], bool]) -> None:
-        """`is_held` says by its stamp whether something must wait."""
+    def __init__(self, config: Config, is_held: Callable[[int], bool], passes: Callable[[Frame], bool]) -> None:
+        """`is_held` says by its stamp whether something must wait for a correction. A keyframe must also pass."""
         self.keyframes: queue.Queue[Frame] = queue.Queue(config.mapping.queue)
         self.sweeps: queue.Queue[PosedSweep] = queue.Queue(config.lidar.queue)
         self._glances: dict[str, tuple[Frame, Distortion]] = {}  # the latest of each sensor
         self._glanced_ns: dict[str, int] = {}
-        self._is_held = is_held
+        self._is_held, self._passes = is_held, passes
 
     def __len__(self) -> int:
         return self.keyframes.qsize() + self.sweeps.qsize()
@@ -48,14 +48,18 @@ class Inbox:
             return None
         return None if self._is_held(frame.stamp_ns) else undistorted(frame, distortion)
 
-    def next_keyframes(self, most: int) -> list[Frame]:
+    def next_keyframes(self, most: int | None = None) -> list[Frame]:
         """They stay in the queue."""
         with self.keyframes.mutex:
             return list(islice(self.keyframes.queue, most))
 
+    def next_sweeps(self, most: int | None = None) -> list[PosedSweep]:
+        with self.sweeps.mutex:
+            return list(islice(self.sweeps.queue, most))
+
     @property
     def has_keyframe(self) -> bool:
-        return not self.keyframes.empty() and not self._is_held(self.keyframes.queue[0].stamp_ns)
+        return any(not self._is_held(frame.stamp_ns) and self._passes(frame) for frame in self.next_keyframes(1))
 
     @property
     def has_sweep(self) -> bool:

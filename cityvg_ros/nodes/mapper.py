@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import time
 from collections.abc import Callable
@@ -24,10 +23,11 @@ from cityvg_ros.nodes.open_map import OpenMap
 from cityvg_ros.nodes.replies import Reply, serve_later
 from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.scene.copies import empty_map, save_copy
-from cityvg_ros.scene.database import read_info, snapshot
+from cityvg_ros.scene.database import MapDisplacedError, dated, read_info, snapshot, unused
 from cityvg_ros.srv import LoadMap, SaveMap
 
 CLOSE_SECONDS = 60.0  # that the writer may take over its last job
+ORIGIN_TOPICS = ("map_misplaced", "map_confirmed")
 
 
 class MapperNode(ManagedNode):
@@ -36,13 +36,14 @@ class MapperNode(ManagedNode):
         self._given = as_path(self.config.map).resolve() if self.config.map else None
         self._open: OpenMap | None = None
         self._saving = False
-        self._networks = Networks(self)
         self._announcer = self.create_publisher(String, "map_path", LATCHED)
         # By this, a grounder with the same `map` knows that the mapper is its own.
         self.create_publisher(String, "map_given", LATCHED).publish(String(data=str(self._given or "")))
-        self._misplaced: str | None = None
-        self._warner = self.create_publisher(String, "map_misplaced", LATCHED)
-        self.every(0.05, self._warn)
+        self._origin_topics = {name: self.create_publisher(String, name, LATCHED) for name in ORIGIN_TOPICS}
+        self._published: dict[str, str] = {}  # by topic
+        self._displacement: MapDisplacedError | None = None  # until the user chooses another map
+        self._networks = Networks(self)
+        self.every(0.05, self._watch)
         serve_naming(self, self._current)
         serve_adapt(self, lambda: self._open.adapting if self._open and self.is_active else None)
         serve_later(self, SaveMap, "save_map", self._save)
@@ -70,29 +71,42 @@ class MapperNode(ManagedNode):
         if self._open:
             self._open.close()
         super().close()
+        if error := (self._open and self._open.writer.displacement) or self._displacement:
+            self.get_logger().error(str(error))
+            self.exit_code = 2
 
-    def _warn(self) -> None:
-        """On a topic, since nothing may be written to a map that the robot disagrees with."""
-        if self._open is None:
-            return
-        if problem := self._open.writer.misplaced:
+    def _watch(self) -> None:
+        if self._open and (error := self._open.writer.displacement) and not self.stopping.is_set():
+            is_confirmed = self._open.gate.is_confirmed
+            self._release()
+            self._switch_to(error.rescued or self._new_path(), is_confirmed)
+        if self._displacement:
+            self.report("displaced", self._displacement)
+        if self._open:
+            self._publish_origin(self._open)
+
+    def _publish_origin(self, opened: OpenMap) -> None:
+        """On topics, since nothing may be written to a map that the robot disagrees with."""
+        if problem := opened.gate.problem:
             self.report("origin", f"not mapping: {problem}; localise the robot in it, or call clear_map")
-        if problem != self._misplaced:
-            self._misplaced = problem
-            self._warner.publish(String(data=problem))
+        for topic, text in zip(ORIGIN_TOPICS, (problem, opened.uuid if opened.gate.is_confirmed else ""), strict=True):
+            if text != self._published.get(topic):
+                self._published[topic] = text
+                self._origin_topics[topic].publish(String(data=text))
 
     def _current(self) -> OpenMap:
         if self._open is None:
             raise MapError(f"no map is open: the mapper is {self.phase}")
         return self._open
 
-    def _switch_to(self, path: Path) -> None:
+    def _switch_to(self, path: Path, is_confirmed: bool = False) -> None:
         """The old map is let go only once the new one is open."""
-        opened = OpenMap(self, path, self._networks)
+        opened = OpenMap(self, path, self._networks, is_confirmed)
         self._release()
         self._open = opened
         if self.is_active:
             opened.resume()
+        self._publish_origin(opened)
         self._announcer.publish(String(data=str(opened.path)))
         self.get_logger().info(f"writing {opened.path}")
 
@@ -101,6 +115,7 @@ class MapperNode(ManagedNode):
         if old:
             old.close()
             old.writer.thread.join(CLOSE_SECONDS)
+            self._displacement = old.writer.displacement or self._displacement
 
     def _respond(self, act: Callable[[Any], str], request: Any, response: Any) -> Any:
         try:
@@ -131,6 +146,7 @@ class MapperNode(ManagedNode):
         with snapshot(path) as connection:  # which, unlike opening it to write, never creates one
             made_with = read_info(connection).image_text_model
         ImageTextModel(self.config.models.image_text, self.config.device).check_made(made_with)
+        self._displacement = None
         if not (self._open and self._open.path == path.resolve()):
             self._switch_to(path)
         return f"writing {self._current().path}"
@@ -139,8 +155,9 @@ class MapperNode(ManagedNode):
         """The `map` parameter's path gets the new map, so that a restart goes on with it. Any other file is left."""
         kept = path = self._current().path
         self._check_not_saving()
+        self._displacement = None
         if path == self._given:
-            kept = _unused(path.with_name(f"{path.stem}-until-{_now()}{path.suffix}"))
+            kept = dated(path, "until")
             self._release()
             try:
                 empty_map(path, kept)
@@ -157,23 +174,14 @@ class MapperNode(ManagedNode):
     def _new_path(self) -> Path:
         """A restarted SLAM has a new origin, so no earlier map is reused unless it is named."""
         home = Path(os.environ.get("ROS_HOME") or Path.home() / ".ros")
-        parts = (*self.get_namespace().split("/"), _now(), str(os.getpid()))
-        return _unused(home / "cityvg" / f"{'-'.join(filter(None, parts))}.cityvg")
+        parts = (*self.get_namespace().split("/"), time.strftime("%Y%m%d-%H%M%S"), str(os.getpid()))
+        return unused(home / "cityvg" / f"{'-'.join(filter(None, parts))}.cityvg")
 
 
 def _absolute(text: str) -> Path:
     if not (path := as_path(text)).is_absolute() or "\0" in text:
         raise InputError(f"path must be absolute, since the mapper has its own working folder; it is {text[:200]!r}")
     return path
-
-
-def _now() -> str:
-    return time.strftime("%Y%m%d-%H%M%S")
-
-
-def _unused(path: Path) -> Path:
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cityvg_ros.mapping.keyframes import NoDepthError
 from cityvg_ros.nodes.adapting import Adapting
-from cityvg_ros.nodes.base import CityVGNode
+from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.camera import CameraInput, Rig
 from cityvg_ros.nodes.closure import LoopClosure
 from cityvg_ros.nodes.color_only import ColorOnly
@@ -20,6 +20,7 @@ from cityvg_ros.nodes.networks import Networks
 from cityvg_ros.nodes.posing import Locator
 from cityvg_ros.nodes.scope import new_scope
 from cityvg_ros.nodes.writer import Writer
+from cityvg_ros.pipeline.origin_gate import OriginGate
 from cityvg_ros.scene import history
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
@@ -36,8 +37,8 @@ _COUNTERS = (
 class OpenMap:
     """Callbacks only pose what comes, choose keyframes and queue them. The writer maps them, and owns the file."""
 
-    def __init__(self, node: CityVGNode, path: Path, networks: Networks) -> None:
-        """It maps nothing until `resume`."""
+    def __init__(self, node: CityVGNode, path: Path, networks: Networks, is_confirmed: bool = False) -> None:
+        """It maps nothing until `resume`. Pass `is_confirmed` if the robot is known to have the map's origin."""
         self._scope, self._networks = (scope := new_scope(node)), networks
         with ExitStack() as undo:
             undo.callback(scope.close)
@@ -48,7 +49,9 @@ class OpenMap:
             networks.wants_perception |= any(history.list_keyframes(file.connection))  # close-ups may be left to do
             self.path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
             self._closure = LoopClosure(scope, self.locator)
-            self.writer = Writer(scope, file, self._counts, networks, self._closure)
+            self.uuid, self.gate = file.info.uuid, OriginGate(file.connection, node.config, is_confirmed)
+            self.writer = Writer(scope, file, self._counts, networks, self._closure, self.gate)
+            networks.wants_perception |= self.writer.leftovers.has_frames
             undo.pop_all()
         self._chooser, self._inbox = self.writer.chooser, self.writer.inbox
         self._field = FieldThread(scope, self.path, self._counts, self.writer)
@@ -78,20 +81,23 @@ class OpenMap:
         self.writer.is_paused, self._sensors, self._health, self._cameras = True, None, None, []
 
     def close(self) -> None:
-        """The file is released a little later, when `writer.thread` ends."""
-        keyframes = self._inbox.keyframes.qsize() + self._color_only.queued
-        for kind, waiting in (("keyframes", keyframes), ("sweeps", self._inbox.sweeps.qsize())):
-            if waiting:
-                self._scope.get_logger().warning(f"stopping with {waiting} {kind} not mapped")
+        """What is queued is kept in the map. The file is released a little later, when `writer.thread` ends."""
         self.pause()
+        try:
+            if count := self.writer.keep_queued(*self._color_only.unmapped()):
+                self._scope.get_logger().info(
+                    f"kept {count} queued keyframes and sweeps, to be mapped at the next start"
+                )
+        except Exception as error:
+            self._scope.report("queue", f"queued keyframes and sweeps are lost: {explained(error)}")
         self.adapting.close()
         self._scope.close()
 
     def state(self) -> tuple[str, dict[str, Any]]:
         self._look_for_depth()
         counts, queued = dict(self._counts), len(self._inbox)
-        queued += self._color_only.queued
-        is_busy = self.writer.is_busy or counts["backlog"] or self._color_only.queued
+        queued += self._color_only.queued + len(self.writer.leftovers)
+        is_busy = self.writer.is_busy or counts["backlog"] or queued
         summary = "loading models" if self._networks.are_loading else "mapping" if is_busy else "idle"
         if self._health and not counts["frames_received"] + counts["color_received"] + counts["sweeps_received"]:
             summary += f"; no frames have come: {self._health.silence}"
@@ -99,7 +105,9 @@ class OpenMap:
             summary += f"; {losses}"
         counts["captions"] = self.adapting.captions
         silent = self._health.silence if self._health else ""
-        return summary, {**counts, "queued": queued, "silent": silent, "field": self._field.state, "map": self.path}
+        origin = "confirmed" if self.gate.is_confirmed else "disagrees" if self.gate.problem else "unconfirmed"
+        states = {"silent": silent, "field": self._field.state, "origin": origin, "map": self.path}
+        return summary, {**counts, "queued": queued, **states}
 
     def _look_for_depth(self) -> None:
         self._networks.wants_perception |= self._color_only.has_begun or any(c.has_depth() for c in self._cameras)

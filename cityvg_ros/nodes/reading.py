@@ -19,7 +19,7 @@ from cityvg_ros.models.chat import ChatModel, open_chat
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import limit_threads
 from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained
-from cityvg_ros.pipeline.following import MapFollower
+from cityvg_ros.pipeline.following import MapFollower, OriginReport
 from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.scene.scene import Scene
 
@@ -44,8 +44,9 @@ class MapReader:
         self._thread: threading.Thread | None = None
         for topic in ("map_path", "map_given"):
             node.create_subscription(String, topic, partial(self._on_announcement, topic), LATCHED)
-        self._misplaced = ""
-        node.create_subscription(String, "map_misplaced", self._on_misplaced, LATCHED)
+        self._origin = {"map_misplaced": "", "map_confirmed": ""}  # what the mapper last said on each topic
+        for topic in self._origin:
+            node.create_subscription(String, topic, partial(self._on_origin, topic), LATCHED)
 
     def follow(self, is_following: bool) -> None:
         """Models load the first time. When it stops, it lets go of the map."""
@@ -73,8 +74,8 @@ class MapReader:
         self._announced[topic] = Path(message.data)
         self._choose()
 
-    def _on_misplaced(self, message: Any) -> None:
-        self._misplaced = message.data
+    def _on_origin(self, topic: str, message: Any) -> None:
+        self._origin[topic] = message.data
         self._choose()
 
     def _choose(self) -> None:
@@ -127,8 +128,10 @@ class MapReader:
 
     def _read(self) -> None:
         known, is_first = self.follower.field.problem, not self.scene.objects
-        is_mappers = self.follower.path == self._announced.get("map_path")
-        if grounder := self.follower.refresh(self._misplaced * is_mappers):
+        is_expected = self._config.has_mapper and "map_given" not in self._announced
+        has_mapper = is_expected or self.follower.path in self._announced.values()
+        origin = OriginReport(self._origin["map_misplaced"], self._origin["map_confirmed"]) if has_mapper else None
+        if grounder := self.follower.refresh(origin):
             if self.follower.field.problem not in ("", known):
                 self._node.report("field", f"answering without the field: {self.follower.field.problem}")
             self._show(grounder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, MapError, one_line
@@ -15,8 +15,10 @@ from cityvg_ros.pipeline.fielding import read_search
 from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.querying import Grounders
 from cityvg_ros.pipeline.scenes import read_scene
-from cityvg_ros.scene.database import is_database, read_info, snapshot
+from cityvg_ros.scene.admission import needs_confirmation
+from cityvg_ros.scene.database import explained, is_database, read_info, snapshot
 from cityvg_ros.scene.field_store import read_field_info
+from cityvg_ros.scene.journal import lineage
 from cityvg_ros.scene.store import load_scene
 
 if TYPE_CHECKING:
@@ -26,6 +28,14 @@ if TYPE_CHECKING:
     from cityvg_ros.radiance import Radiance
 
 Version = tuple[str, int]  # a map's identity, and the number of its field's snapshot; 0 if it has none
+UNCONFIRMED = "no sensor has confirmed yet that the robot has the map's origin"
+
+
+class OriginReport(NamedTuple):
+    """What a robot's mapper has found out about the origin."""
+
+    misplaced: str  # why the robot disagrees with the map, if it does
+    confirmed: str  # the identity of the map whose origin the robot has, if any
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +61,10 @@ class MapFollower:
 
     def turn_to(self, path: Path | None) -> None:
         """Forget all that was read, since copies of one map look alike. For the thread that calls `refresh`."""
-        self.path, self.field, self._grounders = path, LoadedField(), Grounders(self._config, self._model)
+        self.path, self._lineage = path, ""
         cause = f"{path} has not been read" if path else "no mapper has announced one"
         self._current: Grounder | CityVGError = MapError(f"there is no map yet: {cause}")
-        self._file_version: int | None = None
-        self._radiance: tuple[Version, Radiance] | None = None
+        self._forget()
 
     @property
     def grounder(self) -> Grounder:
@@ -65,19 +74,21 @@ class MapFollower:
             raise type(current)(*current.args)
         return current
 
-    def refresh(self, misplaced: str = "") -> Grounder | None:
-        """The new grounder, if the map changed, or the reason why the robot's origin is not the map's."""
+    def refresh(self, origin: OriginReport | None = None) -> Grounder | None:
+        """Return a new grounder if the map or the origin's state has changed. `origin` is None without a mapper."""
         path, current = self.path, self._current
         known = current.stored if isinstance(current, Grounder) else None
         if path is None:
             return None
         try:
-            if is_map := is_database(path):
-                scene = load_scene(path, known)
-            else:
-                version = path.stat().st_mtime_ns
-                scene = known if known and version == self._file_version else read_scene(path)
-                self._file_version = version
+            with explained(path):
+                before, self._lineage = self._lineage, lineage(path)
+            if before != self._lineage:  # another file may have taken the path
+                known = None
+                self._forget()
+            is_map = is_database(path)
+            scene = load_scene(path, known) if is_map else known or read_scene(path)
+            misplaced = self._doubt(path, scene.info.uuid, origin) if origin and is_map else ""
             if scene.info.misplaced != misplaced:
                 scene = replace(scene, info=replace(scene.info, misplaced=misplaced))
             if scene is known:
@@ -107,6 +118,17 @@ class MapFollower:
                     return None
                 self._radiance = version, read_radiance(connection, pick_device(self._config.device))
         return self._radiance[1]
+
+    def _forget(self) -> None:
+        self.field, self._grounders = LoadedField(), Grounders(self._config, self._model)
+        self._radiance: tuple[Version, Radiance] | None = None
+
+    def _doubt(self, path: Path, uuid: str, origin: OriginReport) -> str:
+        """Say why the robot cannot be sent to the map's places, or nothing if it can."""
+        if origin.misplaced or origin.confirmed == uuid or not self._config.mapping.check_origin:
+            return origin.misplaced
+        with snapshot(path) as connection:
+            return UNCONFIRMED if needs_confirmation(connection) else ""
 
     def _newest_field(self, path: Path) -> LoadedField:
         with snapshot(path) as connection:

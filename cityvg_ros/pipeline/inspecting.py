@@ -14,11 +14,12 @@ from cityvg_ros.scene.field_store import read_field_info
 from cityvg_ros.scene.graph import read_edges
 from cityvg_ros.scene.history import count_keyframes
 from cityvg_ros.scene.paging import count_points
+from cityvg_ros.scene.pending import count_pending
 from cityvg_ros.scene.retrieval_store import read_adaptation, read_captions
 
 
 def info(scene: str | Path, config: Config | None = None) -> dict[str, Any]:
-    """As JSON values. It loads no model and takes no lock. `warnings` says what would trouble a query."""
+    """As JSON values. It loads no model and holds up no writer. `warnings` says what would trouble a query."""
     path, model = as_path(scene), (config or Config()).models.image_text
     loaded = read_scene(path)
     about, table, bounds = loaded.info, loaded.table, loaded.bounds
@@ -48,6 +49,7 @@ def _stored(path: Path, revision: int, voxels: int) -> dict[str, Any]:
             "format": connection.execute("PRAGMA user_version").fetchone()[0],
             "revision": revision,
             "keyframes": count_keyframes(connection),
+            "pending": sum(count_pending(connection).values()),
             "points": voxels + count_points(connection),
             "edges": len(read_edges(connection)),
             "captions": len(read_captions(connection)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,13 @@ class MisplacedError(InputError):
         super().__init__(f"{path}: {problem}; use a new map, or set mapping.check_origin=false")
 
 
+def needs_confirmation(connection: sqlite3.Connection) -> bool:
+    """Say whether a map's origin is that of an earlier run's sensors. Boxes and surveys are placed by their user."""
+    query = """SELECT EXISTS (SELECT 1 FROM keyframes WHERE length(cells)) OR EXISTS (SELECT 1 FROM pending)
+        OR (EXISTS (SELECT 1 FROM points) AND NOT EXISTS (SELECT 1 FROM surveys))"""
+    return bool(connection.execute(query).fetchone()[0])
+
+
 class Comparison(NamedTuple):
     cause: str = ""  # of a disagreement
     agrees: bool = False  # it pins the origin down, as a bare wall or an unknown place does not
@@ -29,13 +37,13 @@ class Admission:
 
     def __init__(self, is_needed: bool) -> None:
         self.is_settled, self.problem = not is_needed, ""
-        self.has_begun, self._unsure, self._agreed = False, 0, 0
+        self._unsure = self._agreed = 0
 
     def admits(self, compare: Callable[[], Comparison], counts: bool = True) -> bool:
         """`counts`: it is of a new view, and so uses up one of the checks."""
         if self.is_settled:
             return True
-        (cause, agrees), self.has_begun = compare(), True
+        cause, agrees = compare()
         self._agreed, self._unsure = 0 if cause else self._agreed + agrees, self._unsure + counts
         if cause:
             self.problem = f"the origin no longer agrees with the map: {cause}"

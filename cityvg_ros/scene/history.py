@@ -28,9 +28,9 @@ def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segme
         *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
         *(
             _png(masks.atoms),
-            _png(_millimetres(keyframe.depth)),
+            encode_depth(keyframe.depth),
             encode_color(frame.color),
-            _png(_millimetres(frame.depth)),
+            encode_depth(frame.depth),
         ),
         frame.is_estimated,
     )
@@ -73,7 +73,7 @@ def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
     width = int(atoms.max()) + 1
     members = np.unpackbits(np.frombuffer(members, np.uint8), count=count * width).astype(bool).reshape(count, width)
     small = Camera(*json.loads(camera)).resized(atoms.shape[1], atoms.shape[0])
-    return Keyframe(small, _pose(pose), stamp_ns, _metres(surface), Masks(atoms, members), floor_drop)
+    return Keyframe(small, _pose(pose), stamp_ns, decode_depth(surface), Masks(atoms, members), floor_drop)
 
 
 def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
@@ -84,20 +84,26 @@ def count_keyframes(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT coalesce(max(id) + 1, 0) FROM keyframes").fetchone()[0])
 
 
+def has_keyframe(connection: sqlite3.Connection, frame: Frame) -> bool:
+    query = "SELECT 1 FROM keyframes WHERE stamp_ns = ? AND sensor = ? AND world_from_camera = ?"
+    row = (frame.stamp_ns, frame.sensor, frame.world_from_camera.astype("<f8").tobytes())
+    return connection.execute(query, row).fetchone() is not None
+
+
 def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
     """A keyframe as its sensor gave it."""
     query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
     color, depth, camera, pose, stamp_ns, sensor = connection.execute(query, (id_,)).fetchone()
     is_estimated = bool(connection.execute("SELECT 1 FROM estimated WHERE keyframe = ?", (id_,)).fetchone())
     lens = Camera(*json.loads(camera))
-    return Frame(decode_color(color), _metres(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
+    return Frame(decode_color(color), decode_depth(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
 
 
 def read_depth(connection: sqlite3.Connection, id_: int) -> tuple[Array, Camera, Array]:
     """A keyframe's depth as its sensor gave it, with a camera of that size, and its pose."""
     query = "SELECT depth, camera, world_from_camera FROM keyframes WHERE id = ?"
     depth, camera, pose = connection.execute(query, (id_,)).fetchone()
-    depth = _metres(depth)
+    depth = decode_depth(depth)
     return depth, Camera(*json.loads(camera)).resized(depth.shape[1], depth.shape[0]), _pose(pose)
 
 
@@ -132,6 +138,16 @@ def encode_color(image: Array) -> bytes:
 
 def decode_color(jpeg: bytes) -> Array:
     return cv2.cvtColor(_image(jpeg), cv2.COLOR_BGR2RGB)
+
+
+def encode_depth(depth: Array) -> bytes:
+    """Encode metres as a 16-bit PNG of millimetres."""
+    millimetres = np.where((depth > 0) & (depth < 65.535), depth * np.float32(1000) + np.float32(0.5), 0)
+    return _png(millimetres.astype(np.uint16))
+
+
+def decode_depth(png: bytes) -> Array:
+    return _image(png).astype(np.float32) / np.float32(1000)
 
 
 def read_witnesses(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
@@ -214,14 +230,6 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
 
 def _pose(data: bytes) -> Array:
     return np.frombuffer(data, "<f8").reshape(4, 4).copy()
-
-
-def _millimetres(depth: Array) -> Array:
-    return np.where((depth > 0) & (depth < 65.535), depth * np.float32(1000) + np.float32(0.5), 0).astype(np.uint16)
-
-
-def _metres(data: bytes) -> Array:
-    return _image(data).astype(np.float32) / np.float32(1000)
 
 
 def _png(image: Array) -> bytes:

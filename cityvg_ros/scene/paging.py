@@ -53,11 +53,15 @@ def move_pages(connection: sqlite3.Connection, numbers: range, move: Callable[[A
 
 
 def read_pages(
-    connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1
+    connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1, before: float = np.inf
 ) -> Iterator[tuple[Points, bool]]:
-    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them."""
+    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them.
+
+    Only pages with a number under `before` are read.
+    """
+    query = "SELECT * FROM points WHERE tile BETWEEN ? AND ? AND +rowid < ?"
     for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
-        for page in connection.execute("SELECT * FROM points WHERE tile BETWEEN ? AND ?", (first, last)):
+        for page in connection.execute(query, (first, last, before)):
             yield _read(page, every)
 
 

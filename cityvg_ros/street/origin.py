@@ -28,10 +28,10 @@ def lidar_admission(connection: sqlite3.Connection, config: MappingConfig) -> Ad
     return Admission(config.check_origin and paging.next_page(connection) > 1)
 
 
-def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array) -> Comparison:
+def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array, before_page: float = np.inf) -> Comparison:
     """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
     window = grown(np.array([sweep.origin[:2]] * 2), REACH)
-    known = [points.xyz for points, _ in paging.read_pages(connection, window)]
+    known = [points.xyz for points, _ in paging.read_pages(connection, window, before=before_page)]
     things = store.read_objects(connection, window)
     if not known or sum(map(is_from_lidar, things)) <= len(things) / 2:
         return Comparison()
