@@ -43,6 +43,8 @@ def go_to(node, description):
     answer = resolve(grounder, description)
     if not answer.has_approach:  # which only a found answer has
         return f"Staying here. {answer.reasoning}"
+    if answer.intent != "go":  # a question has an answer, but sends the robot nowhere
+        return f"Staying here, since that was a question. {answer.reasoning}"
     grounder.wait(goals.get_subscription_count, "Nav2 to listen on goal_pose", SECONDS)
     goals.publish(answer.approach)
     if not goals.wait_for_all_acked(Duration(seconds=SECONDS)):

@@ -3,6 +3,7 @@ uint8 ERROR=0
 uint8 FOUND=1
 uint8 AMBIGUOUS=2
 uint8 NOT_FOUND=3
+uint8 NO_GOAL=4                       # a prohibition, a cancellation or a remark
 std_msgs/Header header
 string query
 uint8 status
@@ -10,3 +11,5 @@ GroundedObject[] objects              # best first
 string reasoning
 bool has_approach
 geometry_msgs/PoseStamped approach
+string intent                         # go, ask, avoid or none; drive only on go
+string[] ignored                      # the words that had no effect

@@ -44,7 +44,7 @@ def ground(
     print(json.dumps(answer.to_json()) if as_json else readable_answer(answer))
     if picture and answer.matches:
         pipeline.picture(scene, [match.object for match in answer.matches[:MAX_PICTURES]], picture)
-    raise typer.Exit(answer.status is pipeline.Status.NOT_FOUND)
+    raise typer.Exit(answer.status in (pipeline.Status.NOT_FOUND, pipeline.Status.NO_GOAL))
 
 
 def parse(

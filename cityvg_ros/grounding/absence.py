@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from cityvg_ros.grounding.solution import LOOSE, Anchors, Clause, Force
-from cityvg_ros.language.tree import GROUP, Query, Relation
+from cityvg_ros.language.tree import GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.words import listed
 from cityvg_ros.scene.scene import Scene
-from cityvg_ros.scene.vocabulary import BACKDROP, vocabulary
+from cityvg_ros.scene.vocabulary import ANYTHING, BACKDROP, vocabulary
 
 SMALL_METRES = 0.53
 
@@ -38,6 +39,13 @@ def tempered(scene: Scene, anchor: Query, found: Anchors, clause: Clause) -> Cla
     if clause.force is Force.REFUTES and (only_alike or _may_lack(scene, anchor)):
         return replace(clause, possible=np.ones_like(clause.fit))
     return clause
+
+
+def is_place(anchor: Query) -> bool:
+    """Whether what a thing is said to be in is a room, a building or some other place, and no piece of furniture."""
+    if anchor.named or anchor.target in (ROW, GROUP, ROOM, SPEAKER, ANYTHING, *listed("parts")):
+        return False
+    return not vocabulary().covered_by(anchor.target)
 
 
 def _may_lack(scene: Scene, anchor: Query) -> bool:

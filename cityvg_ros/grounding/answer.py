@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.language.intent import Intent, Utterance
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.objects import SceneObject
 
@@ -18,6 +19,7 @@ class Status(str, Enum):
     FOUND = "found"
     AMBIGUOUS = "ambiguous"  # several fit about equally, or what would tell them apart could not be checked
     NOT_FOUND = "not_found"
+    NO_GOAL = "no_goal"  # the text asks to go nowhere and asks nothing: a prohibition, a cancellation, a remark
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +60,24 @@ class Answer:
     seconds: float = 0.0
     crs: str = ""
     tree: Query | None = None  # how the text was read
+    intent: Intent = Intent.NONE  # only `go` asks the robot to move
+    ignored: tuple[str, ...] = ()  # the words that had no effect
 
     @staticmethod
     def error(query: str, cause: object) -> Answer:
         return Answer(query[:ECHOED_CHARACTERS], Status.ERROR, str(cause))
+
+    @staticmethod
+    def no_goal(query: str, utterance: Utterance, seconds: float = 0.0) -> Answer:
+        return Answer(query, Status.NO_GOAL, f"No goal. {utterance.reason}", seconds=seconds, intent=utterance.intent)
 
     def to_json(self) -> dict[str, Any]:
         approach = self.approach and {"position": self.approach.position.tolist(), "yaw": self.approach.yaw}
         return {
             "query": self.query,
             "status": self.status.value,
+            "intent": self.intent.value,
+            "ignored": list(self.ignored),
             "reasoning": self.reasoning,
             "seconds": round(self.seconds, 6),
             "objects": [match.object.to_json() | {"confidence": round(match.confidence, 4)} for match in self.matches],

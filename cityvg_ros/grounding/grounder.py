@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import MapError, ModelError
+from cityvg_ros.errors import InputError, MapError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding import sighting
 from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
@@ -24,7 +25,9 @@ from cityvg_ros.grounding.selection import Retriever, Shortlist
 from cityvg_ros.grounding.trajectories import Judge, Painter
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
 from cityvg_ros.language.choice import open_parser
-from cityvg_ros.language.tree import Parse, Query, check_text
+from cityvg_ros.language.intent import Utterance, understand
+from cityvg_ros.language.parser import parse
+from cityvg_ros.language.tree import Parse, Query
 from cityvg_ros.language.words import warm_words
 from cityvg_ros.models.calls import Patience
 from cityvg_ros.models.chat import open_chat
@@ -106,13 +109,21 @@ class Grounder:
     ) -> Draft:
         """The first half of `ground`, which never waits for the VLM."""
         started, limit, judge = time.perf_counter(), max_results or self._config.max_results, self._judge
+        utterance = understand(text, self._objects.evidence.nouns)
+        if not utterance.text:
+            return Draft(Answer.no_goal(text, utterance, time.perf_counter() - started))
         if self._config.method == "cityvg":
-            parsed, (decision, review) = None, self._retrieve(text, limit)
+            parsed, (decision, review) = None, self._retrieve(utterance.text, limit)
         else:
-            parsed = self._parse(text, self._objects.evidence.nouns)
-            decision, review = self._solve(text, parsed, viewpoint)
+            parsed = self._parse(utterance.text, self._objects.evidence.nouns)
+            decision, review = self._solve(utterance.text, parsed, viewpoint)
         approach_to = partial(self.approaches.to, whereabouts=whereabouts or Whereabouts(), viewpoint=viewpoint)
-        answer = partial(self._answer, text, parsed, limit, started, approach_to)
+
+        def answer(decision: Decision) -> Answer:
+            if decision.verdict.status is Status.FOUND and (doubts := self._doubts(utterance, parsed, decision)):
+                decision = decision.doubted(" ".join(doubts))
+            return self._answer(text, utterance, parsed, limit, started, approach_to, decision)
+
         if not (judge and review):
             return Draft(answer(decision))
         interim = answer(decision.explained(after="The VLM has not answered."))
@@ -123,8 +134,27 @@ class Grounder:
         found = self._objects.evidence.candidates(query)
         return [(self.scene.objects[row], float(p)) for row, p in zip(found.rows, found.presence, strict=True)]
 
+    def _doubts(self, utterance: Utterance, parsed: Parse | None, decision: Decision) -> list[str]:
+        """Sentences on what singles the thing out and was not checked, or forbids the one that was chosen."""
+        doubts, best = utterance.doubts_of(parsed.unused if parsed else []), decision.scene.objects[decision.rows[0]]
+        if parsed:
+            doubts += [f"Nothing shows that it is in {p!r}." for p in self._objects.unproven_places(parsed.query, best)]
+        for text in utterance.avoided:
+            with suppress(InputError):  # it names no object
+                forbidden = self._objects.decide(parse(text, self._objects.evidence.nouns).query, None)
+                if any(self.scene.objects[row].id == best.id for row in forbidden.rows[: forbidden.verdict.ties]):
+                    doubts.append(f"It may be what the text says to keep from: {text!r}.")
+        return doubts
+
     def _answer(
-        self, text: str, parsed: Parse | None, limit: int, started: float, approach_to: Approacher, decision: Decision
+        self,
+        text: str,
+        utterance: Utterance,
+        parsed: Parse | None,
+        limit: int,
+        started: float,
+        approach_to: Approacher,
+        decision: Decision,
     ) -> Answer:
         scene, verdict, tree = decision.scene, decision.verdict, parsed.query if parsed else None
         rows, solution = decision.rows[: limit or min(verdict.ties, MAX_TIES)], decision.solution
@@ -134,20 +164,24 @@ class Grounder:
         )
         approach = approach_to(matches[0].object) if verdict.status is Status.FOUND else Approach(None)
         sentences = [verdict.reasoning, *(parsed.remarks if parsed else ())]
-        if tree and (unseen := unseen_words(scene, tree)):
+        if utterance.ignored:
+            sentences.append(f"Left aside: {', '.join(map(repr, utterance.ignored))}.")
+        if unseen := unseen_words(scene, tree) if tree else []:
             sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
         sentences += last_seen(matches[0].object) if matches else []
         sentences += self.scene.caveats(used_field=self._config.method == "spatial_reasoner" or scene is not self.scene)
         sentences += [approach.remark] if approach.remark else []
-        seconds = time.perf_counter() - started
-        return Answer(text, verdict.status, " ".join(sentences), matches, approach.pose, seconds, scene.info.crs, tree)
+        ignored = dict.fromkeys([*utterance.ignored, *utterance.unchecked, *(parsed.unused if parsed else ()), *unseen])
+        return Answer(
+            text, verdict.status, " ".join(sentences), matches, approach.pose, time.perf_counter() - started,
+            scene.info.crs, tree, utterance.intent, tuple(ignored),
+        )  # fmt: skip
 
     @property
     def _top_k(self) -> int:
         return self._config.top_k or (TOP_K_OUTDOORS if self.scene.is_outdoors else TOP_K_INDOORS)
 
     def _retrieve(self, text: str, limit: int) -> tuple[Decision, Review | None]:
-        check_text(text)
         if not (shortlist := self._shortlist(text, limit)):
             return self._empty(), None
         if not self._judge:
@@ -205,8 +239,7 @@ class Grounder:
             if found := find_part(part.target, self._objects.decide(whole, pose), sighted):
                 return found
             if query.target != part.target and verdict.status is not Status.NOT_FOUND:
-                unsure = replace(decision, verdict=replace(verdict, status=Status.AMBIGUOUS))
-                return unsure.explained(after=f"The map does not show its {part.target!r}.")
+                return decision.doubted(f"The map does not show its {part.target!r}.")
         if verdict.lacks_kind and query in sighting.sought(query) and (field := self._fieldwork()):
             return field.uncovered(query, pose) or decision
         return decision

@@ -9,8 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.language.names import is_called, is_series
 from cityvg_ros.language.tree import Query
-from cityvg_ros.language.words import Nouns, lexicon, listed, noun_of, singulars, tag
+from cityvg_ros.language.words import Nouns, lexicon, listed, noun_of, owners_in, singulars, tag
 from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.vocabulary import ANYTHING, vocabulary
 
@@ -33,12 +34,15 @@ class Labels:
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)
         names, aliases = scene.table.column("name"), scene.table.column("aliases")
+        owners: set[str] = set()
         for row in np.flatnonzero(names != "").tolist():
-            for name in {noun_of(name) for name in (names[row], *json.loads(aliases[row] or "[]"))} - {""}:
+            typed = (names[row], *json.loads(aliases[row] or "[]"))
+            owners.update(*map(owners_in, typed))
+            for name in set(map(noun_of, typed)) - {""}:
                 self._named[name].append(row)
                 for word in name.split():
                     self._names_with[word].add(name)
-        self.nouns = Nouns(frozenset(self._labelled), frozenset(self._named))
+        self.nouns = Nouns(frozenset(self._labelled), frozenset(self._named), frozenset(owners))
 
     def named(self, query: Query) -> list[int]:
         """The landmarks that the noun is the name of, or a part of the name of: "the clinic" for "Oak Clinic"."""
@@ -50,7 +54,7 @@ class Labels:
         if noun in self._named or noun in self._labelled or is_kind:
             return self._named.get(noun, [])
         names = set.intersection(*(self._names_with.get(word, set()) for word in noun.split() or [""]))
-        return sorted({row for name in names for row in self._named[name]})
+        return sorted({row for name in names if is_called(name, noun) for row in self._named[name]})
 
     def read(self, query: Query, literal: int, rows: Array) -> tuple[Array, Array, float]:
         """How surely each of these is of the noun's kind, how likely to be called just that, and the surest of all."""
@@ -77,8 +81,8 @@ class Labels:
 
 
 def may_be_a_thing(name: str) -> bool:
-    """ "Coffee Grinder" may be an ordinary noun in capitals; "Oak Clinic" is not."""
-    return name.rpartition(" ")[2] not in listed("name_endings")
+    """ "Coffee Grinder" may be an ordinary noun in capitals; "Oak Clinic" and "bed 12" are not."""
+    return name.rpartition(" ")[2] not in listed("name_endings") and not is_series(name)
 
 
 @lru_cache(maxsize=1 << 16)

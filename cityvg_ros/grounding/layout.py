@@ -59,8 +59,9 @@ class Layout:
 
     @cached_property
     def room(self) -> Boxes:
-        """The box around everything, turned as most things are."""
-        boxes = (self._scene.picked_from or self._scene).boxes
+        """The box around everything but strays, turned as most things are."""
+        scene = self._scene.picked_from or self._scene
+        boxes = scene.boxes[scene.bulk]
         yaw = np.angle((boxes.span**2 * np.exp(4j * boxes.yaw)).sum()) / 4
         return Boxes.around(boxes.corners.reshape(-1, 3), float(yaw))
 

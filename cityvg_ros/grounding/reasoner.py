@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
+from cityvg_ros.grounding.absence import is_place
 from cityvg_ros.grounding.answer import Pose, Status
 from cityvg_ros.grounding.evidence import Evidence
 from cityvg_ros.grounding.layout import Layout
@@ -19,10 +21,14 @@ from cityvg_ros.grounding.verdict import Verdict, judge
 from cityvg_ros.grounding.vicinity import vicinities
 from cityvg_ros.grounding.viewpoint import Viewpoint
 from cityvg_ros.language.tree import Query
+from cityvg_ros.language.words import lexicon
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.overlap import distinct_objects
 from cityvg_ros.scene.scene import Scene
+
+ROOM_METRES = 3.0  # from a thing to the nearest of those that mark its room, at most
+ROOM_MARGIN_METRES = 1.0  # by which the marks of another room may be nearer
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +41,10 @@ class Decision:
     def explained(self, before: str = "", after: str = "") -> Decision:
         reasoning = " ".join(filter(None, (before, self.verdict.reasoning, after)))
         return replace(self, verdict=replace(self.verdict, reasoning=reasoning))
+
+    def doubted(self, cause: str) -> Decision:
+        """The same candidates, but `ambiguous`, with the cause."""
+        return replace(self, verdict=replace(self.verdict, status=Status.AMBIGUOUS)).explained(after=cause)
 
 
 @cache
@@ -63,6 +73,24 @@ class Reasoner:
         unknown = [repr(thing.target) for thing in query.walk() if self.evidence.lacks_landmark(thing)]
         reason = f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."
         return Decision(self.scene, Verdict(Status.NOT_FOUND, reason)) if unknown else None
+
+    def unproven_places(self, query: Query, thing: SceneObject) -> list[str]:
+        """The places that the text puts things in, but which the scene lacks or does not show `thing` to be in."""
+        inside = [r for part in query.walk() for r in part.relations if r.type == "inside" and not r.negated]
+        places = dict.fromkeys(anchor.target for relation in inside for anchor in relation.anchors if is_place(anchor))
+        return [place for place in places if not self._may_be_in(place, thing)]
+
+    def _may_be_in(self, place: str, thing: SceneObject) -> bool:
+        """A room is known only by the things that mark it, so those must be near, and no other room's much nearer."""
+
+        def gap(zone: str) -> float:
+            rows = np.concatenate([self.evidence.instances(mark) for mark in zones.get(zone, zone).split(", ")])
+            return float(horizontal_gap(thing.box, self.scene.boxes[rows]).min()) if len(rows) else math.inf
+
+        zones = lexicon()["zones"]
+        if place not in zones or self.scene.is_outdoors:
+            return gap(place) < math.inf
+        return gap(place) <= min(ROOM_METRES, *(gap(zone) + ROOM_MARGIN_METRES for zone in zones))
 
     def decide(self, query: Query, pose: Pose | None) -> Decision:
         """What is said to be near a landmark is sought around it first."""

@@ -209,6 +209,13 @@ numbers: several, couple, many, multiple, few, various, numerous, lots of, a lot
 definite: the, my, your, our, his, her, their, its, this, these, those
 indefinite: a, an, some, any, all, each, every
 others: other, another, others, identical, matching, rest, next
+# Words that tell a thing from one that was spoken of earlier.
+contrasts: other, another, different, previous, former, latter, same, wrong, remaining, spare, usual, alternative, next
+# Words for places that a map does not tell apart.
+elsewhere: >-
+  upstairs, downstairs, next door, outside, outdoors, indoors, basement, cellar, attic, loft, mezzanine, upper deck, at home, at work, elsewhere,
+  overseas, abroad, yonder, offsite
+storey_names: ground, top, upper, lower, bottom, main, next, other, another, different, highest, lowest
 pronouns: it, they, them, itself, one, object, item, thing, something, anything, what, target, option
 # Other ways to say "the one".
 ones: mine, ours, yours, hers, theirs, whichever

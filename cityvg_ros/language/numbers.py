@@ -38,7 +38,7 @@ def read_numbers(words: list[Word]) -> list[Word]:
 
 
 @cache
-def _cardinals() -> dict[str, int]:
+def cardinals() -> dict[str, int]:
     return {word: value for value, word in enumerate(lexicon()["cardinals"].split(", "))} | dict(lexicon()["tens"])
 
 
@@ -76,8 +76,8 @@ def _numeral(word: Word) -> Word:
     digits = word.text.rstrip("stndrh")
     if word.tag != "unknown":
         return word
-    if word.text in _cardinals():
-        return Word("number", str(_cardinals()[word.text]), word.text)
+    if word.text in cardinals():
+        return Word("number", str(cardinals()[word.text]), word.text)
     if not (digits.isascii() and digits.replace(".", "").isdigit() and len(digits) <= _MAX_DIGITS):
         return word
     if digits == word.text:

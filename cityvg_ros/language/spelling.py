@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
 from rapidfuzz import process
@@ -12,11 +12,23 @@ from spellchecker import SpellChecker
 
 MIN_TYPO_LETTERS = 4
 LONG_WORD = 9  # letters, from which a word of a name may have two slips
+VERB_SHARE = 0.04  # of a word's frequency, that its form in "-ing" has at least if it is a verb
 
 
 @cache
 def _english() -> SpellChecker:
     return SpellChecker("en")
+
+
+def is_english(word: str) -> bool:
+    return word in _english()
+
+
+def is_verb(word: str) -> bool:
+    """Whether English often uses a word as a verb, judged by how common its form in "-ing" is."""
+    counts = _english().word_frequency.dictionary
+    stems = {word, word.removesuffix("e"), word + word[-1]}
+    return word in counts and bool(sum(counts.get(stem + "ing", 0) for stem in stems) >= VERB_SHARE * counts[word])
 
 
 class Speller:
@@ -64,7 +76,10 @@ def _short_forms(names: Iterable[str]) -> dict[str, str]:
 class Gazetteer:
     """A scene's own labels and names."""
 
-    def __init__(self, labels: Iterable[str], names: Iterable[str], abbreviations: Mapping[str, str]) -> None:
+    def __init__(
+        self, labels: Iterable[str], names: Iterable[str], owners: Collection[str], abbreviations: Mapping[str, str]
+    ) -> None:
+        self.owners = owners
         self._meanings = _short_forms(names) | {noun: noun for noun in (*labels, *names)}
         self._by_first: defaultdict[str, list[list[str]]] = defaultdict(list)
         for words in sorted(noun.split() for noun in self._meanings if noun):
@@ -76,8 +91,11 @@ class Gazetteer:
                 self._variants[short].add(word)
                 self._variants[word].add(short)
 
-    def find(self, tokens: list[str]) -> tuple[str, int] | None:
-        """The longest noun that the tokens start with, and its length. Of several as long, the best spelled."""
+    def find(self, tokens: list[str], owners: Collection[str]) -> tuple[str, int] | None:
+        """The longest noun that the tokens start with, and its length. Of several as long, the best spelled.
+
+        People's names differ by a letter, so `owners` among the tokens, and those in the scene's names, must be exact.
+        """
         found = []
         for first in self._readings(tokens[0], loose=True):
             for words in self._by_first.get(first, ()):
@@ -85,7 +103,13 @@ class Gazetteer:
                 slips = sum(typed != word and word not in self._variants.get(typed, ()) for typed, word in pairs)
                 # Only a word that is spelled right vouches for one that is cut short, or is another real word.
                 loose = slips < len(words)
-                if len(pairs) == len(words) and all(word in self._readings(typed, loose) for typed, word in pairs):
+                fits = (
+                    typed in (word, word + "s", *self._variants.get(word, ()))
+                    if typed in owners or word in self.owners
+                    else word in self._readings(typed, loose)
+                    for typed, word in pairs
+                )
+                if len(pairs) == len(words) and all(fits):
                     found.append((-len(words), slips, self._meanings[" ".join(words)]))
         if not found or (len(found := sorted(set(found))) > 1 and found[0][:2] == found[1][:2]):
             return None  # a slip that is as close to two names is neither

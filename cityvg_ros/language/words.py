@@ -13,9 +13,12 @@ from cityvg_ros.files import read_bundled
 from cityvg_ros.language.spelling import Gazetteer, Speller
 from cityvg_ros.scene.vocabulary import vocabulary
 
-_TOKEN = re.compile(r"\d+(?:\.\d+)?(?:(?:st|nd|rd|th)\b)?|[^\W_]+|[.,;:!?()]", re.IGNORECASE)
-_CONTRACTION = re.compile(r"\b(it|that|there|what|where|which|who) ?'s\b", re.IGNORECASE)
-_ITS = re.compile(r"\bits(?= (?:a|an|the|on|in|not|next|to|by|near|under|above|between|also)\b)", re.IGNORECASE)
+_TOKEN = re.compile(
+    r"\d+(?:\.\d+)?(?:(?:st|nd|rd|th)\b)?|(?<=\w)-like\b|'s\b|[^\W_]+(?:'(?!s\b)[^\W_]+)*|[.,;:!?()&]", re.IGNORECASE
+)
+_CONTRACTED = ("it", "that", "there", "what", "where", "which", "who")  # before which "'s" means "is"
+_ITS = re.compile(r"its (?:a|an|the|on|in|not|next|to|by|near|under|above|between|also)\b", re.IGNORECASE)
+_SPELLED_OUT = {"&": "and", "-like": "shaped"}
 _LONGEST_PHRASE = 6
 # Sections of the lexicon, and the tag of their words. A later one wins a word that two have.
 _LISTED = {
@@ -61,6 +64,15 @@ class Word:
     plural: bool = False
     capital: bool = False
     metres: Metres = (None, None)
+    possessive: bool = False  # it was typed with "'s"
+    span: tuple[int, int] = (0, 0)  # where it stands in the `plain` text
+
+
+@dataclass
+class _Token:
+    text: str
+    span: tuple[int, int]
+    possessive: bool = False
 
 
 STOP = Word("stop", ".", ".")  # stands before the first word and after the last
@@ -72,6 +84,7 @@ class Nouns:
 
     labels: frozenset[str] = frozenset()
     names: frozenset[str] = frozenset()
+    owners: frozenset[str] = frozenset()  # the words of its names that say whose a thing is
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.labels | self.names)
@@ -112,7 +125,7 @@ def _speller() -> Speller:
 
 @lru_cache(maxsize=64)
 def _gazetteer(nouns: Nouns) -> Gazetteer:
-    return Gazetteer(nouns.labels, nouns.names, lexicon()["abbreviations"])
+    return Gazetteer(nouns.labels, nouns.names, nouns.owners, lexicon()["abbreviations"])
 
 
 def warm_words(nouns: Nouns) -> None:
@@ -121,18 +134,41 @@ def warm_words(nouns: Nouns) -> None:
     _speller().correct("chiar")
 
 
-def _tokens(text: str) -> list[str]:
+def plain(text: str) -> str:
+    """The text without accents, and with straight apostrophes."""
     text = unicodedata.normalize("NFKD", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-    text = "".join(
-        letter for letter in _CONTRACTION.sub(r"\1 is", _ITS.sub("it is", text)) if not unicodedata.combining(letter)
-    )
-    text = re.sub(r"(?<=\w)-like\b", " shaped", text)
-    return _TOKEN.findall(re.sub(r" ?'[sS]\b", "", text).replace("'", "").replace("&", " and "))
+    return "".join(letter for letter in text if not unicodedata.combining(letter))
+
+
+def _tokens(text: str) -> list[_Token]:
+    tokens: list[_Token] = []
+    for found in _TOKEN.finditer(text := plain(text)):
+        typed, (start, end) = found[0], found.span()
+        if _ITS.match(text, start):
+            tokens += [_Token("it", (start, end - 1)), _Token("is", (end - 1, end))]
+        elif typed.casefold() in ("we're", "they're"):
+            tokens += [_Token(typed[:-3], (start, end - 3)), _Token("are", (end - 3, end))]
+        elif typed.casefold() != "'s":
+            tokens.append(_Token(_SPELLED_OUT.get(typed, typed.replace("'", "")), (start, end)))
+            tokens[-1].possessive = typed.endswith("s") and text[end : end + 2] == "' "  # "James' desk"
+        elif tokens and tokens[-1].text.casefold() in _CONTRACTED:
+            tokens.append(_Token("is", (start, end)))
+        elif tokens:
+            tokens[-1] = _Token(tokens[-1].text, (tokens[-1].span[0], end), possessive=True)
+    return tokens
 
 
 def split(text: str) -> list[str]:
     """Lower-case words, numbers and punctuation, without apostrophes and accents."""
-    return [token.casefold() for token in _tokens(text)]
+    return [token.text.casefold() for token in _tokens(text)]
+
+
+def owners_in(name: str) -> set[str]:
+    """The words of a name that say whose the thing is: "anna" of "Anna's office", and of "Anna desk" too."""
+    tokens, kinds = _tokens(name), vocabulary().covered_by(noun_of(name).rpartition(" ")[2])
+    is_belonging = any(vocabulary().categories[kind] in ("object", "vehicle") for kind in kinds)
+    owners = {token.text.casefold() for token in tokens[:-1] if token.possessive or is_belonging}
+    return {owner for owner in owners if owner not in _speller().words}
 
 
 def singulars(word: str) -> list[str]:
@@ -144,7 +180,7 @@ def singulars(word: str) -> list[str]:
     return [
         word,
         word[:-1],
-        *([word[:-2]] if word.endswith("es") else []),
+        *([word[:-2]] if word.endswith(("ses", "xes", "zes", "ches", "shes", "oes")) else []),
         *([word[:-3] + "y"] if word.endswith("ies") else []),
     ]
 
@@ -164,9 +200,9 @@ def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, st
     """The tagged words, and the typos that were corrected."""
     nouns = nouns or Nouns()
     gazetteer, typed = _gazetteer(nouns), _without_abbreviation_dots(_tokens(text))
-    folded = [token.casefold() for token in typed]
-    # Inside a sentence, a capital more likely begins a name than a typo.
-    names = [token.istitle() and before not in ".!?" for before, token in zip([".", *typed], typed, strict=False)]
+    folded, owners = [token.text.casefold() for token in typed], {t.text.casefold() for t in typed if t.possessive}
+    # Inside a sentence, a capital more likely begins a name than a typo. So does a word with "'s".
+    names = [t.possessive or (t.text.istitle() and b not in ".!?") for b, t in zip([".", *folded], typed, strict=False)]
     tokens = [token if is_name else _corrected(token, gazetteer) for token, is_name in zip(folded, names, strict=True)]
     words: list[Word] = []
     corrections = {}
@@ -175,26 +211,36 @@ def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, st
         word, length = _match(tokens[at : at + _LONGEST_PHRASE], nouns)
         if word.tag == "viewpoint" and words and words[-1].tag in ("definite", "indefinite", "color", "adjective"):
             word, length = _match(tokens[at : at + 1], nouns)  # "the stand by the door"
-        word.capital = typed[at][0].isupper()
-        own, own_length = gazetteer.find(folded[at:]) or ("", 0)
+        if word.tag == "unknown":  # a correction that leads to no known word is none
+            word.text = word.value = folded[at]
+        word.capital = typed[at].text[0].isupper()
+        own, own_length = gazetteer.find(folded[at:], owners) or ("", 0)
         is_name = word.capital and bool(words) and own == word.text and own in nouns.names  # "by the Green"
         if own_length > length or (own_length == length and (word.tag == "unknown" or is_name)):
             plural = own + "s" == " ".join(folded[at : at + own_length])
             word, length = Word("noun" if own in nouns.labels else "name", own, own, plural), own_length
         if (said := " ".join(folded[at : at + length])) != word.text and said not in (word.text + "s", word.text[:-1]):
             corrections[said] = word.text
+        last = typed[at + length - 1]
+        word.span, word.possessive = (typed[at].span[0], last.span[1]), last.possessive
         words.append(word)
         at += length
     return words, corrections
 
 
-def _without_abbreviation_dots(tokens: list[str]) -> list[str]:
-    """The dots of "St. Mary" and "N. Depot" end no sentence."""
+def _without_abbreviation_dots(tokens: list[_Token]) -> list[_Token]:
+    """The dots of "St. Mary", "N. Depot" and "no. 4" end no sentence."""
+    texts = [token.text for token in tokens]
     inner = [
         token == "."
-        and (before.casefold() in grouped("abbreviations") or (len(before) == 1 and before.isupper()))
-        and _phrases().get(after.casefold(), ("noun",))[0] in ("noun", "color", "side")
-        for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], "."], strict=False)
+        and (
+            (before.casefold() == "no" and after.isdigit())
+            or (
+                (before.casefold() in grouped("abbreviations") or (len(before) == 1 and before.isupper()))
+                and _phrases().get(after.casefold(), ("noun",))[0] in ("noun", "color", "side")
+            )
+        )
+        for before, token, after in zip(["", *texts], texts, [*texts[1:], "."], strict=False)
     ]
     return [token for token, dropped in zip(tokens, inner, strict=True) if not dropped]
 
@@ -202,7 +248,8 @@ def _without_abbreviation_dots(tokens: list[str]) -> list[str]:
 def _corrected(token: str, gazetteer: Gazetteer) -> str:
     if any(form in _speller().words or form in gazetteer.speller.words for form in singulars(token)):
         return token
-    return _speller().correct(token) or gazetteer.speller.correct(token) or token
+    corrected = _speller().correct(token) or gazetteer.speller.correct(token) or token
+    return token if corrected in gazetteer.owners else corrected
 
 
 def _match(tokens: list[str], nouns: Nouns) -> tuple[Word, int]:

@@ -8,10 +8,12 @@ from typing import Any
 
 import rclpy
 from rclpy.action import ActionClient
+from rclpy.qos import QoSProfile
 
 from cityvg_ros.action import Ground
 
 REPLY_SECONDS = 30.0
+KEPT_REPLIES = 1000  # that may wait to be read; rclpy's default of 10 loses the others
 Feedback = Callable[[Any], None]  # takes a `Ground.Feedback`
 
 
@@ -24,7 +26,11 @@ class GroundClient:
 
     def __init__(self, node: Any, name: str = "ground", spin: Callable[[float], None] | None = None) -> None:
         """`spin` lets at most so many seconds pass. It spins `node`; pass `time.sleep` if another thread does that."""
-        self._client = ActionClient(node, Ground, name)
+        deep = QoSProfile(depth=KEPT_REPLIES)
+        self._client = ActionClient(
+            node, Ground, name,
+            goal_service_qos_profile=deep, result_service_qos_profile=deep, cancel_service_qos_profile=deep,
+        )  # fmt: skip
         self._spin = spin or (lambda seconds: rclpy.spin_once(node, timeout_sec=seconds))
 
     def server_is_ready(self) -> bool:

@@ -41,6 +41,7 @@ def grounding(answer: Answer, header: Any) -> Any:
     message = Grounding(
         header=header, query=answer.query, status=STATUS_CODES[answer.status], reasoning=answer.reasoning
     )
+    message.intent, message.ignored = answer.intent.value, list(answer.ignored)
     message.objects = [grounded_object(match.object, match.confidence) for match in answer.matches]
     if answer.approach:
         message.has_approach = True

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from geometry_msgs.msg import PoseStamped
-from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from std_msgs.msg import Header, String
 
 from cityvg_ros.action import Ground
@@ -17,14 +16,16 @@ from cityvg_ros.grounding.answer import Answer, Pose, Status
 from cityvg_ros.grounding.approach import Whereabouts
 from cityvg_ros.grounding.grounder import Draft, Grounder
 from cityvg_ros.language.choice import open_parser
-from cityvg_ros.language.tree import check_text
+from cityvg_ros.language.intent import Intent, understand
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import explained, run
 from cityvg_ros.nodes.costmap import CostmapInput
 from cityvg_ros.nodes.display import Display
+from cityvg_ros.nodes.goal_server import GoalServer
 from cityvg_ros.nodes.managed import ManagedNode
 from cityvg_ros.nodes.reading import MapReader
+from cityvg_ros.nodes.relay import Relay
 from cityvg_ros.nodes.relevance import RelevanceDisplay
 from cityvg_ros.nodes.requests import Request, Requests
 from cityvg_ros.nodes.subscriptions import listen_to_tf, subscribe
@@ -38,8 +39,8 @@ class GrounderNode(ManagedNode):
         self._result = self.create_publisher(Grounding, "result", 10)
         self._reasoning = self.create_publisher(String, "reasoning", 10)
         self._costmap = CostmapInput(self, self._tf)
-        self._relay = self.create_publisher(PoseStamped, "goal_pose", 1) if self.config.relay else None
-        self._requests = Requests(self, self._answer, self._progress, self._finish)
+        self._relay = Relay(self, lambda: self._takes_requests) if self.config.relay else None
+        self._requests = Requests(self, self._answer, self._progress, self._finish, lambda: self._server.clients())
         self._server: Any = None
         self._reader = MapReader(self, self.create_guard_condition(self._serve).trigger, self._on_scene)
         self._relevance = RelevanceDisplay(self, self._reader.follower, self._display.local)
@@ -77,13 +78,20 @@ class GrounderNode(ManagedNode):
         """The server stays from then on, since a client may fetch its result after a deactivation."""
         if self._server or not (self.is_active and self._reader.is_warm):
             return
-        self._server = ActionServer(
-            self, Ground, "ground", lambda _: Ground.Result(), cancel_callback=lambda _: CancelResponse.ACCEPT,
-            goal_callback=lambda _: GoalResponse.ACCEPT if self._takes_requests else GoalResponse.REJECT,
-            handle_accepted_callback=lambda handle: self._requests.add(handle.request, handle), result_timeout=10,
-        )  # fmt: skip
+        self._server = GoalServer(self, lambda: self._takes_requests, self._on_goal)
         subscribe(self, String, "query", self._on_query, 10)
         self.get_logger().info("ready")
+
+    def _on_goal(self, handle: Any) -> Callable[[], None]:
+        request = self._requests.add(handle.request, handle)
+
+        def on_result_request() -> None:
+            request.is_awaited = True
+            request.senders |= self._server.clients() if request.goal.wait else frozenset()
+            if self._relay:
+                self._relay.release(request, self._server)
+
+        return on_result_request
 
     def _on_query(self, message: Any) -> None:
         if self._takes_requests:
@@ -97,9 +105,11 @@ class GrounderNode(ManagedNode):
             try:
                 grounder = self._reader.grounder(lambda: request.is_open)
             except MapError as error:
-                check_text(goal.query)  # a bad query is the first thing to put right
+                # A bad query is the first thing to put right, and one with no goal needs no map.
+                if not (utterance := understand(goal.query)).text:
+                    return Draft(Answer.no_goal(goal.query, utterance)), False
                 if self.config.method != "cityvg":
-                    open_parser(self.config)(goal.query, None)
+                    open_parser(self.config)(utterance.text, None)
                 return Draft(Answer.error(goal.query, error)), True
             robot = self._robot()
             viewpoint = self._viewpoint(goal.viewpoint) if goal.viewpoint.header.frame_id else robot
@@ -140,8 +150,8 @@ class GrounderNode(ManagedNode):
         message = conversions.grounding(answer, header)
 
         def relay() -> None:
-            if self._relay and answer.status is Status.FOUND and message.has_approach and self._takes_requests:
-                self._relay.publish(message.approach)
+            if self._relay and answer.approach and answer.intent is Intent.GO:
+                self._relay.offer(request, message.approach, self._server)
 
         def conclude(handle: Any) -> Any:
             if handle.is_cancel_requested:

@@ -14,8 +14,10 @@ from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.grounding.grounder import Draft
 from cityvg_ros.models.calls import Patience
 from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.goal_server import Clients
 
-MAX_OPEN_REQUESTS = 64
+MAX_OPEN_REQUESTS = 64  # of those that wait, and as many again of the others
+ORPHAN_SECONDS = 0.5  # between two looks for goals whose client has gone
 LAST_SECONDS = 0.1  # before a deadline, in which what the VLM has said so far becomes an answer
 
 
@@ -28,6 +30,12 @@ class Request:
     busy: bool = True  # queued, or being answered
     basis: object = None  # the version of the map that it was last answered from
     is_open: bool = True
+    is_awaited: bool = False  # its client has asked for the result
+    has_waited: bool = False  # for the map to change
+    senders: Clients = frozenset()  # of a goal that waits: the clients that were there when it came
+
+    def may_be_orphaned(self, clients: Clients) -> bool:
+        return not self.senders or not self.senders <= clients
 
 
 class Requests:
@@ -39,29 +47,31 @@ class Requests:
         answer: Callable[[Request], tuple[Draft, bool]],
         progress: Callable[[Request, str], None],
         finish: Callable[[Request, Answer], None],
+        clients: Callable[[], Clients],
     ) -> None:
         """`answer` also says whether a change of the map could mend an error."""
         self._node, self._answer, self._progress, self._finish = node, answer, progress, finish
+        self._clients = clients
         self._open: list[Request] = []
         self._todo: queue.Queue[Request] = queue.Queue()
         self._done: queue.Queue[tuple[Request, Answer, str]] = queue.Queue()
         self._version = 0
         self._wake = node.create_guard_condition(self._tend)
         node.every(0.05, self._tend)
+        node.every(ORPHAN_SECONDS, self._end_orphans)
         node.start_thread(self._work)
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def add(self, goal: Any, handle: Any = None) -> None:
-        request = Request(goal, handle)
+    def add(self, goal: Any, handle: Any = None) -> Request:
+        request = Request(goal, handle, senders=self._clients() if goal.wait else frozenset())
         if not goal.timeout >= 0:
             self._finish(request, Answer.error(goal.query, f"timeout must be 0 or more seconds, not {goal.timeout}"))
-        elif max(len(self._open), self._todo.qsize()) >= MAX_OPEN_REQUESTS:
-            self._finish(
-                request,
-                Answer.error(goal.query, f"the grounder is busy: the limit is {MAX_OPEN_REQUESTS} open requests"),
-            )
+        elif not self._make_room(goal.wait):
+            kind = "goals that wait" if goal.wait else "open requests"
+            cause = f"the grounder is busy: the limit is {MAX_OPEN_REQUESTS} {kind}"
+            self._finish(request, Answer.error(goal.query, cause))
         else:
             request.deadline = time.monotonic() + (
                 goal.timeout or (math.inf if goal.wait else self._node.config.timeout)
@@ -69,6 +79,25 @@ class Requests:
             self._open.append(request)
             self._progress(request, "grounding")
             self._submit(request)
+        return request
+
+    def _make_room(self, waits: bool) -> bool:
+        """Whether one more request of a kind fits. A goal that waits gives way if its client may have gone."""
+        alike = [request for request in self._open if request.goal.wait == waits]
+        if len(alike) < MAX_OPEN_REQUESTS:
+            return self._todo.qsize() < 2 * MAX_OPEN_REQUESTS  # which also holds those that were cancelled
+        clients = self._clients()
+        if orphan := next((request for request in alike if waits and request.may_be_orphaned(clients)), None):
+            self._close(
+                orphan, Answer.error(orphan.goal.query, "its client may have gone, and another goal needs room")
+            )
+        return orphan is not None
+
+    def _end_orphans(self) -> None:
+        if waiting := [request for request in self._open if request.senders]:
+            clients = self._clients()
+            for request in (request for request in waiting if request.senders.isdisjoint(clients)):
+                self._close(request, Answer.error(request.goal.query, "the client that sent the goal has gone"))
 
     def map_changed(self) -> None:
         """Any thread may call this."""
@@ -119,6 +148,7 @@ class Requests:
             if not request.is_open:
                 continue
             request.answer, request.busy = answer, stage == "checking"
+            request.has_waited |= stage == "waiting"
             self._progress(request, stage)
             if stage == "ranked":
                 self._close(request, answer)

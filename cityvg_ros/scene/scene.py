@@ -14,9 +14,9 @@ from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.transforms import apply, invert, yaw_of
 from cityvg_ros.scene.objects import SceneObject
 from cityvg_ros.scene.table import ObjectTable, Record
-from cityvg_ros.scene.vocabulary import ANYTHING
+from cityvg_ros.scene.vocabulary import ANYTHING, OUTDOOR_CATEGORIES, vocabulary
 
-OUTDOORS = ("vehicle", "building", "vegetation")  # categories
+STRAY_METRES = 10.0  # beyond the bulk of a building's things, and beyond its width again, a thing is no part of it
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,23 @@ class Scene:
     @cached_property
     def seen_from(self) -> Array:
         """(N, 2) where each object was seen from; the middle of the scene for those that no camera saw."""
-        return np.where(self.is_from_above[:, None], self.extent.mean(0), self.table.head[:, 13:15])
+        sides = self.sides[:, self.bulk]
+        middle = (sides[:2].min(1) + sides[2:].max(1)) / 2
+        return np.where(self.is_from_above[:, None], middle, self.table.head[:, 13:15])
+
+    @cached_property
+    def bulk(self) -> Array | slice:
+        """The rows that say where the middle and the walls are: indoors, all but strays far from the rest."""
+        if self.is_outdoors:
+            return slice(None)
+        places = self.boxes.center[:, :2]
+        low, high = np.quantile(places, 0.1, 0, method="higher"), np.quantile(places, 0.9, 0, method="lower")
+        reach = STRAY_METRES + np.abs(high - low).max()
+        return (
+            np.flatnonzero(((places >= low - reach) & (places <= high + reach)).all(1))
+            if len(places) > 2
+            else slice(None)
+        )
 
     @cached_property
     def clearance(self) -> Array:
@@ -176,9 +192,11 @@ class Scene:
 
     @cached_property
     def is_outdoors(self) -> bool:
-        """Georeferenced, or mostly vehicles, buildings and trees, or boxes spread wider than any room."""
+        """Whether it has a survey, or more things of outdoor kinds than of indoor ones. Its size says nothing."""
         if self.picked_from and self.picked_from.objects:
             return self.picked_from.is_outdoors
-        outdoor = self.is_in(OUTDOORS).mean()
-        wide = np.ptp(self.extent, axis=0).max() > 50 and not self.is_mapped.any()
-        return bool(self.info.crs or self.on_earth or outdoor > 0.5 or wide)
+        labels, codes = self.labels
+        votes = np.array([vocabulary().outdoors_vote(label) for label in labels])[codes]
+        votes = np.where((votes == 0) & self.is_in(OUTDOOR_CATEGORIES), 1, votes)
+        is_on_earth = bool(self.info.crs or self.on_earth)
+        return bool(votes.sum() > 0 or (is_on_earth and (votes.sum() == 0 or self.is_surveyed.any())))

@@ -15,8 +15,9 @@ from cityvg_ros.scene.changes import note_rewrite, read_rewrite
 from cityvg_ros.scene.database import read_info, snapshot
 from cityvg_ros.scene.field_store import read_staleness
 from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.scene import OUTDOORS, Scene
+from cityvg_ros.scene.scene import Scene
 from cityvg_ros.scene.table import ObjectTable, Record
+from cityvg_ros.scene.vocabulary import OUTDOOR_CATEGORIES, vocabulary
 
 _COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor"
 _SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
@@ -86,7 +87,9 @@ def read_landmarks(connection: sqlite3.Connection, since: int = -1) -> list[Scen
 
 
 def is_mostly_outdoors(connection: sqlite3.Connection) -> bool:
-    return bool(connection.execute("SELECT avg(category IN (?, ?, ?)) > 0.5 FROM objects", OUTDOORS).fetchone()[0])
+    kinds = connection.execute("SELECT label, category, count(*) FROM objects GROUP BY label, category")
+    vote = vocabulary().outdoors_vote
+    return bool(sum((vote(label) or category in OUTDOOR_CATEGORIES) * count for label, category, count in kinds) > 0)
 
 
 def count_objects(connection: sqlite3.Connection) -> int:

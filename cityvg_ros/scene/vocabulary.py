@@ -12,6 +12,7 @@ from cityvg_ros.geometry.arrays import Array
 
 ANYTHING = "object"  # the noun of "the thing on the table"
 BACKDROP = ("structure", "ground")  # the categories of walls, floors and the like
+OUTDOOR_CATEGORIES = ("building", "vegetation", "water")  # for things whose label says nothing of their setting
 FROM_ABOVE = "{} seen from above, satellite image"  # the phrase for how a thing looks in a survey
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
 
@@ -60,6 +61,13 @@ class Vocabulary:
     def category_of(self, noun: str) -> str:
         kind = self._kind.get(noun)
         return "object" if kind is None else self.categories[kind]
+
+    def outdoors_vote(self, label: str) -> int:
+        """1 for a kind that stands outdoors, -1 for one that stands indoors, and 0 for any other label."""
+        words = label.casefold().replace("_", " ").split()
+        tails = (" ".join(words[start:]) for start in range(len(words)))  # "pallet racks" are racks
+        noun = next((form for tail in tails for form in (tail, tail.removesuffix("s")) if form in self._kind), None)
+        return 0 if noun is None else {"outdoors": 1, "anywhere": 0, None: -1}[self.trait(noun, "where")]
 
     def size_fit(self, size: Array, kinds: list[int] | slice = slice(None)) -> Array:
         """(N, 3) box sizes to their (N, K) log-likelihood under each kind, with heavy tails; about 0 when typical."""

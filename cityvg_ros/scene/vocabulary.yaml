@@ -10,6 +10,7 @@
 #   by        kinds that mark its place, and stand in for it as an anchor when the map lacks it
 #   deep      its front is a short side
 #   faces     kinds that it is turned toward when one is near
+#   where     "outdoors", or "anywhere" for a kind that says nothing of its setting; indoors when absent
 #   fixed     is part of the room, which lists of boxes often leave out
 
 # Seats and beds
@@ -19,7 +20,7 @@ armchair: {size: [0.9, 0.85, 0.85], spread: 1.3, stands: true, is: [chair, seat]
 stool: {size: [0.42, 0.42, 0.65], spread: 1.4, stands: true, is: [seat], also: [bar stool, barstool], like: [chair, ottoman], faces: [table, counter]}
 sofa: {size: [2, 0.95, 0.85], spread: 1.35, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
 ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [footstool, foot stool, footrest, foot rest, pouf], like: [stool, coffee table]}
-bench: {size: [1.4, 0.5, 0.6], spread: 1.5, stands: true, is: [seat], like: [sofa, ottoman]}
+bench: {size: [1.4, 0.5, 0.6], spread: 1.5, where: anywhere, stands: true, is: [seat], like: [sofa, ottoman]}
 beanbag: {size: [0.9, 0.9, 0.6], spread: 1.4, is: [seat], also: [bean bag, beanbag chair]}
 bed: {size: [2.05, 1.45, 0.8], spread: 1.35, stands: true, also: [mattress, bunk bed], deep: true}
 crib: {size: [1.3, 0.7, 0.95], spread: 1.3, stands: true, is: [bed], also: [cot]}
@@ -53,8 +54,8 @@ coat rack: {size: [0.5, 0.45, 1.6], spread: 1.5, also: [coat stand, coatrack]}
 cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley], like: [shelf]}
 
 # The building
-wall: {size: [3, 0.12, 2.2], spread: 2.2, category: structure}
-floor: {size: [3.5, 2.5, 0.08], spread: 2.4, category: ground, also: [ground, flooring]}
+wall: {size: [3, 0.12, 2.2], spread: 2.2, where: anywhere, category: structure}
+floor: {size: [3.5, 2.5, 0.08], spread: 2.4, where: anywhere, category: ground, also: [ground, flooring]}
 ceiling: {size: [3, 2, 0.1], spread: 2.4, category: structure}
 door: {size: [0.92, 0.14, 2], spread: 1.3, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator], fixed: true}
 door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door], fixed: true}
@@ -63,11 +64,11 @@ window: {size: [1.3, 0.2, 1.3], spread: 1.7, like: [blinds], fixed: true, by: [c
 windowsill: {size: [1.3, 0.25, 0.08], spread: 1.7, also: [window sill, sill, ledge], fixed: true, by: [window]}
 curtain: {size: [1.3, 0.22, 1.9], spread: 1.7, also: [drape, drapery], fixed: true, by: [window, blinds], like: [blinds]}
 blinds: {size: [1.3, 0.1, 1.3], spread: 1.6, also: [window blind, window shade], like: [window, curtain], fixed: true, by: [window, curtain]}
-stairs: {size: [2.2, 1.1, 1.5], spread: 1.7, category: structure, also: [staircase, stairway], fixed: true}
-railing: {size: [2, 0.12, 0.9], spread: 1.8, category: structure, also: [handrail, hand rail, banister, rail]}
-pillar: {size: [0.45, 0.4, 2.4], spread: 1.6, category: structure, also: [column]}
-beam: {size: [1.5, 0.12, 0.2], spread: 2.5, category: structure, also: [stud, plank]}
-pipe: {size: [0.12, 0.1, 1.2], spread: 2.3, category: structure}
+stairs: {size: [2.2, 1.1, 1.5], spread: 1.7, where: anywhere, category: structure, also: [staircase, stairway], fixed: true}
+railing: {size: [2, 0.12, 0.9], spread: 1.8, where: anywhere, category: structure, also: [handrail, hand rail, banister, rail]}
+pillar: {size: [0.45, 0.4, 2.4], spread: 1.6, where: anywhere, category: structure, also: [column]}
+beam: {size: [1.5, 0.12, 0.2], spread: 2.5, where: anywhere, category: structure, also: [stud, plank]}
+pipe: {size: [0.12, 0.1, 1.2], spread: 2.3, where: anywhere, category: structure}
 baseboard: {size: [1.5, 0.06, 0.1], spread: 2, category: structure, also: [skirting board]}
 partition: {size: [1.4, 0.1, 1.5], spread: 1.6, also: [divider, room divider, stall], fixed: true}
 elevator: {size: [1.2, 0.2, 2.1], spread: 1.4, also: [lift]}
@@ -86,7 +87,7 @@ rug: {size: [1.6, 1, 0.06], spread: 1.9, category: ground, also: [carpet, mat, d
 # On walls
 picture: {size: [0.6, 0.06, 0.55], spread: 1.9, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign], fixed: true}
 poster: {size: [0.75, 0.06, 1], spread: 1.7, is: [picture], also: [banner], like: [picture, sign, bulletin board]}
-sign: {size: [0.35, 0.06, 0.28], spread: 2, also: [notice, plaque, street sign, road sign, traffic sign], like: [poster], fixed: true}
+sign: {size: [0.35, 0.06, 0.28], spread: 2, where: anywhere, also: [notice, plaque, street sign, road sign, traffic sign], like: [poster], fixed: true}
 mirror: {size: [0.75, 0.07, 0.95], spread: 1.7, fixed: true}
 whiteboard: {size: [1.7, 0.08, 1.15], spread: 1.5, is: [board], also: [white board, dry erase board], like: [blackboard]}
 blackboard: {size: [2.2, 0.08, 1.2], spread: 1.5, is: [board], also: [chalkboard, chalk board, black board], like: [whiteboard]}
@@ -114,11 +115,11 @@ tablet: {size: [0.25, 0.18, 0.06], spread: 1.3, is: [device], also: [ipad]}
 remote control: {size: [0.18, 0.06, 0.06], spread: 1.3, is: [device], also: [remote]}
 speaker: {size: [0.25, 0.22, 0.38], spread: 1.9, is: [device], also: [loudspeaker]}
 projector: {size: [0.33, 0.27, 0.13], spread: 1.4, is: [device]}
-camera: {size: [0.14, 0.1, 0.1], spread: 1.6, is: [device]}
+camera: {size: [0.14, 0.1, 0.1], spread: 1.6, where: anywhere, is: [device]}
 headphones: {size: [0.2, 0.17, 0.1], spread: 1.4, also: [headset]}
-cable: {size: [0.4, 0.2, 0.12], spread: 2.2, also: [cord, wire]}
+cable: {size: [0.4, 0.2, 0.12], spread: 2.2, where: anywhere, also: [cord, wire]}
 power strip: {size: [0.3, 0.08, 0.07], spread: 1.5, also: [extension cord]}
-robot: {size: [0.6, 0.5, 0.8], spread: 2.2}
+robot: {size: [0.6, 0.5, 0.8], spread: 2.2, where: anywhere}
 
 # Kitchen
 refrigerator: {size: [0.8, 0.7, 1.7], spread: 1.35, stands: true, is: [appliance], also: [fridge, freezer]}
@@ -167,8 +168,8 @@ tissue box: {size: [0.23, 0.13, 0.11], spread: 1.3, is: [box], also: [tissue]}
 bathroom scale: {size: [0.32, 0.3, 0.06], spread: 1.3, also: [scale]}
 
 # Containers and belongings
-trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage, waste can, trash receptacle, garbage receptacle, trashbin], like: [bucket]}
-recycling bin: {size: [0.42, 0.35, 0.58], spread: 1.5, stands: true, is: [bin, trash can, container], also: [recycle bin, recycling can], like: [trash can]}
+trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, where: anywhere, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage, waste can, trash receptacle, garbage receptacle, trashbin], like: [bucket]}
+recycling bin: {size: [0.42, 0.35, 0.58], spread: 1.5, where: anywhere, stands: true, is: [bin, trash can, container], also: [recycle bin, recycling can], like: [trash can]}
 cardboard box: {size: [0.42, 0.33, 0.3], spread: 1.7, is: [box, container], also: [carton, package, parcel], like: [storage bin]}
 storage bin: {size: [0.5, 0.36, 0.3], spread: 1.55, is: [bin, box, container], also: [storage box, plastic bin, tote, storage container, plastic tub], like: [crate]}
 crate: {size: [0.52, 0.36, 0.28], spread: 1.45, is: [box, container], like: [storage bin]}
@@ -184,18 +185,18 @@ clothes: {size: [0.55, 0.38, 0.45], spread: 1.9, also: [clothing, laundry, shirt
 jacket: {size: [0.52, 0.28, 0.75], spread: 1.4, is: [clothes], also: [coat, hoodie], like: [clothes]}
 shoe: {size: [0.3, 0.2, 0.13], spread: 1.45, also: [sneaker, boot, slipper, sandal]}
 hat: {size: [0.26, 0.22, 0.14], spread: 1.4, also: [cap, helmet]}
-umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8}
+umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8, where: anywhere}
 book: {size: [0.27, 0.2, 0.15], spread: 1.9, also: [notebook, textbook, magazine, binder], like: [paper]}
 paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, leaflet, flyer]}
 keys: {size: [0.08, 0.06, 0.06], spread: 1.4, also: [key]}
-plant: {size: [0.65, 0.6, 0.95], spread: 2, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
-flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, also: [planter, plant pot]}
-flowers: {size: [0.32, 0.3, 0.4], spread: 1.6, is: [plant], also: [flower, bouquet]}
+plant: {size: [0.65, 0.6, 0.95], spread: 2, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
+flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, where: anywhere, also: [planter, plant pot]}
+flowers: {size: [0.32, 0.3, 0.4], spread: 1.6, where: anywhere, is: [plant], also: [flower, bouquet]}
 vase: {size: [0.17, 0.17, 0.32], spread: 1.6}
 candle: {size: [0.09, 0.09, 0.15], spread: 1.6}
-statue: {size: [0.25, 0.22, 0.45], spread: 2.4, also: [sculpture, figurine]}
+statue: {size: [0.25, 0.22, 0.45], spread: 2.4, where: anywhere, also: [sculpture, figurine]}
 stuffed animal: {size: [0.32, 0.25, 0.32], spread: 1.6, is: [toy], also: [teddy bear, plush toy, doll]}
-ball: {size: [0.25, 0.25, 0.25], spread: 1.9, is: [toy]}
+ball: {size: [0.25, 0.25, 0.25], spread: 1.9, where: anywhere, is: [toy]}
 
 # Leisure, tools and the living
 piano: {size: [1.48, 0.6, 1.15], spread: 1.35, stands: true}
@@ -205,55 +206,55 @@ pool table: {size: [2.4, 1.35, 0.82], spread: 1.2, stands: true, is: [table], al
 ping pong table: {size: [2.7, 1.5, 0.8], spread: 1.2, stands: true, is: [table]}
 treadmill: {size: [1.8, 0.8, 1.35], spread: 1.3, stands: true, is: [machine], also: [exercise machine]}
 aquarium: {size: [0.8, 0.38, 0.48], spread: 1.6, also: [fish tank]}
-ladder: {size: [0.55, 0.4, 1.6], spread: 1.6, stands: true, also: [stepladder]}
+ladder: {size: [0.55, 0.4, 1.6], spread: 1.6, where: anywhere, stands: true, also: [stepladder]}
 vacuum cleaner: {size: [0.36, 0.3, 1], spread: 1.5, stands: true, also: [vacuum, hoover]}
 broom: {size: [0.28, 0.12, 1.3], spread: 1.35, also: [mop]}
 ironing board: {size: [1.2, 0.38, 0.9], spread: 1.5, stands: true}
 tripod: {size: [0.6, 0.55, 1.35], spread: 1.4, stands: true, is: [stand], also: [easel]}
 tool: {size: [0.28, 0.12, 0.08], spread: 1.8}
 pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
-barrel: {size: [0.58, 0.58, 0.88], spread: 1.3, stands: true, is: [container], also: [drum]}
-person: {size: [0.55, 0.42, 1.55], spread: 1.35, also: [man, woman, human, child, people, guy, someone, somebody, lady, pedestrian]}
-dog: {size: [0.75, 0.32, 0.55], spread: 1.6, is: [animal]}
-cat: {size: [0.45, 0.22, 0.28], spread: 1.4, is: [animal]}
+barrel: {size: [0.58, 0.58, 0.88], spread: 1.3, where: anywhere, stands: true, is: [container], also: [drum]}
+person: {size: [0.55, 0.42, 1.55], spread: 1.35, where: anywhere, also: [man, woman, human, child, people, guy, someone, somebody, lady, pedestrian]}
+dog: {size: [0.75, 0.32, 0.55], spread: 1.6, where: anywhere, is: [animal]}
+cat: {size: [0.45, 0.22, 0.28], spread: 1.4, where: anywhere, is: [animal]}
 
 # Vehicles and the street
-bicycle: {size: [1.65, 0.5, 1], spread: 1.35, stands: true, category: vehicle, is: [vehicle], also: [bike]}
-motorcycle: {size: [2.05, 0.8, 1.15], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [motorbike, moped, scooter]}
-car: {size: [4.4, 1.8, 1.5], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [automobile, sedan, suv, hatchback, saloon, coupe, taxi], like: [van]}
-van: {size: [5.2, 2, 2.1], spread: 1.25, stands: true, category: vehicle, is: [vehicle], also: [minivan], like: [car, truck]}
-truck: {size: [7, 2.4, 2.9], spread: 1.5, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck, pickup], like: [van]}
-bus: {size: [11.5, 2.5, 3.2], spread: 1.3, stands: true, category: vehicle, is: [vehicle]}
-forklift: {size: [2.8, 1.2, 2.1], spread: 1.3, stands: true, category: vehicle, is: [vehicle]}
-wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, also: [tire, tyre]}
-traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, stands: true, also: [cone]}
-fire hydrant: {size: [0.35, 0.3, 0.75], spread: 1.3, stands: true, also: [hydrant]}
-pole: {size: [0.3, 0.25, 4.5], spread: 2, category: structure, also: [post, lamp post, street light, streetlight, lamppost, light pole, lightpole, street lamp, streetlamp, utility pole]}
-traffic light: {size: [1.5, 0.4, 5], spread: 2, category: structure, is: [pole], also: [traffic signal, stoplight]}
-fence: {size: [6, 0.2, 1.5], spread: 2.2, category: structure}
-tree: {size: [5, 5, 7], spread: 2, category: vegetation, is: [vegetation]}
-bush: {size: [1.6, 1.3, 1.2], spread: 1.9, category: vegetation, is: [plant, vegetation], also: [shrub, hedge]}
-building: {size: [18, 12, 9], spread: 2.6, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex, hall, warehouse, facility, hangar, barn, pavilion, clubhouse], like: [stadium]}
-house: {size: [11, 8, 7], spread: 1.6, category: building, is: [building], also: [home, cottage, bungalow, townhouse, town house, residence], like: [building]}
-shed: {size: [4, 3, 2.6], spread: 1.5, category: building, is: [building], also: [hut]}
-aircraft: {size: [25, 24, 7], spread: 2, category: vehicle, also: [airplane, aeroplane, plane, jet]}
-bridge: {size: [50, 10, 6], spread: 2.2, category: structure, also: [footbridge, overpass, viaduct]}
+bicycle: {size: [1.65, 0.5, 1], spread: 1.35, where: anywhere, stands: true, category: vehicle, is: [vehicle], also: [bike]}
+motorcycle: {size: [2.05, 0.8, 1.15], spread: 1.25, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [motorbike, moped, scooter]}
+car: {size: [4.4, 1.8, 1.5], spread: 1.25, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [automobile, sedan, suv, hatchback, saloon, coupe, taxi], like: [van]}
+van: {size: [5.2, 2, 2.1], spread: 1.25, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [minivan], like: [car, truck]}
+truck: {size: [7, 2.4, 2.9], spread: 1.5, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck, pickup], like: [van]}
+bus: {size: [11.5, 2.5, 3.2], spread: 1.3, where: outdoors, stands: true, category: vehicle, is: [vehicle]}
+forklift: {size: [2.8, 1.2, 2.1], spread: 1.3, where: anywhere, stands: true, category: vehicle, is: [vehicle]}
+wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, where: anywhere, also: [tire, tyre]}
+traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, where: anywhere, stands: true, also: [cone]}
+fire hydrant: {size: [0.35, 0.3, 0.75], spread: 1.3, where: outdoors, stands: true, also: [hydrant]}
+pole: {size: [0.3, 0.25, 4.5], spread: 2, where: anywhere, category: structure, also: [post, lamp post, street light, streetlight, lamppost, light pole, lightpole, street lamp, streetlamp, utility pole]}
+traffic light: {size: [1.5, 0.4, 5], spread: 2, where: outdoors, category: structure, is: [pole], also: [traffic signal, stoplight]}
+fence: {size: [6, 0.2, 1.5], spread: 2.2, where: anywhere, category: structure}
+tree: {size: [5, 5, 7], spread: 2, where: outdoors, category: vegetation, is: [vegetation]}
+bush: {size: [1.6, 1.3, 1.2], spread: 1.9, where: outdoors, category: vegetation, is: [plant, vegetation], also: [shrub, hedge]}
+building: {size: [18, 12, 9], spread: 2.6, where: outdoors, category: building, also: [edifice, structure, office building, apartment building, housing complex, complex, hall, warehouse, facility, hangar, barn, pavilion, clubhouse], like: [stadium]}
+house: {size: [11, 8, 7], spread: 1.6, where: outdoors, category: building, is: [building], also: [home, cottage, bungalow, townhouse, town house, residence], like: [building]}
+shed: {size: [4, 3, 2.6], spread: 1.5, where: outdoors, category: building, is: [building], also: [hut]}
+aircraft: {size: [25, 24, 7], spread: 2, where: outdoors, category: vehicle, also: [airplane, aeroplane, plane, jet]}
+bridge: {size: [50, 10, 6], spread: 2.2, where: outdoors, category: structure, also: [footbridge, overpass, viaduct]}
 
 # Open ground
-road: {size: [120, 8, 0.2], spread: 2, category: ground, also: [street, lane, avenue, highway, roadway, alley], like: [path]}
-path: {size: [40, 2.5, 0.15], spread: 2, category: ground, also: [sidewalk, pavement, footpath, driveway, walkway], like: [bridge], by: [road]}
-railway: {size: [200, 8, 0.3], spread: 2, category: ground, also: [railroad, train track, railway line]}
-parking lot: {size: [45, 25, 0.2], spread: 2, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage, paved area, asphalt, tarmac]}
-lawn: {size: [40, 25, 0.2], spread: 2.4, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space, turf], like: [field, pitch]}
-field: {size: [80, 50, 0.2], spread: 2.4, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock, plot], like: [lawn]}
-park: {size: [200, 120, 0.2], spread: 2.4, category: ground, is: [land], like: [lawn, field]}
-pitch: {size: [100, 60, 0.2], spread: 1.7, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field, playing surface, training field], like: [lawn]}
-football field: {size: [105, 62, 0.2], spread: 1.5, category: ground, is: [pitch, field], also: [soccer field, football pitch, soccer pitch, gridiron], like: [pitch, lawn]}
-baseball field: {size: [110, 100, 0.2], spread: 1.4, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
-tennis court: {size: [38, 25, 0.2], spread: 1.5, category: ground, is: [court], like: [basketball court]}
-basketball court: {size: [30, 18, 0.2], spread: 1.4, category: ground, is: [court], like: [tennis court]}
-stadium: {size: [220, 180, 30], spread: 1.5, category: building, also: [arena, grandstand, sports venue]}
-church: {size: [35, 16, 18], spread: 1.6, category: building, is: [building], also: [chapel, cathedral]}
-lake: {size: [120, 70, 0.2], spread: 2.8, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
-river: {size: [400, 60, 0.2], spread: 2.8, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}
-swimming pool: {size: [18, 9, 0.2], spread: 1.8, category: water, is: [water], also: [pool]}
+road: {size: [120, 8, 0.2], spread: 2, where: outdoors, category: ground, also: [street, lane, avenue, highway, roadway, alley], like: [path]}
+path: {size: [40, 2.5, 0.15], spread: 2, where: outdoors, category: ground, also: [sidewalk, pavement, footpath, driveway, walkway], like: [bridge], by: [road]}
+railway: {size: [200, 8, 0.3], spread: 2, where: outdoors, category: ground, also: [railroad, train track, railway line]}
+parking lot: {size: [45, 25, 0.2], spread: 2, where: outdoors, category: ground, also: [car park, carpark, parking, parking area, lot, parking garage, paved area, asphalt, tarmac]}
+lawn: {size: [40, 25, 0.2], spread: 2.4, where: outdoors, category: ground, is: [field, land, grass], also: [yard, backyard, garden, courtyard, grass area, green space, turf], like: [field, pitch]}
+field: {size: [80, 50, 0.2], spread: 2.4, where: outdoors, category: ground, is: [land, grass], also: [meadow, grassland, pasture, clearing, paddock, plot], like: [lawn]}
+park: {size: [200, 120, 0.2], spread: 2.4, where: outdoors, category: ground, is: [land], like: [lawn, field]}
+pitch: {size: [100, 60, 0.2], spread: 1.7, where: outdoors, category: ground, is: [field], also: [sports field, playing field, practice field, training ground, sports ground, athletic field, playing surface, training field], like: [lawn]}
+football field: {size: [105, 62, 0.2], spread: 1.5, where: outdoors, category: ground, is: [pitch, field], also: [soccer field, football pitch, soccer pitch, gridiron], like: [pitch, lawn]}
+baseball field: {size: [110, 100, 0.2], spread: 1.4, where: outdoors, category: ground, is: [pitch, field], also: [baseball diamond, ballpark], like: [pitch]}
+tennis court: {size: [38, 25, 0.2], spread: 1.5, where: outdoors, category: ground, is: [court], like: [basketball court]}
+basketball court: {size: [30, 18, 0.2], spread: 1.4, where: outdoors, category: ground, is: [court], like: [tennis court]}
+stadium: {size: [220, 180, 30], spread: 1.5, where: outdoors, category: building, also: [arena, grandstand, sports venue]}
+church: {size: [35, 16, 18], spread: 1.6, where: outdoors, category: building, is: [building], also: [chapel, cathedral]}
+lake: {size: [120, 70, 0.2], spread: 2.8, where: outdoors, category: water, is: [water], also: [pond, reservoir, lagoon], like: [river]}
+river: {size: [400, 60, 0.2], spread: 2.8, where: outdoors, category: water, is: [water], also: [stream, canal, creek, waterway], like: [lake]}
+swimming pool: {size: [18, 9, 0.2], spread: 1.8, where: outdoors, category: water, is: [water], also: [pool]}

@@ -34,6 +34,7 @@ _STATUSES = {
     Status.FOUND: ("Found", palette.FOUND),
     Status.AMBIGUOUS: ("Ambiguous", palette.UNSURE),
     Status.NOT_FOUND: ("Not found", palette.FAILED),
+    Status.NO_GOAL: ("No goal", palette.FAILED),
     Status.ERROR: ("Error", palette.FAILED),
 }
 
