@@ -21,6 +21,7 @@ setup(
         "huggingface-hub>=1.0",
         "laspy[lazrs]>=2.5",
         "lazrs>=0.5",
+        "num2words>=0.5",  # SmolVLM2's processor does not load without it
         "numba>=0.59",
         "numpy>=1.26",
         "openai>=2.0",

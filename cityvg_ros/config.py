@@ -79,6 +79,7 @@ class ParserConfig(_Section):
     timeout: float = Field(
         default=8.0, gt=0, le=3600, description="Seconds that `endpoint` or `tuned` may take over one text."
     )
+    max_tokens: int = Field(default=2048, ge=16, description="For `endpoint`: tokens in a reply, thinking included.")
 
     @model_validator(mode="after")
     def _fits_kind(self) -> ParserConfig:
@@ -97,6 +98,7 @@ class VlmConfig(_Section):
     timeout: float = Field(
         default=30.0, gt=0, le=3600, description="Seconds that one call may take, and all the calls of one query."
     )
+    max_tokens: int = Field(default=2048, ge=16, description="Tokens in an endpoint's reply, thinking included.")
     concurrency: int = Field(default=24, ge=1, le=256, description="Calls that an endpoint gets at once.")
     trajectories: int = Field(default=3, ge=1, le=16, description="Independent judgments of each candidate.")
     chain_of_thought: bool = Field(default=True, description="Judge in three reasoned stages; else with one word.")

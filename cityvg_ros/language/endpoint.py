@@ -67,7 +67,7 @@ _EXAMPLES = {
 
 class EndpointParser:
     def __init__(self, settings: ParserConfig) -> None:
-        self._settings, self._endpoint = settings, Endpoint(settings.url, settings.model)
+        self._settings, self._endpoint = settings, Endpoint(settings.url, settings.model, settings.max_tokens)
         self._schema, self._opening = reply_schema(), [_message("system", _prompt())]
         for text, query in _EXAMPLES.items():  # with every field, as the schema demands of a reply
             self._opening += [_message("user", {"text": text}), _message("assistant", {"query": asdict(query)})]

@@ -123,11 +123,13 @@ def open_chat(config: Config) -> ChatModel | None:
     """None if no model is configured. One instance serves the process, and local weights load on first use."""
     vlm = config.vlm
     with _opening:
-        return _shared(vlm.url, vlm.model, vlm.concurrency, vlm.timeout, config.device) if vlm.model else None
+        if not vlm.model:
+            return None
+        return _shared(vlm.url, vlm.model, vlm.max_tokens, vlm.concurrency, vlm.timeout, config.device)
 
 
 @cache
-def _shared(url: str, model: str, concurrency: int, timeout: float, device: str) -> ChatModel:
+def _shared(url: str, model: str, max_tokens: int, concurrency: int, timeout: float, device: str) -> ChatModel:
     if url:
-        return ChatModel(model, Endpoint(url, model, RETRIES), concurrency, timeout)
+        return ChatModel(model, Endpoint(url, model, max_tokens, RETRIES), concurrency, timeout)
     return ChatModel(model, LocalChat(model, device), 1, timeout)

@@ -22,14 +22,16 @@ KEY_VARIABLE = "CITYVG_API_KEY"  # not OPENAI_API_KEY, which is meant for one ho
 SHORTEST_SECRET = 8  # a shorter key is a placeholder, and may well be a word of a reply
 PASSING = (408, 429, 500, 502, 503, 504)  # the statuses that are worth another try
 FIRST_PAUSE, LONGEST_HOLD = 0.25, 600.0  # seconds
-OPTIONAL = ("temperature", "seed", "response_format")  # reasoning models and small servers refuse some
+# OpenAI's newer models refuse the first name, whereas servers that lack the second ignore it in silence.
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+OPTIONAL = ("temperature", "seed", "response_format", *TOKEN_LIMITS)  # reasoning models and small servers refuse some
 
 
 class Endpoint:
     """Any thread may call. The calls run on one event loop, where giving up on one also closes its connection."""
 
-    def __init__(self, url: str, model: str, retries: int = 0) -> None:
-        self._url, self._model, self._retries = url, model, retries
+    def __init__(self, url: str, model: str, max_tokens: int, retries: int = 0) -> None:
+        self._url, self._model, self._max_tokens, self._retries = url, model, max_tokens, retries
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ModelError(f"{KEY_VARIABLE} has characters that no key has")
@@ -81,6 +83,8 @@ class Endpoint:
                     raise ModelError(f"HTTP 429: the rate limit lasts another {hold:.0f} s, past the deadline")
                 await asyncio.sleep(hold)
             sent = {key: value for key, value in request.items() if key not in refused}
+            if limit := next((name for name in TOKEN_LIMITS if name not in refused), None):
+                sent[limit] = self._max_tokens
             try:
                 completion = await self._completions.create(**sent)
                 self._refused |= refused  # only now is it known that they were at fault
@@ -136,7 +140,7 @@ def _read(completion: Any) -> Completion:
     counts = [getattr(completion.usage, key, 0) for key in ("prompt_tokens", "completion_tokens")]
     read, written = (count if isinstance(count, int) else 0 for count in counts)
     if ending == "length":
-        return Completion("", read, written, "the reply was cut off at the server's length limit")
+        return Completion("", read, written, "the reply was cut off at max_tokens or at the server's length limit")
     if not isinstance(content, str):
         return Completion("", read, written, f"the model gave no text: {choice.message.refusal or ending}")
     return Completion(content, read, written)

@@ -7,11 +7,12 @@ import json
 import re
 import threading
 from copy import deepcopy
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.models.calls import Completion, Patience, Question
-from cityvg_ros.models.runtime import load, load_network
+from cityvg_ros.models.runtime import load, load_network, model_folder
 from cityvg_ros.models.skeleton import fill
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class LocalChat:
         with self._loading:
             if self._network is None and not self._problem:
                 try:
-                    self._processor = load("AutoProcessor", self._name)
+                    self._processor = load_processor(self._name)
                     self._network = load_network("AutoModelForImageTextToText", self._name, self._device)
                 except ModelError as error:
                     self._problem = str(error)  # or every question would wait for the same failure
@@ -47,7 +48,7 @@ class LocalChat:
             with torch.inference_mode():
                 if self._read[0] != question.prompt_key:
                     self._read = (b"", None)
-                    self._read = (question.prompt_key, self._prefill(question))
+                    self._read = (question.prompt_key, self.prefill(question))
                 logits, memory = self._read[1]
                 length = memory.get_seq_length()
                 writer = _Writer(self._network, self._processor.tokenizer, logits, deepcopy(memory), question, patience)
@@ -57,7 +58,8 @@ class LocalChat:
         except Exception as error:  # such as a GPU out of memory, or a model with no chat template
             raise ModelError(f"model {self._name!r} failed: {one_line(error)[:300]}") from error
 
-    def _prefill(self, question: Question) -> tuple[torch.Tensor, Any]:
+    def prefill(self, question: Question) -> tuple[torch.Tensor, Any]:
+        """Read a question. Return the logits of the reply's first token, and the network's cache."""
         network, processor = self._network, self._processor
         parts = [{"type": "image"} for _ in question.images]
         parts.append({"type": "text", "text": f"{question.instructions}\n\n{question.text}"})
@@ -66,8 +68,42 @@ class LocalChat:
         if network.device.type == "cpu" and hasattr(processor.image_processor, "do_image_splitting"):
             options["do_image_splitting"] = False  # each tile takes a CPU seconds
         inputs = processor(text=prompt, return_tensors="pt", **options).to(network.device, network.dtype)
+        if hasattr(network.base_model, "rope_deltas"):  # Qwen-VL keeps its last pictures' offset of positions
+            network.base_model.rope_deltas = None
         output = network(**inputs, use_cache=True, logits_to_keep=1)
         return output.logits[0, -1].float().cpu(), getattr(output, _memory_keyword(network))
+
+
+def load_processor(name: str) -> Any:
+    """Load a model's processor for pictures and text alone.
+
+    transformers' own loading also builds the half for videos, which needs torchvision. No build of that fits a vendor's
+    torch, so it cannot be a dependency.
+    """
+    config = load("AutoConfig", name)
+    try:
+        from transformers import PROCESSOR_MAPPING
+
+        whole = PROCESSOR_MAPPING[type(config)]
+        accepted = inspect.signature(whole.__init__).parameters
+        if "video_processor" not in accepted:
+            return load("AutoProcessor", name)
+
+        def check_part(self: Any, part: str, value: Any) -> Any:
+            return None if part == "video_processor" else whole.check_argument_for_proper_class(self, part, value)
+
+        stills = type(whole.__name__, (whole,), {"check_argument_for_proper_class": check_part})
+        settings = whole.get_processor_dict(model_folder(name), local_files_only=True)[0]
+        parts = {
+            "image_processor": load("AutoImageProcessor", name),
+            "tokenizer": load("AutoTokenizer", name),
+            "video_processor": SimpleNamespace(num_frames=None, fps=None),
+        }
+        return stills(**{key: value for key, value in settings.items() if key in accepted} | parts)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"model {name!r} cannot be loaded: {one_line(error)[:300]}") from error
 
 
 def _memory_keyword(network: Any) -> str:
