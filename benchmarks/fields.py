@@ -16,8 +16,8 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config, flatten
 from cityvg_ros.fields.builder import FieldBuilder
 from cityvg_ros.fields.features import LiftedFeatures
-from cityvg_ros.fields.field import read_radiance
 from cityvg_ros.fields.relevance import CANONICAL, Relevance, odds_of
+from cityvg_ros.fields.storage import read_radiance
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
@@ -93,7 +93,7 @@ def show(name, path, **fields):
 
 def retrain_heads(path, settings):
     with closing(MapFile(path)) as file:
-        builder = FieldBuilder(read_radiance(file.connection, device), settings.fields, device)
+        builder = FieldBuilder(read_radiance(file.connection, device), settings.fields)
         marks = [time.perf_counter()]
         builder.lift_all(file.connection, lambda *_: None)
         marks.append(time.perf_counter())

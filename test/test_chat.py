@@ -21,8 +21,10 @@ from stand_in import HANG, StandIn, says
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
+from cityvg_ros.gpu_check.bench import write_qwen
 from cityvg_ros.models import chat as chat_module
 from cityvg_ros.models.chat import Question, Usage, open_chat
+from cityvg_ros.models.local_chat import load_processor
 from cityvg_ros.models.runtime import model_folder
 
 SMALL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -145,6 +147,20 @@ def test_an_option_that_the_server_refuses_is_left_out_from_then_on(serve, optio
     assert (ask(chat, numbered(2)), len(server.requests)) == ([Echo(text="0"), Echo(text="1")], 3)
 
 
+@pytest.mark.parametrize("refused", [[], ["max_tokens"], ["max_tokens", "max_completion_tokens"]])
+def test_the_token_limit_goes_by_the_name_that_the_server_takes(serve, refused):
+    def respond(request):
+        for name in set(refused) & set(request):
+            message = f"Unsupported parameter: '{name}' is not supported. Use 'max_completion_tokens' instead."
+            return 400, {"error": {"message": message, "param": name}}, {}
+        return echo(request)
+
+    server, chat = serve(respond, concurrency=1, max_tokens=99)
+    assert (ask(chat, numbered(2)), len(server.requests)) == ([Echo(text="0"), Echo(text="1")], 2 + len(refused))
+    limits = {key: value for key, value in server.requests[-1].items() if "tokens" in key}
+    assert limits == [{"max_tokens": 99}, {"max_completion_tokens": 99}, {}][len(refused)]
+
+
 @pytest.mark.parametrize(("settings", "seconds"), [({"timeout": 0.3}, math.inf), ({}, 0.3)])
 def test_a_hung_server_fails_every_question(serve, settings, seconds):
     _, chat = serve(lambda _: HANG, concurrency=2, **settings)
@@ -189,6 +205,34 @@ def test_a_local_model_sees_the_picture_and_keeps_to_the_schema():
     red, blue, ordered = ask(chat, questions, 300)
     assert (red.color, blue.color, type(ordered)) == ("red", "blue", Paint)
     assert chat.usage.prompt_tokens > chat.usage.completion_tokens > 0
+
+
+def test_qwen_answers_with_and_without_pictures(tmp_path):
+    """Its weights are random. test_devices.py loads it with torchvision hidden."""
+    write_qwen(tmp_path, True)
+    chat = open_chat(Config.of({"vlm.model": str(tmp_path), "device": "cpu", "vlm.timeout": 300}))
+    pictures = (Image.new("RGB", (200, 200), "red"), Image.new("RGB", (64, 96)))
+    before, pictured, after = ask(
+        chat, [Question("Paint it.", {}, Paint, x, 0, i) for i, x in enumerate([(), pictures, ()])], 300
+    )
+    assert (type(pictured), after) == (Paint, before), "a picture leaves nothing behind"
+
+
+def test_smolvlm2s_processor_loads_without_its_half_for_videos(tmp_path):
+    """SmolVLM2 has the files of the first SmolVLM, under other class names."""
+    for file in model_folder(SMALL_VLM).iterdir():
+        if file.name.endswith("config.json"):
+            text = file.read_text().replace("Idefics3", "SmolVLM").replace("idefics3", "smolvlm")
+            (tmp_path / file.name).write_text(text)
+        else:
+            (tmp_path / file.name).symlink_to(file)
+    processor = load_processor(str(tmp_path))
+    prompt = processor.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}])
+    inputs = processor(text=prompt, images=[Image.new("RGB", (64, 64))], do_image_splitting=False)
+    assert (type(processor).__name__, inputs["input_ids"][0].count(processor.image_token_id)) == (
+        "SmolVLMProcessor",
+        64,
+    )
 
 
 def test_a_model_that_cannot_be_loaded_leaves_the_geometric_answer(office, tmp_path):

@@ -14,7 +14,7 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import CaptureConfig, Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.fields.builder import shot_of
-from cityvg_ros.fields.field import Field
+from cityvg_ros.fields.storage import read_field
 from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.mapping.estimating import WINDOW, Window
 from cityvg_ros.mapping.perception import Perception
@@ -66,7 +66,7 @@ def test_colour_alone_gives_depth_objects_and_a_field(tmp_path, build):
     scene = load_scene(tmp_path / "map")
     assert all(bounds_iou(scene.bounds, box.bounds).max() > 0.3 for box, _ in THINGS.values())
     with snapshot(tmp_path / "map") as connection:
-        field, before = Field.read(connection, "cpu"), read_field_info(connection)
+        field, before = read_field(connection, "cpu"), read_field_info(connection)
     assert len(field.solid) > 1000
 
     assert build(tmp_path, tmp_path / "map").keyframes == 0
@@ -95,7 +95,7 @@ def test_a_long_capture_is_fitted_in_stretches(tmp_path, build, monkeypatch):
     build(write_colour_capture(tmp_path, FRAMES + FRAMES), tmp_path / "map")
     assert (sizes, max(map(depth_error, keyframes(tmp_path / "map"))) < 0.05) == ([3, 3], True)
     with snapshot(tmp_path / "map") as connection:
-        assert len((Field.read(connection, "cpu").table.key >> 8).unique()) == len(FRAMES)
+        assert len((read_field(connection, "cpu").table.key >> 8).unique()) == len(FRAMES)
 
 
 def test_one_picture_gives_no_guess(tmp_path, build):

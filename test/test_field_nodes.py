@@ -24,7 +24,7 @@ from textured import textured
 from cityvg_ros.action import Ground
 from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError
-from cityvg_ros.fields.field import Field
+from cityvg_ros.fields.storage import read_field
 from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.mapping.mapper import Mapper
@@ -155,7 +155,7 @@ def test_a_lidar_grows_gaussians_and_the_last_snapshot_is_saved(ros, tmp_path, i
         ros.wait(lambda second=second: count(ros, "field_keyframes") == second, "the view")
     assert (count(ros, "field_snapshots"), ros.stop("mapper")) == (0, 0)
     with snapshot(tmp_path / "map") as connection:
-        field = Field.read(connection, "cpu")
+        field = read_field(connection, "cpu")
     points, (low, high) = field.points[field.solid].numpy(), grown(STREET[0].box.bounds, 0.1)
     on_car = ((points[:, :3] + field.origin > low) & (points[:, :3] + field.origin < high)).all(1)
     assert (on_car.sum() > 100, np.median(points[on_car, 4:], 0).argmax()) == (True, 0), "the red car"

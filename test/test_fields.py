@@ -21,6 +21,7 @@ from cityvg_ros.fields.field import Field, Table
 from cityvg_ros.fields.lifting import LEVELS, SLOTS, Lifted
 from cityvg_ros.fields.regions import find_regions
 from cityvg_ros.fields.relevance import Relevance
+from cityvg_ros.fields.storage import read_field
 from cityvg_ros.fields.supervision import Lesson, Meanings
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.grounding.highlight import highlight
@@ -43,7 +44,7 @@ PAPER = {"device": "cpu", "method": "spatial_reasoner"}
 
 def read(path):
     with snapshot(path) as connection:
-        return Field.read(connection, "cpu")
+        return read_field(connection, "cpu")
 
 
 def within(field, box, margin):

@@ -1,5 +1,4 @@
 import io
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,13 +8,12 @@ import torch
 from plyfile import PlyData
 from room import look, render
 
-from cityvg_ros.errors import InputError, MapError, ModelError
+from cityvg_ros.errors import InputError, MapError
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.radiance import (
     BACKENDS,
     Shot,
-    backends,
     estimate_depth,
     holes,
     open_radiance,
@@ -153,7 +151,7 @@ def test_the_cpu_splatter_matches_plain_torch_in_values_and_gradients(blobs):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="gsplat's rasterizer needs CUDA")
 def test_gsplat_matches_the_same_reference_and_the_cpu_splatter(blobs):
-    splat_cuda.probe("cuda")
+    assert not splat_cuda.gsplat_problem("cuda")
     assert_splats_as_plain(splat_cuda, blobs, "cuda")
     theirs = splat_cuda.paint(Blobs(*(part.cuda() for part in blobs)), blobs.scales.cuda(), LENS, VIEW)
     torch.testing.assert_close(theirs.cpu(), splat_cpu.paint(blobs, blobs.scales, LENS, VIEW), atol=2e-3, rtol=0)
@@ -176,13 +174,6 @@ def test_the_fragments_that_gsplat_lists_are_ranked_by_their_true_weights(blobs)
     found = splat_cuda.rank(projected(blobs), order[places], pixels, LENS)
     torch.testing.assert_close(found.weight, weights.topk(4).values, atol=1e-4, rtol=0)
     torch.testing.assert_close(found.weight, weights.gather(2, found.index), atol=1e-4, rtol=0)
-
-
-def test_a_gpu_without_gsplat_gives_one_line(monkeypatch):
-    monkeypatch.setattr(backends, "pick_device", str)
-    monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", None)
-    with pytest.raises(ModelError, match=r"^Gaussians on cuda need gsplat 1\.5\.3 and a CUDA toolkit.*$"):
-        open_radiance("gaussians", "cuda", UTM)
 
 
 @pytest.mark.parametrize("features", [2, 4])

@@ -19,7 +19,7 @@ from safetensors.numpy import save_file
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, InputError
-from cityvg_ros.pipeline import diagnosing, downloading
+from cityvg_ros.pipeline import diagnosing
 from cityvg_ros.presets import presets
 
 ROOT = Path(__file__).parents[1]
@@ -135,13 +135,6 @@ def test_a_bad_folder_of_models_is_refused(carried, tmp_path):
     with pytest.raises(CityVGError, match=r"model\.safetensors: is damaged"):
         pipeline.download(config, source=carried)
     assert pipeline.doctor(config)["model acme/tiny"].status == "ok", "the good copy stays"
-
-
-def test_set_up_goes_on_when_gsplat_cannot_compile(monkeypatch, caplog):
-    monkeypatch.setattr(downloading, "pick_device", lambda _: "cuda")
-    monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", None)
-    downloading.compile_splatter(Config())
-    assert "no Gaussian field" in caplog.text
 
 
 def test_bash_completes_commands_presets_and_keys(tmp_path):

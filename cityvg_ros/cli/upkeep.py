@@ -36,6 +36,19 @@ def doctor(as_json: AsJson = False, config: ConfigFile = None, settings: Setting
     print(json.dumps(plain) if as_json else readable_findings(findings))
 
 
+def check_gpu(
+    checks: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]...", help="Run only these.")] = None,
+    small: Annotated[bool, typer.Option("--small", help="Use tiny networks, whose times mean little.")] = False,
+    seconds: Annotated[float | None, typer.Option(help="The time that all checks may take; 280 by default.")] = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Run every CUDA path against its CPU twin, and print the times. It needs no network and no models."""
+    from cityvg_ros.gpu_check.runner import BUDGET_SECONDS, main
+
+    main(load_config(config, settings).device, checks or (), small, seconds or BUDGET_SECONDS)
+
+
 def download(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", help="Further models of the hub.")] = None,
     to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Copy them here, to carry to a robot.")] = None,

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from cityvg_ros.config import FieldsConfig
-from cityvg_ros.fields.field import read_heads, read_radiance, tensors
 from cityvg_ros.fields.heads import Heads
 from cityvg_ros.fields.learning import Learner
 from cityvg_ros.fields.lifting import Lifted
+from cityvg_ros.fields.storage import read_heads, read_radiance, tensors
 from cityvg_ros.fields.supervision import Lesson, read_meanings
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.radiance import Radiance, Shot, open_radiance
@@ -36,10 +36,10 @@ _MEASURES = ("key", "scale", "center", "seen_from", "stamp_ns")  # what never ch
 class FieldBuilder:
     """It only reads the map. `snapshot` gives what the map's writer should store."""
 
-    def __init__(self, radiance: Radiance, config: FieldsConfig, device: str) -> None:
+    def __init__(self, radiance: Radiance, config: FieldsConfig) -> None:
         self.radiance, self.keyframes = radiance, 0  # so many are in the field
-        self._config, self._device = config, device
-        self._lifted = Lifted.empty(torch.empty(0, dtype=torch.int64, device=device))
+        self._config, self._device = config, radiance.device
+        self._lifted = Lifted.empty(torch.empty(0, dtype=torch.int64, device=self._device))
         self._measures: list[tuple[Array, ...]] = []
         self._replay: list[Shot] = []
         self._random = random.Random(0)
@@ -50,7 +50,7 @@ class FieldBuilder:
     def new(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
         """The map must have a keyframe."""
         origin = history.read_keyframe(connection, 0).world_from_camera[:3, 3]
-        return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config, device)
+        return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config)
 
     @staticmethod
     def resumed(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
@@ -58,8 +58,8 @@ class FieldBuilder:
         if read_field_info(connection) is None:
             return FieldBuilder.new(connection, config, device)
         own, table = read_arrays(connection, "field"), read_arrays(connection, "table")
-        builder = FieldBuilder(read_radiance(connection, device, config.max_primitives), config, device)
-        keys = np.append(table["key"], np.int32(0))[own["slot"]]
+        builder = FieldBuilder(read_radiance(connection, device, config.max_primitives), config)
+        device, keys = builder._device, np.append(table["key"], np.int32(0))[own["slot"]]
         kept = tensors({"key": keys, "weight": own["weight"], "seen": own["seen"]}, device)
         shape = (len(keys), *builder._lifted.key.shape[1:])
         ids = builder.radiance.primitives().id

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from cityvg_ros.config import FieldsConfig
 from cityvg_ros.fields.features import Features, Tolerance
 from cityvg_ros.fields.field import Field
 from cityvg_ros.fields.relevance import Relevance
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.grid import voxel_keys
 from cityvg_ros.geometry.neighbours import components
+
+if TYPE_CHECKING:
+    from cityvg_ros.config import FieldsConfig
 
 PEAK_PRIMITIVES = 20
 BAND = 4.0  # of log-odds under the peak, within which a primitive is relevant

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.features import Features, LiftedFeatures, TrainedFeatures
 from cityvg_ros.fields.field import Field
@@ -17,6 +17,9 @@ from cityvg_ros.fields.relevance import CANONICAL, Relevance, odds_of
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained
+
+if TYPE_CHECKING:
+    from cityvg_ros.config import Config
 
 REMEMBERED_PHRASES = 16
 WHOLE = 0.5  # the share of its masks that a region must cover to count in full

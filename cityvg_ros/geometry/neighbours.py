@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import Boxes
+
+if TYPE_CHECKING:
+    from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.sharing import share
 
 MANY_PLACES = 3000

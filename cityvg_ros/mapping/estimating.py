@@ -12,8 +12,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.fields.builder import shot_of
 from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.radiance import Radiance, Shot, estimate_depth, holes, open_radiance
+from cityvg_ros.radiance import Radiance, Shot, estimate_depth, holes, open_radiance, radiance_device
 from cityvg_ros.scene.frames import Frame
 
 EDGE, BLUR = 0.05, 0.011  # a relative step in depth that smoothing keeps, and its reach in image widths
@@ -55,7 +54,7 @@ class Window:
     """The latest pictures of moving cameras. Each batch gets Gaussians of its own, so no cost grows with the map."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._device = config.fields, pick_device(config.device)
+        self._config, self._device = config.fields, radiance_device("gaussians", config.device)
         self._views: deque[_View] = deque()
         self.lost = 0  # pictures that left it without depth
 

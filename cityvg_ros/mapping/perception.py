@@ -36,7 +36,7 @@ class Perception:
         if choice == "sam" or (choice == "auto" and pick_device(config.device) != "cpu"):
             from cityvg_ros.mapping.prompted import SamSegmenter  # torch takes a second to import
 
-            return Perception(model, SamSegmenter(config.models.sam, config.device))
+            return Perception(model, SamSegmenter(config.models.sam, config.device, is_optional=choice == "auto"))
         return Perception(model, GeometricSegmenter())
 
     def perceive(self, frame: Frame, max_depth: float) -> Percept:

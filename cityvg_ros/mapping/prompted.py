@@ -12,6 +12,8 @@ from cityvg_ros.mapping.geometric import GeometricSegmenter
 from cityvg_ros.mapping.patches import Patches
 from cityvg_ros.mapping.segmenter import Segmentation, distinct
 from cityvg_ros.mapping.surface import Surface
+from cityvg_ros.models.probing import fall_back
+from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.models.sam import MAX_PROMPTS, SamModel
 from cityvg_ros.scene.frames import Frame, Masks
 
@@ -21,8 +23,10 @@ MIN_SPACING = 10  # pixels at the working resolution
 class SamSegmenter:
     name = "sam"
 
-    def __init__(self, model: str, device: str) -> None:
-        self._name, self._device = model, device
+    def __init__(self, model: str, device: str, is_optional: bool = False) -> None:
+        """If it is optional, a GPU on which SAM fails leaves the geometric masks alone."""
+        self._name, self._device, self._is_optional = model, device, is_optional
+        self._has_failed = False
 
     @cached_property
     def _model(self) -> SamModel:
@@ -33,9 +37,16 @@ class SamSegmenter:
         rough = GeometricSegmenter().segment(frame, surface, patches)
         height, width = surface.depth.shape
         prompts = _prompts(rough.masks)
-        if not len(prompts):
+        if not len(prompts) or (self._is_optional and pick_device(self._device) == "cpu") or self._has_failed:
             return rough
-        found = self._model.masks(frame.color, (prompts + 0.5) / (width, height), width, height)
+        try:
+            found = self._model.masks(frame.color, (prompts + 0.5) / (width, height), width, height)
+        except RuntimeError as error:  # as all of CUDA's are, running out of memory too
+            if not self._is_optional:
+                raise
+            self._has_failed = True
+            fall_back("sam", "segmenting by geometry alone, since SAM fails on the GPU", error)
+            return rough
         return Segmentation(_overlay(found, rough.masks), rough.depth)
 
 

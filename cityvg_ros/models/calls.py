@@ -10,12 +10,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
-from pydantic import BaseModel
 
 from cityvg_ros.errors import ModelError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 POLL = 0.02  # seconds between looks at a deadline and its cancellation
 

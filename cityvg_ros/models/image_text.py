@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.runtime import model_folder
+from cityvg_ros.models.runtime import load_checked, model_folder
 from cityvg_ros.scene.vocabulary import vocabulary
 
 PROMPT = "a photo of a {}."
@@ -38,13 +38,16 @@ class ImageTextModel:
     def _vision(self) -> Any:
         from cityvg_ros.models.vision_tower import VisionTower  # torch takes a second to import
 
-        return VisionTower(self.name, self._device)
+        picture = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+        sample = partial(VisionTower.embed_crops, images=[picture], masks=[np.ones((8, 8), bool)])
+        return load_checked("the vision tower", partial(VisionTower, self.name), sample, self._device)
 
     @cached_property
     def _text(self) -> Any:
         from cityvg_ros.models.text_tower import TextTower  # torch takes a second to import
 
-        return TextTower(self.name, self._device)
+        sample = partial(TextTower.encode, texts=[PROMPT.format("chair")])
+        return load_checked("the text tower", partial(TextTower, self.name), sample, self._device)
 
     @cached_property
     def kinds(self) -> Array:

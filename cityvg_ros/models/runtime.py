@@ -3,30 +3,62 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cityvg_ros.errors import ModelError, one_line
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.sharing import keep_blas_to_one_core
+from cityvg_ros.models.probing import check_close, fall_back, fallbacks, gpu_problem
 
 if TYPE_CHECKING:
     import torch
 
 _FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
+EMBEDDING_TOLERANCE = 0.25  # the relative error of an embedding on a GPU: a cosine of 0.97 with the CPU's
+_picked: dict[str, str] = {}  # the latest device that each request got
+T = TypeVar("T")
 
 
 def pick_device(requested: str) -> str:
+    """A GPU is used only once it has passed a probe. If it fails, `auto` takes the CPU, and a named GPU is an error."""
     if requested == "cpu":
         return "cpu"
     import torch
 
     if requested == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        if torch.cuda.is_available() and (problem := gpu_problem("cuda")):
+            fall_back("device", "using the CPU, since the GPU failed its probe", problem)
+        _picked[requested] = "cuda" if torch.cuda.is_available() and "device" not in fallbacks else "cpu"
+        return _picked[requested]
     if int(requested.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise ModelError(f"device is {requested!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
+    if problem := gpu_problem(requested):
+        raise ModelError(f"device is {requested!r}, but it failed its probe: {problem[:300]}")
     return requested
+
+
+def describe_device(requested: str) -> str:
+    """Say where the networks run, and which parts have stepped down and why. It never touches the GPU."""
+    return "; ".join([_picked.get(requested, requested), *fallbacks.copy().values()])
+
+
+def load_checked(what: str, load: Callable[[str], T], sample: Callable[[T], Array], requested: str) -> T:
+    """Load a network on a device. On a GPU, a sample of its output must agree with that of its twin on the CPU."""
+    if (device := pick_device(requested)) == "cpu":
+        return load(device)
+    twin = load("cpu")
+    try:
+        check_close(sample(network := load(device)), sample(twin), EMBEDDING_TOLERANCE)
+    except RuntimeError as error:  # as all of CUDA's are, running out of memory too
+        if requested != "auto":
+            raise ModelError(f"device is {requested!r}, but {what} fails on it: {one_line(error)[:300]}") from error
+        fall_back("device", f"using the CPU, since {what} fails on the GPU", error)
+        _picked[requested] = "cpu"
+        return twin
+    return network
 
 
 def pick_precision(device: str) -> torch.dtype:

@@ -38,10 +38,17 @@ class SamModel:
 
         Each point yields up to three: a part, a larger part and a whole. Returns (M, height, width) bool, best first.
         """
-        points = padded(prompts, len(prompts) if self._device == "cpu" else MAX_PROMPTS).astype(np.float32)
-        masks, predicted, stability = self._segment(image, points, np.empty((height, width, 0)))
-        order = np.argsort(-predicted[: 3 * len(prompts)], kind="stable")
+        masks, predicted, stability = self.predict(image, prompts, width, height)
+        order = np.argsort(-predicted, kind="stable")
         return np.asarray(masks[order[((predicted > MIN_PREDICTED_IOU) & (stability > MIN_STABILITY))[order]]])
+
+    def predict(self, image: Array, prompts: Array, width: int, height: int) -> list[Array]:
+        """Return all (3 P, height, width) masks, and the (3 P,) predicted IoU and stability of each."""
+        points = padded(prompts, len(prompts) if self._device == "cpu" else MAX_PROMPTS).astype(np.float32)
+        outputs = [output[: 3 * len(prompts)] for output in self._segment(image, points, np.empty((height, width, 0)))]
+        if not np.isfinite(outputs[1]).all():
+            raise RuntimeError("SAM's results are not finite")
+        return outputs
 
     def _forward(self, image: Tensor, points: Tensor, size: Tensor) -> list[Tensor]:
         """(3 P, h, w) masks, where `size` is (h, w, 0); and the (3 P,) predicted IoU and stability of each."""

@@ -20,6 +20,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
 from cityvg_ros.errors import CityVGError, one_line
+from cityvg_ros.models.runtime import describe_device
 from cityvg_ros.nodes.parameters import read_parameters
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -34,6 +35,7 @@ class CityVGNode(Node):
         self._threads: list[threading.Thread] = []
         self._problems: dict[str, tuple[float, str]] = {}
         self._logged: dict[str, float] = {}
+        self._device = self.config.device  # as it was last logged
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.every(0.5, self._diagnose)
 
@@ -82,6 +84,10 @@ class CityVGNode(Node):
 
     def _diagnose(self) -> None:
         summary, values = self.state()
+        if (device := describe_device(self.config.device)) != self._device:
+            self._device = device
+            self.get_logger().info(f"device: {device}")
+        values = values | {"device": device}
         problems = [text for at, text in list(self._problems.values()) if time.monotonic() - at < PROBLEM_SECONDS]
         status = DiagnosticStatus(
             level=DiagnosticStatus.ERROR if problems else DiagnosticStatus.OK,

@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import one_line
+from cityvg_ros.models.probing import fallbacks
 from cityvg_ros.models.runtime import cached_folder, pick_device, pick_precision
 from cityvg_ros.pipeline.model_cache import check_weights, needed_models, size_of
 from cityvg_ros.pipeline.paths import as_path
@@ -23,7 +24,7 @@ from cityvg_ros.pipeline.paths import as_path
 ENOUGH_SHARED_BYTES = 256 * 2**20  # a segment of 64 MB each for a driver, the two nodes and RViz
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "torch", "transformers", "viser")
 _REINSTALL = "Run `make setup`, or `pip install .` in the checkout, again."
-_TOOLKIT = "Install the CUDA {} toolkit and set CUDA_HOME, then run `cityvg download`. Only Gaussians need it."
+_TOOLKIT = "Install the CUDA {} toolkit, set CUDA_HOME, and run `cityvg download`. Until then Gaussians use the CPU."
 
 
 class Finding(NamedTuple):
@@ -101,8 +102,10 @@ def _device(requested: str) -> Finding:
 
     if (device := pick_device(requested)) != "cpu":
         gpu = torch.cuda.get_device_properties(device)
-        return Finding("ok", f"{device}: {gpu.name}, {gpu.total_memory / 2**30:.0f} GB")
+        return Finding("ok", f"{device}: {gpu.name}, {gpu.total_memory / 2**30:.0f} GB; `cityvg check-gpu` tests it")
     detail = f"cpu, {os.cpu_count()} cores"
+    if cause := fallbacks.get("device"):
+        return Finding("warning", f"{detail}; {cause}", "Install a torch that fits this GPU and its driver.")
     if requested == "auto" and any(Path(name).exists() for name in ("/dev/nvidia0", "/etc/nv_tegra_release")):
         fix = "Install a torch that fits the driver; on a Jetson, the one for its JetPack."
         return Finding("warning", f"{detail}; there is an NVIDIA GPU, but torch {torch.__version__} cannot use it", fix)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import InputError, ModelError
-from cityvg_ros.models.runtime import cached_folder, model_folder, pick_device
+from cityvg_ros.errors import InputError
+from cityvg_ros.models.runtime import cached_folder, model_folder
 from cityvg_ros.pipeline.model_cache import check_weights, copy_model, needed_models
 from cityvg_ros.pipeline.paths import as_path
 from cityvg_ros.pipeline.progress import shown
@@ -47,15 +47,10 @@ def download(
 
 
 def compile_splatter(config: Config) -> None:
-    """gsplat would otherwise take minutes over the first field. Objects need none, so a failure is only a warning."""
-    if (device := pick_device(config.device)) == "cpu":
-        return
-    from cityvg_ros.radiance.splat_cuda import probe
+    """gsplat would otherwise take minutes over the first field. If it cannot run, that is logged."""
+    from cityvg_ros.radiance import radiance_device
 
-    try:
-        probe(device)
-    except ModelError as error:
-        log.warning("there will be no Gaussian field on this GPU; `cityvg doctor` says more. %s", error)
+    radiance_device("gaussians", config.device)
 
 
 def _take(name: str, source: Path) -> Path:

@@ -66,8 +66,8 @@ def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch
 def read_search(connection: sqlite3.Connection, config: Config, model: ImageTextModel) -> FieldSearch | None:
     if read_field_info(connection) is None:
         return None
-    from cityvg_ros.fields.field import Field
     from cityvg_ros.fields.search import FieldSearch
+    from cityvg_ros.fields.storage import read_field
 
     with out_of_memory_explained():
-        return FieldSearch(Field.read(connection, pick_device(config.device)), model, config)
+        return FieldSearch(read_field(connection, pick_device(config.device)), model, config)

@@ -107,7 +107,7 @@ class MapFollower:
 
         Answers need none, so it is read only when it is asked for, which one thread may do.
         """
-        from cityvg_ros.fields.field import read_radiance
+        from cityvg_ros.fields.storage import read_radiance
 
         assert self.path and isinstance(grounder.field, LoadedField)
         version = grounder.field.version

@@ -11,7 +11,8 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.builder import FieldBuilder
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.models.runtime import out_of_memory_explained
+from cityvg_ros.radiance import radiance_device
 from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import snapshot
 from cityvg_ros.scene.field_store import read_arrays, read_field_info
@@ -29,7 +30,7 @@ class GrowingField:
 
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._config = path, config.fields.model_copy(update={"backend": BACKEND})
-        self._device = pick_device(config.device)
+        self._device = radiance_device(BACKEND, config.device)
         usual = CPU_SECONDS if self._device == "cpu" else CUDA_SECONDS
         self._earned, self._heads_need = config.fields.effort * usual, HEADS_NEED * usual
         self._untrained = self._heads_need

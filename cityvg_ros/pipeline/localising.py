@@ -16,7 +16,7 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
-from cityvg_ros.fields.field import read_radiance
+from cityvg_ros.fields.storage import read_radiance
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.grounding.answer import Answer, Pose

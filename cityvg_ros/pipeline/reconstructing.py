@@ -14,10 +14,10 @@ from cityvg_ros.fields.builder import RADIANCE_SHARE, FieldBuilder, shot_of
 from cityvg_ros.mapping.estimating import with_rendered_depth
 from cityvg_ros.mapping.keyframes import KeyframeChooser, same_view
 from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
+from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.pipeline.framing import map_frames
 from cityvg_ros.pipeline.progress import shown, stages
-from cityvg_ros.radiance import Radiance, Shot, open_radiance
+from cityvg_ros.radiance import Radiance, Shot, open_radiance, radiance_device
 from cityvg_ros.scene import history
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.field_store import read_field_info, write_field
@@ -31,7 +31,7 @@ class Reconstruction:
 
     def __init__(self, file: MapFile, config: Config, perception: Perception, progress: bool) -> None:
         self._file, self._config, self._perception, self._progress = file, config, perception, progress
-        self._device = pick_device(config.device)
+        self._device = radiance_device("gaussians", config.device)
         self._radiance: Radiance | None = None  # of the latest stretch
         self._earlier = 0  # keyframes that the map had before it
 
@@ -62,7 +62,7 @@ class Reconstruction:
             for id_ in range(self._earlier):
                 radiance.grow(shot_of(history.read_frame(connection, id_), self._device))
                 report("Adding the other keyframes", (id_ + 1) / self._earlier)
-            builder = FieldBuilder(radiance, self._config.fields, self._device)
+            builder = FieldBuilder(radiance, self._config.fields)
             builder.lift_all(connection, report)
             write_field(self._file, radiance.name, builder.snapshot(connection))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cityvg_ros.errors import InputError, MapError, one_line
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.probing import fall_back
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.radiance import splat_cuda
 from cityvg_ros.radiance.base import Radiance
@@ -17,6 +18,15 @@ from cityvg_ros.radiance.volume import Volume
 BACKENDS = ("gaussians", "ngp", "nerf")
 _CPU_CAPS = {"gaussians": 300_000, "ngp": 500_000, "nerf": 500_000}
 _GPU_CAP = 1_500_000
+
+
+def radiance_device(backend: str, requested: str) -> str:
+    """Return the device for a back end. Gaussians on a GPU need gsplat, and take the CPU where that cannot run."""
+    device = pick_device(requested)
+    if backend == "gaussians" and device != "cpu" and (problem := splat_cuda.gsplat_problem(device)):
+        fall_back("gsplat", "fitting Gaussians on the CPU, since gsplat cannot run", problem)
+        return "cpu"
+    return device
 
 
 def open_radiance(
@@ -29,10 +39,8 @@ def open_radiance(
     """An empty scene, or the one that gave `state`. Without `max_primitives`, the cap suits the device."""
     if backend not in BACKENDS:
         raise InputError(f"the back end {backend!r} is not one of {', '.join(BACKENDS)}")
-    device = pick_device(device)
+    device = radiance_device(backend, device)
     cap = max_primitives or (_GPU_CAP if device != "cpu" else _CPU_CAPS[backend])
-    if backend == "gaussians" and device != "cpu":
-        splat_cuda.probe(device)
     try:
         if state and not np.array_equal(state["origin"], origin):
             raise ValueError(f"its origin is {state['origin'].tolist()}")

@@ -86,6 +86,7 @@ class Radiance(Protocol):
     """A trainable scene. One thread at a time may use it. Poses are float64 `world_from_camera`."""
 
     name: str
+    device: str  # the CPU, if the back end cannot run on the GPU that was asked for
     origin: Array  # (3,) float64
 
     def grow(self, shot: Shot) -> None:

@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cityvg_ros.errors import ModelError, one_line
+from cityvg_ros.errors import one_line
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.models.probing import check_close
+from cityvg_ros.radiance import splat_cpu
 from cityvg_ros.radiance.base import STRONGEST, Weights
 from cityvg_ros.radiance.projection import BLUR, NEAR_M
 from cityvg_ros.radiance.splat_cpu import MAX_ALPHA, Blobs
 
+PROBE_TOLERANCE = 0.02  # the relative error of gsplat's picture against the CPU splatter's
 
-def probe(device: str) -> None:
-    """Splat one Gaussian. The first time on a machine, gsplat compiles its kernels, which takes minutes."""
+
+@cache
+def gsplat_problem(device: str) -> str:
+    """Say why gsplat cannot be used, or nothing. The first time on a machine, it compiles for some minutes."""
+    row = torch.tensor([[0, 0, 1, 1, 0, 0, 0, 0.1, 0.2, 0.1]])
+    blobs, view = (
+        Blobs(row[:, :3], row[:, 3:7], row[:, 7:], row[:, 3] / 2),
+        (Camera(16, 16, 16, 16, 7.5, 7.5), np.eye(4)),
+    )
     try:
         with redirect_stdout(sys.stderr):
             from gsplat.cuda._backend import _C
         if _C is None:
-            raise RuntimeError("the CUDA toolkit's nvcc was not found")
-        row = torch.tensor([[0, 0, 1, 1, 0, 0, 0, 0.1, 0.1, 0.1]], device=device)
-        blobs = Blobs(row[:, :3], row[:, 3:7], row[:, 7:], row[:, 3])
-        strongest(blobs, Camera(16, 16, 16, 16, 7.5, 7.5), np.eye(4))
-    except Exception as error:
-        raise ModelError(
-            f"Gaussians on {device} need gsplat 1.5.3 and a CUDA toolkit that matches torch; install them, or set "
-            f"device=cpu: {one_line(error)[:200]}"
-        ) from error
+            return "the CUDA toolkit's nvcc was not found"
+        found = strongest(Blobs(*(part.to(device) for part in blobs)), *view).weight.cpu().numpy()
+        check_close(found, splat_cpu.strongest(blobs, *view).weight.numpy(), PROBE_TOLERANCE)
+    except Exception as error:  # a compiler may fail in any way
+        return one_line(error)
+    return ""
 
 
 def splat(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:

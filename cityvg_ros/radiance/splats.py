@@ -65,7 +65,7 @@ class InView:
         return Weights(self.rows[found.index] * (found.weight > 0), found.weight)
 
     def paint(self, values: Tensor) -> Tensor:
-        return self._paint(values.detach().index_select(0, self.rows).float())
+        return self._paint(values.detach().to(self.rows.device).index_select(0, self.rows).float())
 
     def _paint(self, values: Tensor) -> Tensor:
         if not len(self.rows):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cityvg_ros.files import read_bundled
 from cityvg_ros.geometry.arrays import Array
 
 ANYTHING = "object"  # the noun of "the thing on the table"
@@ -19,6 +18,8 @@ SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature t
 
 class Vocabulary:
     def __init__(self) -> None:
+        from cityvg_ros.files import read_bundled  # which needs pydantic, and the GPU's code must import without it
+
         entries = read_bundled(__package__, "vocabulary.yaml")
         self.names: list[str] = list(entries)
         self.categories: list[str] = [entry.get("category", "object") for entry in entries.values()]

@@ -1,0 +1,188 @@
+"""The checks of the scene representations and the field, on one made-up view of a box before a wall."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import closing
+from copy import deepcopy
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cityvg_ros.fields.field import Field, Table
+from cityvg_ros.fields.heads import Heads
+from cityvg_ros.fields.learning import Learner
+from cityvg_ros.fields.lifting import Lifted
+from cityvg_ros.fields.search import FieldSearch
+from cityvg_ros.fields.supervision import Lesson
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.gpu_check.bench import Bench, Run, UnavailableError, picture
+from cityvg_ros.radiance import Primitives, Radiance, Shot, Weights, open_radiance
+from cityvg_ros.radiance.splat_cuda import gsplat_problem
+from cityvg_ros.radiance.splats import InView
+from cityvg_ros.scene.frames import Keyframe, Masks
+
+STEPS = 10  # of training, which must lower the error
+MASKS = 4  # the quarters of the view
+EMBEDDINGS = unit(np.random.default_rng(0).normal(size=(2 * MASKS, 64))).astype(np.float32)  # masks', then rivals'
+ORIGIN = np.zeros(3)
+
+
+def gaussians(bench: Bench, device: str) -> Run:
+    """Compare gsplat with the CPU splatter: pictures, weights and gradients, and the scene after training."""
+    if device != "cpu" and (problem := gsplat_problem(device)):
+        if problem.startswith("its results"):
+            raise RuntimeError(f"gsplat: {problem}")
+        raise UnavailableError(f"gsplat cannot run, so Gaussians are fitted on the CPU: {problem}")
+    shot, state = _shot(bench), _grown(bench).state()
+
+    def run() -> dict[str, Array]:
+        shown = InView(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
+        shown.table.requires_grad_()
+        (gradient,) = torch.autograd.grad(shown.moments()[0].square().sum(), shown.table)
+        radiance = open_radiance("gaussians", device, ORIGIN, state)
+        results = _pictures(radiance, shot) | _arrays({"gradient": gradient})
+        _train(radiance, shot)
+        return results | {"colour after training": _pictures(radiance, shot)["colour"]}
+
+    return run
+
+
+def _volume(backend: str, bench: Bench, device: str) -> Run:
+    """The devices train on different numbers of rays, so both render what the device under test has trained."""
+    shot = _shot(bench)
+
+    def trained() -> dict[str, Array]:
+        radiance = open_radiance(backend, bench.device, ORIGIN)
+        radiance.grow(shot)
+        _train(radiance, shot)
+        return radiance.state()
+
+    return partial(_pictures, open_radiance(backend, device, ORIGIN, bench.once(backend, trained)), shot)
+
+
+ngp, nerf = partial(_volume, "ngp"), partial(_volume, "nerf")
+
+
+def lifting(bench: Bench, device: str) -> Run:
+    """Lift a view's masks onto the primitives."""
+    lesson, weights, primitives = _taught(bench, device)
+
+    def run() -> dict[str, Array]:
+        lifted = Lifted.empty(primitives.id[::2].clone()).following(primitives.id)
+        lifted.add(lesson, weights)
+        return _arrays({"weights": lifted.weight, "seen": lifted.seen})
+
+    return run
+
+
+def search(bench: Bench, device: str) -> Run:
+    """Train the field's heads on the device under test, and ask both kinds of features for the first mask."""
+    lesson, weights, primitives = _taught(bench, device)
+    heads = deepcopy(bench.once("heads", partial(_trained_heads, bench))).to(device).requires_grad_(False)
+    (lifted := Lifted.empty(primitives.id)).add(lesson, weights)
+    columns = (lesson.keys, EMBEDDINGS[:MASKS], lesson.scale, lesson.center, lesson.meanings.score, lesson.center * 0)
+    table = Table(*(torch.as_tensor(column, device=device) for column in (*columns, np.zeros(MASKS, np.int64))))
+    points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
+    field = Field(ORIGIN, points, lifted.seen, lifted.key.flatten(1), lifted.weight.flatten(1), table, heads)
+    model: Any = SimpleNamespace(embed_phrases=lambda _: EMBEDDINGS[[0, *range(MASKS, 2 * MASKS)]])
+
+    def run() -> dict[str, Array]:
+        results = {}
+        for kind in ("lifted", "trained"):
+            config: Any = SimpleNamespace(
+                fields=SimpleNamespace(features=kind, instance_field=True, instance_graph=True)
+            )
+            found = FieldSearch(field, model, config)
+            results[f"{kind} relevance"] = found.relevance("the first").odds.cpu().numpy()
+            regions = found.regions("the first")
+            if kind == "lifted":
+                results["region"] = regions[0].points.mean(0)
+        return results
+
+    return run
+
+
+def _trained_heads(bench: Bench) -> Heads:
+    torch.manual_seed(0)
+    learner, (lesson, weights, primitives) = (
+        Learner(Heads(EMBEDDINGS.shape[1]), bench.device),
+        _taught(bench, bench.device),
+    )
+    learner.add(lesson, weights, primitives)
+    with closing(_observations()) as connection:
+        learner.refresh(connection)
+    learner.learn(3 * STEPS, np.inf)
+    with torch.no_grad():
+        first = primitives.position[weights.index[lesson.masks[0]][:, 0]]
+        points = torch.cat([first, first.new_full((len(first), 4), 0.5)], 1)
+        heads, scale = learner.heads, first.new_tensor(lesson.scale[0])
+        feature = heads.embedding(heads.language(heads.at_scale(heads.encode(points), scale))).mean(0).cpu().numpy()
+    if not (EMBEDDINGS @ feature).argmax() == 0:
+        raise RuntimeError("training did not teach the heads the first mask")
+    return heads.cpu()
+
+
+def _shot(bench: Bench) -> Shot:
+    width, height = (64, 48) if bench.is_small else (256, 192)
+    depth = np.full((height, width), 3, np.float32)
+    depth[height // 3 : -height // 3, width // 3 : -width // 3] = 2
+    camera = Camera(width, height, width, width, (width - 1) / 2, (height - 1) / 2)
+    return Shot.of(picture(width, height), depth, camera, np.eye(4), width)
+
+
+def _grown(bench: Bench) -> Radiance:
+    radiance = open_radiance("gaussians", "cpu", ORIGIN)
+    radiance.grow(_shot(bench))
+    return radiance
+
+
+def _taught(bench: Bench, device: str) -> tuple[Lesson, Weights, Primitives]:
+    """The CPU's Gaussians are moved to the device, so that the field is checked also where gsplat cannot run."""
+    shot, radiance = _shot(bench), _grown(bench)
+    quarters = np.arange(MASKS, dtype=np.uint16).reshape(2, 2)
+    atoms = quarters.repeat(shot.camera.height // 2, 0).repeat(shot.camera.width // 2, 1)
+    keyframe = Keyframe(
+        shot.camera, shot.world_from_camera, 0, shot.depth, Masks(atoms, np.eye(MASKS, dtype=bool)), None
+    )
+    with closing(_observations()) as connection:
+        lesson = Lesson.of(connection, 0, keyframe, shot.depth, ORIGIN)
+    weights, primitives = radiance.weights(shot.camera, shot.world_from_camera), radiance.primitives()
+    moved = [[tensor.to(device) for tensor in vars(each).values()] for each in (weights, primitives)]
+    return lesson, Weights(*moved[0]), Primitives(*moved[1])
+
+
+def _observations() -> sqlite3.Connection:
+    """Return the columns of a map that the field reads, with an object for each mask."""
+    connection = sqlite3.connect(":memory:")
+    connection.execute("CREATE TABLE observations (keyframe, mask, hypothesis, quality, embedding)")
+    rows = [(mask, EMBEDDINGS[mask].astype("<f2").tobytes()) for mask in range(MASKS)]
+    connection.executemany("INSERT INTO observations VALUES (0, ?1, ?1, 1, ?2)", rows)
+    connection.execute("CREATE TABLE objects AS SELECT mask AS id, embedding, 1 AS score FROM observations")
+    return connection
+
+
+def _train(radiance: Radiance, shot: Shot) -> None:
+    def error() -> float:
+        return float(np.abs(_pictures(radiance, shot)["colour"] - shot.color / 255).mean())
+
+    before = error()
+    radiance.refine([shot], STEPS)
+    if not (after := error()) < before:
+        raise RuntimeError(f"training took the error of colour from {before:.3f} to {after:.3f}")
+
+
+def _pictures(radiance: Radiance, shot: Shot) -> dict[str, Array]:
+    view = shot.camera, shot.world_from_camera
+    rendering, painted = radiance.render(*view), radiance.paint(radiance.primitives().position, *view)
+    weights = radiance.weights(*view).weight
+    return _arrays({"colour": rendering.color, "opacity": rendering.opacity, "paint": painted, "weights": weights})
+
+
+def _arrays(tensors: dict[str, Tensor]) -> dict[str, Array]:
+    return {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
