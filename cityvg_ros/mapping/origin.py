@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Container
 from functools import cache, cached_property
 
 import numpy as np
@@ -22,9 +23,11 @@ VIEWS, REACH = 6, 8.0  # of the map, that a frame is compared with; and the metr
 
 
 class Origin:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, among: Container[int] | None = None) -> None:
+        """With `among`, only the keyframes with those ids count."""
         self._connection = connection
         known = {id_: pose for id_, (pose, _, cells, _) in enumerate(history.list_keyframes(connection)) if len(cells)}
+        known = {id_: pose for id_, pose in known.items() if among is None or id_ in among}
         self.ids = sorted(known.keys() - changes.read_outdated(connection) or known)
         self._poses: Array = np.reshape([known[id_] for id_ in self.ids], (-1, 4, 4))
 

@@ -49,7 +49,7 @@ class OpenMap:
             networks.wants_perception |= any(history.list_keyframes(file.connection))  # close-ups may be left to do
             self.path, self._counts = file.path, Counter(dict.fromkeys(_COUNTERS, 0))
             self._closure = LoopClosure(scope, self.locator)
-            self.uuid, self.gate = file.info.uuid, OriginGate(file.connection, node.config, is_confirmed)
+            self.uuid, self.gate = file.info.uuid, OriginGate(file, node.config, is_confirmed)
             self.writer = Writer(scope, file, self._counts, networks, self._closure, self.gate)
             networks.wants_perception |= self.writer.leftovers.has_frames
             undo.pop_all()

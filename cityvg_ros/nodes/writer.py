@@ -92,7 +92,10 @@ class Writer:
         if self.misplaced:
             return 0
         frames, sweeps = self.inbox.next_keyframes() + frames, self.inbox.next_sweeps()
-        is_admitted = self._gate.is_confirmed and not self._closure.holds(2**63)
+
+        def is_admitted(stamp_ns: int) -> bool:
+            return self._gate.is_confirmed and not self._closure.holds(stamp_ns)
+
         try:
             keep(self._file, frames, pictures, sweeps, is_admitted)
         except MapDisplacedError as error:
@@ -211,6 +214,8 @@ class Writer:
             count, first_page, street = count + 1, paging.next_page(connection), self._street_mapper()
             with self._taking(self.inbox.sweeps.get):
                 self._gate.check_sweep(sweep := self.inbox.next_sweeps(1)[0])
+                if not self.misplaced:
+                    self._gate.note_mapping(self._gate.trusted_pages)
                 is_mapped, self._swept_ns = not self.misplaced and street.integrate(*sweep), sweep[2]
             self._corrector.swept.note(self._swept_ns, range(first_page, paging.next_page(connection)))
             self._counts["sweeps" if is_mapped else "sweeps_rejected"] += 1
@@ -259,6 +264,7 @@ class Writer:
             self.is_busy, frames = True, inbox.next_keyframes(1 + FORESEEN)
             with self._taking(inbox.keyframes.get):
                 mapper.foresee(frames if len(frames) > 1 else ())
+                self._gate.note_mapping(self._gate.trusted_keyframes)
                 is_added = mapper.add_keyframe(frames[0])
             if is_added:
                 self.close_ups += mapper.look_closer(config.mapping.close_ups)

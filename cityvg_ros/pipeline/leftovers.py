@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -14,9 +14,11 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.mapper import FORESEEN, Mapper
 from cityvg_ros.pipeline.origin_gate import OriginGate
 from cityvg_ros.scene import history
+from cityvg_ros.scene.admission import Comparison
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.pending import Kind, Pending, add_pending, count_pending, read_pending, remove_pending
+from cityvg_ros.scene.trust import OnTrust
 from cityvg_ros.sources.feeds import PosedSweep
 from cityvg_ros.street.mapper import StreetMapper
 
@@ -27,13 +29,20 @@ BATCH = 8  # readings that are committed at a time, and pictures that get their 
 
 
 def keep(
-    file: MapFile, frames: Sequence[Frame], pictures: Sequence[Frame], sweeps: Sequence[PosedSweep], is_admitted: bool
+    file: MapFile,
+    frames: Sequence[Frame],
+    pictures: Sequence[Frame],
+    sweeps: Sequence[PosedSweep],
+    is_admitted: Callable[[int], bool],
 ) -> None:
-    """Commit them in batches, so that a process that is killed meanwhile keeps the first."""
+    """Commit them in batches, so that a process that is killed meanwhile keeps the first.
+
+    `is_admitted` says by its stamp whether a reading is known to be in the map's frame.
+    """
     encoders = [
-        *(partial(Pending.of_sweep, *sweep, is_admitted) for sweep in sweeps),
-        *(partial(Pending.of_frame, "keyframe", frame, is_admitted) for frame in frames),
-        *(partial(Pending.of_frame, "picture", picture, is_admitted) for picture in pictures),
+        *(partial(Pending.of_sweep, *sweep, is_admitted(sweep[2])) for sweep in sweeps),
+        *(partial(Pending.of_frame, "keyframe", frame, is_admitted(frame.stamp_ns)) for frame in frames),
+        *(partial(Pending.of_frame, "picture", picture, is_admitted(picture.stamp_ns)) for picture in pictures),
     ]
     with ThreadPoolExecutor() as pool:
         rows = pool.map(lambda encode: encode(), encoders)
@@ -74,8 +83,9 @@ class Leftovers:
 
     def map_sweep(self, mapper: StreetMapper) -> None:
         for _, row in self._next("sweep", 1):
-            if row.is_admitted or not self._gate.compare_sweep(row.sweep()).cause:
-                mapper.integrate(*row.sweep())
+            sweep = row.sweep()
+            if row.is_admitted or _admits(self._gate.compare_sweep(sweep), self._gate.trusted_pages):
+                mapper.integrate(*sweep)
 
     def drop_sweep(self) -> None:
         self._drop("sweep", 1)
@@ -95,8 +105,9 @@ class Leftovers:
             rows = self._next("picture", BATCH)
             frames = self._with_depth([row for _, row in rows])
         for frame in frames:
-            is_mapped = history.has_keyframe(self._file.connection, frame)  # it was in hand when its mapper stopped
-            if not is_mapped and (rows[0][1].is_admitted or not self._gate.compare_frame(frame).cause):
+            if history.has_keyframe(self._file.connection, frame):  # it was in hand when its mapper stopped
+                continue
+            if rows[0][1].is_admitted or _admits(self._gate.compare_frame(frame), self._gate.trusted_keyframes):
                 mapper.add_keyframe(frame)
 
     def drop_frames(self) -> None:
@@ -121,3 +132,9 @@ class Leftovers:
         with self._file.transaction():
             remove_pending(self._file.connection, [id_ for id_, _ in self._next(kind, most)])
         self._counts = count_pending(self._file.connection)
+
+
+def _admits(comparison: Comparison, trusted: OnTrust) -> bool:
+    if not (comparison.cause or comparison.agrees):
+        trusted.begin()
+    return not comparison.cause

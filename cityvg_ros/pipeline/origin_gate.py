@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +12,10 @@ from cityvg_ros.config import Config
 from cityvg_ros.mapping.origin import Origin
 from cityvg_ros.scene import paging
 from cityvg_ros.scene.admission import Admission, Comparison, needs_confirmation
+from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.pending import count_pending
+from cityvg_ros.scene.trust import OnTrust
 from cityvg_ros.sources.feeds import PosedSweep
 from cityvg_ros.street import origin as street_origin
 from cityvg_ros.street.clusters import thinned
@@ -27,18 +28,20 @@ SWEEP_SHARE = 0.25  # the share of the time that comparing sweeps may take, once
 class OriginGate:
     """A bare wall or an unknown place proves nothing, so it is mapped on trust. Only agreement confirms the origin.
 
-    Readings are compared with what earlier runs mapped, never with this run's, which would agree with any origin.
+    Readings are never compared with what this run has mapped, or another on trust, since that may share a wrong origin.
     """
 
-    def __init__(self, connection: sqlite3.Connection, config: Config, is_confirmed: bool = False) -> None:
+    def __init__(self, file: MapFile, config: Config, is_confirmed: bool = False) -> None:
         """Pass `is_confirmed` if the robot is known to have this map's origin."""
-        self._connection, self._config = connection, config
+        self._connection, self._config = (connection := file.connection), config
+        self.trusted_keyframes, self.trusted_pages = OnTrust(file, "keyframes"), OnTrust(file, "pages")
+        self._unconfirmed: set[OnTrust] = set()  # those that hold readings of this run
         is_checked, pending = config.mapping.check_origin and not is_confirmed, count_pending(connection)
         self._has_agreed = not (is_checked and needs_confirmation(connection))
         self.read_keyframes()
         self.read_sweeps()
         self._camera = Admission(is_checked and bool(self._origin.ids or pending.keys() - {"sweep"}))
-        self._lidar = Admission(is_checked and (self._first_page > 1 or "sweep" in pending))
+        self._lidar = Admission(is_checked and (paging.next_page(connection) > 1 or "sweep" in pending))
 
     @property
     def problem(self) -> str:
@@ -55,13 +58,13 @@ class OriginGate:
         return self._camera.is_settled
 
     def read_keyframes(self) -> None:
-        """Compare frames with all keyframes that the map has now, as when an earlier run's last have been mapped."""
-        self._origin, self._trust_due = Origin(self._connection), math.inf
+        """Compare frames with the keyframes that the map has now, as when an earlier run's last have been mapped."""
+        self._origin, self._trust_due = Origin(self._connection, self.trusted_keyframes.end()), math.inf
         self._compared: WeakSet[Frame] = WeakSet()
 
     def read_sweeps(self) -> None:
-        """Compare sweeps with all points that the map has now."""
-        self._first_page, self._sweep_due, self._swept_since = paging.next_page(self._connection), 0.0, math.inf
+        """Compare sweeps with the points that the map has now."""
+        self._pages, self._sweep_due, self._swept_since = self.trusted_pages.end(), 0.0, math.inf
 
     def must_compare(self, frame: Frame) -> bool:
         return not self._camera.is_settled and frame not in self._compared
@@ -84,6 +87,12 @@ class OriginGate:
             if started > self._swept_since + TRUST_SECONDS and not self.problem:
                 self._sweep_due = started + (time.monotonic() - started) / SWEEP_SHARE
 
+    def note_mapping(self, trusted: OnTrust) -> None:
+        """Call this before mapping a reading of this run, with `trusted_keyframes` or `trusted_pages`."""
+        if not self._has_agreed:
+            trusted.begin()
+            self._unconfirmed.add(trusted)
+
     def compare_frame(self, frame: Frame) -> Comparison:
         return self._origin.compare(frame) if self._origin.ids else Comparison()
 
@@ -91,9 +100,11 @@ class OriginGate:
         sweep = Sweep.of(*posed[:2], self._config.lidar)
         if sweep is None:
             return Comparison()
-        return street_origin.compare(self._connection, sweep, thinned(sweep), self._first_page)
+        return street_origin.compare(self._connection, sweep, thinned(sweep), self._pages)
 
     def _check(self, admission: Admission, compare: Callable[[], Comparison], is_new_view: bool) -> None:
         """Inconclusive readings end a sensor's check only once the origin is confirmed."""
         admission.admits(compare, counts=is_new_view and self._has_agreed)
         self._has_agreed |= admission.is_settled
+        while self._has_agreed and self._unconfirmed:
+            self._unconfirmed.pop().confirm()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 
@@ -53,16 +53,17 @@ def move_pages(connection: sqlite3.Connection, numbers: range, move: Callable[[A
 
 
 def read_pages(
-    connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1, before: float = np.inf
+    connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1, among: Container[int] | None = None
 ) -> Iterator[tuple[Points, bool]]:
     """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them.
 
-    Only pages with a number under `before` are read.
+    With `among`, only the pages with those numbers are read.
     """
-    query = "SELECT * FROM points WHERE tile BETWEEN ? AND ? AND +rowid < ?"
+    query = "SELECT rowid, * FROM points WHERE tile BETWEEN ? AND ?"
     for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
-        for page in connection.execute(query, (first, last, before)):
-            yield _read(page, every)
+        for row in connection.execute(query, (first, last)):
+            if among is None or row[0] in among:
+                yield _read(row[1:], every)
 
 
 def _read(page: Page, every: int = 1) -> tuple[Points, bool]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Container
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -28,10 +29,12 @@ def lidar_admission(connection: sqlite3.Connection, config: MappingConfig) -> Ad
     return Admission(config.check_origin and paging.next_page(connection) > 1)
 
 
-def compare(connection: sqlite3.Connection, sweep: Sweep, rows: Array, before_page: float = np.inf) -> Comparison:
+def compare(
+    connection: sqlite3.Connection, sweep: Sweep, rows: Array, pages: Container[int] | None = None
+) -> Comparison:
     """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
     window = grown(np.array([sweep.origin[:2]] * 2), REACH)
-    known = [points.xyz for points, _ in paging.read_pages(connection, window, before=before_page)]
+    known = [points.xyz for points, _ in paging.read_pages(connection, window, among=pages)]
     things = store.read_objects(connection, window)
     if not known or sum(map(is_from_lidar, things)) <= len(things) / 2:
         return Comparison()
