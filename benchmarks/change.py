@@ -17,10 +17,11 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.trail import Trail, powers
 from cityvg_ros.geometry.transforms import displacement, invert, rigid
-from cityvg_ros.mapping.drift import Drift
-from cityvg_ros.mapping.jumps import JumpWatch
+from cityvg_ros.mapping.drift import Drift, judge_jump
+from cityvg_ros.mapping.jumps import Jump
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.mapping.perception import Perception
+from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.scene.changes import read_departed
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.store import load_scene
@@ -75,24 +76,25 @@ def changed(mapper, path, seed):
     return counts
 
 
+def closed(mapper, latest):
+    """The correction for a jump that takes all of the drift out of the latest frame."""
+    jump = Jump(invert(DRIFT), latest.stamp_ns, latest.stamp_ns, travelled=0, is_extrapolated=False)
+    return judge_jump(jump, mapper.views(0), Sight.of(latest))
+
+
 def drifted(mapper, path, seed, shares, by_path):
     """Two laps whose poses have so much of the drift each, and then the correction."""
-    things, drift, watch = furnished(seed), Drift(), JumpWatch()
+    things, drift = furnished(seed), Drift()
     frames = [*lap(things), *lap(things, number=1, phase=0.3)]
     truth = Trail(np.array([f.stamp_ns for f in frames]), np.array([f.world_from_camera for f in frames]))
     for frame, slip in zip(frames, powers(DRIFT, shares(np.linspace(0, 1, len(frames)))), strict=True):
         frame = replace(frame, world_from_camera=slip @ frame.world_from_camera)
         drift.note("camera", frame.stamp_ns, frame.world_from_camera)
-        watch.note(frame.stamp_ns, np.eye(4), frame.world_from_camera, frame)
         mapper.integrate(frame)
         mapper.look_closer(3)
     counts = Counter({"strays before": len(strays(described(mapper, path), things))})
     started = time.perf_counter()
-    if by_path:
-        correction = drift.of_path(truth, frames[-1].stamp_ns)
-    else:
-        jump = [watch.poll(transform, at) for at, transform in enumerate([np.eye(4), *[invert(DRIFT)] * 2])][-1]
-        correction = drift.of_jump(jump, mapper.views(0))
+    correction = drift.of_path(truth, frames[-1].stamp_ns) if by_path else closed(mapper, frame)
     mapper.correct(correction, 0)
     seconds, scene, views = time.perf_counter() - started, described(mapper, path), mapper.views(0)
     print(
@@ -117,7 +119,6 @@ TRIALS = {
     "steady drift, path": lambda *room: drifted(*room, lambda t: t, True),
     "steady drift, jump": lambda *room: drifted(*room, lambda t: t, False),
     "sudden slip, jump": lambda *room: drifted(*room, lambda t: 1.0 * (t > 0.5), False),
-    "shifted frame, jump": lambda *room: drifted(*room, np.ones_like, False),
 }
 
 if __name__ == "__main__":

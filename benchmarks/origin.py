@@ -11,15 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from change import DRIFT, described
+from change import DRIFT, closed, described
 from common import arguments
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.trail import powers
-from cityvg_ros.geometry.transforms import displacement, invert, rigid
-from cityvg_ros.mapping.drift import Drift
-from cityvg_ros.mapping.jumps import JumpWatch
+from cityvg_ros.geometry.transforms import displacement, rigid
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.mapping.origin import Origin
 from cityvg_ros.mapping.perception import Perception
@@ -62,11 +60,10 @@ def check_origins(file, frames):
 
 def close_loop(mapper, path, frames):
     """The drift builds up steadily, and one jump corrects it."""
-    watch, truth = JumpWatch(), {}
+    truth = {}
     for i, (frame, slip) in enumerate(zip(frames, powers(DRIFT, np.linspace(0, 1, len(frames))), strict=True)):
         truth[stamp := (i + 1) * 3 * 10**9] = frame.world_from_camera
         frame = replace(posed(frame, slip), stamp_ns=stamp)
-        watch.note(stamp, np.eye(4), frame.world_from_camera, frame)
         mapper.integrate(frame)
     for stage in ("drifted", "corrected"):
         described(mapper, path)
@@ -77,8 +74,7 @@ def close_loop(mapper, path, frames):
         )
         if stage == "drifted":
             started = time.perf_counter()
-            jump = [watch.poll(transform, at) for at, transform in enumerate([np.eye(4), *[invert(DRIFT)] * 2])][-1]
-            mapper.correct(Drift().of_jump(jump, views), 0)
+            mapper.correct(closed(mapper, frame), 0)
             print(f"correcting {len(views.poses)} keyframes took {time.perf_counter() - started:.1f} s")
 
 

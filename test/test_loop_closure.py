@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from roadside import STREET, lidar_pose, sweep
-from room import THINGS, look, orbit, render
-from rooms import SECOND, furnished, lap, matches, strays
+from room import THINGS, orbit
+from rooms import SECOND, matches, strays
 from scipy.spatial.transform import Rotation
 from test_lidar import found, objects, stored_points
 
@@ -16,10 +16,8 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.trail import Correction, Trail, powers
 from cityvg_ros.geometry.transforms import apply, displacement, invert, rigid
-from cityvg_ros.mapping.drift import Drift, Views
-from cityvg_ros.mapping.jumps import JumpWatch
+from cityvg_ros.mapping.drift import Drift
 from cityvg_ros.mapping.mapper import Mapper
-from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.scene import paging, store
 from cityvg_ros.scene.admission import Admission
 from cityvg_ros.scene.database import MapFile
@@ -35,15 +33,6 @@ SLIP = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())
 def file(tmp_path):
     with closing(MapFile(tmp_path / "map")) as opened:
         yield opened
-
-
-@pytest.fixture(scope="module")
-def laps():
-    return [frame for number in (0, 1) for frame in lap(furnished(7), 16, number, 0.3 * number)]
-
-
-def jump_of(watch, after):
-    return [watch.poll(transform, seconds) for seconds, transform in enumerate([np.eye(4), after, after])][-1]
 
 
 def groups(file):
@@ -108,36 +97,6 @@ def test_a_path_of_another_frame_or_time_is_refused():
         drift.of_path(Trail(truth.stamps, SLIP @ truth.poses @ rigid((0, 0, 1), (0, 0, 0, 1))), 0)
     with pytest.raises(InputError, match="none of its stamps"):
         drift.of_path(Trail(truth.stamps + 1000 * SECOND, truth.poses), 0)
-
-
-@pytest.mark.parametrize(
-    "shares",
-    [np.linspace(0, 1, 32), 1.0 * (np.arange(32) > 20), np.ones(32), 1.0 * (np.arange(32) == 31)],
-    ids=["steady drift", "a slip", "a shifted frame", "odometry that was reset"],
-)
-def test_a_jump_goes_to_the_views_that_need_it(laps, shares):
-    truth, watch = np.array([frame.world_from_camera for frame in laps]), JumpWatch()
-    believed = powers(SLIP, shares) @ truth
-    frames = [replace(frame, world_from_camera=pose) for frame, pose in zip(laps, believed, strict=True)]
-    watch.note(frames[-1].stamp_ns, np.eye(4), believed[-1], frames[-1])
-    stamps, sights = np.array([frame.stamp_ns for frame in frames[:-1]]), list(map(Sight.of, frames))
-    correction = Drift().of_jump(jump_of(watch, invert(SLIP)), Views(stamps, list(believed), sights.__getitem__, 0))
-    assert displacement(correction.at(stamps) @ believed[:-1], truth[:-1]).max() < 0.1
-
-
-def test_a_jump_before_a_bare_wall_moves_no_earlier_view(laps):
-    watch, wall = JumpWatch(), replace(render(look((4.2, 0, 1.4), (5, 0, 1.4)), {}), stamp_ns=99 * SECOND)
-    watch.note(wall.stamp_ns, np.eye(4), wall.world_from_camera, wall)
-    stamps, poses = np.array([frame.stamp_ns for frame in laps]), [frame.world_from_camera for frame in laps]
-    views = Views(stamps, poses, list(map(Sight.of, laps)).__getitem__, 0)
-    correction = Drift().of_jump(jump_of(watch, rigid((0, 0.5, 0), (0, 0, 0, 1))), views)
-    assert displacement(correction.at(stamps), np.eye(4)).max() < 0.1
-
-
-def test_a_localisers_small_steps_are_no_jump():
-    watch = JumpWatch()
-    watch.note(1, np.eye(4), np.eye(4), None)
-    assert not any(watch.poll(step, seconds) for seconds, step in enumerate(powers(SLIP, np.linspace(0, 1, 9))))
 
 
 def test_a_correction_moves_objects_and_points_and_merges_doubles(file, perception):

@@ -21,6 +21,7 @@ MAX_GAP_NS = 2_000_000_000
 SAME_STAMP_NS = 1_000_000
 WALL_CLOCK_NS = 10**18  # the year 2001; a simulator's clock starts at 0
 OTHER_CLOCK_NS = 60_000_000_000
+RESET_STEP = 0.1  # metres or radians; a larger step onto exactly the identity is a reset of odometry
 
 
 class TransformError(InputError):
@@ -72,6 +73,7 @@ class PoseBuffer:
 
     def __init__(self) -> None:
         self._links: dict[str, Link] = {}
+        self._resets: dict[str, int] = {}  # by parent
         self._lock = threading.Lock()
 
     def add(self, parent: str, child: str, stamp_ns: int, parent_from_child: Array, static: bool = False) -> None:
@@ -86,6 +88,9 @@ class PoseBuffer:
                 or stamp_ns < link.stamps[-1] - RESTART_NS
             ):
                 link = self._links[child] = Link(parent, static)
+                self._resets.pop(parent, None)
+            if link.poses and _is_reset(link.poses[-1], parent_from_child):
+                self._resets[parent] = stamp_ns
             at = bisect.bisect_left(link.stamps, stamp_ns)
             end = at + (link.stamps[at : at + 1] == [stamp_ns])
             link.stamps[at:end], link.poses[at:end] = [stamp_ns], [parent_from_child]
@@ -103,6 +108,10 @@ class PoseBuffer:
                 cause = ends if {up_source[0], up_target[0]} <= set(known) else f"known frames: {known[:12]}"
                 raise TransformError(f"no transform from {source!r} to {target!r}; {cause}")
             return invert(self._chain(up_target, common, stamp_ns)) @ self._chain(up_source, common, stamp_ns)
+
+    def reset_ns(self, parent: str) -> int:
+        """Return the stamp at which a child last leapt back to this frame's origin, or -1 if none has."""
+        return self._resets.get(parent.lstrip("/"), -1)
 
     def frames(self) -> list[str]:
         with self._lock:
@@ -126,3 +135,7 @@ class PoseBuffer:
         for frame in path[: path.index(top)]:
             matrix = self._links[frame].at(stamp_ns, frame) @ matrix
         return matrix
+
+
+def _is_reset(before: Array, after: Array) -> bool:
+    return bool(abs(after[0, 3]) < 1e-9 and np.allclose(after, np.eye(4)) and np.abs(before - after).max() > RESET_STEP)

@@ -17,6 +17,7 @@ from cityvg_ros.mapping.sight import THROUGH, UNSEEN, Sight, verdict
 STEP, STEPS = 0.1, 8  # metres between the shifts that are tried, and how many each way
 TURNS = (0, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)  # radians
 LEAST_POINTS = 60
+CHANCE_ERROR = 0.55  # the mean error of two views that tell nothing about each other
 LEAST_CONFLICT = 0.08  # of the points that are compared
 LEFT_OVER = 0.3  # of the conflicts, once the pose is put right
 
@@ -42,6 +43,16 @@ def tally(others: Sequence[Sight], sight: Sight, poses: Array) -> Tally:
         _add(sight.samples, there, other.lens, other.depth, other.free, sums)
         _add(other.samples, invert(there), sight.lens, sight.depth, sight.free, sums)
     return Tally(*sums)
+
+
+def misfit(other: Sight, sight: Sight, poses: Array) -> Array:
+    """Return the (T,) mean error between two sights if the second had each pose; NaN where they hardly overlap.
+
+    It is shrunk towards that of chance, since a corner of one room fits many places.
+    """
+    counted = tally([other], sight, poses)
+    error = (counted.error + LEAST_POINTS * CHANCE_ERROR) / (counted.compared + LEAST_POINTS)
+    return np.where(counted.compared >= LEAST_POINTS / 2, error, np.nan)
 
 
 def nearby_poses(pose: Array) -> Array:

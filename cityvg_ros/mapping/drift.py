@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -14,42 +15,65 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trail import Correction, Trail, powers
 from cityvg_ros.geometry.transforms import displacement, invert
+from cityvg_ros.mapping.jumps import LEAST_JUMP, Jump
+from cityvg_ros.mapping.path_matching import match_path
+from cityvg_ros.mapping.scans import Scan
 from cityvg_ros.mapping.sight import Sight
-from cityvg_ros.mapping.spreading import spread
+from cityvg_ros.mapping.spreading import Evidence, spread
 
 SAMPLE_NS, MAX_SAMPLES = 40_000_000, 100_000  # of a trail
 MOST_TILT, MOST_RISE = 0.5, 0.3  # between a path and the trail that it corrects: radians, and metres all along it
 LEAST_MOVE = 0.08  # metres
 MAX_VIEWS = 400  # that a jump is spread by
+CACHED_VIEWS = 16  # views that are kept decoded meanwhile
+FOR_EVER_NS = 2**63 - 1  # the end of a correction that covers all that has been posed
+V = TypeVar("V", Sight, Scan)
 MOUNT_METRES = 0.03
 _Sample = tuple[int, Array, Array]  # a stamp, the pose as corrected, and the pose as it came
 PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
 
 
 @dataclass(frozen=True, eq=False)
-class Jump:
-    motion: Array  # (4, 4) the corrected world from the world before
-    at_ns: int  # the last pose from before it
-    since: Trail  # the rest of it, for poses that TF had blended with the new transform
-    sight: Sight | None  # the latest frame, posed as if there had been no jump
-
-    def of_poses_after(self, stamp_ns: int) -> Correction:
-        """For when a path has corrected those up to then."""
-        return _correction(self.knots, stamp_ns + 1, max(self.knots))
-
-    @property
-    def knots(self) -> dict[int, Array]:
-        return {self.at_ns: self.motion} | dict(zip(self.since.stamps.tolist(), self.since.poses, strict=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Views:
-    """A map's keyframes."""
+class Views(Generic[V]):
+    """A map's keyframes, or a LiDAR's scans."""
 
     stamps: Array  # (K,)
     poses: list[Array]
-    sight: Callable[[int], Sight]
-    first: int  # those before it are from another run, and stay
+    view: Callable[[int], V]
+    misfit: Callable[[V, V, Array], Array]  # of an earlier view and a later one, for (T, 4, 4) poses of the later
+    first: int = 0  # those before it are from another run, and stay
+    is_anchored: bool = False  # they agree with an earlier run that is not among them
+
+
+def judge_jump(jump: Jump, views: Views[V], latest: V) -> Correction | None:
+    """Return the correction that the views bear out, or None if they do not. `latest` is posed without the jump."""
+    fixed, own = _thinned(list(range(views.first))), _thinned(list(range(views.first, len(views.stamps))))
+    ids, stamps = [*fixed, *own], views.stamps[own]
+
+    @lru_cache(CACHED_VIEWS)
+    def view(row: int) -> V:
+        return views.view(ids[row]) if row < len(ids) else latest
+
+    evidence = Evidence(
+        np.array([*(views.poses[id_] for id_ in ids), latest.pose]),
+        lambda earlier, later, poses: views.misfit(view(earlier), view(later), poses),
+        len(fixed),
+        len(fixed) + int((stamps <= jump.at_ns).sum()),
+        views.is_anchored,
+    )
+    if (shares := spread(jump, evidence)) is None:
+        return None
+    motions = powers(jump.motion, np.append(0, shares[len(fixed) : -1]))
+    knots = dict(zip(stamps.tolist(), motions[1:], strict=True))
+    if evidence.before > len(fixed):  # what lies between two views, on either side of the jump
+        knots.setdefault(jump.at_ns, motions[evidence.before - len(fixed)])
+    mapped_ns = max([jump.held_ns, *knots])
+    return _correction(knots | {mapped_ns: motions[-1], mapped_ns + 1: jump.motion}, 0, FOR_EVER_NS)
+
+
+def of_poses_after(stamp_ns: int, jump: Jump) -> Correction:
+    """Give a jump to all that was posed after a stamp, and to nothing else."""
+    return _correction({stamp_ns: jump.motion}, stamp_ns + 1, FOR_EVER_NS)
 
 
 class Drift:
@@ -73,6 +97,13 @@ class Drift:
     def note_jump(self, at_ns: int) -> None:
         self._jumps.append(at_ns)
 
+    def stamped(self, poses: Array, likely_ns: Array) -> Trail:
+        """Find the stamps of a path that has only (N, 4, 4) poses in order. `likely_ns` are stamps that it may have."""
+        matches = [match_path(poses, trail, likely_ns) for trail in self._trails().values()]
+        if not matches or not len((path := min(matches, key=lambda match: match[0])[1]).stamps):
+            raise InputError("its poses all have one stamp, and it is not shaped like the robot's way in this run")
+        return path
+
     def of_path(self, path: Trail, until_ns: int) -> Correction:
         """A path does not say whose it is, so it is compared with the trail that is most like it."""
         fits = {frame: fit for frame, trail in self._trails().items() if (fit := _compare(path, trail))}
@@ -87,35 +118,16 @@ class Drift:
         if np.median(motions[:, 2, 2]) < np.cos(MOST_TILT) or np.abs(now[:, 2, 3] - was[:, 2, 3]).min() > MOST_RISE:
             raise InputError("it is the path of neither base_frame nor a sensor's frame")
         knots = dict(zip(stamps.tolist(), motions, strict=True))
-        for at in list(self._jumps):  # poses from after a jump have it already
+        for at in (*self._jumps, *_leaps(self._trails()[frame], stamps, motions)):  # later poses have it already
             if (after := int(np.searchsorted(stamps, at, "right"))) > 0:
                 knots |= {at: motions[after - 1], at + 1: motions[after] if after < len(stamps) else np.eye(4)}
         return _correction(knots, int(path.stamps[0]) - PATH_SLACK_NS, until_ns)
 
-    def of_jump(self, jump: Jump, views: Views | None) -> Correction | None:
-        own = [i for i in range(views.first, len(views.stamps)) if views.stamps[i] <= jump.at_ns] if views else []
-        if views and own and jump.sight:
-            fixed, own = _thinned(list(range(views.first))), _thinned(own)
-            ids, last = [*fixed, *own], jump.sight
-            poses = np.array([*(views.poses[id_] for id_ in ids), last.pose])
-            shares = spread(jump.motion, poses, lambda i: views.sight(ids[i]) if i < len(ids) else last, len(fixed))
-            stamps, shares, start = views.stamps[own], shares[len(fixed) : -1], 0
-        elif trails := self._trails():
-            trail, start = next(iter(trails.values())), max((at for at in self._jumps if at < jump.at_ns), default=0)
-            kept = (trail.stamps >= start) & (trail.stamps <= jump.at_ns)
-            stamps, poses = trail.stamps[kept], trail.poses[kept]
-            way = np.cumsum(displacement(poses, np.concatenate([poses[:1], poses[:-1]])))
-            shares = (way + 1e-3) / (way.max(initial=0) + 1e-3)  # a robot that has not moved needs all of it
-        else:
-            return None
-        knots = jump.knots | dict(zip(stamps.tolist(), powers(jump.motion, shares), strict=True))
-        return _correction(knots, start, max(knots))
-
-    def apply(self, correction: Correction) -> bool:
+    def apply(self, correction: Correction, least: float = LEAST_MOVE) -> bool:
         """Correct the trails, unless none would move far enough to matter. The map must then be corrected too."""
         trails = self._trails()
         moved = {frame: correction.at(trail.stamps) @ trail.poses for frame, trail in trails.items()}
-        if all(displacement(moved[frame], trail.poses).max() < LEAST_MOVE for frame, trail in trails.items()):
+        if all(displacement(moved[frame], trail.poses).max() < least for frame, trail in trails.items()):
             return False
         for frame, trail in trails.items():
             poses = dict(zip(trail.stamps.tolist(), moved[frame], strict=True))
@@ -140,6 +152,19 @@ def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | N
         return None
     was, now = trail.at(stamps), path.at(stamps)
     return float(np.abs(now - was).sum((1, 2)).mean()), stamps, was, now
+
+
+def _leaps(trail: Trail, stamps: Array, motions: Array) -> Iterator[int]:
+    """Find where the trail leaps by what the path's corrections differ by, between two poses of the path."""
+    poses = trail.at(stamps[1:])
+    sizes = displacement(motions[:-1] @ poses, motions[1:] @ poses)
+    for i in np.flatnonzero(sizes > LEAST_JUMP):
+        rows = np.flatnonzero((trail.stamps[1:] > stamps[i]) & (trail.stamps[:-1] < stamps[i + 1]))
+        start, end = trail.poses[rows], trail.poses[rows + 1]
+        expected = start @ invert(trail.poses[np.maximum(rows - 1, 0)]) @ start  # at constant velocity
+        gain = displacement(expected, end) - displacement(motions[i] @ expected, motions[i + 1] @ end)
+        if len(rows) and gain.max() > sizes[i] / 2:
+            yield max(int(trail.stamps[rows[gain.argmax()]]), int(stamps[i]))
 
 
 def _mount(came: Array, path: Array) -> Array | None:

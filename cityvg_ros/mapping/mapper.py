@@ -12,6 +12,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.poses import RESTART_NS
 from cityvg_ros.geometry.trail import Correction
 from cityvg_ros.geometry.transforms import displacement
+from cityvg_ros.mapping.alignment import misfit
 from cityvg_ros.mapping.appearance import crop
 from cityvg_ros.mapping.correcting import correct
 from cityvg_ros.mapping.drift import Views
@@ -19,6 +20,7 @@ from cityvg_ros.mapping.fusion import Fusion
 from cityvg_ros.mapping.keyframes import KeyframeChooser, same_view
 from cityvg_ros.mapping.origin import Origin
 from cityvg_ros.mapping.perception import Percept, Perception
+from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.models.threads import spread, workers
 from cityvg_ros.scene import history
 from cityvg_ros.scene.admission import Admission
@@ -102,13 +104,14 @@ class Mapper:
         self._is_trusted = True
         self._release()
 
-    def views(self, first: int) -> Views:
+    def views(self, first: int) -> Views[Sight]:
         """`first` is the first keyframe of this run. Nor can those from before a reset of the clock be corrected."""
         stamps = history.read_stamps(self._connection)
         first = max([first, *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
-        return Views(stamps, self.fusion.poses, self.fusion.sight, first)
+        return Views(stamps, self.fusion.poses, self.fusion.sight, misfit, first)
 
-    def correct(self, correction: Correction, first: int) -> None:
+    def correct(self, correction: Correction, first: int) -> bool:
+        """Move the keyframes from `first` on, and say whether any has moved."""
         if self.held:  # the robot has only now found its place
             self.held, self._has_refused = [], True
         views = self.views(first)
@@ -121,8 +124,9 @@ class Mapper:
                 if moved.max() > FIELD_METRES:
                     drop_field(self._connection, revision)
             self.fusion = self._read()
-            self._chooser.load(self._connection)
             vars(self).pop("_view_chooser", None)
+        self._chooser.load(self._connection)  # it also knows the queued frames, by their old poses
+        return bool(poses)
 
     def _admits(self, frame: Frame, is_keyframe: bool) -> bool:
         is_admitted = self.admission.admits(lambda: self._origin.compare(frame), is_keyframe)

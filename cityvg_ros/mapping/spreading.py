@@ -1,12 +1,14 @@
-"""How much of a jump of the robot's pose each earlier view needs.
+"""Whether a jump of the robot's pose shows that the map is wrong, and how much of it each view then needs.
 
-A jump says only how wrong the last pose was. Drift may have built up along the way, or come at once, or the whole
-frame may have shifted. Views of the same place tell these apart; where there are none, it goes by distance travelled.
+A jump says only that the localiser has changed its mind. Drift may have built up along the way or come at once, or
+the new pose may be the wrong one. Views of the same place tell these apart. They form a pose graph with one unknown
+for each view: its share of the jump.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -16,37 +18,90 @@ from scipy.spatial import cKDTree
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trail import powers
 from cityvg_ros.geometry.transforms import displacement
-from cityvg_ros.mapping.alignment import LEAST_POINTS, tally
-from cityvg_ros.mapping.sight import Sight
+from cityvg_ros.mapping.alignment import CHANCE_ERROR
+from cityvg_ros.mapping.jumps import Jump
 
 TRIALS = np.linspace(-0.25, 1.25, 61)  # how much more of the jump the later of two views may need
-NO_FIT = 0.55  # the mean error of two views that tell nothing
+NO_FIT = 0.37  # the mean error from which two views do not show the same
+CONTRADICTION = 0.6  # the mean error from which they cannot both be right
 SHARPNESS = 0.02  # so much more error makes a trial e times less likely
+MOST_VARIANCE = 0.05  # of a measured share; a bare wall fits all along itself, and has more
 POSE_NOISE = 0.015  # metres
-NEAREST, REVISITS = 16, 2
+NEAREST = 16  # views that are searched for the same place
+REVISITS = 2  # of those, the oldest, that a view is compared with
+CONFLICT = 0.35  # the share by which two views of one place must differ, to show that the map is wrong
+SNAP = 0.05  # a share this near to none or all of the jump is taken to be that
+PATIENCE = 3.0  # times the distance that was mapped before a jump, for which the localiser must keep to it
+MOST_PATIENCE = 40.0  # metres; the most that it must keep to it
+NEW_GROUND_METRES = 8.0  # from the place of a jump, beyond which the localiser is followed if all in view is new
+LEAST_SHIFT = 0.25  # metres; a localiser that is off by less does not shift the whole map
 
 
-def spread(jump: Array, poses: Array, sight: Callable[[int], Sight], fixed: int) -> Array:
-    """(N,) from 0 to 1, for (N, 4, 4) cameras in the order of time. The first `fixed` need none, and the last all."""
-    if len(poses) - fixed == 1:
-        return np.append(np.zeros(fixed), 1)
-    noise = POSE_NOISE / float(displacement(jump @ poses[-1], poses[-1]))
-    parts, links = powers(jump, TRIALS), []
-    for earlier, later in _pairs(jump, poses, fixed):
-        if measured := _difference(sight(earlier), sight(later), parts):
-            links.append((earlier, later, measured[0], measured[1] + noise**2))
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Views in the order of time, posed as if there had been no jump. The last is the sensor's latest."""
+
+    poses: Array  # (N, 4, 4)
+    # For an earlier and a later view, and (T, 4, 4) poses of the later: (T,) errors from 0 to 1, NaN without overlap.
+    misfit: Callable[[int, int, Array], Array]
+    fixed: int  # so many are from an earlier run, and stay
+    before: int  # so many were taken before the jump
+    is_anchored: bool = False  # they agree with an earlier run that is not among them
+
+
+def spread(jump: Jump, evidence: Evidence) -> Array | None:
+    """Return the (N,) share of the jump that each view needs, or None while nothing bears the jump out."""
+    poses, fixed, last = evidence.poses, evidence.fixed, len(evidence.poses) - 1
+    only_last = np.append(np.zeros(last), 1)
+    if not last:
+        return only_last
+    size = float(displacement(jump.motion @ poses[-1], poses[-1]))
+    links, is_contradicted = _measure(jump.motion, evidence, POSE_NOISE / size)
     way = displacement(poses[fixed + 1 :], poses[fixed:-1]) + 0.01
-    way /= way.sum()
+    known = dict.fromkeys(range(fixed or 1), 0.0)
 
-    def solve(start: float, known: dict[int, float]) -> Array:
-        steps = [(fixed + i, fixed + i + 1, (1 - start) * share, share) for i, share in enumerate(way)]
-        return _solve(np.array(links + steps), len(poses), known | dict.fromkeys(range(fixed), 0) | {len(poses) - 1: 1})
+    def solve(drift: float, given: dict[int, float]) -> Array:
+        steps = [(fixed + i, fixed + i + 1, drift * share, share) for i, share in enumerate(way / way.sum())]
+        return _solve(np.concatenate([links, np.reshape(steps, (-1, 4))]), len(poses), given)
 
-    shares = solve(0, {})
-    if fixed:
-        return shares
-    is_tied = any(later == len(poses) - 1 for _, later, _, _ in links)  # else nothing says that all of them are wrong
-    return np.ones(len(poses)) if is_tied and shares.min() > 0.6 else solve(0, {0: 0})
+    measured, is_last = solve(0, known), links[:, 1] == last
+    if measured[-2] > 0.5 and (links[:, 2] > CONFLICT).any():
+        shares = solve(1, known | {last: 1})
+        return np.where(np.abs(shares - shares.round()) < SNAP, shares.round(), shares)
+    if measured[-1] > 0.5 or (not is_last.any() and (is_contradicted or jump.is_extrapolated)):
+        return only_last
+    return _outlasted(jump, evidence, links, size)
+
+
+def _outlasted(jump: Jump, evidence: Evidence, links: Array, size: float) -> Array | None:
+    """Give way to a localiser that keeps to its jump for long, although the views agree without it."""
+    fixed, before, count = evidence.fixed, evidence.before, len(evidence.poses)
+    mapped = evidence.poses[fixed:before]
+    patience = PATIENCE * float(displacement(mapped[1:], mapped[:-1]).sum())
+    is_anchored = evidence.is_anchored or bool((links[:, 0] < fixed).any())
+    is_on_known_ground = bool(((links[:, 1] == count - 1) & (links[:, 0] < before)).any())
+    has_lasted = jump.travelled >= (min(patience, MOST_PATIENCE) if is_on_known_ground else patience)
+    if has_lasted and not is_anchored and size > LEAST_SHIFT:
+        return np.where(np.arange(count) >= fixed, 1.0, 0.0)
+    away = np.linalg.norm(evidence.poses[-1, :3, 3] - evidence.poses[max(before - 1, 0), :3, 3])
+    if (away < NEW_GROUND_METRES and jump.travelled < MOST_PATIENCE) or (is_on_known_ground and size > LEAST_SHIFT):
+        return None
+    return np.where(np.arange(count) >= (count - 1 if is_on_known_ground else before), 1.0, 0.0)
+
+
+def _measure(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bool]:
+    """Return (L, 4) links as `_solve` takes them, and whether the latest view contradicts another where it is."""
+    parts, links, is_contradicted = powers(motion, TRIALS), [], False
+    for earlier, later in _pairs(motion, evidence.poses, evidence.fixed):
+        error = evidence.misfit(earlier, later, parts @ evidence.poses[later])
+        is_contradicted |= later == len(evidence.poses) - 1 and error[np.abs(TRIALS).argmin()] >= CONTRADICTION
+        error = np.nan_to_num(error, nan=CHANCE_ERROR)
+        chance = np.exp((error.min() - error) / SHARPNESS)
+        mean = float(np.average(TRIALS, weights=chance))
+        variance = float(np.average((TRIALS - mean) ** 2, weights=chance))
+        if error.min() < NO_FIT and variance < MOST_VARIANCE:
+            links.append((earlier, later, mean, variance + noise**2))
+    return np.reshape(links, (-1, 4)), is_contradicted
 
 
 def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:
@@ -60,20 +115,8 @@ def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:
     return sorted(pairs, key=lambda pair: pair[::-1])
 
 
-def _difference(earlier: Sight, later: Sight, parts: Array) -> tuple[float, float] | None:
-    """The mean and variance of how much more the later needs."""
-    counted = tally([earlier], later, parts @ later.pose)
-    error = np.where(counted.compared >= LEAST_POINTS, counted.error / np.maximum(counted.compared, 1), NO_FIT)
-    if error.min() >= NO_FIT:
-        return None
-    chance = np.exp((error.min() - error) / SHARPNESS)
-    mean = float(np.average(TRIALS, weights=chance))
-    variance = float(np.average((TRIALS - mean) ** 2, weights=chance))
-    return (mean, variance) if variance < 0.05 else None  # a bare wall fits all along itself
-
-
 def _solve(links: Array, count: int, known: dict[int, float]) -> Array:
-    """Least squares over rows of two views, their difference and its variance. Rows that fit badly lose their say."""
+    """Solve rows of two views, their difference and its variance by iteratively reweighted least squares."""
     ends, wanted, variance = links[:, :2].astype(int), links[:, 2], links[:, 3]
     differences = sparse.csr_array(
         (np.tile([-1.0, 1.0], len(links)), (np.repeat(np.arange(len(links)), 2), ends.ravel())), (len(links), count)

@@ -13,6 +13,7 @@ from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CameraInfo
 
 from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.posing import RETRY_SECONDS, Locator, Waiting
 from cityvg_ros.nodes.subscriptions import FOLLOW_SECONDS, ImageTopic, Topic
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from cityvg_ros.nodes.color_only import ColorOnly
 
 UNPAIRED_SECONDS = 5.0  # Fast DDS may take 3 s to resend a lost image
+_Posed = tuple[Frame, Distortion]
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,9 @@ class CameraInput:
         causes = [topic.silence for topic in sorted(self._color, key=lambda topic: not topic.is_published())]
         return causes[0] if all(causes) else ""
 
-    def _waiting(self, noun: str, take: Callable[[Any], None], counter: str) -> Waiting[Any]:
+    def _waiting(self, noun: str, take: Callable[[_Posed], None], counter: str) -> Waiting[tuple[Any, ...], _Posed]:
         noun += f" of {self._prefix[:-1]}" if self._prefix else ""
-        return Waiting(self._node, noun, take, lambda: self._rig.counts.update([counter]))
+        return Waiting(self._node, noun, self._read, take, lambda: self._rig.counts.update([counter]))
 
     def _follow(self) -> None:
         for images in (*self._color, self._depth):
@@ -95,10 +97,10 @@ class CameraInput:
             self._pair(0, image)
         if self._has_lidar and self._feed.wants_picture(image):
             self._rig.counts["pictures_received"] += 1
-            self._pictures.add(image)
+            self._pictures.add((image,))
         if self._is_estimated():
             self._rig.counts["color_received"] += 1
-            self._colors.add(image)
+            self._colors.add((image,))
 
     def _is_alone(self) -> bool:
         """Any thread may ask."""
@@ -135,12 +137,16 @@ class CameraInput:
         except InputError as error:
             self._node.report("pose", f"{self._prefix}camera_pose: {error}")
 
-    def _take_frame(self, pair: tuple[Any, Any]) -> None:
-        self._rig.on_frame(*self._feed.read(*pair))
+    def _read(self, images: tuple[Any, ...]) -> tuple[int, Array, _Posed]:
+        frame, distortion = self._feed.read(*images)
+        return frame.stamp_ns, frame.world_from_camera, (frame, distortion)
 
-    def _take_picture(self, color: Any) -> None:
-        self._rig.on_picture(*self._feed.read(color), self.has_depth())
+    def _take_frame(self, posed: _Posed) -> None:
+        self._rig.on_frame(*posed)
 
-    def _take_color(self, color: Any) -> None:
+    def _take_picture(self, posed: _Posed) -> None:
+        self._rig.on_picture(*posed, self.has_depth())
+
+    def _take_color(self, posed: _Posed) -> None:
         if self._is_alone():
-            self._rig.color_only.offer(*self._feed.read(color), self._is_alone)
+            self._rig.color_only.offer(*posed, self._is_alone)

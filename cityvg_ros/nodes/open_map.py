@@ -65,7 +65,7 @@ class OpenMap:
         """Subscribe to the sensors, and map."""
         self._sensors, writer = (sensors := new_scope(self._scope)), self.writer
         lidar = LidarInput(sensors, self._counts, self.locator, self._offer_sweep, self._offer)
-        rig = Rig(self._counts, self.locator, lidar.is_present, self._offer, writer.offer_picture, self._color_only)
+        rig = Rig(self._counts, self.locator, lidar.is_present, self._offer, self._offer_picture, self._color_only)
         self._cameras = [
             CameraInput(sensors, rig, prefix) for prefix in ("", *(f"{c}/" for c in sensors.config.cameras))
         ]
@@ -122,7 +122,10 @@ class OpenMap:
 
     def _offer(self, frame: Frame, distortion: tuple[float, ...]) -> None:
         self._networks.wants_perception = True  # the frame may have come as a cloud, with no depth topic
-        self._closure.note(frame.sensor, frame.stamp_ns, frame.world_from_camera, frame)
+        with self._closure.lock:
+            self._choose(self._closure.pose_frame(frame), distortion)
+
+    def _choose(self, frame: Frame, distortion: tuple[float, ...]) -> None:
         if not self._chooser.wants(frame):
             self._counts["frames_redundant"] += 1
             self._inbox.offer_glance(frame, distortion)
@@ -133,8 +136,12 @@ class OpenMap:
             self._inbox.put_keyframe(frame, distortion)
 
     def _offer_sweep(self, sweep: PosedSweep) -> None:
-        self._closure.note("points", sweep[2], sweep[1])
-        if self._inbox.sweeps.full():
-            self._counts["sweeps_skipped"] += 1
-        else:
-            self._inbox.sweeps.put(sweep)
+        with self._closure.lock:
+            sweep = self._closure.pose_sweep(sweep)
+            if self._inbox.sweeps.full():
+                self._counts["sweeps_skipped"] += 1
+            else:
+                self._inbox.sweeps.put(sweep)
+
+    def _offer_picture(self, frame: Frame, distortion: tuple[float, ...], has_depth: bool) -> None:
+        self.writer.offer_picture(self._closure.pose_picture(frame), distortion, has_depth)

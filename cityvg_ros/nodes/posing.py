@@ -8,14 +8,18 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.geometry.pose_gate import PoseGate
 from cityvg_ros.geometry.poses import TransformError
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.subscriptions import listen_to_tf, unlatched_static
 from cityvg_ros.sources.posing import Backlog, Poser
 
 T = TypeVar("T")
+R = TypeVar("R")
 RETRY_SECONDS = 0.05
+PAUSE_SECONDS = 2.5  # without a message, after which no later pose is waited for
 
 
 class Locator(Poser):
@@ -29,18 +33,44 @@ class Locator(Poser):
             node.get_logger().warning(f"datum is not set, so {config.map_frame!r} is taken to be the map's {crs[:60]}")
 
 
-class Waiting(Generic[T]):
-    """A `Backlog` that reports what it gives up. Its owner calls `retry` regularly."""
+class Waiting(Generic[T, R]):
+    """A sensor's messages wait here for their poses, and then for later ones if a pose leaps. Losses are reported.
 
-    def __init__(self, node: CityVGNode, noun: str, take: Callable[[T], None], rejected: Callable[[], None]) -> None:
-        self._node, self._noun, self._rejected = node, noun, rejected
-        self._backlog = Backlog(node.config.mapping.transform_wait, take, self._reject)
+    Its owner calls `retry` regularly.
+    """
+
+    def __init__(
+        self,
+        node: CityVGNode,
+        noun: str,
+        read: Callable[[T], tuple[int, Array, R]],
+        take: Callable[[R], None],
+        rejected: Callable[[], None],
+    ) -> None:
+        """`read` turns a message into its stamp, its pose and the reading that `take` gets."""
+        self._node, self._noun, self._read, self._take, self._rejected = node, noun, read, take, rejected
+        self._backlog = Backlog(node.config.mapping.transform_wait, self._pose, self._reject)
+        self._gate = PoseGate[R](lambda _, error: self._reject(error))
+        self._posed = 0.0  # when the latest message was
 
     def add(self, message: T) -> None:
         self._backlog.add(message, time.monotonic())
 
     def retry(self) -> None:
         self._backlog.drain(time.monotonic())
+        if time.monotonic() > self._posed + PAUSE_SECONDS:
+            self._pass_on(self._gate.flush())
+
+    def _pose(self, message: T) -> None:
+        reading, self._posed = self._read(message), time.monotonic()
+        self._pass_on(self._gate.add(*reading))
+
+    def _pass_on(self, readings: list[R]) -> None:
+        for reading in readings:
+            try:
+                self._take(reading)
+            except Exception as error:
+                self._reject(error)
 
     def _reject(self, error: Exception) -> None:
         self._rejected()

@@ -194,12 +194,12 @@ class Writer:
         return take_requests(self._file) or bool(count)
 
     def _correct(self) -> bool:
-        if not self._corrector.is_due(self._cameras):
+        if not self._corrector.is_due(self._cameras, bool(self.misplaced)):
             return False
         self.is_busy, self._street = True, None
         self._views.clear()
-        self._corrector.correct(self._cameras)
-        self._counts["corrections"] += 1
+        if self._corrector.correct(self._cameras):
+            self._counts["corrections"] += 1
         return True
 
     def _map_sweeps(self) -> bool:

@@ -150,7 +150,7 @@ def _survey(
 
 
 def _placed(capture: Capture, crs: str, config: Config) -> Capture:
-    capture = capture.placed(config.capture)
+    capture = capture.placed(config.capture).without_outliers()
     if crs:
         capture = capture.posed(placement(capture.path, capture.poses, crs, config) @ capture.poses)
     if unit_m := config.mapping.depth_unit:

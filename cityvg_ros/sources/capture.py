@@ -15,6 +15,7 @@ from cityvg_ros.config import CaptureConfig
 from cityvg_ros.errors import InputError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera, check_size
+from cityvg_ros.geometry.pose_gate import find_outliers
 from cityvg_ros.geometry.transforms import is_rigid
 from cityvg_ros.scene.frames import Frame, PosedImage, no_depth
 from cityvg_ros.sources.failures import reading
@@ -107,6 +108,13 @@ class Capture:
             up = _up(poses) if config.up == "cameras" else np.eye(3)["xyz".index(config.up[-1])]
             poses[:, :3] = _levelling(-up if config.up[0] == "-" else up) @ poses[:, :3]
         return replace(self.posed(poses), is_metric=self.is_metric or bool(config.scale))
+
+    def without_outliers(self) -> Capture:
+        """Leave out the frames whose poses the camera cannot have had."""
+        rows = find_outliers(self.poses)
+        lost = (f"the pose of frame {self.entries[row].image.name!r} is an outlier" for row in rows)
+        kept = [entry for row, entry in enumerate(self.entries) if row not in rows]
+        return replace(self, entries=kept, lost=(*self.lost, *lost))
 
     def posed(self, poses: Array) -> Capture:
         """With other (N, 4, 4) poses."""

@@ -146,6 +146,10 @@ class CameraFeed(Feed):
         return None if is_in_place and own.sees_as(camera) else (own, distortion, color_from_depth)
 
 
+def stamp_and_pose(reading: PosedSweep | Frame) -> tuple[int, Array]:
+    return (reading.stamp_ns, reading.world_from_camera) if isinstance(reading, Frame) else (reading[2], reading[1])
+
+
 def _nearest(infos: deque[Any], stamp: int) -> Any:
     return min(reversed(infos), key=lambda info: abs(stamp_ns(info.header) - stamp), default=None)
 

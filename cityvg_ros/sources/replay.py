@@ -14,11 +14,12 @@ import numpy as np
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.pose_gate import PoseGate
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.sources.bag import Bag
 from cityvg_ros.sources.bag_poses import add_odometry, find_posing, moving_topics, static_transforms
 from cityvg_ros.sources.bag_topics import ODOMETRY, Sensors, find_sensors
-from cityvg_ros.sources.feeds import CameraFeed, CloudFeed, PosedSweep
+from cityvg_ros.sources.feeds import CameraFeed, CloudFeed, PosedSweep, stamp_and_pose
 from cityvg_ros.sources.lens import undistorted
 from cityvg_ros.sources.messages import stamp_ns
 from cityvg_ros.sources.pairing import Pairer
@@ -98,6 +99,7 @@ class _Run:
             noun: Backlog(config.mapping.transform_wait, take, partial(self._skip, noun))
             for noun, take in takers.items()
         }
+        self._gates = {noun: PoseGate[Reading](partial(self._skip_outlier, noun)) for noun in takers}
         mount = (self._camera if topics.color else self._cloud).mount
         handlers: list[tuple[str, Callable[[Any], object]]] = [
             *((topic, partial(add_transforms, poser.tf, static=False)) for topic in moving_topics(bag)),
@@ -139,7 +141,9 @@ class _Run:
         return self._drain(seconds)
 
     def finish(self) -> Iterator[Reading]:
-        return self._drain(math.inf)
+        yield from self._drain(math.inf)
+        for gate in self._gates.values():
+            yield from gate.close()
 
     def warnings(self) -> Iterator[str]:
         for noun, count in self.skipped.most_common():
@@ -168,17 +172,23 @@ class _Run:
             self._backlogs["frames"].add(pair, self._now)
 
     def _take_frame(self, pair: tuple[Any, Any]) -> None:
-        self._ready.append(self._read(*pair))
+        frame = self._read(*pair)
+        self._ready += self._gates["frames"].add(*stamp_and_pose(frame), frame)
 
     def _take_picture(self, color: Any) -> None:
-        self._ready.append(Picture(self._read(color)))
+        frame = self._read(color)
+        self._ready += self._gates["pictures"].add(*stamp_and_pose(frame), Picture(frame))
 
     def _take_cloud(self, cloud: Any) -> None:
-        self._ready.append(self._cloud.read(cloud))
+        reading = self._cloud.read(cloud)
+        self._ready += self._gates["clouds"].add(*stamp_and_pose(reading), reading)
 
     def _read(self, *images: Any) -> Frame:
         frame, distortion = self._camera.read(*images)
         return undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion)
+
+    def _skip_outlier(self, noun: str, _: Reading, error: Exception) -> None:
+        self._skip(noun, error)
 
     def _skip(self, noun: str, error: Exception) -> None:
         if not isinstance(error, InputError):

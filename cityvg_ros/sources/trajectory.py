@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.trail import Trail
 from cityvg_ros.sources.messages import pose_matrix, stamp_ns
 
@@ -14,9 +13,9 @@ MAX_POSES = 5000  # that are read of a longer path, evenly
 
 
 def decode_path(message: Any) -> Trail:
-    chosen = list(message.poses)[:: -(len(message.poses) // MAX_POSES + 1)]
-    poses = {stamp_ns(each.header): pose_matrix(each.pose.position, each.pose.orientation) for each in chosen}
-    if len(poses) == 1 < len(chosen):
-        raise InputError("its poses all have one stamp; each needs the time at which the robot was there")
-    stamps = sorted(poses)
-    return Trail(np.array(stamps, np.int64), np.reshape([poses[stamp] for stamp in stamps], (-1, 4, 4)))
+    """Read a path. If all its poses have one stamp, as RTAB-Map's do, they stay in the order of the message."""
+    chosen = list(message.poses)[:: -(len(message.poses) // MAX_POSES + 1)][::-1]
+    stamps = np.array([stamp_ns(each.header) for each in chosen], np.int64)
+    poses = np.reshape([pose_matrix(each.pose.position, each.pose.orientation) for each in chosen], (-1, 4, 4))
+    rising, rows = np.unique(stamps, return_index=True)
+    return Trail(rising, poses[rows]) if len(rising) > 1 else Trail(stamps, poses)

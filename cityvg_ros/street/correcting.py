@@ -49,11 +49,11 @@ class Swept:
         elif pages:
             self._stretches.append(_Stretch(stamp_ns, pages))
 
-    def correct(self, correction: Correction) -> None:
-        """A `StreetMapper` of this map is out of step afterwards."""
+    def correct(self, correction: Correction) -> bool:
+        """Say whether anything has moved. A `StreetMapper` of this map is then out of step."""
         connection, stamps = self._file.connection, np.array([each.stamp_ns for each in self._stretches], np.int64)
-        if not len(stamps):
-            return
+        if np.allclose(correction.at(stamps), np.eye(4), atol=1e-6):
+            return False
         with self._file.transaction() as revision:
             moved = [
                 _Stretch(each.stamp_ns, _move_pages(connection, each.pages, motion))
@@ -66,6 +66,7 @@ class Swept:
             store.remove_objects(connection, revision, _doubles(connection, things))
         self._stretches = moved
         self._placed = {o.id: (stamp, o.box.center) for o, stamp in zip(things, stamps.tolist(), strict=True)}
+        return True
 
 
 def _move_pages(connection: sqlite3.Connection, pages: range, motion: Array) -> range:
