@@ -16,6 +16,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Grounding.msg
   srv/LoadMap.srv
   srv/NameObject.srv
+  srv/RemoveObject.srv
   srv/SaveMap.srv
   DEPENDENCIES builtin_interfaces geometry_msgs std_msgs)
 

@@ -71,7 +71,7 @@ def test_a_name_is_stored_or_refused_with_the_cause(office, tmp_path):
         give_name(path, "of a map that was cleared", 6, "Other")
     with pytest.raises(InputError, match="objects file"):
         give_name(office, "", 6, "Other")
-    with closing(MapFile(path)), pytest.raises(MapError, match="did not take the name"):
+    with closing(MapFile(path)), pytest.raises(MapError, match="did not take the edit"):
         give_name(path, identity, 6, "Other", seconds=0.1)
     assert pipeline.ground(path, "Old Betty").matches[0].object.id == 6
     assert list(tmp_path.iterdir()) == [path]

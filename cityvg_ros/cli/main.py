@@ -19,6 +19,7 @@ app = typer.Typer(
 
 for command in (
     *(building.map_, asking.ground, asking.view, upkeep.info, building.export, asking.parse, asking.eval_),
+    upkeep.remove,
     *(building.fields, building.adapt, building.train_parser, upkeep.doctor, upkeep.check_gpu, upkeep.download),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)

@@ -1,4 +1,4 @@
-"""The commands that look at a map or at this machine, and get the machine ready."""
+"""The commands that look at a map or edit it, look at this machine, and get the machine ready."""
 
 import json
 from pathlib import Path
@@ -22,6 +22,20 @@ def info(
 
     about = pipeline.info(scene, load_config(config, settings))
     print(json.dumps(about) if as_json else readable_info(about))
+
+
+def remove(
+    scene: Annotated[Path, typer.Argument(metavar="MAP", help="A map. It may be open in a mapper.")],
+    id_: Annotated[int, typer.Argument(metavar="ID", help="The object's id, as answers and exports give it.")],
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Take an object out of a map, with its parts and its points."""
+    from cityvg_ros import pipeline
+
+    load_config(config, settings)  # no setting bears on it, but a wrong one is refused as by every command
+    pipeline.remove(scene, id_)
+    print(f"{scene}: removed object {id_}")
 
 
 def doctor(as_json: AsJson = False, config: ConfigFile = None, settings: Settings = None) -> None:

@@ -24,6 +24,7 @@ from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.models.threads import spread, workers
 from cityvg_ros.scene import history
 from cityvg_ros.scene.admission import Admission
+from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.field_store import drop_field
 from cityvg_ros.scene.frames import Frame
@@ -50,7 +51,7 @@ class Mapper:
         self._model.check_made(file.info.image_text_model)
         self._file, self._connection = file, file.connection
         self._chooser = chooser or KeyframeChooser(self._config).load(file.connection)
-        self.fusion = self._read()
+        self._read()
         self._origin = Origin(file.connection)
         self.admission = Admission(self._config.check_origin and bool(self._origin.ids))
         self.held: list[Frame] = []
@@ -123,7 +124,7 @@ class Mapper:
                 correct(self._connection, revision, poses, self._model.kinds)
                 if moved.max() > FIELD_METRES:
                     drop_field(self._connection, revision)
-            self.fusion = self._read()
+            self._read()
             vars(self).pop("_view_chooser", None)
         self._chooser.load(self._connection)  # it also knows the queued frames, by their old poses
         return bool(poses)
@@ -146,8 +147,16 @@ class Mapper:
             self._is_warm = True
         return may_write
 
-    def _read(self) -> Fusion:
-        return Fusion(self._file, self._model.kinds, self._model.name, self._chooser.outdate)
+    @property
+    def fusion(self) -> Fusion:
+        """It is read anew after a user has removed an object."""
+        if read_rewrite(self._connection, "objects") > self._read_revision:
+            self._read()
+        return self._fusion
+
+    def _read(self) -> None:
+        self._fusion = Fusion(self._file, self._model.kinds, self._model.name, self._chooser.outdate)
+        self._read_revision = self._file.info.revision
 
     def wants_view(self, frame: Frame) -> bool:
         return self._view_chooser.is_new(frame.world_from_camera)

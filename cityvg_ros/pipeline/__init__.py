@@ -15,6 +15,7 @@ from cityvg_ros.grounding.answer import Answer, Pose, Status
 from cityvg_ros.pipeline.building import build_map as map
 from cityvg_ros.pipeline.diagnosing import doctor
 from cityvg_ros.pipeline.downloading import download
+from cityvg_ros.pipeline.edits import remove
 from cityvg_ros.pipeline.evaluation import evaluate
 from cityvg_ros.pipeline.exporting import export
 from cityvg_ros.pipeline.fielding import train_field as fields
@@ -62,6 +63,7 @@ __all__ = [
     "open_scene",
     "parse",
     "picture",
+    "remove",
     "settings_file",
     "train_parser",
 ]

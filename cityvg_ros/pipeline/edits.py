@@ -1,4 +1,4 @@
-"""Naming an object from any process. While another holds the map's lock, the request goes to it as a file."""
+"""Naming or removing an object from any process. If another holds the map's lock, the request goes to it as a file."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cityvg_ros.errors import CityVGError, InputError, MapError
 from cityvg_ros.files import Record, parse_json, read_text, validate
-from cityvg_ros.pipeline.naming import name_object
-from cityvg_ros.scene.database import MapFile, MapLockedError, explained, is_database
+from cityvg_ros.pipeline.paths import as_path
+from cityvg_ros.scene.database import MapFile, MapLockedError, explained, is_database, read_info, snapshot
 from cityvg_ros.scene.graph import update_graph
 
 PATIENCE_SECONDS = 20.0  # a mapper finishes the keyframe in hand first
@@ -19,14 +19,29 @@ PATIENCE_SECONDS = 20.0  # a mapper finishes the keyframe in hand first
 class _Request(Record):
     map: str  # its identity: an id means another object once the map has been cleared
     id: int
-    name: str
+    name: str | None  # None: the object is to be removed
 
 
 def give_name(path: Path, map_uuid: str, id_: int, name: str, seconds: float = PATIENCE_SECONDS) -> None:
     """An empty name takes the name away. Raises why it was not done."""
+    _check_is_map(path)
+    _send(path, _Request(map=map_uuid, id=id_, name=name), seconds)
+
+
+def remove(path: str | Path, id_: int, seconds: float = PATIENCE_SECONDS) -> None:
+    """Take an object out of a map, with its parts and its points. The map may be open in a mapper."""
+    _check_is_map(path := as_path(path))
+    with snapshot(path) as connection:
+        request = _Request(map=read_info(connection).uuid, id=id_, name=None)
+    _send(path, request, seconds)
+
+
+def _check_is_map(path: Path) -> None:
     if not is_database(path):
         raise InputError(f"{path}: an objects file is never changed; make a map of it with `cityvg map`")
-    request = _Request(map=map_uuid, id=id_, name=name)
+
+
+def _send(path: Path, request: _Request, seconds: float) -> None:
     try:
         with closing(MapFile(path)) as file:
             _apply(file, request)
@@ -55,9 +70,15 @@ def take_requests(file: MapFile) -> bool:
 
 
 def _apply(file: MapFile, request: _Request) -> None:
+    from cityvg_ros.pipeline.naming import name_object  # numba takes a second to import
+    from cityvg_ros.pipeline.removing import remove_object
+
     if file.info.uuid != request.map:
         raise MapError(f"{file.path}: is another map by now")
-    name_object(file, request.id, request.name)
+    if request.name is None:
+        remove_object(file, request.id)
+    else:
+        name_object(file, request.id, request.name)
 
 
 def _hand_over(path: Path, request: _Request, seconds: float) -> None:
@@ -70,9 +91,9 @@ def _hand_over(path: Path, request: _Request, seconds: float) -> None:
         if not _appears(reply, seconds):
             with suppress(FileNotFoundError):  # else it has just been taken
                 letter.unlink()
-                raise MapError(f"{path}: its writer did not take the name in {seconds:g} s; try again when it is done")
+                raise MapError(f"{path}: its writer did not take the edit in {seconds:g} s; try again when it is done")
             if not _appears(reply, seconds):
-                raise MapError(f"{path}: its writer took the name, but did not say whether it was stored")
+                raise MapError(f"{path}: its writer took the edit, but did not say whether it was stored")
         if problem := read_text(reply):
             raise InputError(problem)
     finally:

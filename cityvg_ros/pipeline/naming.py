@@ -34,10 +34,16 @@ def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
     if len(name) > MAX_NAME or (name and not noun_of(name)):
         raise InputError(f"a name needs a letter or digit, and at most {MAX_NAME} characters")
     with file.transaction() as revision:
-        if id_ >= 2**63 or not (thing := store.read_object(file.connection, id_)):
-            raise InputError(f"the map has no object {id_}")
+        thing = known_object(file, id_)
         store.rename_object(file.connection, revision, id_, name)
     return replace(thing, name=name)
+
+
+def known_object(file: MapFile, id_: int) -> SceneObject:
+    """Read the object that a user means by an id."""
+    if not 0 <= id_ < 2**63 or not (thing := store.read_object(file.connection, id_)):
+        raise InputError(f"the map has no object {id_}")
+    return thing
 
 
 def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:

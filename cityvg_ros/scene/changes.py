@@ -13,7 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.objects import SceneObject
 
 MAX_DEPARTED = 512  # of those without a name
-Part = Literal["cloud", "poses"]
+Part = Literal["cloud", "poses", "objects"]  # the last: a user has removed one
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,17 @@ def move_pages(connection: sqlite3.Connection, numbers: range, move: Callable[[A
     return range(first, next_page(connection))
 
 
+def erase_points(connection: sqlite3.Connection, bounds: Array, is_erased: Callable[[Array], Array]) -> None:
+    """Erase some of the (N, 3) points of each page that touches (2, 2) bounds. The pages keep their numbers."""
+    query = "SELECT rowid, * FROM points WHERE tile BETWEEN ? AND ?"
+    for number, *page in [row for keys in tile_ranges(bounds) for row in connection.execute(query, keys)]:
+        kept = np.frombuffer(page[3], _RECORD)[~is_erased(_read(tuple(page))[0].xyz)]
+        if not len(kept):
+            connection.execute("DELETE FROM points WHERE rowid = ?", (number,))
+        elif kept.nbytes < len(page[3]):
+            connection.execute("UPDATE points SET records = ? WHERE rowid = ?", (kept.tobytes(), number))
+
+
 def read_pages(
     connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1, among: Container[int] | None = None
 ) -> Iterator[tuple[Points, bool]]:

@@ -14,6 +14,7 @@ from cityvg_ros.geometry.sharing import keep_blas_to_one_core
 from cityvg_ros.models.image_text import ImageTextModel
 from cityvg_ros.scene import history, store
 from cityvg_ros.scene.admission import Admission
+from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.points import Points
@@ -41,8 +42,7 @@ class StreetMapper:
         """With `admission`, the first sweeps are checked against what the map has."""
         keep_blas_to_one_core()
         self._file, self._config, self._admission = file, config, admission or Admission(False)
-        self.tracker, self._voxels = Tracker(config.max_range), Voxels(file.connection)
-        self._surroundings = Surroundings(file.connection, self.tracker.tracks, config.max_range)
+        self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
@@ -54,6 +54,7 @@ class StreetMapper:
         rows = thinned(sweep)
         if not self._admission.admits(lambda: compare(self._file.connection, sweep, rows)):
             return False
+        self._follow_edits()
         self._surroundings.move_to(sweep.origin)
         found = self._surroundings.unmapped(detect(sweep, rows))
         with self._file.transaction() as revision:
@@ -67,6 +68,7 @@ class StreetMapper:
 
     def add_picture(self, frame: Frame) -> bool:
         """Colour what the sweep nearest in time saw, and say whether there was one. Its depth is not used."""
+        self._follow_edits()
         nearest = self._nearest(frame)
         if nearest is None or (apart := abs(nearest[0] - frame.stamp_ns)) > SAME_SCENE_NS:
             return False
@@ -106,6 +108,7 @@ class StreetMapper:
     def look_closer(self, model: ImageTextModel, limit: int) -> None:
         """Embed up to `limit` of the best crops."""
         model.check_made(self._file.info.image_text_model)
+        self._follow_edits()
         if not (ids := self._best_crops(limit)):
             return
         looks = model.embed_crops([self._crops[id_].crop for id_ in ids], [self._crops[id_].mask for id_ in ids])
@@ -117,6 +120,17 @@ class StreetMapper:
                     track.look, track.worth = look, worth
                     track.finer = finer_label(track, model.kinds)
                     store.put_objects(self._file.connection, revision, [track.to_object()])
+
+    def _read(self) -> None:
+        connection, max_range = self._file.connection, self._config.max_range
+        self.tracker, self._voxels = Tracker(max_range), Voxels(connection)
+        self._surroundings = Surroundings(connection, self.tracker.tracks, max_range)
+        self._read_revision = self._file.info.revision
+
+    def _follow_edits(self) -> None:
+        """Forget the tracks after a user has removed an object, since they would write it back."""
+        if read_rewrite(self._file.connection, "objects") > self._read_revision:
+            self._read()
 
     def _nearest(self, frame: Frame) -> _Recent | None:
         return min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)
