@@ -8,12 +8,14 @@ from functools import lru_cache
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.floor import Floor
 from cityvg_ros.mapping.keyframes import Covisibility
+from cityvg_ros.mapping.photometry import Picture, Swatch
 from cityvg_ros.mapping.sight import Sight
 from cityvg_ros.mapping.view import View
 from cityvg_ros.scene import history
 from cityvg_ros.scene.frames import Keyframe
 
 CACHED_VIEWS, CACHED_SIGHTS = 512, 32
+CACHED_SWATCHES = 2048  # of about 10 kB each
 
 
 class Atlas:
@@ -25,6 +27,10 @@ class Atlas:
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
         self.sight = lru_cache(CACHED_SIGHTS)(lambda id_: Sight.of(self.view(id_).keyframe))
+        self.swatch, self._picture = (
+            lru_cache(CACHED_SWATCHES)(self._swatch),
+            lru_cache(CACHED_SIGHTS)(self._load_picture),
+        )
         for row in history.list_keyframes(connection):
             self._index(*row)
 
@@ -41,6 +47,12 @@ class Atlas:
         self.mask_counts.append(masks)
         if drop is not None:
             self.floor.add(pose[2, 3] - drop)
+
+    def _swatch(self, id_: int, mask: int) -> Swatch:
+        return Swatch.of(self.view(id_).keyframe, mask, self._picture(id_))
+
+    def _load_picture(self, id_: int) -> Picture:
+        return Picture(history.read_color(self._connection, id_), self.view(id_).keyframe.camera)
 
     def _load_view(self, id_: int) -> View:
         return self._newest.get(id_) or View(history.read_keyframe(self._connection, id_))

@@ -1,14 +1,13 @@
-"""Things that leave their places: doubted, then taken out of the map with their points."""
+"""Things that leave their places, by depth or by their look: doubted, then taken out of the map with their points."""
 
 from __future__ import annotations
 
+import math
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-import cv2
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
@@ -18,18 +17,26 @@ from cityvg_ros.mapping.appearance import is_described, score
 from cityvg_ros.mapping.atlas import Atlas
 from cityvg_ros.mapping.cloud import FilledVoxels
 from cityvg_ros.mapping.ledger import Ledger
+from cityvg_ros.mapping.photometry import DRIFT_METRES, Look, Picture
 from cityvg_ros.mapping.presence import is_vacant, probes_of
-from cityvg_ros.mapping.sight import ON, THROUGH, Sight, judge_roughly
+from cityvg_ros.mapping.removal import erase_points, parts_of
+from cityvg_ros.mapping.sight import THROUGH, Sight, judge_roughly
 from cityvg_ros.mapping.tracker import Changes
 from cityvg_ros.mapping.view import View
 from cityvg_ros.scene import changes, store
 from cityvg_ros.scene.field_store import renumber_field
-from cityvg_ros.scene.objects import Hypothesis
+from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.objects import Hypothesis, Observation
+from cityvg_ros.scene.vocabulary import vocabulary
 
 DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
 MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
 STRONG, SAME_VIEW = 0.45, 0.2  # a score, and metres
 SHIFTED_SHARE = 0.5
+LOOK_DOUBTS = 2  # frames in a row in which a thing must look like another
+GOOD_WITNESS = 0.5  # of the best view's merit, that a view needs for a look to be compared with it
+CONFIRMING = 3  # things whose patterns must be in their places to confirm a pose
+CHANGING_KINDS = ("screen", "laptop", "tablet", "mobile phone", "window", "mirror", "whiteboard", "blackboard", "lamp")
 SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
 
 
@@ -45,12 +52,15 @@ class News:
 
 
 class Departures:
-    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger, cloud: FilledVoxels) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger, cloud: FilledVoxels, kinds: Array
+    ) -> None:
+        self._kinds = kinds  # (K, D) embeddings of the vocabulary
         self._connection, self._atlas, self._ledger, self._cloud = connection, atlas, ledger, cloud
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, Sight] = {}  # of the frame under review, by keyframe
 
-    def review(self, sight: Sight, stamp_ns: int, matches: Iterable[tuple[int, View, int]] = ()) -> News:
+    def review(self, frame: Frame, sight: Sight, matches: Iterable[tuple[int, View, int]] = ()) -> News:
         """`matches` are the id, view and mask of each thing that a keyframe seems to show again.
 
         What has come nearer hides its old place, but its mask then reaches into space that was empty.
@@ -58,8 +68,8 @@ class Departures:
         hypotheses, probes, news = self._ledger.tracker.hypotheses, self._ledger.probes, News()
         findings, self._alignments = probes.look(sight), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
-        for id_ in findings.there:
-            self.doubts.pop(id_, None)
+        looks, stamp_ns = self._compare_looks(findings.there, frame, sight), frame.stamp_ns
+        replaced = self._doubt_looks(findings.there, looks)
         # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
         is_suspect = len(findings.vacant) > max(MANY, MANY_SHARE * len(findings.there))
         for id_ in findings.vacant:
@@ -71,9 +81,9 @@ class Departures:
             if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, sight):
                 news.gone.append(id_)
         news.gone += self._parts(news.gone, findings.unsupported)
-        due = (
-            id_ for id_ in findings.there if stamp_ns and abs(stamp_ns - hypotheses[id_].last_seen_ns) >= SIGHTING_NS
-        )
+        news.gone += [id_ for id_ in replaced if id_ not in news.gone]
+        seen = (id_ for id_, look in looks.items() if look in (Look.RECOGNISED, Look.SAME) and id_ not in news.gone)
+        due = (id_ for id_ in seen if stamp_ns and abs(stamp_ns - hypotheses[id_].last_seen_ns) >= SIGHTING_NS)
         news.sighted = [id_ for id_ in due if is_described(hypotheses[id_])]
         return news
 
@@ -96,7 +106,7 @@ class Departures:
                 outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
         changes.add_outdated(connection, outdated)
         self._ledger.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
-        self._erase_points(revision, gone, sight)
+        self._cloud.release(erase_points(connection, revision, self._atlas, gone, sight))
         renumber_field(connection, revision)
         return sorted(outdated)
 
@@ -127,20 +137,45 @@ class Departures:
             )
         return parts
 
-    def _erase_points(self, revision: int, gone: list[Hypothesis], sight: Sight) -> None:
-        """Those that their masks added to the cloud, except where there still is a surface."""
-        masks = defaultdict(list)
-        for observation in (o for hypothesis in gone for o in hypothesis.observations):
-            masks[observation.keyframe].append(observation.mask)
-        for id_, own in masks.items():
-            points, colors = store.take_cloud(self._connection, revision, id_)
-            erased = self._is_inside(points, id_, own) & (sight.judge(points) != ON)
-            self._cloud.release(points[erased])
-            store.add_cloud(self._connection, revision, id_, points[~erased], colors[~erased])
+    def _compare_looks(self, ids: list[int], frame: Frame, sight: Sight) -> dict[int, Look]:
+        """Compare the colours of those that are in their places, and are objects or about to be."""
+        hypotheses, picture = self._ledger.tracker.hypotheses, Picture(frame.color, sight.camera)
+        ids = [id_ for id_ in ids if id_ in self._ledger.wanted or is_described(hypotheses[id_])]
+        best = {id_: self._nearest_witness(hypotheses[id_], sight) for id_ in ids}
+        swatches = {
+            id_: self._atlas.swatch(view.keyframe, view.mask)
+            for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
+        }
+        looks = {id_: swatch.compare(sight, picture) for id_, swatch in swatches.items()}
+        others = [id_ for id_, look in looks.items() if look is Look.OTHER]
+        # A pose that slides along a wall changes no depth, and puts every poster beside its place.
+        is_pose_confirmed = sum(look is Look.RECOGNISED for look in looks.values()) >= max(len(others), CONFIRMING)
+        for id_ in others:
+            if self._may_change_its_look(hypotheses[id_]):
+                looks[id_] = Look.UNSURE
+            elif not is_pose_confirmed:
+                looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
+        return looks
 
-    def _is_inside(self, points: Array, id_: int, masks: list[int]) -> Array:
-        view = self._atlas.view(id_)
-        camera, known = view.keyframe.camera, view.keyframe.masks
-        covered = cv2.dilate(known.members[masks].max(0)[known.atoms].astype(np.uint8), np.ones((3, 3), np.uint8))
-        u, v = camera.project(apply(view.camera_from_world, points)).round().astype(int).T
-        return np.asarray(covered[v.clip(0, camera.height - 1), u.clip(0, camera.width - 1)] > 0)
+    def _nearest_witness(self, hypothesis: Hypothesis, sight: Sight) -> Observation:
+        good = [o for o in hypothesis.witnesses if o.merit >= GOOD_WITNESS * hypothesis.witnesses[0].merit]
+        return min(good, key=lambda o: math.dist(self._atlas.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
+
+    def _doubt_looks(self, there: list[int], looks: dict[int, Look]) -> list[int]:
+        """Return those that have now looked like something else often enough, and their parts."""
+        hypotheses, replaced = self._ledger.tracker.hypotheses, set()
+        for id_ in there:
+            if looks.get(id_) is Look.OTHER:
+                self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, LOOK_DOUBTS)
+            else:
+                self.doubts.pop(id_, None)
+        others = [hypotheses[id_] for id_ in there if looks.get(id_) is not Look.RECOGNISED]
+        for id_ in there:
+            if self.doubts.get(id_, 0) >= 1 and id_ not in replaced:
+                replaced |= {id_, *(part.id for part in parts_of(self._atlas, hypotheses[id_], others))}
+        return sorted(replaced)
+
+    def _may_change_its_look(self, hypothesis: Hypothesis) -> bool:
+        words, thing = vocabulary(), store.read_object(self._connection, hypothesis.id)
+        label = thing.label if thing else words.names[(self._kinds @ hypothesis.witnesses[0].embedding).argmax()]
+        return any(words.kind_of(label) in words.covered_by(noun) for noun in CHANGING_KINDS)

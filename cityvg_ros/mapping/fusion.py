@@ -42,7 +42,7 @@ class Fusion:
         self._file, self._model_name, self._outdated, connection = file, model_name, outdated, file.connection
         self._atlas, self._cloud = Atlas(connection), FilledVoxels(store.read_cloud(connection)[0])
         self._ledger = Ledger(connection, self._atlas, kinds)
-        self._departures = Departures(connection, self._atlas, self._ledger, self._cloud)
+        self._departures = Departures(connection, self._atlas, self._ledger, self._cloud, kinds)
         self._arrivals = Arrivals(connection, self._atlas, self._ledger)
         self._encoder = ThreadPoolExecutor(1)
         self.poses, self.view, self.sight = self._atlas.poses, self._atlas.view, self._atlas.sight
@@ -112,7 +112,7 @@ class Fusion:
     def _review(self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()) -> tuple[Sight, News]:
         """Depth that no sensor measured proves nothing."""
         sight = Sight.of(frame)
-        return sight, News() if frame.is_estimated else self._departures.review(sight, frame.stamp_ns, matches)
+        return sight, News() if frame.is_estimated else self._departures.review(frame, sight, matches)
 
     def _write_news(self, revision: int, frame: Frame, sight: Sight, news: News) -> None:
         for id_ in self._departures.write(revision, news, sight, frame.stamp_ns):
