@@ -56,7 +56,7 @@ class MappingConfig(_Section):
         default=True, description="Write to a reopened map only while the first frames agree with it."
     )
     odom_frame: str = Field(
-        default="odom", description="A jump of this frame in `map_frame` is a loop closure. Empty: none is."
+        default="odom", description="A jump of this frame in `map_frame` may be a loop closure. Empty: none is."
     )
     depth_unit: float = Field(
         default=0.0, ge=0, le=1, description="Metres in one unit of a depth image. 0: what its encoding or format says."
