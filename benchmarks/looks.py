@@ -30,7 +30,7 @@ from cityvg_ros.scene.store import load_scene
 from cityvg_ros.sources.detect import open_source
 
 FLAT = ("picture", "poster", "painting", "sign", "book", "magazine", "paper", "rug", "mat", "bulletin board")
-LEAST_SCORE = 0.4
+LEAST_SCORE = 0.45
 LIGHTS = {
     "the same light": lambda color: color,
     "dim and warm": lambda color: 115 * (color / 255) ** 1.3 * (1, 0.85, 0.6),

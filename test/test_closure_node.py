@@ -82,5 +82,5 @@ def test_a_jump_and_a_path_correct_the_map_and_another_origin_is_refused(tmp_pat
 
         send(frames, SLIP)
         ros.wait(lambda: ros.ask("Betty").result.grounding.has_approach, "the robot to be trusted again")
-        paths.publish(Path(header=Header(frame_id="odom"), poses=sent))
-        ros.wait(lambda: says(ros, "mapper", "the path corrects nothing: it is in 'odom'"), "the refusal")
+        paths.publish(Path(header=Header(frame_id="elsewhere"), poses=sent))
+        ros.wait(lambda: says(ros, "mapper", "the path corrects nothing: it is in 'elsewhere'"), "the refusal")

@@ -31,8 +31,12 @@ def frames(things=ROOM, seconds=100, motif=1, light=lambda color: color):
         points, color = apply(pose, frame.camera.unproject(frame.depth)), frame.color.astype(float)
         if "poster" in things:
             is_poster = (np.abs(points - POSTER.center) < POSTER.size / 2 + (0.02, 0, 0)).all(-1)
-            waves = np.sin(points[is_poster, 1:] @ np.random.default_rng(motif).normal(0, 14, (2, 6))).sum(-1)
-            color[is_poster] *= np.exp(0.2 * waves)[:, None]
+            waves = (
+                np.sin(points[is_poster, 1:] @ np.random.default_rng(motif).normal(0, 14, (2, 9)))
+                .reshape(-1, 3, 3)
+                .sum(-1)
+            )
+            color[is_poster] *= np.exp(0.25 * waves)
         yield replace(frame, color=light(color).clip(0, 255).astype(np.uint8))
 
 

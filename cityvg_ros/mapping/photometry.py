@@ -35,11 +35,12 @@ PATTERN = 0.1  # the standard deviation of log colour, from which there is a pat
 ALIKE = 0.65  # the correlation from which a pattern is the same
 UNLIKE = 0.45  # the correlation below which it is another
 FOUND_AGAIN = 0.85  # the correlation from which it is the same after a search over the drift
-FADED = 0.25  # the share of its contrast below which a pattern has gone
+FADED = 0.3  # the share of its contrast below which a pattern has gone
 SAME_COLOR = 0.25  # the change of log colour within which a plain surface is the same
 OTHER_HUE = 0.45  # the change of log chroma from which it is another
 CHANGED_POINT = 0.15  # the change of log colour from which a point has changed
 CHANGED_SHARE = 0.5  # of its points, that must have changed for a thing to be another
+BLENDED_SHARE = 0.25  # of the points around a thing, that have its colour once it has gone from them
 CLIPPED_SHARE = 0.3  # of points that are black or white, from which colour is not measured
 _LOG = np.log(np.arange(256, dtype=np.float32) + 12)  # the offset keeps the noise of dark pixels small
 _BLACK, _WHITE = _LOG[10], _LOG[250]
@@ -119,18 +120,19 @@ class Swatch:
         # (2, N, 3): how each point has changed, against what is around it and against the whole picture
         change = (new - old)[inside] - np.array([np.median((new - old)[p], 0) for p in (around, elsewhere)])[:, None]
         mean = change.mean(1)
-        is_recolored = np.linalg.norm(mean - mean.mean(1, keepdims=True), axis=1).min() > OTHER_HUE
+        is_recolored = _chroma(mean).min() > OTHER_HUE
         if is_alike and not is_recolored:
             return Look.RECOGNISED
         if not has_pattern and np.linalg.norm(mean, axis=1).max() < SAME_COLOR:
             return Look.SAME
-        has_faded = has_pattern and contrast < FADED
-        has_other_pattern = has_pattern and correlation < UNLIKE
-        has_changed = (np.abs(change).max(2) > CHANGED_POINT).mean(1).min() > CHANGED_SHARE
-        # Fine texture alone changes with the viewpoint, so it counts only from half as far aside.
-        is_plainly_other = is_recolored or has_faded or np.linalg.norm(mean, axis=1).min() > OTHER_HUE
-        is_fair = self._is_fair(points[inside], sight, 1.0 if is_plainly_other else 0.5)
-        if not ((is_recolored or has_faded or has_other_pattern) and has_changed and is_fair):
+        # Shadows come and go as patterns too, but they change no hue and make nothing match its surroundings.
+        is_blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean() > BLENDED_SHARE
+        has_faded = has_pattern and is_blended and _quartile(new[rows]) < FADED * _quartile(old[rows])
+        is_repainted = has_pattern and correlation < UNLIKE and _share_over(_chroma(change)) > CHANGED_SHARE
+        if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
+            return Look.UNSURE
+        # Fine texture changes with the viewpoint, so by itself it counts only from half as far aside.
+        if not self._is_fair(points[inside], sight, 1.0 if is_recolored or has_faded else 0.5):
             return Look.UNSURE
         if _is_clipped(old, new, inside, around):
             return Look.UNSURE
@@ -159,8 +161,23 @@ def _is_clipped(old: Array, new: Array, inside: Array, around: Array) -> bool:
     )
 
 
+def _chroma(change: Array) -> Array:
+    """Return the size of (..., 3) changes of log colour, without that of brightness."""
+    return np.asarray(np.linalg.norm(change - change.mean(-1, keepdims=True), axis=-1))
+
+
+def _share_over(sizes: Array) -> float:
+    """Return the share of points that have changed, by the kinder of (2, N) measures."""
+    return float((sizes > CHANGED_POINT).mean(1).min())
+
+
 def _deviation(colors: Array) -> float:
     return float(np.sqrt(np.square(colors - colors.mean(0)).mean()))
+
+
+def _quartile(colors: Array) -> float:
+    """Return the upper quartile of the distance from the median colour, which a few stray points do not sway."""
+    return float(np.percentile(np.abs(colors - np.median(colors, 0)).max(1), 75))
 
 
 def _spread(rows: Array, most: int) -> Array:
