@@ -88,6 +88,16 @@ def test_a_reader_sees_the_newcomer_before_the_writer_has_noticed(how, tmp_path,
         file.close()
 
 
+def test_a_copy_that_lands_while_a_checkpoint_waits_for_the_disk_is_noticed(tmp_path, monkeypatch):
+    file, other = MapFile(add(tmp_path / "map", 0)), add(tmp_path / "other", 900)
+    put(file, replace(CHAIR, id=1))
+    seal = file._seal
+    monkeypatch.setattr(file, "_seal", lambda *expected: (shutil.copyfile(other, file.path), seal(*expected)))
+    with pytest.raises(MapDisplacedError) as raised:
+        file.close()
+    assert (ids(load_scene(raised.value.rescued)), file.path.read_bytes()) == ([0, 1], other.read_bytes())
+
+
 def test_a_busy_writer_takes_its_log_from_a_newcomer(tmp_path):
     file = MapFile(add(tmp_path / "map", 0))
     put(file, replace(CHAIR, id=1))
@@ -144,6 +154,20 @@ def test_a_dead_writers_log_goes_with_its_own_file_only(tmp_path):
     for restored in (path, *copies[1:]):
         assert [thing.label for thing in load_scene(restored).objects] == [CHAIR.label]
         assert list(restored.parent.iterdir()) == [restored]
+
+
+def test_a_torn_commit_stays_out_of_the_rescued_map(tmp_path):
+    kill_writer(path := add(tmp_path / "map", 0))
+    log = Path(f"{path}-wal")
+    log.write_bytes(log.read_bytes()[:-4096] + bytes(4096))  # the last frame has its header, but not its page
+    file = MapFile(path)
+    path.write_bytes(b"notes")
+    with pytest.raises(MapDisplacedError) as raised:
+        file.close()
+    assert ([thing.label for thing in load_scene(raised.value.rescued).objects], path.read_bytes()) == (
+        [CHAIR.label],
+        b"notes",
+    )
 
 
 def test_a_follower_reads_a_diverged_copy_afresh(tmp_path):

@@ -122,12 +122,19 @@ class MapFile:
     def checkpoint(self) -> None:
         """Move the log into the file. What a reader or a full disk holds back stays in the log."""
         with self._writing, self._changing, suppress(OSError, sqlite3.OperationalError):
-            if self._is_in_place():
-                self._lock.unseal()
-                try:
-                    self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-                finally:
-                    self._seal()
+            if not self._is_in_place():
+                return
+            self._mirror.catch_up()
+            os.fsync(self._log)  # now, so that SQLite does not wait for the disk between our check and its writes
+            self._lock.unseal()
+            if not self._is_in_place():
+                return
+            expected = None  # the fingerprint that the file must have afterwards, if that is known
+            try:
+                _, frames, moved = self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                expected = self._mirror.fingerprint() if frames == moved >= 0 else None
+            finally:
+                self._seal(expected)
 
     def check(self) -> None:
         """Raise `MapDisplacedError` if the file has been replaced, moved or removed."""
@@ -150,8 +157,9 @@ class MapFile:
             if self._is_closed.is_set():
                 return
             self._is_closed.set()
-            self.check()
+            self.checkpoint()
             self._lock.unseal()
+            self.check()
             self._anchor.close()
             _fold_log(self.connection)
 
@@ -172,9 +180,9 @@ class MapFile:
         self._log = os.open(journal.beside(self.path, "-wal"), os.O_RDONLY)
         stack.callback(os.close, self._log)
 
-    def _seal(self) -> None:
-        self._fingerprint = journal.fingerprint(self._file)
-        self._lock.seal(self._file)
+    def _seal(self, expected: str | None = None) -> None:
+        self._fingerprint = expected or journal.fingerprint(self._file)
+        self._lock.seal(self._file, self._fingerprint)
 
     def _watch(self) -> None:
         """Take the log away from a newcomer even while the writer is busy, since other programs check no seal."""

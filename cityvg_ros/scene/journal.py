@@ -50,10 +50,11 @@ class WriterLock:
                     undo.pop_all()
                     return
 
-    def seal(self, descriptor: int) -> None:
-        """Record that the log belongs to this open file, as it is now."""
+    def seal(self, descriptor: int, its_fingerprint: str) -> None:
+        """Record that the log belongs to this open file."""
+        version = _version(os.fstat(descriptor))
         os.fsync(descriptor)
-        self._write(Seal(self._writer, _version(os.fstat(descriptor)), fingerprint(descriptor)))
+        self._write(Seal(self._writer, version, its_fingerprint))
 
     def unseal(self) -> None:
         """Call this before changing the file, so that it still gets its log after a crash or a power cut."""
