@@ -54,7 +54,7 @@ class KeyframeChooser:
 
     def load(self, connection: sqlite3.Connection, waiting: Iterable[Frame] = ()) -> KeyframeChooser:
         """Know the keyframes of a map and those that wait to be mapped, and forget all others."""
-        keyframes = itertools.chain(history.read_keyframes(connection), waiting)
+        keyframes: Iterable[Frame | Keyframe] = itertools.chain(history.read_keyframes(connection), waiting)
         self._chosen = self._index(keyframes, changes.read_outdated(connection))
         return self
 

@@ -66,6 +66,10 @@ class MapFollower:
         self._current: Grounder | CityVGError = MapError(f"there is no map yet: {cause}")
         self._forget()
 
+    def _forget(self) -> None:
+        self.field, self._grounders = LoadedField(), Grounders(self._config, self._model)
+        self._radiance: tuple[Version, Radiance] | None = None
+
     @property
     def grounder(self) -> Grounder:
         """Raises the reason if the map cannot be read. A stale map is never served in its place."""
@@ -118,10 +122,6 @@ class MapFollower:
                     return None
                 self._radiance = version, read_radiance(connection, pick_device(self._config.device))
         return self._radiance[1]
-
-    def _forget(self) -> None:
-        self.field, self._grounders = LoadedField(), Grounders(self._config, self._model)
-        self._radiance: tuple[Version, Radiance] | None = None
 
     def _doubt(self, path: Path, uuid: str, origin: OriginReport) -> str:
         """Say why the robot cannot be sent to the map's places, or nothing if it can."""
