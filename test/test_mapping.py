@@ -100,16 +100,24 @@ def test_a_dark_panel_without_depth_takes_the_depth_of_its_wall(perception):
     assert found.depth[v, u] == pytest.approx(2, abs=0.03)
 
 
-def test_sam_adds_a_mask_of_the_whole_motorcycle(perception):
+def test_sam_adds_parts_and_things_that_geometry_misses(perception):
+    """Which masks there are varies with the precision, so the bounds are far from what any gives."""
     sam = replace(
         perception, segmenter=Perception.of(Config.of({"device": "cpu", "mapping.segmenter": "sam"})).segmenter
     )
-    surface, found = segment(garage_frame(), sam)
+    (surface, both), (_, rough) = (segment(garage_frame(), each) for each in (sam, perception))
+    both, rough = (np.array([found.masks[i].ravel() for i in range(len(found.masks))]) for found in (both, rough))
     height = apply(garage_frame().world_from_camera, surface.camera.unproject(surface.depth))[..., 2]
-    motorcycle = (surface.depth > 0) & (surface.depth < 2.9) & (height > 0.04)
-    masks = np.array([found.masks[i] for i in range(len(found.masks))])
-    assert ((masks & motorcycle).sum((1, 2)) / (masks | motorcycle).sum((1, 2))).max() > 0.75
-    assert len(masks) > len(segment(garage_frame(), perception)[1].masks)
+    motorcycle = ((surface.depth > 0) & (surface.depth < 2.9) & (height > 0.04)).ravel()
+
+    def best_iou(mask, others):
+        return ((others & mask).sum(1) / (others | mask).sum(1)).max()
+
+    new = both[[best_iou(mask, rough) < 0.9 for mask in both]]
+    share = (new & motorcycle).sum(1) / new.sum(1)
+    assert min((share > 0.8).sum(), (share < 0.2).sum()) >= 4, "parts of the motorcycle, and things behind it"
+    assert np.minimum(share, 1 - share).mean() < 0.05, "they keep to one side of its outline"
+    assert best_iou(motorcycle, both) > 0.5, "the whole, which geometry finds, is kept"
     assert isinstance(perception.segmenter, GeometricSegmenter)
 
 

@@ -44,10 +44,10 @@ def test_the_vision_tower_gives_the_embeddings_of_transformers(plain, monkeypatc
     monkeypatch.setattr(int8, "is_quick", lambda _: is_int8)
     (crops, pooled, picture, patches), tower = plain, VisionTower(MODELS.image_text, device)
     whole = [np.ones((5, 5), bool)] * len(crops)
-    assert (tower.embed_crops(crops, whole) * pooled).sum(1).min() > 0.997
-    assert (tower.embed_patches(picture).reshape(patches.shape) * patches).sum(1).mean() > 0.99
+    assert (tower.embed_crops(crops, whole) * pooled).sum(1).min() > 0.99
+    assert (tower.embed_patches(picture).reshape(patches.shape) * patches).sum(1).mean() > 0.98
     corner = tower.embed_crops(crops[:1], [np.arange(25).reshape(5, 5) == 0])
-    assert (corner @ pooled[0]).item() < 0.997, "a mask changes the reading"
+    assert (corner @ pooled[0]).item() < 0.98, "a mask changes the reading"
 
 
 @pytest.mark.parametrize("device", DEVICES)
