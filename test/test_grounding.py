@@ -176,13 +176,13 @@ def test_any_text_gives_a_consistent_answer(grounder, seed):
     rng, statuses = random.Random(seed), set()
     for _ in range(300):
         try:
-            answer = grounder.ground(random_text(rng))
+            answer = grounder.ground(rng.choice(["", "the chair ", "the cup on the table, "]) + random_text(rng))
         except InputError:
             continue
         statuses.add(answer.status.value)
-        assert bool(answer.matches) == (answer.status.value != "not_found")
+        assert bool(answer.matches) == (answer.status.value in ("found", "ambiguous"))
         assert all(0 <= match.confidence <= 1 for match in answer.matches)
-    assert statuses == {"found", "ambiguous", "not_found"}
+    assert statuses == {"found", "ambiguous", "not_found", "no_goal"}
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

@@ -15,6 +15,7 @@ pytest.importorskip("cityvg_ros.action", reason="needs ROS 2")
 from action_msgs.msg import GoalStatus
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import OccupancyGrid
+from rclpy.action import ActionClient
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import String
 from test_nodes import link, listen
@@ -83,6 +84,30 @@ def test_only_a_found_answer_is_relayed(ros, goals):
     assert (goals, answer.approach.header.frame_id) == ([answer.approach], "map")
 
 
+def test_only_a_command_is_relayed(ros, goals):
+    question, prohibition = ros.ask("where is the red chair?"), ros.ask("don't go to the red chair")
+    assert (question.status, question.result.grounding.intent) == (GoalStatus.STATUS_SUCCEEDED, "ask")
+    assert prohibition.status == GoalStatus.STATUS_ABORTED
+    assert (prohibition.result.grounding.status, prohibition.result.grounding.intent) == (Grounding.NO_GOAL, "avoid")
+    answer = ros.client.ground("avoid the red chair and go to the sofa")
+    ros.wait(lambda: goals, "the goal")
+    assert (goals, answer.intent, answer.ignored) == ([answer.approach], "go", ["avoid the red chair"])
+
+
+def test_every_goal_of_a_burst_gets_a_reply_and_none_is_relayed_unless_its_result_is_asked_for(ros, goals):
+    client = ActionClient(ros.node, Ground, "ground")  # with rclpy's own shallow queues
+    ros.wait(client.server_is_ready, "the action")
+    ros.finish(client.send_goal_async(Ground.Goal(query="the piano")))
+    sent = [client.send_goal_async(Ground.Goal(query="the sofa")) for _ in range(60)]
+    ros.wait(lambda: all(future.done() for future in sent), "every reply", 60)
+    assert all(future.result().accepted for future in sent)
+    assert not goals
+    assert ros.finish(sent[-1].result().get_result_async()).status == GoalStatus.STATUS_SUCCEEDED
+    ros.wait(lambda: goals, "the goal")
+    assert len(goals) == 1
+    client.destroy()
+
+
 def test_a_wait_that_runs_out_cancels_its_goal(ros):
     results = listen(ros, Grounding, "result", 10)
     ros.wait(lambda: ros.ask("the cup") and results, "the topic")
@@ -106,6 +131,18 @@ def test_a_standing_query_completes_when_the_map_gains_its_object(ros, scene, of
         99,
         True,
     )
+
+
+def test_a_standing_command_is_relayed_while_its_client_lives(ros, goals, scene, office):
+    stages = []
+    standing = ros.client.send(
+        Ground.Goal(query="a suitcase", wait=True), lambda feedback: stages.append(feedback.stage)
+    )
+    ros.wait(lambda: "waiting" in stages, "the first look")
+    gain(scene, office, "suitcase", [30, 60, 190])
+    answer = standing.result()
+    ros.wait(lambda: goals, "the goal")
+    assert goals == [answer.approach]
 
 
 @pytest.mark.parametrize(("typed", "code", "said"), [("the cup on the table\n", 0, "cup 4"), ("\n", 1, "Staying")])

@@ -223,11 +223,12 @@ def test_feedback_cancel_and_timeout(served):
 
 def test_goals_past_the_limit_are_refused(served):
     handles = [served.send(Ground.Goal(query="the piano", wait=True)) for _ in range(64)]
-    assert "limit is 64" in served.ask("the sofa").result.grounding.reasoning
+    assert "limit is 64" in served.ask("the harp", wait=True).result.grounding.reasoning
+    assert served.ask("the sofa").status == GoalStatus.STATUS_SUCCEEDED, "goals that wait block no others"
     for handle in handles:
         served.finish(handle.cancel_goal_async())
         served.finish(handle.get_result_async())
-    assert served.ask("the sofa").status == GoalStatus.STATUS_SUCCEEDED
+    assert served.ask("the sofa", wait=True).status == GoalStatus.STATUS_SUCCEEDED
 
 
 def test_the_query_topic_gives_a_result_reasons_and_markers(served):

@@ -153,7 +153,7 @@ def test_any_text_gives_a_consistent_answer(site, seed):
             continue
         statuses.add(answer.status.value)
         assert sum(match.confidence for match in answer.matches) <= 1
-    assert statuses == {"found", "ambiguous", "not_found"}
+    assert statuses == {"found", "ambiguous", "not_found", "no_goal"}
 
 
 def test_a_landmark_can_be_excluded_and_a_count_bounded(tmp_path):

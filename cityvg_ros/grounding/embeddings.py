@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+from scipy.special import expit, logit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.sharing import keep_blas_to_one_core, share
@@ -19,6 +20,8 @@ from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
 # Strength = log(the noun's share among all kinds) + LIKENESS * log-likelihood + WHOLENESS * log(score) - a bar.
 LIKENESS, WHOLENESS = 0.3, 1.4
 UNKNOWN_SIZE_FIT = -1.5  # stands in for the size prior of a noun outside the vocabulary
+SHARPNESS_OF_PRESENCE = 1.5  # log-odds of being of a kind, for each unit of strength
+ROOM_HYPOTHESES = 860  # in the map of a whole room
 RELATED_KIND = 0.3
 MAX_ATTRIBUTES, MAX_PARTS = 5, 3
 BLOCK = 512  # objects whose products stay in a core's cache
@@ -84,8 +87,7 @@ class Embeddings:
 
         keep_blas_to_one_core()
         share(work, len(rows), 8 * BLOCK)
-        # The more hypotheses there are, the better the best of them resembles anything by chance.
-        self._bar = 0.5 + 0.45 * np.log(np.clip((scene.picked_from or scene).is_mapped.sum(), 40, 1200) / 860)
+        self._bar = _bar(int((scene.picked_from or scene).is_mapped.sum()))
 
     def prepare(self, queries: list[Query]) -> None:
         """Embed in one batch every phrase that `read` will need."""
@@ -120,6 +122,17 @@ class Embeddings:
             among_kinds = likeness - np.logaddexp(likeness, rivals)
         strength = among_kinds + LIKENESS * likeness + WHOLENESS * np.log(self._scene.scores[rows]) - self._bar
         return Likeness(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
+
+
+def presence_in_a_full_map(presence: float, hypotheses: int) -> float:
+    """The chance that an object is of a kind, as it would be judged among a whole room's hypotheses."""
+    rise = max(_bar(ROOM_HYPOTHESES) - _bar(hypotheses), 0)
+    return float(expit(logit(presence) - SHARPNESS_OF_PRESENCE * rise))
+
+
+def _bar(hypotheses: int) -> float:
+    """The more hypotheses there are, the better the best of them resembles anything by chance."""
+    return 0.5 + 0.45 * math.log(min(max(hypotheses, 40), 1200) / ROOM_HYPOTHESES)
 
 
 def _blocks(part: slice, count: int) -> list[slice]:

@@ -16,7 +16,7 @@ from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.colors import COLORS, color_fit, true_colors
-from cityvg_ros.grounding.embeddings import Embeddings, phrases
+from cityvg_ros.grounding.embeddings import SHARPNESS_OF_PRESENCE, Embeddings, phrases
 from cityvg_ros.grounding.labels import RELATED, Labels, may_be_a_thing
 from cityvg_ros.grounding.looks import Looks
 from cityvg_ros.language.tree import Query
@@ -110,7 +110,9 @@ class Evidence:
             likeness = self._embeddings.read(query, rows[seen := scene.is_mapped[rows]])
             pictured[:, seen] = likeness.strength, likeness.size_fit, likeness.attributes, likeness.description
             # A close match of the whole description also speaks for the kind.
-            presence[seen] = expit(1.5 * (likeness.strength + 0.5 * np.clip(likeness.description, 0, 3)))
+            presence[seen] = expit(
+                SHARPNESS_OF_PRESENCE * (likeness.strength + 0.5 * np.clip(likeness.description, 0, 3))
+            )
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = pictured.take(at, 1)

@@ -38,7 +38,7 @@ class Utterance:
 
     def doubts_of(self, unused: list[str]) -> list[str]:
         """Its own doubts, and one for each selective phrase among those that a parser could not use."""
-        lost = [phrase for phrase in unused if phrase.rpartition(" ")[2] in self.selective]
+        lost = [phrase for phrase in unused if {*phrase.split()[:1], *phrase.split()[-1:]} <= self.selective]
         return [*self.doubts, *(f"The words {phrase!r} may single out another." for phrase in lost)]
 
 
@@ -230,7 +230,7 @@ def _refusal(standing: list[Clause], kept: list[Clause]) -> tuple[Intent, str, C
         return Intent.AVOID, "It says where not to go: {}.", forbidding[0]
     if Act.REMARK in first and not any(c.act is Act.REQUEST or (c.has_thing and c.act in _TELLING) for c in kept):
         return Intent.NONE, "{} was not understood as a request, a question or a description.", first[Act.REMARK]
-    if standing and all(clause.act is Act.NOTHING and not clause.reading.opening for clause in standing):
+    if standing and (not kept or all(clause.act is Act.NOTHING and not clause.reading.opening for clause in kept)):
         return Intent.NONE, "{} asks for nothing.", standing[0]
     return None
 

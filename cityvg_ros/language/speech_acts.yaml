@@ -76,7 +76,7 @@ sightings: you see, you find, you spot, you can see, you can find, you notice, t
 # Words about the speaker or hearer that belong to a description.
 asides: >-
   you want, you need, i want, i need, we want, we need, i am looking for, im looking for, you are looking for, youre looking for, we are looking for, you seek,
-  you want to pick, you want to choose, you want to select, you should choose, you should pick, you should select, to choose, to select, to pick, to find, i mean,
+  you want to pick, you want to choose, you want to select, you should choose, you should pick, you should select, you want to go to, to choose, to select, to pick, to find, i mean,
   you can see, you will see, you see, you will find, can be found, can be seen, of you, to you, from you, behind you, near you, facing you, before you, beside you
 # Words that make a clause a statement about people, the past, or what may or must be.
 stating: >-

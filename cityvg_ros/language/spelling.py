@@ -27,7 +27,7 @@ def is_english(word: str) -> bool:
 def is_verb(word: str) -> bool:
     """Whether English often uses a word as a verb, judged by how common its form in "-ing" is."""
     counts = _english().word_frequency.dictionary
-    stems = {word, word.removesuffix("e"), word + word[-1]}
+    stems = {word, word.removesuffix("e"), word + word[-1:]}
     return word in counts and bool(sum(counts.get(stem + "ing", 0) for stem in stems) >= VERB_SHARE * counts[word])
 
 

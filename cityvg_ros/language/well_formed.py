@@ -22,7 +22,23 @@ _DEMONSTRATIVES = ("that", "this", "those", "these")
 _VAGUE = ("anywhere", "somewhere", "everywhere", "wherever", "whatever", "anything", "something", "everything", "all")
 _VAGUE += ("any", "a", "some", "else", "route", "path")
 _REPELLING = ("except", "excluding", "besides", "around", "past", "not", "without", "outside of")
-_ADVERBS = ("almost", "about", "very", "right", "up", "down", "just", "straight", "all the way", "most", "more", "")
+_ADVERBS = (
+    "quite",
+    "looks",
+    "like",
+    "almost",
+    "about",
+    "very",
+    "right",
+    "up",
+    "down",
+    "just",
+    "straight",
+    "all the way",
+    "most",
+    "more",
+    "",
+)
 _PARTICIPLES = (
     "hung",
     "made",
@@ -116,7 +132,7 @@ def begins_fragment(words: list[Word]) -> bool:
             return any(other.plural for other in words)
         if word.tag in (*PLACING, "link", "copula", "relative") or word.text == "as":
             return word.text not in ("past", "around") or at > 0
-        if at and (word.tag in _QUALITIES or _is_look(word)):
+        if at and (_is_look(word) or words[at - 1].text in ("like", "more")):
             return True
         if not (_is_participle(word) or word.text.endswith("ly") or word.text in _ADVERBS):
             return False
@@ -139,12 +155,14 @@ def is_scenic(words: list[Word], fault: int) -> bool:
 def _belongs(head: list[Word], word: Word, tail: list[Word]) -> bool:
     before = next((other for other in reversed(head) if other.tag != "filler"), STOP)
     following = next((other for other in tail if other.tag != "filler"), STOP)
-    has_viewpoint = any(other.tag == "viewpoint" for other in head)
+    # After "facing the desk" or "in the back row", the noun phrase that matters may follow with no comma.
+    has_viewpoint = any(other.tag == "viewpoint" for other in head) or (bool(head) and head[0].tag == "relation")
     in_relative = any(other.tag == "relative" or other.text == "whose" for other in head)
     if word.text in ("was", "were") and not any(other.tag in PLACING for other in (*head, *tail)):
         return False  # "there was a sofa" says nothing of today, but "the car was behind the shed" places it
     if after([word, *tail], "stating") is not None:
-        return has_viewpoint and word.text in ("you", "youre", "i", "were")
+        is_viewer = has_viewpoint or following.tag == "viewpoint" or (before.text == "as" and word.text == "you")
+        return is_viewer and word.text in ("you", "youre", "i")
     if word.tag == "copula":
         return (in_relative and not has(tail, "forbidding")) or _is_predicate(head, tail, is_denied=False)
     if word.tag == "negation":
@@ -194,7 +212,7 @@ def _is_predicate(subject: list[Word], words: list[Word], is_denied: bool) -> bo
     if first.tag in PLACING:  # but "on fire" and "in use" are no places
         return len(content) != 2 or following.tag not in ("unknown", *_VERBS)
     if first.tag == "link":
-        return following.tag in (*DETERMINERS, *PLACING, *_QUALITIES, *NOUNS) and first.text != "out of"
+        return first.text != "out of" and (following.tag in (*DETERMINERS, *PLACING, *NOUNS) or _is_look(following))
     if first.tag in (*DETERMINERS, "pronoun", "place"):
         phrase = list(takewhile(lambda word: word.tag in (*DETERMINERS, *_NOMINAL), content))
         is_placed = len(content) > len(phrase) and content[len(phrase)].tag in (*PLACING, "relative", "link")

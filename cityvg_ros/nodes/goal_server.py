@@ -63,7 +63,7 @@ class GoalServer(ActionServer):
         return frozenset(bytes(info.endpoint_gid) for info in self._node.get_subscriptions_info_by_topic(self._topic))
 
     def call_the_roll(self) -> bool:
-        """Whether every client acknowledges feedback for no goal. This waits, so it is not for the executor's thread."""
+        """Whether every client acknowledges feedback for no goal. This waits, so call it off the executor's thread."""
         self._roll_call.publish(Ground.Impl.FeedbackMessage())
         return bool(self._roll_call.wait_for_all_acked(Duration(seconds=ROLL_CALL_SECONDS)))
 

@@ -14,6 +14,7 @@ from cityvg_ros.geometry.poses import TransformError
 from cityvg_ros.geometry.transforms import yaw_of
 from cityvg_ros.grounding.answer import Answer, Pose, Status
 from cityvg_ros.grounding.approach import Whereabouts
+from cityvg_ros.grounding.confirmation import is_confirmed, unconfirmed
 from cityvg_ros.grounding.grounder import Draft, Grounder
 from cityvg_ros.language.choice import open_parser
 from cityvg_ros.language.intent import Intent, understand
@@ -113,7 +114,10 @@ class GrounderNode(ManagedNode):
                 return Draft(Answer.error(goal.query, error)), True
             robot = self._robot()
             viewpoint = self._viewpoint(goal.viewpoint) if goal.viewpoint.header.frame_id else robot
-            return grounder.draft(goal.query, viewpoint, goal.max_results, self._whereabouts(robot)), False
+            draft = grounder.draft(goal.query, viewpoint, goal.max_results, self._whereabouts(robot))
+            if goal.wait and draft.answer.matches and not is_confirmed(grounder.scene, draft.answer, request.answer):
+                return Draft(unconfirmed(draft.answer)), True
+            return draft, False
         except Exception as error:
             if not isinstance(error, CityVGError):
                 self.report("answer", explained(error))

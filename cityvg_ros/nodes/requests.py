@@ -49,7 +49,7 @@ class Requests:
         finish: Callable[[Request, Answer], None],
         clients: Callable[[], Clients],
     ) -> None:
-        """`answer` also says whether a change of the map could mend an error."""
+        """`answer` also says whether a change of the map could mend an error, or confirm a glimpse."""
         self._node, self._answer, self._progress, self._finish = node, answer, progress, finish
         self._clients = clients
         self._open: list[Request] = []
