@@ -12,15 +12,19 @@ from test_mapping import extend
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config, MappingConfig
+from cityvg_ros.fields.supervision import read_keys
 from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.trail import Correction, Trail
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.grounding.reasons import last_seen
 from cityvg_ros.mapping.keyframes import KeyframeChooser
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.pipeline.framing import map_frames
+from cityvg_ros.pipeline.removing import remove_object
 from cityvg_ros.scene import store
 from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
+from cityvg_ros.scene.field_store import read_field_info, write_field
 from cityvg_ros.scene.store import load_scene
 from cityvg_ros.sources.garage import garage_frame
 
@@ -76,6 +80,31 @@ def test_what_has_moved_keeps_its_id_and_name(path, perception, shift):
     scene = extend(path, later(things) + later(things, 110), perception)[0]
     assert named(scene).id == id_ in matches(scene, box, 0.6)
     assert not matches(scene, RED, 0.6)
+
+
+def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_brings_it_back(path, perception):
+    before = load_scene(path)
+    with closing(MapFile(path)) as file:
+        write_field(file, "gaussians", {})
+        mapper, field, masks = (
+            Mapper(file, Config(), perception),
+            read_field_info(file.connection),
+            read_keys(file.connection),
+        )
+        remove_object(file, named(before).id)
+        assert named(before).id not in mapper.fusion._ledger.tracker.hypotheses, "a running mapper forgets it"
+        assert read_field_info(file.connection) != field
+        assert set(read_keys(file.connection)) < set(masks), "the field loses its masks"
+        scene = load_scene(path, before)
+        assert points_in(before, RED) > 300 > 30 * points_in(scene, RED)
+        assert set(matches(before, BLUE)) == set(matches(scene, BLUE))
+        assert points_in(scene, BLUE) > 0.98 * points_in(before, BLUE)
+    with closing(MapFile(path)) as file:
+        mapper, nudge = Mapper(file, Config(), perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
+        assert mapper.correct(Correction(Trail(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
+        while mapper.look_closer(8):
+            pass
+    assert not matches(load_scene(path), RED, 0.05)
 
 
 def test_a_passer_by_hides_things_and_leaves_no_trail(path, perception):

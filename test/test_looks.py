@@ -25,18 +25,15 @@ POSES = [look((1.2, y, 1.4), (4.6, 0, 0.6)) for y in (-0.3, 0, 0.3)]
 
 
 def frames(things=ROOM, seconds=100, motif=1, light=lambda color: color):
-    """The poster has a motif, which its seed chooses."""
+    """The poster and the rug have motifs, and `motif` chooses the rug's."""
     for i, pose in enumerate(POSES):
         frame = render(pose, things, (seconds + i) * SECOND)
         points, color = apply(pose, frame.camera.unproject(frame.depth)), frame.color.astype(float)
-        if "poster" in things:
-            is_poster = (np.abs(points - POSTER.center) < POSTER.size / 2 + (0.02, 0, 0)).all(-1)
-            waves = (
-                np.sin(points[is_poster, 1:] @ np.random.default_rng(motif).normal(0, 14, (2, 9)))
-                .reshape(-1, 3, 3)
-                .sum(-1)
-            )
-            color[is_poster] *= np.exp(0.25 * waves)
+        for box in (things[name][0] for name in ("poster", "rug") if name in things):
+            is_flat = (np.abs(points - box.center) < box.size / 2 + 0.015).all(-1)
+            seed = motif if box is RUG else 1
+            waves = np.sin(points[is_flat] @ np.random.default_rng(seed).normal(0, 12, (3, 9))).reshape(-1, 3, 3)
+            color[is_flat] *= np.exp(0.25 * waves.sum(-1))
         yield replace(frame, color=light(color).clip(0, 255).astype(np.uint8))
 
 
@@ -75,11 +72,11 @@ def without(name):
     [
         ("poster", {"things": without("poster")}),
         ("poster", {"things": without("poster"), "light": lambda color: 0.5 * color}),
-        ("poster", {"motif": 2}),
+        ("rug", {"motif": 2}),
         ("rug", {"things": without("rug")}),
         ("crate", {"things": ROOM | {"crate": (CRATE, THINGS["blue"][1])}}),
     ],
-    ids=["taken down", "taken down at dusk", "another poster", "rolled up", "another crate"],
+    ids=["taken down", "taken down at dusk", "another rug", "rolled up", "another crate"],
 )
 def test_what_looks_like_something_else_leaves(after, name, change):
     scene = after(frames(**change))
@@ -121,10 +118,10 @@ def test_a_pose_that_has_slid_along_the_wall_removes_no_poster(after):
     assert found(after(replace(f, world_from_camera=slide @ f.world_from_camera) for f in frames()), "poster")
 
 
-def test_the_new_poster_is_mapped_in_the_old_ones_place(known, tmp_path, perception):
-    other = ROOM | {"poster": (POSTER, (190, 120, 30))}
+def test_the_new_rug_is_mapped_in_the_old_ones_place(known, tmp_path, perception):
+    other = ROOM | {"rug": (RUG, (170, 60, 30))}
     later = [*frames(other, 100, 2), *frames(other, 110, 2)]
-    poster = found(extend(shutil.copy(known, tmp_path / "map") and tmp_path / "map", later, perception)[0], "poster")
-    assert poster
-    assert all(thing.color[0] > thing.color[2] for thing in poster)
-    assert not {o.id for o in poster} & {o.id for o in found(load_scene(known), "poster")}
+    rug = found(extend(shutil.copy(known, tmp_path / "map") and tmp_path / "map", later, perception)[0], "rug")
+    assert rug
+    assert all(thing.color[0] > thing.color[1] for thing in rug)
+    assert not {o.id for o in rug} & {o.id for o in found(load_scene(known), "rug")}

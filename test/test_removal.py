@@ -1,60 +1,19 @@
-"""A user takes an object out of a map, and it stays out."""
+"""A user takes a LiDAR's object or a given box out of a map. `test_change` has a camera's."""
 
-import shutil
 from contextlib import closing
 
-import numpy as np
 import pytest
 from roadside import STREET, lidar_pose, sweep
-from room import THINGS
-from rooms import SECOND, matches
-from test_change import known, named, points_in  # noqa: F401  # `known` is a fixture
+from rooms import SECOND
 from test_lidar import found, stored_points
 
 from cityvg_ros import pipeline
-from cityvg_ros.config import Config, LidarConfig
+from cityvg_ros.config import LidarConfig
 from cityvg_ros.errors import InputError
-from cityvg_ros.fields.supervision import read_keys
-from cityvg_ros.geometry.trail import Correction, Trail
-from cityvg_ros.geometry.transforms import rigid
-from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.pipeline.removing import remove_object
 from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.field_store import read_field_info, write_field
 from cityvg_ros.scene.store import load_scene, read_object
 from cityvg_ros.street.mapper import StreetMapper
-
-RED, BLUE = THINGS["red"][0], THINGS["blue"][0]
-
-
-@pytest.fixture
-def path(known, tmp_path):  # noqa: F811
-    return shutil.copy(known, tmp_path / "map") and tmp_path / "map"
-
-
-def test_it_goes_with_its_parts_and_points_and_no_loop_closure_brings_it_back(path, perception):
-    before = load_scene(path)
-    with closing(MapFile(path)) as file:
-        write_field(file, "gaussians", {})
-        mapper, field, masks = (
-            Mapper(file, Config(), perception),
-            read_field_info(file.connection),
-            read_keys(file.connection),
-        )
-        remove_object(file, named(before).id)
-        assert named(before).id not in mapper.fusion._ledger.tracker.hypotheses, "a running mapper forgets it"
-        assert read_field_info(file.connection) != field
-        assert set(read_keys(file.connection)) < set(masks), "the field loses its masks"
-        scene = load_scene(path, before)
-        assert points_in(before, RED) > 300 > 30 * points_in(scene, RED)
-        assert set(matches(before, BLUE)) == set(matches(scene, BLUE))
-        assert points_in(scene, BLUE) == points_in(before, BLUE)
-    with closing(MapFile(path)) as file:
-        mapper, nudge = Mapper(file, Config(), perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
-        assert mapper.correct(Correction(Trail(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
-        while mapper.look_closer(8):
-            pass
-    assert not matches(load_scene(path), RED, 0.05)
 
 
 def test_a_lidars_object_goes_with_its_points_while_its_mapper_runs(tmp_path):

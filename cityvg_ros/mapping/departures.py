@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
+from scipy.special import softmax
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, displacement
@@ -27,7 +28,7 @@ from cityvg_ros.scene import changes, store
 from cityvg_ros.scene.field_store import renumber_field
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.objects import Hypothesis, Observation
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.vocabulary import SHARPNESS, vocabulary
 
 DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
 MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
@@ -36,7 +37,10 @@ SHIFTED_SHARE = 0.5
 LOOK_DOUBTS = 2  # frames in a row in which a thing must look like another
 GOOD_WITNESS = 0.5  # of the best view's merit, that a view needs for a look to be compared with it
 CONFIRMING = 3  # things whose patterns must be in their places to confirm a pose
-CHANGING_KINDS = ("screen", "laptop", "tablet", "mobile phone", "window", "mirror", "whiteboard", "blackboard", "lamp")
+SCREENS = ("screen", "laptop", "tablet", "mobile phone")
+CHANGING_KINDS = (*SCREENS, "window", "mirror", "whiteboard", "blackboard", "lamp")
+CHANGING_CHANCE = 0.5  # that a thing is of one of those kinds, from which another look does not remove it
+_CHANGED = (Look.OTHER, Look.BACKGROUND)
 SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
 
 
@@ -147,11 +151,11 @@ class Departures:
             for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
         }
         looks = {id_: swatch.compare(sight, picture) for id_, swatch in swatches.items()}
-        others = [id_ for id_, look in looks.items() if look is Look.OTHER]
+        others = [id_ for id_, look in looks.items() if look in _CHANGED]
         # A pose that slides along a wall changes no depth, and puts every poster beside its place.
         is_pose_confirmed = sum(look is Look.RECOGNISED for look in looks.values()) >= max(len(others), CONFIRMING)
         for id_ in others:
-            if self._may_change_its_look(hypotheses[id_]):
+            if looks[id_] is Look.OTHER and self._may_change_its_look(hypotheses[id_]):
                 looks[id_] = Look.UNSURE
             elif not is_pose_confirmed:
                 looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
@@ -165,7 +169,7 @@ class Departures:
         """Return those that have now looked like something else often enough, and their parts."""
         hypotheses, replaced = self._ledger.tracker.hypotheses, set()
         for id_ in there:
-            if looks.get(id_) is Look.OTHER:
+            if looks.get(id_) in _CHANGED:
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, LOOK_DOUBTS)
             else:
                 self.doubts.pop(id_, None)
@@ -176,6 +180,10 @@ class Departures:
         return sorted(replaced)
 
     def _may_change_its_look(self, hypothesis: Hypothesis) -> bool:
-        words, thing = vocabulary(), store.read_object(self._connection, hypothesis.id)
-        label = thing.label if thing else words.names[(self._kinds @ hypothesis.witnesses[0].embedding).argmax()]
-        return any(words.kind_of(label) in words.covered_by(noun) for noun in CHANGING_KINDS)
+        """Say whether it may well be a screen or the like."""
+        thing = store.read_object(self._connection, hypothesis.id)
+        if thing and any(vocabulary().kind_of(thing.label) in vocabulary().covered_by(noun) for noun in SCREENS):
+            return True
+        embedding = hypothesis.witnesses[0].embedding if thing is None or thing.embedding is None else thing.embedding
+        kinds = list({kind for noun in CHANGING_KINDS for kind in vocabulary().covered_by(noun)})
+        return bool(softmax(SHARPNESS * (self._kinds @ embedding))[kinds].sum() > CHANGING_CHANCE)

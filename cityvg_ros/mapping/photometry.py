@@ -41,6 +41,7 @@ OTHER_HUE = 0.45  # the change of log chroma from which it is another
 CHANGED_POINT = 0.15  # the change of log colour from which a point has changed
 CHANGED_SHARE = 0.5  # of its points, that must have changed for a thing to be another
 BLENDED_SHARE = 0.25  # of the points around a thing, that have its colour once it has gone from them
+BACKGROUND_SHARE = 0.5  # of those points, that have its colour if it is now their background
 CLIPPED_SHARE = 0.3  # of points that are black or white, from which colour is not measured
 _LOG = np.log(np.arange(256, dtype=np.float32) + 12)  # the offset keeps the noise of dark pixels small
 _BLACK, _WHITE = _LOG[10], _LOG[250]
@@ -50,7 +51,8 @@ class Look(Enum):
     RECOGNISED = auto()  # its pattern is there, which also confirms the pose
     SAME = auto()  # it has no pattern, and its colour is as it was
     UNSURE = auto()
-    OTHER = auto()
+    OTHER = auto()  # it has another pattern or hue
+    BACKGROUND = auto()  # it has become like what is around it
 
 
 class Picture:
@@ -126,8 +128,8 @@ class Swatch:
         if not has_pattern and np.linalg.norm(mean, axis=1).max() < SAME_COLOR:
             return Look.SAME
         # Shadows come and go as patterns too, but they change no hue and make nothing match its surroundings.
-        is_blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean() > BLENDED_SHARE
-        has_faded = has_pattern and is_blended and _quartile(new[rows]) < FADED * _quartile(old[rows])
+        blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean()
+        has_faded = has_pattern and blended > BLENDED_SHARE and _quartile(new[rows]) < FADED * _quartile(old[rows])
         is_repainted = has_pattern and correlation < UNLIKE and _share_over(_chroma(change)) > CHANGED_SHARE
         if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
             return Look.UNSURE
@@ -138,7 +140,7 @@ class Swatch:
             return Look.UNSURE
         if has_pattern and reach > SLACK_METRES and match(~elsewhere, reach)[0] > FOUND_AGAIN:
             return Look.UNSURE
-        return Look.OTHER
+        return Look.BACKGROUND if blended > BACKGROUND_SHARE and _quartile(new[inside]) < PATTERN else Look.OTHER
 
     def _is_fair(self, seen: Array, sight: Sight, leeway: float) -> bool:
         """Say whether the frame shows most of the thing, large enough and from about the same place."""

@@ -28,7 +28,7 @@ SHARPNESS = 0.02  # so much more error makes a trial e times less likely
 MOST_VARIANCE = 0.05  # of a measured share; a bare wall fits all along itself, and has more
 POSE_NOISE = 0.015  # metres
 NEAREST = 16  # views that are searched for the same place
-REVISITS = 2  # of those, the oldest, that a view is compared with
+RECENT = 6  # views before one, that belong to its own visit
 CONFLICT = 0.35  # the share by which two views of one place must differ, to show that the map is wrong
 SNAP = 0.05  # a share this near to none or all of the jump is taken to be that
 PATIENCE = 3.0  # times the distance that was mapped before a jump, for which the localiser must keep to it
@@ -105,13 +105,15 @@ def _measure(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bo
 
 
 def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:
-    """Each view with the two before it, and with the oldest that look at its place, before or after the jump."""
+    """Pair each view with the two before it, and with earlier visits to its place, before or after the jump."""
     ahead = poses[:, :, 3] + 2 * poses[:, :, 2]
     pairs, tree = set(), cKDTree(ahead[:, :3])
     for places in (ahead, ahead @ jump.T):
         nearest = tree.query(places[fixed:, :3], NEAREST, distance_upper_bound=3)[1]
-        for later, near in enumerate(np.sort(nearest, 1)[:, :REVISITS].tolist(), fixed):
-            pairs |= {(earlier, later) for earlier in (*near, later - 2, later - 1) if 0 <= earlier < later}
+        for later, near in enumerate(nearest.tolist(), fixed):
+            visits = [earlier for earlier in near if earlier < later - RECENT or earlier < fixed]  # the nearest first
+            chosen = (*visits[:1], min(visits, default=-1), later - 2, later - 1)
+            pairs |= {(earlier, later) for earlier in chosen if earlier >= 0}
     return sorted(pairs, key=lambda pair: pair[::-1])
 
 
