@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from contextlib import closing
 from dataclasses import astuple
 
 import numpy as np
@@ -17,10 +18,13 @@ from cityvg_ros.fields.builder import shot_of
 from cityvg_ros.fields.storage import read_field
 from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.mapping.estimating import WINDOW, Window
+from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.mapping.perception import Perception
 from cityvg_ros.pipeline import reconstructing
+from cityvg_ros.pipeline.leftovers import Leftovers, keep
+from cityvg_ros.pipeline.origin_gate import OriginGate
 from cityvg_ros.scene import history
-from cityvg_ros.scene.database import snapshot
+from cityvg_ros.scene.database import MapFile, snapshot
 from cityvg_ros.scene.field_store import read_field_info
 from cityvg_ros.scene.frames import Frame, no_depth
 from cityvg_ros.scene.store import load_scene
@@ -102,6 +106,16 @@ def test_one_picture_gives_no_guess(tmp_path, build):
     with pytest.raises(InputError, match=r"transforms\.json: .*stereo found none"):
         build(write_colour_capture(tmp_path, FRAMES[:1]), tmp_path / "map")
     assert keyframes(tmp_path / "map") == []
+
+
+def test_pictures_that_a_stopped_mapper_kept_get_their_depth_at_the_next_start(tmp_path, perception):
+    with closing(MapFile(tmp_path / "map")) as file:
+        keep(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
+        leftovers, mapper = Leftovers(file, QUICK, OriginGate(file, QUICK)), Mapper(file, QUICK, perception)
+        leftovers.map_frames(mapper)
+        leftovers.drop_frames()
+    stored = keyframes(tmp_path / "map")
+    assert (len(leftovers), len(stored), max(map(depth_error, stored)) < 0.1) == (0, 3, True)
 
 
 def test_live_pictures_wait_in_the_window_for_partners():

@@ -24,7 +24,7 @@ from cityvg_ros.srv import NameObject
 
 
 def test_no_view_is_lost_and_no_pose_is_given_on_trust(tmp_path):
-    path, frames, seconds = map_of(tmp_path / "site.cityvg", "sofa"), orbit(4), iter(range(1, 1000, 3))
+    path, frames, seconds = map_of(tmp_path / "site.cityvg", "sofa"), orbit(4), iter(range(1, 10**6, 300))
     other = map_of(tmp_path / "other.cityvg", "backpack")
     with closing(Harness()) as ros:
         camera = FramePublisher(ros.node)
@@ -63,7 +63,7 @@ def test_no_view_is_lost_and_no_pose_is_given_on_trust(tmp_path):
         assert "no sensor has confirmed" in answer().reasoning, "the last run's frames say nothing of this one's origin"
 
         # An unknown place is mapped on trust, once the disk has room again. Its second view would confirm its first.
-        far = np.eye(4) + np.outer((100, 0, 0, 0), (0, 0, 0, 1))
+        far = np.eye(4) + np.outer((50, 0, 0, 0), (0, 0, 0, 1))
         away = [replace(f, world_from_camera=far @ f.world_from_camera, color=f.color * 0) for f in frames[:2]]
         pid, usual = ros.processes["mapper"].pid, resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (1, usual[1]))
