@@ -37,10 +37,10 @@ class Outcome(NamedTuple):
 # gsplat comes last, since it may have to be compiled first.
 CHECKS = {
     "crops": Check(networks.crops, 0.15),
-    "patches": Check(networks.patches, 0.2),
+    "patches": Check(networks.patches, 0.15),
     "shapes": Check(networks.shapes, 0.15),
     "text": Check(networks.text, 0.1),
-    "sam": Check(networks.sam, 0.25),
+    "sam": Check(networks.sam, 0.1),
     "sentences": Check(networks.sentences, 0.1),
     "parser": Check(networks.parser, 0.1),
     "vlm": Check(networks.vlm, 0.1),
