@@ -138,6 +138,18 @@ class BagConfig(_Section):
     pose: str = Field(default="", description="A bag's topic of poses. Empty: the only one, where TF does not serve.")
 
 
+class CloudConfig(_Section):
+    crs: str = Field(
+        default="", description="The coordinate system of cloud files that name none, such as `EPSG:2994`."
+    )
+    unit: float = Field(
+        default=0.0, ge=0, description="Metres in one unit of such files, as 0.3048 for feet. 0: metres, checked."
+    )
+    up: Literal["auto", "x", "y", "z", "-x", "-y", "-z"] = Field(
+        default="auto", description="The axis that is up in such files. `auto`: z, checked."
+    )
+
+
 class SurveyConfig(_Section):
     use_classes: bool = Field(
         default=True, description="Use a cloud's own classes and instance ids, where it has them."
@@ -243,6 +255,7 @@ class Config(_Section):
     mapping: MappingConfig = Field(default_factory=MappingConfig)
     capture: CaptureConfig = Field(default_factory=CaptureConfig)
     bag: BagConfig = Field(default_factory=BagConfig)
+    cloud: CloudConfig = Field(default_factory=CloudConfig)
     survey: SurveyConfig = Field(default_factory=SurveyConfig)
     lidar: LidarConfig = Field(default_factory=LidarConfig)
     fields: FieldsConfig = Field(default_factory=FieldsConfig)

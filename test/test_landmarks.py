@@ -90,7 +90,7 @@ def test_names_heights_and_repairs(tmp_path):
         {"type": "Feature", "properties": {"name": "Nowhere"}, "geometry": None},
     )
     (mill,) = read_landmarks(path, "")
-    assert (mill.name, mill.aliases, mill.height) == ("Mühle", ("Mill", "Old Mill", "7"), 12)
+    assert (mill.name, mill.aliases, mill.guessed_height) == ("Mühle", ("Mill", "Old Mill", "7"), 12)
     assert mill.shape.is_valid
     assert mill.shape.area == pytest.approx(50)
 

@@ -17,7 +17,7 @@ from cityvg_ros.grounding.looks import Looks
 from cityvg_ros.mapping.mapper import Mapper
 from cityvg_ros.pipeline.naming import name_object
 from cityvg_ros.pipeline.pointing import object_in_front
-from cityvg_ros.pipeline.sweeping import is_sweep
+from cityvg_ros.pipeline.sweeping import CROWDING, crowding
 from cityvg_ros.scene import paging, store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.objects import SceneObject
@@ -207,8 +207,8 @@ def test_this_is_the_nearest_thing_ahead(file):
 def test_a_sweep_file_is_told_from_a_survey(tmp_path):
     xyz, random = sweep(STREET, lidar_pose(0)).xyz, np.random.default_rng(0)
     survey = random.uniform((-40, -40, -2), (40, 40, -1.9), (20_000, 3))
-    assert [is_sweep(points) for points in (xyz, xyz[xyz[:, 0] > abs(xyz[:, 1])])] == [True, True]
-    assert [is_sweep(points) for points in (survey, survey + 40, xyz + 500, xyz / 50)] == [False] * 4
+    assert [crowding(points) > CROWDING for points in (xyz, xyz[xyz[:, 0] > abs(xyz[:, 1])])] == [True, True]
+    assert [crowding(points) > CROWDING for points in (survey, survey + 40, xyz + 500, xyz / 50)] == [False] * 4
 
     source, nowhere = write_pcd(tmp_path / "sweep.pcd", xyz), Config.of({"models.image_text": "no/model"})
     counts = [pipeline.map([source], tmp_path / "map", nowhere).objects for _ in range(2)]

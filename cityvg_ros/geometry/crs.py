@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 WGS84 = "EPSG:4326"
 METRES_A_DEGREE = 111_000.0
 AREA_MARGIN = 150_000.0  # metres beyond its area of use within which a projection still serves
-MAX_STRETCH = 0.01
+MAX_STRETCH = 0.02  # by which a projection's metres may differ from true ones
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Georeference:
 
     crs: str = ""  # the metric CRS that they come out in
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
-    unprojected: str = ""  # the file's own CRS, when it is in degrees or earth-centred
+    unprojected: str = ""  # the file's own CRS, when it is in degrees, earth-centred or not true to scale
+    has_unit: bool = False  # its unit is known, and not just taken for the metre
 
     def to_metres(self, xyz: Array, crs: str = "") -> None:
         """Convert (N, 3) float64 in place, into `crs` if one is given. A local frame is taken to be `crs` already."""
@@ -60,11 +61,24 @@ def georeference(crs: str, inside: Array, unit_m: float | None = None, z_unit_m:
         if plan.is_geographic or plan.is_geocentric:
             source = plan.to_wkt()
             lon, lat, _ = reproject(inside[None], source, WGS84)[0]
-            return Georeference(utm_zone(lat, lon), (1.0, 1.0, z_unit_m or 1.0), source)
+            return Georeference(utm_zone(lat, lon), (1.0, 1.0, z_unit_m or 1.0), source, has_unit=True)
         if not plan.is_vertical:
             unit_m = unit_m or plan.axis_info[0].unit_conversion_factor
         crs = _in_metres(plan.to_2d().to_wkt()) if plan.is_projected else ""
-    return Georeference(crs, (unit_m or 1.0, unit_m or 1.0, z_unit_m or unit_m or 1.0))
+    scale = (unit_m or 1.0, unit_m or 1.0, z_unit_m or unit_m or 1.0)
+    if crs and stretch_of(crs, xy := inside[:2] * scale[0]) > MAX_STRETCH:  # as Web Mercator is
+        lon, lat = reproject(xy[None], crs, WGS84)[0]
+        return Georeference(utm_zone(lat, lon), scale, crs, has_unit=True)
+    return Georeference(crs, scale, has_unit=bool(unit_m))
+
+
+def stretch_of(crs: str, xy: Array) -> float:
+    """The share by which a metre along an axis of `crs` differs from a true one at a place; NaN if it has no such."""
+    from pyproj import Geod
+
+    lon, lat = reproject(xy + np.array([(0, 0), (100, 0), (0, 100)]), crs, WGS84).T
+    metres = Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
+    return float(np.abs(metres / 100 - 1).max())
 
 
 def reproject(points: Array, source: str, target: str) -> Array:
@@ -73,14 +87,12 @@ def reproject(points: Array, source: str, target: str) -> Array:
 
 
 def is_fit_for(crs: str, xy: Array) -> bool:
-    """Whether a place in the metric `crs` is in or near its area of use. Without one, whether it is true to scale."""
-    from pyproj import Proj
-
-    lon, lat = reproject(xy[None], crs, WGS84)[0]
-    if not np.isfinite([lon, lat]).all():
+    """Whether the metric `crs` is true to scale at a place, and that is in or near its area of use, if it has one."""
+    if not stretch_of(crs, xy) <= MAX_STRETCH:
         return False
     if (area := parse_crs(crs).area_of_use) is None:
-        return bool(abs(Proj(parse_crs(crs)).get_factors(lon, lat).areal_scale - 1) < MAX_STRETCH)
+        return True
+    lon, lat = reproject(xy[None], crs, WGS84)[0]
     width = (area.east - area.west) % 360 or 360  # it may cross the date line
     east = abs((lon - area.west - width / 2 + 180) % 360 - 180) - width / 2
     outside = max(east * math.cos(math.radians(lat)), area.south - lat, lat - area.north)

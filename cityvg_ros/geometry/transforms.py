@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, unit
 
 
 def rigid(translation: Sequence[float] | Array, quaternion_xyzw: Sequence[float] | Array) -> Array:
@@ -67,3 +67,15 @@ def displacement(poses: Array, others: Array) -> Array:
 def yaw_of(transform: Array) -> float:
     """The heading of its x axis."""
     return float(np.arctan2(transform[1, 0], transform[0, 0]))
+
+
+def levelling(up: Array) -> Array:
+    """The least rotation that takes `up` to z."""
+    axis = np.cross(up, (0, 0, 1))
+    axis = unit(axis) if np.linalg.norm(axis) > 1e-6 else np.eye(3)[0]
+    return np.asarray(Rotation.from_rotvec(axis * np.arccos(up[2].clip(-1, 1))).as_matrix())
+
+
+def axis_named(name: str) -> Array:
+    """(3,) the unit vector of an axis such as "y" or "-z"."""
+    return np.asarray(np.eye(3)["xyz".index(name[-1])] * (-1 if name[0] == "-" else 1))

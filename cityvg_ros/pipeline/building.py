@@ -63,7 +63,7 @@ def build_map(
     if not (sources or landmarks):
         raise InputError(f"{output}: nothing to map; give at least one source, or landmarks")
     opened = [open_source(source) for source in sources]
-    clouds = [source for source in opened if isinstance(source, Cloud)]
+    clouds = [source.placed(config.cloud) for source in opened if isinstance(source, Cloud)]
     listed = [source for source in opened if isinstance(source, ObjectsFile)]
     crs = _common_crs(output, clouds, listed)
     captures = [_placed(source, crs, config) for source in opened if isinstance(source, Capture)]

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.geometry.boxes import grown
+from cityvg_ros.geometry.boxes import Boxes, grown
 from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene import store
@@ -72,6 +72,7 @@ def _add(connection: sqlite3.Connection, revision: int, landmark: Landmark, shap
     unnamed = [(thing, outline) for thing, outline in touching if not thing.name]
     if host := _host(landmark, shape, unnamed):
         label = host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
+        host = host if landmark.is_point else _with_height(host, landmark.height)
         store.put_objects(
             connection, revision, [replace(host, label=label, name=landmark.name, aliases=landmark.aliases)]
         )
@@ -93,17 +94,27 @@ def _host(
     return thing if fit > SAME_PLACE else None
 
 
+def _with_height(thing: SceneObject, height: float | None) -> SceneObject:
+    """A stated height overrules the measured one, which may be that of trees, or of what stood there before."""
+    if not height:
+        return thing
+    bottom, box, bounds = float(thing.box.bottom), thing.box, thing.bounds.copy()
+    bounds[:, 2] = bottom, bottom + height
+    center, size = (*box.center[:2], bottom + height / 2), (*box.size[:2], height)
+    return replace(thing, box=Boxes.of(center, size, float(box.yaw)), bounds=bounds)
+
+
 def _place(connection: sqlite3.Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
     """At the height of the map's points there, or else of its objects."""
     measured = describing.measure(landmark.label, shape, describing.view_of(connection, shape), landmark.category)
     if measured is None:
         bottom = store.usual_bottom(connection)
         box, bounds = box_around(
-            shape, bottom, bottom + (landmark.height or (STOREYS if landmark.category == "building" else 0.1))
+            shape, bottom, bottom + (landmark.guessed_height or (STOREYS if landmark.category == "building" else 0.1))
         )
         measured = SceneObject(0, "", box, bounds, rings=rings_of(shape))
     return replace(
-        measured,
+        _with_height(measured, landmark.height),
         label=landmark.label,
         category=landmark.category,
         score=1.0,

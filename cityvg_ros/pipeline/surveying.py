@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +28,20 @@ from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.landmarks import Landmark
 from cityvg_ros.survey import describing
 from cityvg_ros.survey.identity import distinct, lacking
+from cityvg_ros.survey.inspection import Inspection
 from cityvg_ros.survey.instances import Body, add_bodies
 from cityvg_ros.survey.progress import Progress
-from cityvg_ros.survey.spill import MAX_COORDINATE, Spill
+from cityvg_ros.survey.spill import MAX_COORDINATE, Key, Spill
 from cityvg_ros.survey.stitching import stitch
-from cityvg_ros.survey.tiles import Piece
+from cityvg_ros.survey.tiles import Findings, Piece, segment
 
 LOOK_BATCH = 8
 INSTANCE_BITS = 40  # each file's instance ids get a range of their own
+ALIGNED = 0.95  # the cosine between a cloud's up and an axis, from which that axis is advised
+FOOT = 0.3048  # metres
+TALLEST_TREES = 70.0  # metres, that the tallest tenth of a tile's trees do not pass
+LEAST_WITNESSES = 3  # trees or cars that speak for a unit
+LEAST_FEET = 4.0  # of height, that a car in feet needs
 logger = logging.getLogger(__name__)
 
 
@@ -45,26 +53,64 @@ class Survey:
     ) -> None:
         self._files, self._bodies = distinct(clouds), dict[int, Body]()
         self._crs, self._config, self._progress, self.spill = crs, config, progress, Spill(folder)
+        self._segmented: dict[Key, Findings] = {}  # by the check of the unit
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
                 self._files = lacking(connection, self._files, output)
         self._clouds = [file.cloud for file in self._files]
         if not self._clouds:
             return
+        poor: defaultdict[str, list[Cloud]] = defaultdict(list)  # by why no objects are sought in them
         try:
-            steps = shown(self._clouds, "Reading points", len(self._clouds), progress)
-            sparse = [cloud for n, cloud in enumerate(steps) if not self.spill.add_file(self._read(n, cloud))]
+            for number, cloud in enumerate(shown(self._clouds, "Reading points", len(self._clouds), progress)):
+                if flaw := self._spill_file(number, cloud):
+                    poor[flaw].append(cloud)
+            if not self.spill.keys:
+                raise InputError(f"{self._clouds[0].path}: has no points within {MAX_COORDINATE:g} m of the origin")
+            if not all(cloud.has_unit for cloud in self._clouds):
+                self._check_unit(folder)
         except OSError as error:
             raise InputError(f"{folder}: cannot hold the sorted points: {error.strerror}") from error
-        if not self.spill.keys:
-            raise InputError(f"{self._clouds[0].path}: has no points within {MAX_COORDINATE:g} m of the origin")
-        if poor := self._clouds if self.spill.is_narrow else sparse:
-            logger.warning(
-                "%s%s: too %s to find objects in, so the map gains only the points and any given instances.",
-                poor[0].path,
-                f" and {len(poor) - 1} more" * (len(poor) > 1),
-                "small" if self.spill.is_narrow else "sparse",
+        for flaw, flawed in ({"too small to find objects in": self._clouds} if self.spill.is_narrow else poor).items():
+            others = f" and {len(flawed) - 1} more" if flawed[1:] else ""
+            message = "%s%s: %s, so the map gains only the points and any given instances."
+            logger.warning(message, flawed[0].path, others, flaw)
+
+    def _spill_file(self, number: int, cloud: Cloud) -> str:
+        """Returns why no objects are sought in it, if so. Raises if it is not level, or not in metres."""
+        inspection = Inspection(cloud.count)
+        is_searchable = self.spill.add_file(self._read(number, cloud, inspection), lambda: not inspection.is_indoors)
+        if not cloud.has_unit and inspection.is_in_degrees:
+            raise InputError(f"{cloud.path}: names no coordinate system, and x and y look like degrees; set cloud.crs")
+        if not cloud.crs and self._config.cloud.up == "auto" and (up := inspection.other_up()) is not None:
+            axis = f"{'-' if up[np.abs(up).argmax()] < 0 else ''}{'xyz'[np.abs(up).argmax()]}"
+            fix = f"set cloud.up={axis}" if np.abs(up).max() > ALIGNED else "level it first"
+            raise InputError(
+                f"{cloud.path}: z is not up, since its ground faces {np.round(up, 2).tolist()}; {fix}. "
+                "If things hang from that surface, the opposite axis is up; if it is a wall, set cloud.up=z"
             )
+        if is_searchable:
+            return ""
+        if inspection.is_indoors:
+            return "an indoor scan, in which no objects are sought"
+        return "too sparse to find objects in"
+
+    def _check_unit(self, folder: Path) -> None:
+        """Trees and cars have sizes of their own, so the fullest tile shows whether the numbers are metres."""
+        if (key := self.spill.fullest) is None:
+            return
+        cloud = next(cloud for cloud in self._clouds if not cloud.has_unit)
+        self._segmented[key] = found = segment(tile := self.spill.tile(key))
+        trees = [float(thing.box.size[2]) for thing in found.objects if thing.label == "tree"]
+        if len(trees) >= LEAST_WITNESSES and (height := np.percentile(trees, 90)) > TALLEST_TREES:
+            raise _unit_error(cloud, f"its trees would be {height:.0f} m tall")
+        if _vehicles(found) < LEAST_WITNESSES and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
+            (folder / "feet").mkdir()
+            in_feet = Spill(folder / "feet")
+            in_feet.add_file(replace(points, xyz=points.xyz * FOOT) for points in islice(cloud.chunks(), 1))
+            count = _vehicles(segment(in_feet.tile(other))) if (other := in_feet.fullest) else 0
+            if count >= LEAST_WITNESSES * (1 + _vehicles(found)):
+                raise _unit_error(cloud, f"it has {count} cars if it is in feet, but {_vehicles(found)} in metres")
 
     def add_to(self, file: MapFile, landmarks: list[Landmark], ray: str | None = None) -> None:
         if not self._clouds:
@@ -76,10 +122,9 @@ class Survey:
                 store.write_crs(file.connection, self._crs)
             state = Progress(file, self._files)
             keys = sorted({*self.spill.keys} - {*state.tiles()})
-            for found in shown(
-                segment_all(map(self.spill.tile, keys), pool), "Mapping tiles", len(keys), self._progress
-            ):
-                state.add(found)
+            others = segment_all((self.spill.tile(key) for key in keys if key not in self._segmented), pool)
+            for key in shown(keys, "Mapping tiles", len(keys), self._progress):
+                state.add(self._segmented.get(key) or next(others))
         roads = [shape for landmark in landmarks if landmark.label == "road" for shape in polygons_of(landmark.shape)]
         objects = self._describe(file, list(stitch(state.pieces(), sorted(self.spill.searchable), roads)), model)
         if any(thing.look is not None for thing in objects):
@@ -87,10 +132,11 @@ class Survey:
                 store.write_model_name(file.connection, model.name)
         state.finish(objects)
 
-    def _read(self, number: int, cloud: Cloud) -> Iterator[Points]:
+    def _read(self, number: int, cloud: Cloud, inspection: Inspection) -> Iterator[Points]:
         for index, points in enumerate(cloud.chunks(self._crs)):
             if index == 0:
                 self._check_place(cloud, points)
+            inspection.add(points.xyz)
             if not self._config.survey.use_classes:
                 points = replace(points, classes=None, instances=None)
             elif (ids := points.instances) is not None:
@@ -99,9 +145,15 @@ class Survey:
             yield points
 
     def _check_place(self, cloud: Cloud, points: Points) -> None:
+        """By its first points, since a file in millimetres would take hours to sort into tiles."""
+        if not cloud.has_unit:
+            (first := Inspection(len(points))).add(points.xyz)
+            if height := first.absurd_height():
+                raise _unit_error(cloud, f"things in it would be {height:.0f} m tall")
         if cloud.crs not in ("", self._crs) and not is_fit_for(self._crs, np.median(points.xyz[:, :2], 0)):
             raise InputError(
-                f"{cloud.path}: lies far outside the area of the map's {self._crs[:60]}; map it on its own"
+                f"{cloud.path}: lies far outside the area where the map's {self._crs[:60]} is true to scale; "
+                "map it on its own"
             )
 
     def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
@@ -132,3 +184,14 @@ class Survey:
         if not 0 <= number < len(self._clouds):
             return None, None
         return self._clouds[number].instance_labels.get(id_), self._clouds[number].instance_scores.get(id_)
+
+
+def _vehicles(found: Findings) -> int:
+    return sum(thing.category == "vehicle" for thing in found.objects)
+
+
+def _unit_error(cloud: Cloud, evidence: str) -> InputError:
+    return InputError(
+        f"{cloud.path}: names no coordinate system, and may not be in metres: {evidence}; set cloud.crs to its system, "
+        f"or cloud.unit to the metres in its unit ({FOOT} for feet, 0.001 for millimetres, 1 for metres)"
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,11 +15,17 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.scene import store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.points import Points
 from cityvg_ros.sources.clouds import Cloud
 
 MOST_POINTS = 1_000_000  # several turns of the densest LiDAR
+MOST_GEOREFERENCED = 300_000  # one turn of it; a larger file with a coordinate system is not read to find out
+CROWDING = 3.0  # times as dense as its outskirts, that a sweep is around its origin at least
+CROWDING_ELSEWHERE = 6.0  # the same around any other place, where a part of a survey could be that dense by chance
+NEAR_ORIGIN = 3.0  # metres from the origin within which the middle of a sweep is taken to be that origin
+SENSOR_HEIGHT = 1.8  # metres above the ground, where only the points tell where the sensor was
 logger = logging.getLogger(__name__)
 
 
@@ -26,45 +33,53 @@ class Sweeps:
     """Reads its files when it is made, so that damage shows before the map is touched."""
 
     def __init__(self, clouds: list[Cloud], crs: str, config: Config) -> None:
-        self._config, self._crs, self._sweeps = config, crs, []
+        self._config, self._crs, self._sweeps, unposed = config, crs, [], 0
         self.others = []  # the clouds that are surveys
         for cloud in clouds:
-            if (points := _read_sweep(cloud, config)) is None:
+            if (sweep := _read_sweep(cloud, crs, config)) is None:
                 self.others.append(cloud)
-            elif crs and not config.datum:
-                raise InputError(f"{cloud.path}: is a sweep around its sensor; set datum to place it in {crs[:60]}")
-            else:
-                self._sweeps.append(points)
-        if len(self._sweeps) > 1:
-            logger.warning("Sweep files have no poses, so all %d are taken from one place.", len(self._sweeps))
+                continue
+            points, sensor = sweep
+            pose = np.eye(4)
+            pose[:3, 3] = sensor
+            if crs and not sensor.any():
+                if not config.datum:
+                    raise InputError(f"{cloud.path}: is a sweep around its sensor; set datum to place it in {crs[:60]}")
+                pose = world_from_map(config.datum, crs)
+            self._sweeps.append((points, pose))
+            unposed += not sensor.any()
+        if unposed > 1:
+            logger.warning("Sweep files have no poses, so all %d are taken from one place.", unposed)
 
     def add_to(self, file: MapFile) -> None:
         if not self._sweeps:
             return
         from cityvg_ros.street.mapper import StreetMapper  # numba takes a second to import
 
+        if self._crs != file.info.crs:
+            with file.transaction():
+                store.write_crs(file.connection, self._crs)
         mapper = StreetMapper(file, self._config.lidar)
-        pose = world_from_map(self._config.datum, self._crs) if self._crs else np.eye(4)
-        for points in self._sweeps:
+        for points, pose in self._sweeps:
             mapper.integrate(points, pose, 0, still=True)
 
 
-def is_sweep(xyz: Array) -> bool:
-    """Whether points crowd around the origin and thin out with range, in a band of elevations, as a LiDAR's do."""
+def crowding(xyz: Array) -> float:
+    """How many times denser points are around the origin than far off; 0 unless they lie in a LiDAR's band."""
     xyz = xyz[:: len(xyz) // 50_000 + 1]
     xyz = xyz[(xyz != 0).any(1)]  # some drivers put rays without a return there
     if len(xyz) < 500:
-        return False
+        return 0.0
     reach = np.hypot(xyz[:, 0], xyz[:, 1])
     near, middle, far = np.percentile(reach, (25, 50, 95))
     if not (2 < middle < 50 and far > 12) or np.percentile(xyz[reach <= middle, 2], 5) > 0:
-        return False
+        return 0.0
     # A survey has about as many points to each square metre that it covers, wherever that is.
     inner, outer = (
         len(part) / len(np.unique(np.floor(part[:, :2] / (far / 12)) @ (1, 1e6))) if len(part) else np.inf
         for part in (xyz[reach <= near], xyz[(reach > far / 2) & (reach <= far)])
     )
-    return bool(inner > 3 * outer and np.mean(np.abs(xyz[:, 2]) < reach) > 0.9)
+    return float(inner / outer) if np.mean(np.abs(xyz[:, 2]) < reach) > 0.9 else 0.0
 
 
 def compile_kernels() -> None:
@@ -79,14 +94,34 @@ def compile_kernels() -> None:
         StreetMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)
 
 
-def _read_sweep(cloud: Cloud, config: Config) -> Points | None:
-    lidar = config.lidar
-    if lidar.files == "survey" or (lidar.files == "auto" and (cloud.crs or cloud.sidecar or cloud.count > MOST_POINTS)):
+def sensor_of(xyz: Array) -> Array:
+    """(3,) where the LiDAR stood that made a sweep.
+
+    It fires evenly all round, so it is at the geometric median of its points, which Weiszfeld's iteration finds.
+    """
+    xyz = xyz[:: len(xyz) // 10_000 + 1]
+    middle = np.median(xyz[:, :2], 0)
+    for _ in range(20):
+        reach = np.linalg.norm(xyz[:, :2] - middle, axis=1) + 0.1
+        middle = np.average(xyz[:, :2], 0, 1 / reach)
+    return np.append(middle, np.percentile(xyz[reach <= np.percentile(reach, 20), 2], 20) + SENSOR_HEIGHT)
+
+
+def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] | None:
+    """Its points about the sensor, and where that is in the file's frame, which is 0 in the sensor's own."""
+    lidar, most = config.lidar, MOST_GEOREFERENCED if cloud.crs else MOST_POINTS
+    if lidar.files == "survey" or (lidar.files == "auto" and (cloud.sidecar or cloud.count > most)):
         return None
-    points = Points.join(list(cloud.chunks()))
+    points = Points.join(list(cloud.chunks(crs)))
+    if lidar.files == "auto" and points.instances is not None:
+        return None
+    sensor, at_origin = sensor_of(points.xyz), crowding(points.xyz)
+    is_elsewhere = np.linalg.norm(sensor[:2]) > NEAR_ORIGIN
+    if is_elsewhere and crowding(centred := points.xyz - sensor) > max(CROWDING_ELSEWHERE, at_origin):
+        return replace(points, xyz=centred), sensor
     if lidar.files == "auto":
-        return points if points.instances is None and is_sweep(points.xyz) else None
+        return (points, np.zeros(3)) if at_origin > CROWDING else None
     reach = np.linalg.norm(points.xyz, axis=1)
     if not ((reach > lidar.min_range) & (reach < lidar.max_range)).any():
         raise InputError(f"{cloud.path}: has no points within lidar.max_range of its origin, so it is not a sweep")
-    return points
+    return points, np.zeros(3)

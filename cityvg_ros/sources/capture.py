@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import CaptureConfig
 from cityvg_ros.errors import InputError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera, check_size
 from cityvg_ros.geometry.pose_gate import find_outliers
-from cityvg_ros.geometry.transforms import is_rigid
+from cityvg_ros.geometry.transforms import axis_named, is_rigid, levelling
 from cityvg_ros.scene.frames import Frame, PosedImage, no_depth
 from cityvg_ros.sources.failures import reading
 from cityvg_ros.sources.lens import undistorted
@@ -105,8 +104,8 @@ class Capture:
             )
         poses[:, :3, 3] *= config.scale or 1
         if config.up not in ("auto", "z"):
-            up = _up(poses) if config.up == "cameras" else np.eye(3)["xyz".index(config.up[-1])]
-            poses[:, :3] = _levelling(-up if config.up[0] == "-" else up) @ poses[:, :3]
+            up = _up(poses) if config.up == "cameras" else axis_named(config.up)
+            poses[:, :3] = levelling(up) @ poses[:, :3]
         return replace(self.posed(poses), is_metric=self.is_metric or bool(config.scale))
 
     def without_outliers(self) -> Capture:
@@ -143,13 +142,6 @@ def _up(poses: Array) -> Array:
     """Cameras pitch but hardly roll, so up is square to all their x axes. Their own ups settle what that leaves."""
     right = poses[:, :3, 0]
     return unit(np.linalg.solve(right.T @ right / len(poses) + ROLL**2 * np.eye(3), -poses[:, :3, 1].mean(0)))
-
-
-def _levelling(up: Array) -> Array:
-    """The least rotation that takes `up` to z."""
-    axis = np.cross(up, (0, 0, 1))
-    axis = unit(axis) if np.linalg.norm(axis) > 1e-6 else np.eye(3)[0]
-    return np.asarray(Rotation.from_rotvec(axis * np.arccos(up[2].clip(-1, 1))).as_matrix())
 
 
 def _read_depth(path: Path) -> Array:

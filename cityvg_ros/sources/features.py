@@ -113,7 +113,12 @@ class Feature:
 
     @property
     def height_m(self) -> float | None:
-        return self._length("height") or self._length("building:levels") * STOREY_M or None
+        return self._length("height") or None
+
+    @property
+    def storeys_m(self) -> float | None:
+        """A guess at its height, which a measured one overrules."""
+        return self._length("building:levels") * STOREY_M or None
 
     def _length(self, key: str) -> float:
         """0 when the tag is absent, or is not a believable number."""

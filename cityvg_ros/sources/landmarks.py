@@ -32,7 +32,8 @@ class Landmark:
     category: str
     shape: Any  # a valid shapely Polygon or MultiPolygon
     is_point: bool  # the shape is only a disc around its position
-    height: float | None
+    height: float | None  # metres, as stated
+    guessed_height: float | None = None  # by its storeys
 
 
 def read_landmarks(path: Path, crs: str) -> list[Landmark]:
@@ -58,7 +59,8 @@ def read_landmarks(path: Path, crs: str) -> list[Landmark]:
             if not shape.is_empty:
                 dimension = shapely.get_dimensions(geometry)
                 aliases = _others(feature.name, feature.aliases)
-                landmark = Landmark(feature.name, aliases, *feature.kind, shape, bool(dimension == 0), feature.height_m)
+                heights = feature.height_m, feature.storeys_m
+                landmark = Landmark(feature.name, aliases, *feature.kind, shape, bool(dimension == 0), *heights)
                 is_piece = dimension == 1 or landmark.category == "water" or landmark.label in ("road", "path")
                 named[feature.name.casefold()].append((landmark, is_piece and not landmark.is_point))
         return [landmark for namesakes in named.values() for landmark in _joined(namesakes)]

@@ -12,10 +12,11 @@ import numpy as np
 
 from cityvg_ros.errors import InputError, one_line
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.crs import Georeference
-from cityvg_ros.sources.records import Columns
+from cityvg_ros.geometry.crs import Georeference, georeference
+from cityvg_ros.sources.records import Columns, xyz_of
 
 MAX_HEADER_BYTES = 1 << 20
+_PLACING_POINTS = 10_000  # from the start of a file, which say where on Earth it lies
 
 
 class Table(ABC):
@@ -24,7 +25,11 @@ class Table(ABC):
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Columns]:
-        """Every point in file order, `size` at a time."""
+        """Every point in file order, at most `size` at a time."""
+
+    def georeference_in(self, crs: str, unit_m: float | None = None) -> Georeference:
+        """How its coordinates become metres, if they are in `crs`."""
+        return georeference(crs, np.nanmedian(xyz_of(next(iter(self.blocks(_PLACING_POINTS)))), 0), unit_m)
 
     def samples(self, size: int) -> Iterator[Columns]:
         """Points from all over the file, to judge it by."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.paging import STEP
 from cityvg_ros.scene.points import Points
 from cityvg_ros.survey.density import Density
+from cityvg_ros.survey.outliers import is_supported
 
 TILE, HALO = 250, 30  # metres. Whatever is smaller than the halo is whole in the tile that has its centre
 LOW_CELL, LOW_HALO = 2, 120  # the ground is judged more coarsely, and past the widest roof
@@ -51,16 +52,21 @@ class Spill:
         self._dense, self._sparse = set[Key](), set[Key]()  # the tiles of either kind of file
         self._layouts: list[np.dtype[np.void]] = []
         self._intensities: list[Array] = []  # of each chunk, the dark and the bright end
+        self._noise: dict[Key, Array] = {}  # the rows of each tile's outliers
         self._lows = lru_cache(16)(self._read_lows)
 
-    def add_file(self, chunks: Iterable[Points]) -> bool:
-        """Returns whether it is dense enough to find objects in. All files come before anything is asked."""
+    def add_file(self, chunks: Iterable[Points], is_open_air: Callable[[], bool] = lambda: True) -> bool:
+        """Returns whether objects can be found in it: it is dense enough and, once read, `is_open_air`.
+
+        All files come before anything is asked.
+        """
         before, density = self._own.copy(), Density()
         for points in chunks:
             density.add(points.xyz)
             self._add(points)
-        (self._dense if density.is_enough else self._sparse).update(self._own - before)
-        return density.is_enough
+        is_searchable = density.is_enough and is_open_air()
+        (self._dense if is_searchable else self._sparse).update(self._own - before)
+        return is_searchable
 
     @cached_property
     def keys(self) -> list[Key]:
@@ -71,6 +77,11 @@ class Spill:
     def searchable(self) -> set[Key]:
         """Those in which objects are sought."""
         return set() if self.is_narrow else {key for key in self._dense if self._own[key] >= LEAST_TILE_POINTS}
+
+    @property
+    def fullest(self) -> Key | None:
+        """Of those, the one with the most points."""
+        return max(sorted(self.searchable), key=self._own.__getitem__, default=None)
 
     @property
     def is_narrow(self) -> bool:
@@ -127,9 +138,16 @@ class Spill:
         paths = [(self._path(key, i), layout) for i, layout in enumerate(self._layouts)]
         files = [np.memmap(path, layout, "r") for path, layout in paths if path.exists()]
         stride = -(-sum(map(len, files)) // MAX_TILE_POINTS)
-        return Points.join(
-            [Points(**{n: records[n][::stride] for n in records.dtype.names or ()}) for records in files]
-        )
+        points = Points.join([Points(**{n: file[n][::stride] for n in file.dtype.names or ()}) for file in files])
+        if key not in self.searchable:
+            return points
+        if key not in self._noise:
+            is_noise = ~is_supported(points.xyz)
+            self._noise[key] = np.flatnonzero(
+                is_noise if points.instances is None else is_noise & (points.instances < 0)
+            )
+        noise = self._noise[key]
+        return points[np.delete(np.arange(len(points)), noise)] if 0 < len(noise) < len(points) else points
 
     def _read_lows(self, key: Key) -> Array:
         """Kept on disk, since eight other tiles ask for it too."""
