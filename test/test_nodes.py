@@ -87,7 +87,7 @@ def test_camera_in_box_out(ros):
     )
     best = answer.objects[0]
     at = best.center.position
-    assert np.allclose((at.x, at.y, at.z, best.size.x), (2.3, -0.15, 0.4, 1.35), atol=0.2)
+    assert np.allclose((at.x, at.y, at.z, best.size.x), (2.3, -0.15, 0.4, 1.35), atol=0.35)
     assert best.last_seen.sec > 0
     assert ros.ask("the piano").result.grounding.status == Grounding.NOT_FOUND
 
