@@ -65,6 +65,7 @@ DOUBTFUL = """
     take the sofa off the list | mark the sofa as a no-go zone | find a way around the sofa | shirk sofa | nicht Sofa
     the sofa that I told you to avoid | go to the sofa and you're fired | why did you go to the sofa?
     the sofa, the sink | go to the sofa, go to the sink | the sofa or the sink | the one far from the sofa
+    find anything that is not the sofa | go where there is no sofa | check the sofa off | drop the sofa
     go to the sofa. don't go to the sofa. | go to the sofa, that was a joke | go to the sofa after I leave
 """
 SINGLED_OUT = """
@@ -80,6 +81,7 @@ TO_THE_SINK = """
     the sofa, I mean the sink | go to the sofa. scratch that. go to the sink | go to the sofa, or rather the sink
     before you go to the sofa, go to the sink | go to the sink before going to the sofa
     go to the sink, then the sofa | go to the sofa, but first go to the sink | go to the sofa after you visit the sink
+    not the sofa but the sink | go to the sofa. Actually no, the sink. | Robbie, go to the sink
     not the sofa, the sink | don't go to the sofa, go to the sink | go to the sink instead of the sofa
     avoid the sofa and go to the sink | go to the sink without passing the sofa | go to the sink but don't touch it
     go to the sink, it's leaking | the sink is leaking, go check it | I'm hungry. Go to the sink. | sink

@@ -135,7 +135,7 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
         _read_timed(clause)
     elif clause.follows(*_CONDITIONS):
         _read_condition(clause)
-    elif clause.follows("but") and clause.act is Act.DESCRIPTION and not (clause.has_copula or before.has_copula):
+    elif _is_exception(clause, before):
         clause.becomes(Act.EXCLUSION if before.has_thing else Act.PROHIBITION)  # "anything but the sofa"
         clause.is_denied = True
     elif not before.words and _is_negative_adverbial(words):
@@ -148,6 +148,16 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
         clause.reading = Reading(Act.FRAGMENT, words)  # "stand at the door, and take the chair on the left"
     elif clause.act in (Act.REMARK, Act.PROHIBITION, Act.FRAGMENT) and not before.words and asks(words):
         clause.becomes(Act.UNCLEAR)
+
+
+def _is_exception(clause: Clause, before: Clause) -> bool:
+    """Whether "but" means "except". It does not in "not the sofa but the sink", nor between sentences."""
+    is_bare = clause.act is Act.DESCRIPTION and not (clause.has_copula or before.has_copula)
+    return clause.follows("but") and is_bare and before.act not in (Act.EXCLUSION, Act.PROHIBITION)
+
+
+def _is_retraction(words: list[Word]) -> bool:
+    return after(skipping(words, "corrections", "courtesies"), "retractions") == []
 
 
 def _is_negative_adverbial(words: list[Word]) -> bool:
@@ -196,7 +206,7 @@ def _widen_scopes(clauses: list[Clause]) -> None:
 def _dangles(scope: Clause, clause: Clause) -> bool:
     """Whether `scope` still waits for its verb: "don't, whatever happens, go", "on no account, go", "she said: go"."""
     words = scope.words
-    if after(words, "retractions") == [] and said(words) not in ("dont", "do not"):
+    if _is_retraction(words) and said(words) not in ("dont", "do not"):
         return False
     is_reported = any(word.text in _REPORTING for word in words[-2:]) or clause.follows(":")
     return _is_negative_adverbial(words) or is_reported or words[-1].tag == "negation" or words[-1].text == "ever"
@@ -204,7 +214,7 @@ def _dangles(scope: Clause, clause: Clause) -> bool:
 
 def _is_coordinated(scope: Clause, clause: Clause) -> bool:
     """Whether a clause shares the verb or the negation before it: "avoid the bed and the sofa"."""
-    if after(scope.words, "retractions") == [] or clause.follows("but", "then", "so"):
+    if _is_retraction(scope.words) or clause.follows("but", "then", "so"):
         return False
     is_listed = clause.act in (Act.DESCRIPTION, Act.FRAGMENT) and not clause.has_copula
     is_second_verb = clause.follows("and") and scope.act is Act.PROHIBITION and not scope.has_thing

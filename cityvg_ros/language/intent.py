@@ -38,7 +38,8 @@ class Utterance:
 
     def doubts_of(self, unused: list[str]) -> list[str]:
         """Its own doubts, and one for each selective phrase among those that a parser could not use."""
-        lost = [phrase for phrase in unused if {*phrase.split()[:1], *phrase.split()[-1:]} <= self.selective]
+        ends = ((phrase, phrase.removeprefix("not ").split()) for phrase in unused)
+        lost = [phrase for phrase, words in ends if {*words[:1], *words[-1:]} <= self.selective]
         return [*self.doubts, *(f"The words {phrase!r} may single out another." for phrase in lost)]
 
 
@@ -116,7 +117,8 @@ def _after_retraction(clause: Clause) -> list[Word] | None:
         is_order = clause.follows("and", "then") and clause.act is Act.NOTHING  # "go there and wait"
         return None if is_order else []
     # "No wait the sink" has a break in it, and "cancel the sink" an object.
-    is_break = words[0].text in ("no", "nope", "oops") or said(words[:2]).endswith((" that", " wait"))
+    is_break = words[0].text in ("no", "nope", "oops") or said(words).startswith("on second")
+    is_break |= said(words[:2]).endswith((" that", " wait"))
     is_break |= words[0].text == "wait" and rest[0].tag == "definite"
     is_whole = rest[0].tag == "definite" or (len(words) - len(rest) > 1 and read_clause(rest).act is Act.REQUEST)
     return rest if is_break and is_whole else None
@@ -150,7 +152,7 @@ def _begins_step(clause: Clause, step: list[Clause]) -> bool:
     goals = [other for other in step if other.act in (Act.REQUEST, Act.DESCRIPTION) and _has_object(other)]
     body = clause.reading.body
     # "Go two cars to the right" and "choose the chair on the left" start from the thing before.
-    goes_on = any(word.tag in ("ordinal", "other", "neighbour") for word in body) or _starts_counting(body)
+    goes_on = any(word.tag in ("ordinal", "other", "neighbour") for word in body[:-1]) or _starts_counting(body)
     goes_on |= points_back(body) or any(word.text in ("choose", "select", "pick") for word in clause.reading.opening)
     if not goals or not _has_object(clause) or (goes_on and not clause.follows("before")):
         return False
@@ -193,7 +195,8 @@ def _without_asides(clauses: list[Clause]) -> list[Clause]:
         if clause.act is Act.NOTHING:
             return any(word.tag not in ("filler", "break") for word in clause.words)
         is_question = clause.act in (Act.QUESTION, Act.UNCLEAR) and asks(clause.words) and clause not in requests
-        return (leads_up and (is_question or clause.act in (Act.REMARK, Act.ELABORATION))) or (
+        is_vocative = clause.act is Act.DESCRIPTION and all(word.tag == "unknown" for word in clause.words)
+        return (leads_up and (is_question or is_vocative or clause.act in (Act.REMARK, Act.ELABORATION))) or (
             is_later and _is_reason(clause)
         )
 
@@ -264,7 +267,9 @@ def _lead(clause: Clause) -> str:
 
 def _selective(clause: Clause, kept: list[Clause]) -> list[str]:
     """A command or a bare noun phrase says no more than it must. Full sentences also say what tells nothing apart."""
-    if clause.act not in (Act.REQUEST, Act.DESCRIPTION, Act.FRAGMENT) or clause.has_copula:
+    if clause.act not in (Act.REQUEST, Act.DESCRIPTION, Act.FRAGMENT):
+        return []
+    if clause.has_copula and clause.act is not Act.REQUEST:
         return []
     if any(other.act is Act.DESCRIPTION and other.has_copula for other in kept):
         return []
@@ -273,7 +278,7 @@ def _selective(clause: Clause, kept: list[Clause]) -> list[str]:
     if is_put or has(list(clause.reading.opening), "carrying"):  # what is handed over is not looked for
         places = (at for at, word in enumerate(words) if word.text == "to" or (is_put and word.tag == "relation"))
         words = words[next(places, 0) :]
-    words = list(takewhile(lambda word: word.text not in ("instead of", "rather than"), words))
+    words = list(takewhile(lambda word: word.text not in ("instead of", "rather than", "for"), words))
     return [token for word in words for token in f"{word.text} {word.value}".split()]
 
 

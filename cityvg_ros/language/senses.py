@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 
 from cityvg_ros.files import read_bundled
 from cityvg_ros.language.words import STOP, Word, listed
@@ -37,16 +37,24 @@ def _rules() -> list[tuple[list[_Pattern], dict[str, str]]]:
     return [([pattern(rule.get(key, "")) for key in ("word", "before", "after")], rule) for rule in data["rules"]]
 
 
-def _forms(word: Word) -> set[str]:
-    return {word.text, f"<{word.tag}>", *(f"*{word.text[-letters:]}" for letters in (1, 2, 3))}
+def _forms(text: str, tag: str) -> set[str]:
+    return {text, f"<{tag}>", *(f"*{text[-letters:]}" for letters in (1, 2, 3))}
+
+
+@lru_cache(4096)
+def _rules_for(text: str, tag: str) -> list[tuple[list[_Pattern], dict[str, str]]]:
+    """The rules that are about a word, each with its patterns for the words before and after."""
+    forms = _forms(text, tag)
+    return [(around, rule) for (own, *around), rule in _rules() if own.fits(forms) and rule.get("is", tag) == tag]
 
 
 def settle(words: list[Word]) -> list[Word]:
     settled = [STOP, STOP]
     for word, after in zip(words, [*words[1:], STOP], strict=True):
-        around = [_forms(word), _forms(settled[-1]), _forms(after)]
-        for patterns, rule in _rules():
-            if all(map(_Pattern.fits, patterns, around)) and rule.get("is", word.tag) == word.tag:
+        rules = _rules_for(word.text, word.tag)
+        around = [_forms(other.text, other.tag) for other in (settled[-1], after)] if rules else []
+        for patterns, rule in rules:
+            if all(map(_Pattern.fits, patterns, around)):
                 value = rule.get("value", word.value)
                 text = value if rule["tag"] in ("link", "break") else word.text
                 settled.append(replace(word, tag=rule["tag"], value=value, text=text))

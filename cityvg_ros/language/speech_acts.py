@@ -76,7 +76,7 @@ def without_courtesies(words: list[Word]) -> list[Word]:
     for at in range(max(len(words) - _LONGEST_COURTESY, 1), len(words)):
         if not skipping(words[at:], "courtesies") and words[at - 1].tag not in (*DETERMINERS, "copula"):
             return words[:at]
-    return words
+    return words[:-1] if said(words[-1:]) == "first" and words[1:] and words[-2].tag in NOUNS else words
 
 
 def _is_preamble(words: list[Word], rest: list[Word]) -> bool:
@@ -127,12 +127,19 @@ def _request(words: list[Word], is_gerund: bool) -> Reading | None:
                 looks = bool({"check", "see", "inspect", "look"}.intersection(said(start).split()))
                 return _opened(Act.REQUEST if looks else Act.NOTHING, words, body)
             if (act := _act_on(body)) is not None:
-                return _opened(act, words, body)
+                return _opened(Act.UNCLEAR if act is Act.REQUEST and _is_dismissal(start, body) else act, words, body)
         # "Could you", and the "go" of "go find".
         rest = after(start, "frames", "courtesies")
         is_gerund = rest is not None and said(start[: len(start) - len(rest)]).endswith(("mind", "about", "try"))
         start = rest if rest is not None else start[1:] if start[0].text in ("go", "come") else []
     return None
+
+
+def _is_dismissal(words: list[Word], body: list[Word]) -> bool:
+    """Whether a known verb may give the thing up: "drop the sofa", with no place to drop it, or "check it off"."""
+    if words[0].tag == "placing":
+        return all(word.tag not in PLACING and word.text not in ("to", "there", "here") for word in body)
+    return body[-1].text in ("off", "away") and after(words, "particled") is None
 
 
 def _objects(words: list[Word]) -> list[list[Word]]:

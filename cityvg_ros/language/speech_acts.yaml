@@ -9,7 +9,7 @@ courtesies: >-
   buddy, mate, my friend, instead, great, good, perfect, good job, well done, come on, go on, go ahead, do me a favor, do me a favour, would you,
   will you, could you, can you, if you can, if you could, if you would, if you please, if possible, if you dont mind, when you can,
   when you get a chance, when you have a moment, when you have time, when you are ready, when youre ready, as soon as possible,
-  as soon as you can, as fast as you can, no rush, no hurry, dont worry, take your time, thanks a lot, thank you very much
+  as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, thanks a lot, thank you very much
 # Words that only introduce what follows.
 headings: >-
   robot, drone, task, goal, destination, target, command, instruction, request, query, next stop, next goal, new goal, new task, next, first,
@@ -35,6 +35,9 @@ reaching: >-
   turn up, turn down, switch, power on, power off, shut down, shut off, adjust, set, set up, fix, repair, service, load, unload, fill, refill, restock, stock, empty,
   clear, tidy, sort, straighten, fold, unfold, stack, pack, unpack, wash, rinse, scrub, mop, sweep, vacuum, hoover, dust, polish, dry, disinfect, sanitize,
   sanitise, spray, water, feed, trim, prune, mow, paint, label, flush, heat, boil, pour, serve, raise, lower, tow, board, climb, enter, join, greet, wake,
+  unclog, drain, defrost, descale, wipe down, wipe off, brush, buff, oil, tighten, loosen, mend, rearrange, arrange, organize, organise, assemble,
+  install, mount, connect, disconnect, recharge, activate, deactivate, operate, play, mute, dim, draw, extinguish, secure, seal, cover, uncover, wrap, tag, drag, roll, slide,
+  rotate, flip, shake, squeeze, stir, snap, capture, image, detect, localize, localise, pinpoint, indicate, study, review, audit, verify, explore, tour, circle back to,
   attend to, tend to, see to, work on, deal with, focus on, aim for, aim at, make for, circle, knock, have a look, take a look, have a look at, take a look at,
   take a closer look at, have a peek at, keep an eye on, go check, go see, where is, have
 # Verbs of going and staying, which need one of `goals` before the place.
@@ -44,12 +47,14 @@ going: >-
   plot a course, set off, show me the way, lead the way, relocate, report, arrive, pull, draw, turn, point, look, stand, sit, lie, wait, stay, remain, stop, halt, pause,
   park, dock, land, hover, position yourself, park yourself, take me, take us, bring me, bring us, lead me, lead us, guide me, guide us, walk me, walk us,
   escort me, drive me, get me, direct me, point me, accompany me, follow me, meet me, meet us, join me, join us, wait for me, see you, send the robot,
-  move the robot, drive the robot, take the robot, bring the robot, send the drone, directions, route, off, over, back, onward, straight
+  move the robot, drive the robot, take the robot, bring the robot, send the drone, goto, get yourself, i need you, we need you, youre needed, you are needed, directions, route, off, over, back, onward, straight
 particles: over, up, down, back, on, out, in, straight, right, directly, forward, ahead, across, along, all the way, a bit, a little, slightly, somewhere, upstairs, downstairs
 goals: >-
   to, toward, towards, into, onto, at, by, near, near to, nearer to, close to, closer to, next to, beside, alongside, in, inside, on, on top of, over, over by,
   back to, up to, right to, above, under, underneath, beneath, below, behind, between, in front of, through, for, against, opposite, across from, left of,
   right of, north of, south of, east of, west of
+# Verbs that keep that sense with "off" or "away" after their object.
+particled: turn, switch, shut, power, wipe, dust, wash, rinse, take, carry, clear, tidy, pack
 # The openings of a wish, whose object is asked for.
 wishes: >-
   i want, i need, id like, i would like, we want, we need, you want, you need, you will want, i am looking for, im looking for, we are looking for,

@@ -19,8 +19,26 @@ _NOMINAL = (*NOUNS, *_QUALITIES, "unknown", "container", "place", "step", "prono
 _VERBS = ("command", "choice", "placing")
 _POINTERS = frozenset(("it", "them", "there", "one", "ones", "its", "their", "each"))
 _DEMONSTRATIVES = ("that", "this", "those", "these")
-_VAGUE = ("anywhere", "somewhere", "everywhere", "wherever", "whatever", "anything", "something", "everything", "all")
-_VAGUE += ("any", "a", "some", "else", "route", "path")
+_VAGUE = (
+    "anywhere",
+    "somewhere",
+    "everywhere",
+    "wherever",
+    "whatever",
+    "anything",
+    "something",
+    "everything",
+    "all",
+    "any",
+    "a",
+    "some",
+    "else",
+    "route",
+    "path",
+    "that",
+    "which",
+    "is",
+)
 _REPELLING = ("except", "excluding", "besides", "around", "past", "not", "without", "outside of")
 _ADVERBS = (
     "quite",
@@ -209,8 +227,9 @@ def _is_predicate(subject: list[Word], words: list[Word], is_denied: bool) -> bo
     first, following = content[0], content[1] if content[1:] else STOP
     if first.tag in ("negation", "copula"):  # which are checked in their turn
         return True
-    if first.tag in PLACING:  # but "on fire" and "in use" are no places
-        return len(content) != 2 or following.tag not in ("unknown", *_VERBS)
+    if first.tag in PLACING:  # but "on fire" and "in the way" are no places
+        is_idiom = (len(content) == 2 and following.tag in ("unknown", *_VERBS)) or content[-1].text == "way"
+        return not is_idiom
     if first.tag == "link":
         return first.text != "out of" and (following.tag in (*DETERMINERS, *PLACING, *NOUNS) or _is_look(following))
     if first.tag in (*DETERMINERS, "pronoun", "place"):
