@@ -27,7 +27,7 @@ LEAST_MOVE = 0.08  # metres
 MAX_VIEWS = 400  # that a jump is spread by
 CACHED_VIEWS = 16  # views that are kept decoded meanwhile
 FOR_EVER_NS = 2**63 - 1  # the end of a correction that covers all that has been posed
-V = TypeVar("V", Sight, Scan)
+V = TypeVar("V", bound=Sight | Scan)
 MOUNT_METRES = 0.03
 _Sample = tuple[int, Array, Array]  # a stamp, the pose as corrected, and the pose as it came
 PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame

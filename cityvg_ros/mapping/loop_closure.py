@@ -45,6 +45,15 @@ class LoopCloser:
         self.restarts = 0  # of the sensors' clock
         self._begin()
 
+    def _begin(self) -> None:
+        self._drift, self._watch = Drift(), JumpWatch()
+        self._stamps: dict[str, int] = {}  # the latest of each sensor
+        self._frame: Frame | None = None
+        self._sweep: PosedSweep | None = None
+        self._scans: list[tuple[int, Scan]] = []  # with their stamps
+        self._places: dict[str, Array | None] = {}  # where frames lay when first seen; None once they have moved
+        self._path_ns, self._path_moved = 0, -math.inf  # the end of the last path that moved the map, and when it did
+
     def pose_frame(self, frame: Frame) -> Frame:
         """Note a camera's frame, and return it with the pose to map it with."""
         with self.lock:
@@ -92,7 +101,7 @@ class LoopCloser:
             kept = [each for each in self._scans if jump and each[0] <= jump.held_ns]
         if jump is None:
             return None
-        started, verdicts = self._clock(), []
+        started, verdicts = self._clock(), list[Correction | None]()
         if is_misplaced:
             verdicts.append(of_poses_after(jump.held_ns, jump))
         elif started < self._path_moved + TRUSTED_SECONDS:
@@ -129,15 +138,6 @@ class LoopCloser:
             self._path_ns, self._path_moved = until_ns, self._clock()
             self._watch.due = min(self._watch.due, self._path_moved) if jump else self._watch.due
         return correction
-
-    def _begin(self) -> None:
-        self._drift, self._watch = Drift(), JumpWatch()
-        self._stamps: dict[str, int] = {}  # the latest of each sensor
-        self._frame: Frame | None = None
-        self._sweep: PosedSweep | None = None
-        self._scans: list[tuple[int, Scan]] = []  # with their stamps
-        self._places: dict[str, Array | None] = {}  # where frames lay when first seen; None once they have moved
-        self._path_ns, self._path_moved = 0, -math.inf  # the end of the last path that moved the map, and when it did
 
     def _note(self, sensor: str, stamp_ns: int, pose: Array) -> Array:
         if stamp_ns < self._stamps.get(sensor, stamp_ns) - RESTART_NS:  # as when a bag loops

@@ -38,6 +38,7 @@ FOUND_AGAIN = 0.85  # the correlation from which it is the same after a search o
 FADED = 0.3  # the share of its contrast below which a pattern has gone
 SAME_COLOR = 0.25  # the change of log colour within which a plain surface is the same
 OTHER_HUE = 0.45  # the change of log chroma from which it is another
+DIMMED = 0.4  # the change of log brightness from which a colour's weakest channel may be lost in the dark
 CHANGED_POINT = 0.15  # the change of log colour from which a point has changed
 CHANGED_SHARE = 0.5  # of its points, that must have changed for a thing to be another
 BLENDED_SHARE = 0.25  # of the points around a thing, that have its colour once it has gone from them
@@ -80,7 +81,7 @@ class Swatch:
         level = int(np.abs(RADII - np.sqrt(np.count_nonzero(inside)) / ACROSS).argmin())
         kernel = np.ones((2 * RADII[level] + 3,) * 2, np.uint8)
         core, near = cv2.erode(inside, kernel), cv2.dilate(inside, kernel)
-        pixels = np.count_nonzero(core)
+        pixels = int(np.count_nonzero(core))
         core = core if pixels > np.count_nonzero(inside) / 4 else inside
         regions = (core > 0, cv2.dilate(near, kernel) > near, near == 0)
         rows = [_spread(np.flatnonzero(each & (depth > 0)), most) for each, most in zip(regions, SAMPLES, strict=True)]
@@ -156,6 +157,10 @@ class Swatch:
 
 def _is_clipped(old: Array, new: Array, inside: Array, around: Array) -> bool:
     """Say whether darkness, overexposure or glare may account for the change. A white wall is clipped in both."""
+    gain = float(np.median((new - old)[around]))
+    darker = new if gain < 0 else old
+    if abs(gain) > DIMMED and (darker[inside].min(1) <= _BLACK).mean() > CLIPPED_SHARE:
+        return True
     then, now = ((colors.max(1) >= _WHITE) | (colors.max(1) <= _BLACK) for colors in (old, new))
     has_exposure_changed = abs(now[around].mean() - then[around].mean()) > CLIPPED_SHARE
     return bool(

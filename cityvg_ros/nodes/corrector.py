@@ -18,6 +18,7 @@ class Corrector:
     def __init__(self, file: MapFile, closure: LoopClosure, inbox: Inbox) -> None:
         self._file, self._closure, self._inbox = file, closure, inbox
         self._owed: Correction | None = None
+        self._has_past: bool  # an earlier run has mapped sweeps
         self._begin()
 
     def is_due(self, cameras: Mapper | None, is_misplaced: bool) -> bool:
