@@ -45,7 +45,7 @@ BLENDED_SHARE = 0.25  # of the points around a thing, that have its colour once 
 BACKGROUND_SHARE = 0.5  # of those points, that have its colour if it is now their background
 CLIPPED_SHARE = 0.3  # of points that are black or white, from which colour is not measured
 _LOG = np.log(np.arange(256, dtype=np.float32) + 12)  # the offset keeps the noise of dark pixels small
-_BLACK, _WHITE = _LOG[10], _LOG[250]
+_BLACK, _DARK, _WHITE = _LOG[10], _LOG[20], _LOG[250]
 
 
 class Look(Enum):
@@ -131,7 +131,9 @@ class Swatch:
         # Shadows come and go as patterns too, but they change no hue and make nothing match its surroundings.
         blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean()
         has_faded = has_pattern and blended > BLENDED_SHARE and _quartile(new[rows]) < FADED * _quartile(old[rows])
-        is_repainted = has_pattern and correlation < UNLIKE and _share_over(_chroma(change)) > CHANGED_SHARE
+        is_lit = np.minimum(old, new)[inside].min(1) > _DARK  # a shadow does change the hue of a nearly black channel
+        hues = np.where(is_lit, _chroma(change), 0)
+        is_repainted = has_pattern and correlation < UNLIKE and _share_over(hues) > CHANGED_SHARE
         if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
             return Look.UNSURE
         # Fine texture changes with the viewpoint, so by itself it counts only from half as far aside.
