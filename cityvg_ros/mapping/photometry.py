@@ -132,7 +132,7 @@ class Swatch:
         blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean()
         has_faded = has_pattern and blended > BLENDED_SHARE and _quartile(new[rows]) < FADED * _quartile(old[rows])
         is_lit = np.minimum(old, new)[inside].min(1) > _DARK  # a shadow does change the hue of a nearly black channel
-        hues = np.where(is_lit, _chroma(change), 0)
+        hues = np.where(is_lit, _chroma(change - mean[:, None]), 0)
         is_repainted = has_pattern and correlation < UNLIKE and _share_over(hues) > CHANGED_SHARE
         if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
             return Look.UNSURE
