@@ -59,6 +59,7 @@ REMARKS = """
     thanks for the sofa | I am sitting on the sofa | the sofa can wait | go to the sofa tomorrow | go to the sofa at 5
     if the alarm rings, go to the sofa | go to the sofa unless it is wet | go to the sofa, never mind | cancel the sofa
     go to the sofa... just kidding | she said: go to the sofa | I went to the sofa | stop | hello | there is no sofa
+    should the baby wake, come to the sofa | in case of fire, go to the sofa | back off from the sofa
     bin the sofa | get rid of the sofa | resist the urge to go to the sofa | the sofa is a hazard
 """
 DOUBTFUL = """
@@ -81,6 +82,7 @@ TO_THE_SINK = """
     the sofa, I mean the sink | go to the sofa. scratch that. go to the sink | go to the sofa, or rather the sink
     before you go to the sofa, go to the sink | go to the sink before going to the sofa
     go to the sink, then the sofa | go to the sofa, but first go to the sink | go to the sofa after you visit the sink
+    go to the sofa after you've been to the sink
     not the sofa but the sink | go to the sofa. Actually no, the sink. | Robbie, go to the sink
     not the sofa, the sink | don't go to the sofa, go to the sink | go to the sink instead of the sofa
     avoid the sofa and go to the sink | go to the sink without passing the sofa | go to the sink but don't touch it

@@ -135,6 +135,8 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
         _read_timed(clause)
     elif clause.follows(*_CONDITIONS):
         _read_condition(clause)
+    elif not (is_alone or clause.is_asked) and after(without_courtesies(words), "supposing") is not None:
+        clause.becomes(Act.POSTPONEMENT)
     elif _is_exception(clause, before):
         clause.becomes(Act.EXCLUSION if before.has_thing else Act.PROHIBITION)  # "anything but the sofa"
         clause.is_denied = True
@@ -165,7 +167,19 @@ def _is_negative_adverbial(words: list[Word]) -> bool:
 
 
 def _without_subject(words: list[Word]) -> list[Word]:
-    while words and words[0].text in (*_PEOPLE, "are", "were", "am", "is", "have", "to", "first", "directly", "one"):
+    while words and words[0].text in (
+        *_PEOPLE,
+        "are",
+        "were",
+        "am",
+        "is",
+        "have",
+        "been",
+        "to",
+        "first",
+        "directly",
+        "one",
+    ):
         words = words[1:]
     return words
 

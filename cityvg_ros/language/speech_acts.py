@@ -51,7 +51,7 @@ class Reading:
 
 
 def read_clause(words: list[Word], is_gerund: bool = False) -> Reading:
-    """With `is_gerund`, a request may begin with a verb in "-ing", as it does after "before"."""
+    """With `is_gerund`, a request may begin with a verb in "-ing" or "-ed", as it does after "before"."""
     if not (words := without_courtesies(words)) or said(words) in ("me", "us"):
         return Reading(Act.NOTHING, [])
     reading = _question(words) or _request(words, is_gerund) or _need(words)
@@ -120,7 +120,7 @@ def _request(words: list[Word], is_gerund: bool) -> Reading | None:
     """An imperative with a known verb, perhaps in a polite frame, or a wish."""
     start = words
     while start:
-        if is_gerund and start[0].text.endswith("ing"):
+        if is_gerund and start[0].text.endswith(("ing", "ed")):
             start = [replace(start[0], text=verb_of(start[0].text) or start[0].text), *start[1:]]
         for body in _objects(start):
             if all(word.text in _IDLE for word in body):
@@ -177,6 +177,8 @@ def _act_on(body: list[Word]) -> Act | None:
 
 def _statement(words: list[Word]) -> Act:
     denial = next((at for at, word in enumerate(words) if word.tag == "negation"), None)
+    if words[0].tag == "side" and after(words, "forbidding") is not None:  # "back off"
+        return Act.REMARK
     if denial == 0 or repels(words):
         act = Act.EXCLUSION
     elif begins_noun_phrase(words):

@@ -59,13 +59,13 @@ particled: turn, switch, shut, power, wipe, dust, wash, rinse, take, carry, clea
 wishes: >-
   i want, i need, id like, i would like, we want, we need, you want, you need, you will want, i am looking for, im looking for, we are looking for,
   you are looking for, youre looking for, i am searching for, im searching for, i am after, im after, i mean, i meant, i choose, i pick, i am thinking of,
-  i am referring to, im referring to, i am talking about, im talking about, i am describing, i cant find, i cannot find, how about, what about, to, toward, towards
+  i am referring to, im referring to, i am talking about, im talking about, i am describing, your next stop is, your destination is, your goal is, i cant find, i cannot find, how about, what about, to, toward, towards
 
 # The openings of a question about where a thing is, or which.
 locating: >-
   where, wheres, whereabouts, which, what, whats, how many, how far, how do i get to, how can i get to, how do i find, is there, are there, do you see, can you see,
   could you see, have you seen, did you see, have you found, did you find, do you have, do we have, have we got, have you got, has anyone seen, anyone seen,
-  do you know where, do you know which, do you remember where, any idea where, i wonder where, tell me where, tell me which, tell me what, tell me how many,
+  do you know where, do you know which, do you remember where, any idea where, i wonder where, remind me where, tell me where, tell me which, tell me what, tell me how many,
   tell me if there, tell me whether there, check if there, check whether there, see if there, count, list, describe, tell me about, tell me when you see,
   tell me if you see, tell me when you find, tell me when there, let me know when you see, let me know if you see, let me know when you find, let me know if you find,
   let me know when there, let me know where, notify me when you see, notify me if you see, alert me when you see, alert me if you see, report when you see, watch for
@@ -97,7 +97,7 @@ manners: touch, bump, hit, be, spill, drop, break, wake, disturb, rush, make, kn
 
 # These say only how a clause that was not understood is refused: as a prohibition, not as a remark.
 forbidding: >-
-  avoid, avoiding, avoided, avoids, away, clear of, keep off, keep out, stay out, stay off, stay back, get off, back off, out of, skip, shun, dodge, bypass, evade, ignore, disregard,
+  avoid, avoiding, avoided, avoids, away, clear of, keep off, keep out, stay out, stay off, stay back, get off, back off, back away, back out, out of, skip, shun, dodge, bypass, evade, ignore, disregard,
   exclude, omit, leave, forget, refrain, abstain, beware, mind the, watch out, look out, careful, forbid, forbidden, prohibit, prohibited, banned, barred, restricted,
   off limits, out of bounds, taboo, blacklist, blacklisted, danger, dangerous, unsafe, hazard, hazardous, wide berth, distance, nowhere, elsewhere, around, past
 # What takes back all that came before.
@@ -110,6 +110,8 @@ retractions: >-
 corrections: actually, sorry, rather, or rather, instead, make that, make it, better yet, better still, i mean, i meant
 # Verbs after which "to" begins a second step: "take the cup to the table".
 carrying: take, bring, carry, move, return, deliver, hand, give, tow, push, pull, drag, send
+# The openings of a condition that has no "if".
+supposing: should, had, in case, in the event, as soon as, as long as, so long as, the moment, on condition, on the condition, only after, not before
 # What puts a request off.
 postponing: >-
   tomorrow, tonight, yesterday, later, earlier, someday, sometime, eventually, next time, next week, next month, next year, last week, last time, monday, tuesday,
