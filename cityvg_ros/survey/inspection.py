@@ -8,6 +8,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.neighbours import closest
+from cityvg_ros.survey.spill import LEAST_WIDTH
 
 SAMPLE_POINTS, PATCHES, PATCH_POINTS = 30_000, 1500, 12
 SURROUNDING_POINTS = 300  # that give the level of the ground around a place
@@ -64,7 +65,12 @@ class Inspection:
         return bool(is_in_range and self._size[:2].max() < 0.5 and self._size[2] > 20 * self._size[:2].max())
 
     def other_up(self) -> Array | None:
-        """(3,) the direction that is up, if hardly any surface faces z and most face that way."""
+        """(3,) the direction that is up, if hardly any surface faces z and most face that way.
+
+        A cloud that is too narrow to find objects in, whichever way is up, has none.
+        """
+        if np.median(self._size) < LEAST_WIDTH:
+            return None
         if not self._is_telling or (np.abs((normals := self._planes[1])[:, 2]) > FACING).mean() >= LEAST_GROUND:
             return None
         up = np.linalg.eigh(normals.T @ normals)[1][:, -1]
