@@ -19,6 +19,7 @@ FACING, UPRIGHT = (
     0.25,
 )  # cosines of a plane's normal with an axis: at least, to face it; at most, to stand along it
 LEAST_GROUND, OTHER_GROUND = 0.15, 0.45  # shares of the planes: fewer face up, and more face one other way
+LOW_SHARE = 0.5  # of its width, below which the height of a cloud shows that it lies flat
 LEAST_WALLS = 0.15  # share of the planes
 ROOM_HEIGHT, HALL_WIDTH = 5.0, 300.0  # metres, at most
 HEADROOM = 2.0  # metres between a floor and a ceiling, at least
@@ -67,9 +68,10 @@ class Inspection:
     def other_up(self) -> Array | None:
         """(3,) the direction that is up, if hardly any surface faces z and most face that way.
 
-        A cloud that is too narrow to find objects in, whichever way is up, has none.
+        A cloud that is too narrow to find objects in, whichever way is up, has none. Nor has one that lies flat, as a
+        street does whose walls have most of the points.
         """
-        if np.median(self._size) < LEAST_WIDTH:
+        if np.median(self._size) < LEAST_WIDTH or self._size[2] < LOW_SHARE * self._size[:2].min():
             return None
         if not self._is_telling or (np.abs((normals := self._planes[1])[:, 2]) > FACING).mean() >= LEAST_GROUND:
             return None
