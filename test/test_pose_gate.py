@@ -63,6 +63,17 @@ def test_a_vehicle_that_speeds_off_loses_nothing(period_ns):
     assert passed(poses, period_ns) == list(range(50))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sparse_tour_that_drives_and_turns_on_the_spot_loses_nothing(seed):
+    rng, place, poses = np.random.default_rng(seed), np.zeros(3), []
+    for heading in rng.uniform(0, 2 * np.pi, 12):
+        for _ in range(rng.integers(2, 6)):
+            place = place + rng.uniform(0.6, 1.4) * np.array([np.cos(heading), np.sin(heading), 0])
+            poses.append(lidar_pose(*place[:2], heading))
+        poses += [lidar_pose(*place[:2], heading + turn) for turn in np.arange(1, 10) * 0.7]
+    assert passed(poses) == list(range(len(poses)))
+
+
 @pytest.mark.parametrize("step", [0.03, 0.3, 40])
 def test_photographs_need_not_be_in_order(step):
     poses = np.random.default_rng(1).permutation(walk(step))

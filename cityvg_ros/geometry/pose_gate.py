@@ -22,6 +22,9 @@ TOP_SPEED = np.array([5.0, np.pi])  # the step in a second that is believed when
 USUAL_STEPS = 2  # times the usual step that a step may be
 MOST_USUAL = np.array([300.0, np.pi])  # the largest usual step that counts, as between aerial photographs
 RECENT_STEPS = 9  # steps of which the usual one is the lower tercile, since an outlier makes two large ones
+PROVEN_STEPS = 100  # accepted steps, of which the second largest shows what the sensor can do
+MOST_PROVEN = np.array([3.0, np.pi])  # the largest step that counts so; a larger one was a relocalisation
+DETOUR = 2.0  # times the direct step, that the leaps to an outlier and back are each at least
 FIRST_READINGS = 5  # readings that show the usual step, before any has been accepted
 NEAR_READINGS = 3  # readings in a row that confirm a relocalisation
 NEAR_NS = 500_000_000  # the time that they must span
@@ -53,6 +56,8 @@ class PoseGate(Generic[T]):
         self._latest: _Reading[T] | None = None
         self._held: list[_Reading[T]] = []
         self._steps: deque[Array] = deque(maxlen=RECENT_STEPS)
+        self._proven = np.zeros(2)
+        self._accepted: deque[Array] = deque([np.zeros(2)] * 2, maxlen=PROVEN_STEPS)
 
     def add(self, stamp_ns: int, world_from_sensor: Array, item: T) -> list[T]:
         """Take the next reading, and return those that can now be mapped."""
@@ -86,7 +91,12 @@ class PoseGate(Generic[T]):
             elif self._is_confirmed(run, is_paused):
                 yield self._accept()
             elif len(held) - run >= RECENT_STEPS or (is_paused and len(held) - run > run):
-                self._drop(run, last or held[-1])
+                # A sensor that moves in leaps and never comes back is believed, but not a start off a steady track.
+                is_false_start = not last and all(self._follows(*pair) for pair in pairwise(held[run:]))
+                if (_step(last or held[run], held[0]) <= MOST_PROVEN).all() and not is_false_start:
+                    yield self._accept()
+                else:
+                    self._drop(run, last or held[-1])
             else:
                 return
 
@@ -97,13 +107,18 @@ class PoseGate(Generic[T]):
         """Say whether the sensor can have gone from one to the other in so many steps."""
         usual = np.sort(self._steps, 0)[(len(self._steps) - 1) // 3]
         reach = np.maximum((USUAL_STEPS + steps - 1) * np.minimum(usual, MOST_USUAL), START_SPEED * _seconds(a, b))
-        return bool((_step(a, b) <= SLACK + reach).all())
+        return bool((_step(a, b) <= SLACK + np.maximum(reach, self._proven)).all())
 
     def _return_to(self, last: _Reading[T], later: list[_Reading[T]]) -> int:
         """Find the first of the later readings that leaps back onto the track. Return 0 if none does."""
         for i, (before, reading) in enumerate(pairwise(later), 1):
-            is_nearer = (_step(last, reading) / SLACK).max() < (_step(before, reading) / SLACK).max()
-            if is_nearer and self._follows(last, reading, i + 1):
+            away, back, direct = (
+                _step(*pair) / SLACK for pair in ((last, later[0]), (before, reading), (last, reading))
+            )
+            # A turn on the spot comes round again, so only a single reading can be an outlier by its heading.
+            parts = slice(None) if i == 1 else slice(1)
+            is_detour = ((np.minimum(away, back) > np.maximum(DETOUR * direct, 1))[parts]).any()
+            if is_detour and self._follows(last, reading, i + 1):
                 return i
         return 0
 
@@ -122,6 +137,9 @@ class PoseGate(Generic[T]):
         return run >= NEAR_READINGS and (has_lasted if step[0] < FAR_METRES else is_paused and run == len(held))
 
     def _accept(self) -> T:
+        if self._last:
+            self._accepted.append(np.minimum(_step(self._last, self._held[0]), MOST_PROVEN))
+            self._proven = np.sort(self._accepted, 0)[-2]
         self._last = self._held.pop(0)
         return self._last.item
 
