@@ -12,6 +12,7 @@ from PIL import Image
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.sources.encodings import demosaiced, is_bayer
 from cityvg_ros.sources.pictures import color_of, depth_of, open_picture
 
 TRANSPORTS = ("/compressed", "/compressedDepth")  # what they add to a topic's name
@@ -22,13 +23,16 @@ def is_depth(message: Any) -> bool:
     return "compressedDepth" in message.format or message.format.startswith(("16UC1", "mono16", "32FC1"))
 
 
-def check(message: Any) -> None:
-    with _open(message):
-        pass
+def check(message: Any) -> tuple[int, int]:
+    """Return the width and height that its header gives."""
+    with _open(message) as picture:
+        return picture.size
 
 
 def decode_color(message: Any) -> Array:
     with _open(message) as picture:
+        if is_bayer(encoding := message.format.split(";")[0]) and len(picture.getbands()) == 1:
+            return demosaiced(np.asarray(picture), encoding)
         color = color_of(picture)
     # OpenCV's encoder takes whatever it is given for BGR.
     return color[..., ::-1] if "compressed rgb" in message.format else color

@@ -8,22 +8,15 @@ import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.camera import Camera, check_size
+from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.scene.points import Points
 from cityvg_ros.sources import compressed
+from cityvg_ros.sources.encodings import color_size, samples, to_rgb
 from cityvg_ros.sources.lens import Distortion, Fisheye
 from cityvg_ros.sources.records import Columns, Peaks, roles_of, to_points, xyz_of
 
 MAX_POINTS = 2048 * 2048  # in one message
-# The number of channels, and which of them are red, green and blue.
-_COLOR_ENCODINGS = {
-    "rgb8": (3, slice(0, 3)),
-    "rgba8": (4, slice(0, 3)),
-    "bgr8": (3, slice(2, None, -1)),
-    "bgra8": (4, slice(2, None, -1)),
-    "mono8": (1, slice(0, 1)),
-}
 _DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 _FIELD_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"], 1))  # of a PointField
 
@@ -45,19 +38,19 @@ def is_grey(image: Any) -> bool:
     return bool((image.format if _is_compressed(image) else image.encoding).startswith(("mono", "8UC1")))
 
 
-def check_image(image: Any, kind: Literal["colour", "depth"]) -> None:
-    """Raises what decoding would, as far as can be told without reading a pixel."""
+def check_image(image: Any, kind: Literal["colour", "depth"]) -> tuple[int, int]:
+    """Return its width and height. Raises what decoding would, as far as can be told without reading a pixel."""
     if _is_compressed(image):
-        compressed.check(image)
-    else:
-        (_color_pixels if kind == "colour" else _depth_pixels)(image)
+        return compressed.check(image)
+    if kind == "colour":
+        return color_size(image)
+    height, width = _depth_pixels(image).shape
+    return width, height
 
 
 def decode_color(image: Any) -> Array:
-    """(H, W, 3) uint8 RGB, as a view of the message unless that is compressed."""
-    if _is_compressed(image):
-        return compressed.decode_color(image)
-    return np.broadcast_to(_color_pixels(image), (image.height, image.width, 3))
+    """(H, W, 3) uint8 RGB, which may be a view of the message."""
+    return compressed.decode_color(image) if _is_compressed(image) else to_rgb(image)
 
 
 def decode_depth(image: Any, unit_m: float = 0) -> Array:
@@ -66,10 +59,17 @@ def decode_depth(image: Any, unit_m: float = 0) -> Array:
     return pixels.astype(np.float32) * np.float32(unit_m or (1 if pixels.dtype.kind == "f" else 0.001))
 
 
-def decode_camera(info: Any, is_rectified: bool = False) -> tuple[Camera, Distortion]:
-    """The pinhole camera and its distortion: of the raw image, or of the one that image_proc has rectified."""
+def decode_camera(
+    info: Any, is_rectified: bool = False, size: tuple[int, int] | None = None
+) -> tuple[Camera, Distortion]:
+    """The pinhole camera and its distortion: of the raw image, or of the one that image_proc has rectified.
+
+    An image whose `size` is that of the calibration is the whole of it, whatever its binning and ROI say.
+    """
     fx, _, cx, _, fy, cy = map(float, [*info.p[:3], *info.p[4:7]] if is_rectified and info.p[0] else info.k[:6])
     camera = Camera(int(info.width), int(info.height), fx, fy, cx, cy)
+    if size != (camera.width, camera.height):
+        camera = _read_out(camera, info)
     model, distortion = info.distortion_model, () if is_rectified else tuple(map(float, info.d))
     if not np.isfinite(distortion).all():
         raise InputError("the camera's distortion is not finite")
@@ -123,25 +123,24 @@ def _is_compressed(image: Any) -> bool:
     return hasattr(image, "format")
 
 
-def _color_pixels(image: Any) -> Array:
-    if image.encoding not in _COLOR_ENCODINGS:
-        raise InputError(f"unknown colour encoding {image.encoding[:40]!r}; known: {', '.join(_COLOR_ENCODINGS)}")
-    channels, order = _COLOR_ENCODINGS[image.encoding]
-    return _pixels(image, "u1", channels)[..., order]
+def _read_out(sensor: Camera, info: Any) -> Camera:
+    """Return the camera of the region of interest, after binning (REP 104)."""
+    roi, across, down = info.roi, max(int(info.binning_x), 1), max(int(info.binning_y), 1)
+    left, top = int(roi.x_offset), int(roi.y_offset)
+    width, height = int(roi.width) or sensor.width - left, int(roi.height) or sensor.height - top
+    if not (across <= width <= sensor.width - left and down <= height <= sensor.height - top):
+        raise InputError(
+            f"the camera's roi of {width}x{height} at {left},{top} with binning {across}x{down} does not fit its "
+            f"calibration for {sensor.width}x{sensor.height}"
+        )
+    if (width, height, across, down) == (sensor.width, sensor.height, 1, 1):
+        return sensor
+    columns, rows = width // across, height // down
+    window = Camera(columns * across, rows * down, sensor.fx, sensor.fy, sensor.cx - left, sensor.cy - top)
+    return window.resized(columns, rows)
 
 
 def _depth_pixels(image: Any) -> Array:
     if image.encoding not in _DEPTH_ENCODINGS:
         raise InputError(f"unknown depth encoding {image.encoding[:40]!r}; known: {', '.join(_DEPTH_ENCODINGS)}")
-    return _pixels(image, _DEPTH_ENCODINGS[image.encoding], 1)[..., 0]
-
-
-def _pixels(image: Any, kind: str, channels: int) -> Array:
-    dtype = np.dtype((">" if image.is_bigendian else "<") + kind)
-    width, height, pixel = image.width, image.height, channels * dtype.itemsize
-    check_size(width, height)
-    if image.step < width * pixel or len(image.data) < image.step * height:
-        raise InputError(
-            f"a {width}x{height} {image.encoding} image cannot have step {image.step} and {len(image.data)} bytes"
-        )
-    return np.ndarray((height, width, channels), dtype, image.data, strides=(image.step, pixel, dtype.itemsize))
+    return samples(image, _DEPTH_ENCODINGS[image.encoding], 1)[..., 0]
