@@ -24,7 +24,7 @@ from room import CAMERA, look, orbit, render
 from cityvg_ros.config import MappingConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.poses import PoseBuffer, TransformError
-from cityvg_ros.geometry.transforms import invert, rigid
+from cityvg_ros.geometry.transforms import apply, invert, rigid
 from cityvg_ros.sources.detect import open_source
 from cityvg_ros.sources.feeds import CameraFeed, CameraTopics, CloudFeed
 from cityvg_ros.sources.garage import garage_frame
@@ -188,7 +188,7 @@ def test_a_depth_cameras_cloud_becomes_a_frame_and_a_lidars_a_sweep():
     for message, cause in ((cloud(xyz, frame="optical"), "colour"), (cloud(xyz[0], frame="optical"), "a grid")):
         with pytest.raises(InputError, match=f"depth camera's, not a LiDAR's, and lacks {cause}"):
             feed.read(message)
-    points, *_ = feed.read(cloud(xyz[..., [2, 0, 1]], frame="map"))
+    points, *_ = feed.read(cloud(apply(truth.world_from_camera, xyz), frame="map"))
     assert (len(points), points.color) == (np.isfinite(xyz[..., 0]).sum(), None)
 
 

@@ -33,9 +33,15 @@ def clock_hint(stamp_ns: int, other_ns: int) -> str:
     if not (stamp_ns and other_ns):
         return "; a stamp of 0 was probably never set"
     if (stamp_ns < WALL_CLOCK_NS) != (other_ns < WALL_CLOCK_NS):
-        return "; clock mismatch: one is wall time and the other sim time, so give all publishers the same use_sim_time"
+        return (
+            f"; clock mismatch: one is wall time, and the other has run for {min(stamp_ns, other_ns) / 1e9:.0f} s. "
+            "If that is a sensor's clock since it booted, have its driver stamp with the host's clock, or synchronise "
+            "it by PTP; only if it is a simulator's, give all publishers the same use_sim_time"
+        )
     if abs(stamp_ns - other_ns) > OTHER_CLOCK_NS:
-        return "; a clock mismatch, or a publisher has stopped"
+        return (
+            "; a clock mismatch, as from a driver that stamps with its sensor's own clock, or a publisher has stopped"
+        )
     return ""
 
 
@@ -118,8 +124,12 @@ class PoseBuffer:
             return self._frames()
 
     def root(self, frame: str) -> str:
+        return self.ancestors(frame)[-1]
+
+    def ancestors(self, frame: str) -> list[str]:
+        """Return the frame and those above it, from the nearest to the root."""
         with self._lock:
-            return self._ancestors(frame.lstrip("/"))[-1]
+            return self._ancestors(frame.lstrip("/"))
 
     def _frames(self) -> list[str]:
         return sorted({*self._links, *(link.parent for link in self._links.values())})

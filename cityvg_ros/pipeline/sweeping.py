@@ -19,13 +19,13 @@ from cityvg_ros.scene import store
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.points import Points
 from cityvg_ros.sources.clouds import Cloud
+from cityvg_ros.sources.sensor_origin import NEAR_ORIGIN, sensor_of
+from cityvg_ros.sources.sweep_level import find_tilt
 
 MOST_POINTS = 1_000_000  # several turns of the densest LiDAR
 MOST_GEOREFERENCED = 300_000  # one turn of it; a larger file with a coordinate system is not read to find out
 CROWDING = 3.0  # times as dense as its outskirts, that a sweep is around its origin at least
 CROWDING_ELSEWHERE = 6.0  # the same around any other place, where a part of a survey could be that dense by chance
-NEAR_ORIGIN = 3.0  # metres from the origin within which the middle of a sweep is taken to be that origin
-SENSOR_HEIGHT = 1.8  # metres above the ground, where only the points tell where the sensor was
 logger = logging.getLogger(__name__)
 
 
@@ -40,6 +40,11 @@ class Sweeps:
                 self.others.append(cloud)
                 continue
             points, sensor = sweep
+            if config.mapping.check_cameras and (tilt := find_tilt(points.xyz, np.eye(3))):
+                raise InputError(
+                    f"{cloud.path}: the sweep is not level: {tilt}. Turn it so that z is up, or name its up axis in "
+                    "cloud.up (mapping.check_cameras=false skips this check)"
+                )
             pose = np.eye(4)
             pose[:3, 3] = sensor
             if crs and not sensor.any():
@@ -84,27 +89,16 @@ def crowding(xyz: Array) -> float:
 
 def compile_kernels() -> None:
     """Register a made-up depth and map a made-up sweep, so that a robot's first ones do not wait for the compiler."""
+    from cityvg_ros.sources.deskew import Motion
     from cityvg_ros.sources.registration import registered
     from cityvg_ros.street.mapper import StreetMapper
 
     camera = Camera(16, 16, 16, 16, 8, 8)
     registered(np.ones((16, 16)), camera, camera, np.eye(4))
     xyz = np.random.default_rng(0).uniform((4, -2, -2), (8, 2, 0), (2000, 3))
+    Motion(np.zeros(len(xyz)), 0, 1, np.array([np.eye(4)] * 2)).undone(xyz)
     with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
         StreetMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)
-
-
-def sensor_of(xyz: Array) -> Array:
-    """(3,) where the LiDAR stood that made a sweep.
-
-    It fires evenly all round, so it is at the geometric median of its points, which Weiszfeld's iteration finds.
-    """
-    xyz = xyz[:: len(xyz) // 10_000 + 1]
-    middle = np.median(xyz[:, :2], 0)
-    for _ in range(20):
-        reach = np.linalg.norm(xyz[:, :2] - middle, axis=1) + 0.1
-        middle = np.average(xyz[:, :2], 0, 1 / reach)
-    return np.append(middle, np.percentile(xyz[reach <= np.percentile(reach, 20), 2], 20) + SENSOR_HEIGHT)
 
 
 def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,9 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.poses import PoseBuffer
 from cityvg_ros.sources.bag import Bag
-from cityvg_ros.sources.bag_topics import ODOMETRY, TF, find_poses
+from cityvg_ros.sources.bag_topics import ODOMETRY, POSE, TF, find_poses
 from cityvg_ros.sources.messages import pose_matrix, stamp_ns
-from cityvg_ros.sources.posing import add_transforms
+from cityvg_ros.sources.posing import add_transforms, is_fixed
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,9 @@ def find_posing(bag: Bag, config: Config, sensor: str) -> Posing:
             break
         with suppress(InputError):
             add_transforms(tf, bag.message(topic, data), static=False)
-    has_tf = tf.root(sensor) == tf.root(wanted) or _is_fixed(tf.root(sensor))
+    has_tf = tf.root(sensor) == tf.root(wanted) or is_fixed(tf.root(sensor))
+    if is_fixed(sensor) and not moving_topics(bag) and len(bag.topics(POSE, ODOMETRY)) == 1:
+        has_tf = False  # the clouds are in the world already, and only that topic tells where their sensor was
     if topic := find_poses(bag, config.bag, has_tf):
         if bag.types[topic] == ODOMETRY:
             add_odometry(tf, bag.sample(topic))
@@ -62,13 +63,9 @@ def find_posing(bag: Bag, config: Config, sensor: str) -> Posing:
     root = tf.root(sensor)
     if root == tf.root(wanted):
         return Posing(wanted, topic)
-    if "map_frame" not in config.model_fields_set and (_is_fixed(root) or (topic and root == sensor)):
+    if "map_frame" not in config.model_fields_set and (is_fixed(root) or (topic and root == sensor)):
         return Posing(root, topic)
     raise InputError(
         f"no transform from {sensor!r} to map_frame {wanted!r}: the bag's frames above it end at {root!r}; "
         f"if that is fixed in the world, with z up, set map_frame={root}"
     )
-
-
-def _is_fixed(frame: str) -> bool:
-    return bool(re.fullmatch(r"(.*[/_])?(map|odom|world)(_.*)?", frame))

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from cityvg_ros.config import BagConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.sources.bag import Bag
-from cityvg_ros.sources.cdr import CLOUD
+from cityvg_ros.sources.cdr import CLOUDS
 from cityvg_ros.sources.compressed import TRANSPORTS
 from cityvg_ros.sources.feeds import CameraTopics
 from cityvg_ros.sources.messages import is_depth, is_grey
+from cityvg_ros.sources.posing import is_fixed
 
 IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 INFO, TF = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 POSE, ODOMETRY = "geometry_msgs/msg/PoseStamped", "nav_msgs/msg/Odometry"
+RAW_SWEEPS = ("/CustomMsg", "/VelodyneScan", "/PandarScan", "/PacketMsg", "/RslidarPacket")  # drivers' own types
 Test = Callable[[str], object]
 
 
@@ -46,11 +48,15 @@ def find_sensors(bag: Bag, config: BagConfig) -> Sensors:
     preferences = (lambda t: "depth" in t, lambda t: frame(t) == frame(color), lambda t: t.endswith(TRANSPORTS[1]))
     depth = _choose(bag, config, "depth", IMAGES, images(True), *preferences) if color else ""
     # A depth camera's cloud says nothing that its images do not.
-    clouds = [t for t in bag.topics(CLOUD) if not (depth and ("optical" in frame(t) or _family(t) == _family(depth)))]
-    points = _choose(bag, config, "points", (CLOUD,), clouds, lambda topic: frame(topic) not in ("map", "odom"))
+    clouds = [t for t in bag.topics(*CLOUDS) if not (depth and ("optical" in frame(t) or _family(t) == _family(depth)))]
+    points = _choose(bag, config, "points", CLOUDS, clouds, lambda topic: not is_fixed(frame(topic)))
     if not (depth or points):
-        listed = ", ".join(bag.topics(*IMAGES, CLOUD)) or "none"
-        raise InputError(f"has neither colour with depth nor clouds to map; its topics of images and clouds: {listed}")
+        listed = ", ".join(bag.topics(*IMAGES, *CLOUDS)) or "none"
+        raw = [f"{topic} ({kind})" for topic, kind in bag.types.items() if kind.endswith(RAW_SWEEPS)]
+        fix = f"; have the driver publish {', '.join(raw)} as PointCloud2" if raw else ""
+        raise InputError(
+            f"has neither colour with depth nor clouds to map; its topics of images and clouds: {listed}{fix}"
+        )
     camera = CameraTopics(color, info("color_info", color), depth, info("depth_info", depth))
     if color and not camera.color_info:
         listed = ", ".join(bag.topics(INFO)) or "the bag has none"

@@ -11,17 +11,21 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 
 from cityvg_ros.errors import InputError, one_line
+from cityvg_ros.sources.livox import LIVOX, livox_cloud
 from cityvg_ros.sources.messages import cloud_columns
 from cityvg_ros.sources.records import Columns
 from cityvg_ros.sources.tables import Table
 
 CLOUD = "sensor_msgs/msg/PointCloud2"
+CLOUDS = (CLOUD, *LIVOX)  # the types that are read as one
 MAX_BYTES = 1 << 28  # of one message
 
 
 def deserialize(data: bytes, message_type: str) -> Any:
     """The messages that are read here are the same in every distribution."""
     _check_length(len(data))
+    if message_type in LIVOX:
+        return livox_cloud(data)
     try:
         return _types().deserialize_cdr(data, message_type)
     except (SerdeError, AssertionError) as error:

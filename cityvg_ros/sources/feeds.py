@@ -23,7 +23,6 @@ from cityvg_ros.sources.messages import (
     check_cloud,
     check_image,
     decode_camera,
-    decode_cloud,
     decode_color,
     decode_depth,
     stamp_ns,
@@ -31,6 +30,7 @@ from cityvg_ros.sources.messages import (
 from cityvg_ros.sources.organised import as_images
 from cityvg_ros.sources.posing import WAITING_MESSAGES, Mount, NotYetError, Poser
 from cityvg_ros.sources.registration import registered
+from cityvg_ros.sources.sweeps import SweepReader
 from cityvg_ros.sources.unit_check import UnitCheck
 
 PosedSweep = tuple[Points, Array, int]  # with `world_from_sensor` and its stamp
@@ -77,6 +77,10 @@ class Feed:
 
 
 class CloudFeed(Feed):
+    def __init__(self, config: MappingConfig, poser: Poser) -> None:
+        super().__init__(config, poser)
+        self._sweeps = SweepReader(self.mount, config.check_cameras)
+
     def read(self, cloud: Any) -> PosedSweep | Frame:
         """A LiDAR's sweep, or the frame that a depth camera's cloud was made from."""
         check_cloud(cloud)
@@ -84,7 +88,7 @@ class CloudFeed(Feed):
         pose = self.mount.world_from(sensor, stamp)
         if images := as_images(cloud):
             return self._checked(Frame(*images, pose, max(stamp, 0), sensor))
-        return decode_cloud(cloud), pose, max(stamp, 0)
+        return *self._sweeps.read(cloud, pose), max(stamp, 0)
 
 
 class CameraFeed(Feed):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,20 @@ _POSED = "the pose topic"
 
 class NotYetError(InputError):
     """Something other than a transform has yet to come."""
+
+
+class BetterLaterError(NotYetError):
+    """A message can be used now, but would gain from a transform that has yet to come."""
+
+    def __init__(self, message: str, do_without: Callable[[], None]) -> None:
+        """Once `do_without` has been called, the message is taken as it is."""
+        super().__init__(message)
+        self.do_without = do_without
+
+
+def is_fixed(frame: str) -> bool:
+    """Say by its name whether a frame is fixed in the world. LOAM and its heirs call theirs `camera_init`."""
+    return bool(re.fullmatch(r"(.*[/_])?(map|odom|world|camera_init)(_.*)?", frame))
 
 
 def add_transforms(tf: PoseBuffer, message: Any, static: bool) -> list[str]:
@@ -63,6 +78,13 @@ class Mount:
             return self.poser.world_from(frame, stamp_ns)
         return self.poser.world_from(self._parent, stamp_ns) @ self._poses.lookup(self._parent, _POSED, stamp_ns)
 
+    def odom_from(self, frame: str, stamp_ns: int) -> Array:
+        """Return the pose in the nearest fixed frame above the sensor, where loop closures make no jumps."""
+        if self._parent is not None:
+            return self._poses.lookup(self._parent, _POSED, stamp_ns)
+        odom = next(filter(is_fixed, self.poser.tf.ancestors(frame)), self.poser.map_frame)
+        return self.poser.tf.lookup(odom, frame, stamp_ns)
+
 
 class Backlog(Generic[T]):
     """Hands messages to `take` in order. One that lacks its pose or calibration is tried again for `seconds`."""
@@ -84,5 +106,8 @@ class Backlog(Generic[T]):
                 may_wait = now - arrived < self._seconds and len(self._messages) <= WAITING_MESSAGES
                 if may_wait and isinstance(error, TransformError | NotYetError):
                     return
+                if isinstance(error, BetterLaterError):
+                    error.do_without()
+                    continue
                 self._reject(error)
             self._messages.popleft()

@@ -21,6 +21,7 @@ _SPELLINGS = {
     **{name: (name, name[0], f"diffuse{name}") for name in _RGB},
     "packed": ("rgb", "rgba"),
     "intensity": ("intensity", "i", "reflectance", "reflectivity", "remission"),
+    "time": ("time", "t", "timestamp", "offsettime", "timeoffset"),
     "return": ("returnnumber",),
     "returns": ("numberofreturns", "numreturns"),
     "classes": ("classification",),
