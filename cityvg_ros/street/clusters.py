@@ -41,7 +41,7 @@ def find_clusters(sweep: Sweep, rows: Array) -> list[Cluster]:
         return []
     xyz, height = sweep.xyz.take(rows, 0), sweep.height[rows]
     pairs = cKDTree(_warped(xyz), balanced_tree=False).query_pairs(LINK, output_type="ndarray")
-    ragged, is_high = _raggedness(sweep, rows), height > HEAD_ROOM
+    ragged, is_high = are_ragged(sweep.xyz[sweep.height > LEAST_HEIGHT], xyz), height > HEAD_ROOM
     crosses = is_high[pairs[:, 0]] != is_high[pairs[:, 1]]
     labels = _components(len(rows), pairs, crosses)
     _hand_down(labels, xyz, is_high, pairs[crosses])
@@ -90,10 +90,12 @@ def _components(count: int, pairs: Array, cut: Array) -> Array:
     return parent
 
 
-def _raggedness(sweep: Sweep, rows: Array) -> Array:
-    """On a smooth surface, however slanted, a point's range lies between those of the rays on either side."""
-    standing = sweep.xyz[sweep.height > LEAST_HEIGHT]
-    ranges, own = np.sqrt(np.einsum("ij,ij->i", standing, standing)), np.linalg.norm(sweep.xyz[rows], axis=1)
-    rays = cKDTree(standing / ranges[:, None], 32, balanced_tree=False, compact_nodes=False)
-    around = ranges[rays.query(sweep.xyz[rows] / own[:, None], 3)[1]]
+def are_ragged(xyz: Array, tested: Array) -> Array:
+    """Say which of (M, 3) points stand out from the (N, 3) that they are among, as leaves do.
+
+    On a smooth surface, however slanted, a point's range lies between those of the rays on either side.
+    """
+    ranges, own = np.sqrt(np.einsum("ij,ij->i", xyz, xyz)), np.linalg.norm(tested, axis=1)
+    rays = cKDTree(xyz / ranges[:, None], 32, balanced_tree=False, compact_nodes=False)
+    around = ranges[rays.query(tested / own[:, None], 3)[1]]
     return np.asarray(np.abs(own - np.sort(around)[:, 1]) > RAGGED)

@@ -18,14 +18,16 @@ from cityvg_ros.scene.changes import read_rewrite
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.scene.points import Points
+from cityvg_ros.street.accumulation import Accumulator
 from cityvg_ros.street.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.street.clusters import thinned
-from cityvg_ros.street.detection import Detection, detect
+from cityvg_ros.street.detection import Detection
+from cityvg_ros.street.indoors import Detector, find_enclosure
 from cityvg_ros.street.origin import compare
 from cityvg_ros.street.surroundings import Surroundings
 from cityvg_ros.street.sweep import Sweep
 from cityvg_ros.street.track import SECOND, Track, padded
-from cityvg_ros.street.tracker import Changes, Tracker
+from cityvg_ros.street.tracker import Changes, Tracker, find_movers
 from cityvg_ros.street.voxels import Voxels
 
 RECENT_SWEEPS = 12
@@ -44,10 +46,15 @@ class StreetMapper:
         self._file, self._config, self._admission = file, config, admission or Admission(False)
         self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
+        self._window, self._detector = Accumulator(), Detector()
+        self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
         """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
+        if self._window.has_earlier and (alone := Sweep.of(points, world_from_sensor, self._config)):
+            self._window.forget([track.reach for track in find_movers(list(self.tracker.tracks.values()), alone)])
+        points = self._window.add(points, world_from_sensor, stamp_ns)
         sweep = Sweep.of(points, world_from_sensor, self._config)
         if sweep is None:
             return False
@@ -56,10 +63,14 @@ class StreetMapper:
             return False
         self._follow_edits()
         self._surroundings.move_to(sweep.origin)
-        found = self._surroundings.unmapped(detect(sweep, rows))
+        enclosure = find_enclosure(points.xyz, world_from_sensor[:3, :3])
+        found = self._surroundings.unmapped(self._detector.detect(sweep, rows, enclosure))
         with self._file.transaction() as revision:
-            self.tracker.next_id = store.read_next_id(self._file.connection)
-            changes = self.tracker.update(found, sweep, stamp_ns)
+            self.tracker.next_id = first_id = store.read_next_id(self._file.connection)
+            if not self._window.is_filling:
+                self._sketches.clear()
+            changes = self.tracker.update(found, sweep, stamp_ns, self._sketches)
+            self._sketches.update(range(first_id, self.tracker.next_id))
             self._write(revision, changes)
             moving = [seen for track, seen in changes.seen if not (still or track.has_settled(stamp_ns))]
             self._add_points(sweep, rows, moving)

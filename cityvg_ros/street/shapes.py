@@ -31,7 +31,7 @@ class Shape:
 
     @staticmethod
     def of(cluster: Cluster) -> Shape:
-        yaw, low, high, on_sides = _rectangle(cluster.xyz)
+        yaw, low, high, on_sides = fit_rectangle(cluster.xyz)
         length, width = (high - low).tolist()
         bottom, top, stem, ragged = _measures(cluster.xyz, cluster.height, cluster.ragged)
         return Shape(cluster, yaw, low, high, length, width, bottom, top, stem, ragged, on_sides)
@@ -48,8 +48,8 @@ class Shape:
 
 
 @numba.njit(cache=True, nogil=True)
-def _rectangle(xyz: Array) -> tuple[float, Array, Array, float]:
-    """The one whose sides the points hug. The least one would lie along the diagonal of a car seen from a corner."""
+def fit_rectangle(xyz: Array) -> tuple[float, Array, Array, float]:
+    """The rectangle whose sides the points hug. The least would lie along the diagonal of a car seen from a corner."""
     x, y = xyz[:, 0].copy(), xyz[:, 1].copy()
     every = len(x) // SAMPLES + 1
     u, v = np.empty(len(x[::every])), np.empty(len(x[::every]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -51,8 +51,12 @@ class Tracker:
         self.next_id = 0
         self._watched = 0.75 * max_range
 
-    def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int) -> Changes:
+    def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int, sketches: Container[int] = ()) -> Changes:
+        """`sketches` are the ids of tracks that were made from fewer of the same points, which it overrules."""
         changes, tracks = Changes(), list(self.tracks.values())
+        for track in tracks:
+            if track.id in sketches:
+                track.votes.clear()
         overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
         waiting, strangers = dict(self.tracks), []
         for index, seen in enumerate(found):
@@ -70,7 +74,7 @@ class Tracker:
             changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
         self._absorb(waiting, overlaps, found, changes)
         for track in waiting.values():
-            if self._has_gone(track, vacated[track.id], sweep, stamp_ns):
+            if track.id in sketches or self._has_gone(track, vacated[track.id], sweep, stamp_ns):
                 changes.merged_into[self.tracks.pop(track.id).id] = None
         return changes
 
@@ -137,6 +141,13 @@ class Tracker:
         track.misses += vacated > 0.6 and (track.family == "vehicle" or distance < THIN_RANGE)
         has_driven_off = track.was_moving and abs(stamp_ns - track.last_seen_ns) > SECOND
         return has_driven_off or track.misses >= MISSES or (track.sightings < GLIMPSES and track.unseen >= PATIENCE)
+
+
+def find_movers(tracks: list[Track], sweep: Sweep) -> list[Track]:
+    """Return the vehicles and people that are on the move, or that a sweep shows to be leaving their place."""
+    mobile = [track for track in tracks if track.family in MOBILE]
+    vacated = _vacated(mobile, sweep)
+    return [track for track in mobile if track.was_moving or vacated[track.id] > 0.3]
 
 
 def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[Overlap]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.street.shapes import Shape
+from cityvg_ros.street.shapes import Shape, fit_rectangle
 from cityvg_ros.street.sweep import Sweep
 
 # By height: the label, the greatest height, length and width, and the length and width to complete to.
@@ -21,6 +21,8 @@ LEAST_TOP, LEAST_LENGTH, LEAST_DEPTH = 0.95, 1.1, 0.3
 CAR_HEIGHT, BUS_LENGTH = 1.5, 9.5
 BODY = 0.8  # metres up to which a vehicle stops every ray
 MOST_EMPTY = 0.12  # the share of a box that rays may have gone through
+SLICES = 8  # along a car, whose heights are its profile
+BONNET = (0.65, 1.15)  # metres between which a bonnet's height lies
 _CORE = np.array(list(product(np.linspace(-0.4, 0.4, 9), np.linspace(-0.33, 0.33, 4))))
 _CHOICES = np.array(list(product((0, 1), repeat=3)))  # lies across; grows toward less x; toward less y
 
@@ -56,6 +58,23 @@ def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
     box = Boxes.of((*place, floor + height / 2), (*np.sort(size[best])[::-1], height), yaw)
     belief = 1 - 2 * cost[best] - max(shape.ragged - 0.15, 0) - 0.1 * (shape.length < 3)
     return "bus" if shape.length > BUS_LENGTH else label, box, float(belief)
+
+
+def has_car_profile(xyz: Array, height: Array) -> bool:
+    """Say whether points show a whole car's side, rising from a bonnet to one roof. Furniture and pallets do not."""
+    yaw, low, high, on_sides = fit_rectangle(xyz)
+    length, width = high - low
+    if not (3.6 < length < 5.4 and width < 2.1 and on_sides > 0.45):
+        return False
+    along = (xyz[:, :2] @ (np.cos(yaw), np.sin(yaw)) - low[0]) / length
+    profile = np.zeros(SLICES)
+    np.maximum.at(profile, np.clip(along * SLICES, 0, SLICES - 1).astype(int), height)
+    roof, (bonnet, tail) = profile.max(), sorted(profile[[0, -1]])
+    dips = np.minimum(np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1]) - profile
+    has_cabin = 1.3 < roof < 2 and 3 <= (profile > roof - 0.2).sum() <= 6 and dips.max() < 0.12
+    has_bonnet = BONNET[0] < bonnet < min(BONNET[1], roof - 0.35)
+    # Where its width does not show, both ends must be low.
+    return bool(has_cabin and has_bonnet and tail < roof - (0.08 if width > 1.4 else 0.3))
 
 
 def is_two_wheeler(shape: Shape) -> bool:

@@ -1,0 +1,106 @@
+"""Adding up the sweeps of a non-repetitive LiDAR, of which one alone is too sparse to judge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy.spatial import cKDTree
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.scene.points import Points
+
+DENSE = 50_000  # points from which a sweep is judged alone
+MOST_POINTS = 100_000  # of the sweeps that are judged together
+MOST_SWEEPS = 20
+LONGEST_NS = 2_000_000_000  # between the first and the last of them
+FARTHEST = 3.0  # metres between the places from which they were taken
+RESOLUTION = np.radians(0.1)  # radians within which the newest ray replaces older ones
+SAMPLES = 500  # rays that are compared with the sweep before
+APART = 0.6  # times the gap to its own sweep's next ray, from which a ray is a new one
+NEW_RAYS = 0.2  # the share of new rays from which a LiDAR does not repeat its pattern
+REPEATS = 3  # sweeps in a row that repeat the one before, after which the LiDAR is known to spin
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    points: Points  # in the world
+    origin: Array
+    stamp_ns: int
+
+
+class Accumulator:
+    """A sliding window over one sensor's sweeps. Those of a spinning LiDAR would add nothing, and pass through."""
+
+    def __init__(self) -> None:
+        self._held: list[_Held] = []  # the newest first
+        self._rays: Array | None = None  # of the last sweep, in the sensor's frame
+        self._repeats = 0
+        self.is_filling = False  # whether the window has all that it had for the sweep before, and more
+
+    def add(self, points: Points, world_from_sensor: Array, stamp_ns: int) -> Points:
+        """Return a sweep together with the recent ones, all in the sensor's frame."""
+        self.is_filling = False
+        if self._repeats >= REPEATS or not SAMPLES < len(points) < DENSE:
+            self._held = []
+            return points
+        points = points[np.abs(points.xyz).max(1) < 1e6]
+        if self._is_repeat(points.xyz):
+            self._held = []
+        newest = _Held(_moved(points, world_from_sensor), world_from_sensor[:3, 3], stamp_ns)
+        earlier = [
+            held
+            for held in self._held[: MOST_SWEEPS - 1]
+            if abs(stamp_ns - held.stamp_ns) <= LONGEST_NS and np.linalg.norm(held.origin - newest.origin) < FARTHEST
+        ]
+        if not earlier:
+            self._held = [newest]
+            return points
+        window = [newest, *earlier]
+        joined = _moved(Points.join([held.points for held in window]), invert(world_from_sensor))
+        rows = _one_per_ray(joined.xyz)[:MOST_POINTS]
+        ends = np.cumsum([len(held.points) for held in window])
+        window = window[: np.searchsorted(ends, rows[-1], "right") + 1]
+        self.is_filling, self._held = len(window) > len(self._held), window
+        return joined[rows]
+
+    @property
+    def has_earlier(self) -> bool:
+        """Whether the next sweep may be added to others."""
+        return bool(self._held) and not self._repeats
+
+    def forget(self, outlines: list[shapely.Polygon]) -> None:
+        """Drop the points within outlines, such as those of things that have moved on."""
+        if outlines:
+            area = shapely.union_all(outlines)
+            shapely.prepare(area)
+            self._held = [
+                _Held(held.points[~shapely.contains_xy(area, held.points.xyz[:, :2])], held.origin, held.stamp_ns)
+                for held in self._held
+            ]
+
+    def _is_repeat(self, xyz: Array) -> bool:
+        """Say whether the rays are those of the sweep before."""
+        before, self._rays = self._rays, xyz / np.maximum(np.linalg.norm(xyz, axis=1, keepdims=True), 1e-9)
+        if before is None or not len(before) or not len(xyz):
+            return False
+        sample = self._rays[:: len(xyz) // SAMPLES + 1]
+        own, earlier = (cKDTree(rays, 64, balanced_tree=False, compact_nodes=False) for rays in (self._rays, before))
+        spacing = np.maximum(own.query(sample, [2])[0][:, 0], 2 * RESOLUTION)
+        is_repeat = bool(np.mean(earlier.query(sample)[0] > APART * spacing) < NEW_RAYS)
+        self._repeats = self._repeats + 1 if is_repeat else 0
+        return is_repeat
+
+
+def _moved(points: Points, transform: Array) -> Points:
+    return Points(apply(transform, points.xyz), intensity=points.intensity)
+
+
+def _one_per_ray(xyz: Array) -> Array:
+    """Return, in order, the first row in each direction from the origin."""
+    x, y, z = xyz.T.astype(np.float32)
+    azimuth, elevation = np.arctan2(y, x) / RESOLUTION, np.arctan2(z, np.hypot(x, y)) / RESOLUTION
+    keys = np.floor(azimuth).astype(np.int32) * 4096 + np.floor(elevation).astype(np.int32)
+    return np.sort(np.unique(keys, return_index=True)[1])

@@ -1,0 +1,102 @@
+"""Telling a sweep that was taken indoors, where a sofa has a car's size and a wall is no fence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.street.clusters import are_ragged
+from cityvg_ros.street.detection import Detection, detect
+from cityvg_ros.street.sweep import Sweep
+from cityvg_ros.street.track import MOBILE, family_of
+from cityvg_ros.street.vehicles import has_car_profile
+
+SECTORS = 120
+TOP_BAND = np.radians(1.5)  # radians under the highest rays within which a return closes its sector
+LEAST_TOP = np.radians(1.0)  # radians above the horizon that those must point
+ROOM = 40.0  # metres within which everything lies, if the walls alone are to tell
+WALLED = 0.97  # the share of all sectors that walls must then close
+COVERED = 0.85  # the share of the LiDAR's sectors that must be closed where a ceiling shows
+CEILING = 0.08  # the share of them that must show it
+FLAT = 0.1  # metres by which the height of a ceiling varies
+DEPTH = 1.1  # times the range of its nearest point, that a ceiling reaches in a sector
+SMOOTH = 0.15  # the share of ragged points under which the highest returns are no leaves
+SAMPLES = 300  # of those returns, that are tested
+FIXTURES = 0.2  # metres under a ceiling that belong to it
+WALL_GAP = 0.35  # metres under a ceiling within which a wall or pillar ends
+GARAGE = 30.0  # metres around an unmistakable car within which an enclosed place is a garage
+STOREY = 2.0  # metres above or below it from which a place is on another storey
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    ceiling: float  # metres above the sensor; infinite if the rays do not reach it
+
+
+class Detector:
+    """Finds the outdoor kinds under the sky. Indoors it finds only the vehicles and people of a garage or tunnel."""
+
+    def __init__(self) -> None:
+        self._garage = np.full(3, np.inf)  # where the sensor last saw an unmistakable car indoors
+
+    def detect(self, sweep: Sweep, rows: Array, enclosure: Enclosure | None) -> list[Detection]:
+        if enclosure is None:
+            return detect(sweep, rows)
+        ceiling = sweep.origin[2] + enclosure.ceiling
+        found = detect(sweep, rows[sweep.xyz[rows, 2] < enclosure.ceiling - FIXTURES])
+        found = [seen for seen in found if family_of(seen.label) in MOBILE and seen.top < ceiling - WALL_GAP]
+        if any(
+            seen.label == "car" and has_car_profile(sweep.xyz[seen.rows], sweep.height[seen.rows]) for seen in found
+        ):
+            self._garage = sweep.origin
+        across, up = np.linalg.norm(sweep.origin[:2] - self._garage[:2]), abs(sweep.origin[2] - self._garage[2])
+        return found if across < GARAGE and up < STOREY else []
+
+
+def find_enclosure(xyz: Array, turn: Array) -> Enclosure | None:
+    """Return None if the sky or leaves are above a sweep's (N, 3) points. `turn` takes them to the world's axes."""
+    sector, sine, reach, z = _polar(xyz[:: len(xyz) // 20_000 + 1 | 1], turn)
+    if len(sine) < SAMPLES or (top := np.arcsin(np.partition(sine, -SECTORS // 4)[-SECTORS // 4])) < LEAST_TOP:
+        return None
+    is_top = sine > np.sin(top - TOP_BAND)
+    seen, closed = (np.bincount(sector[rows], minlength=SECTORS) > 0 for rows in (slice(None), is_top))
+    if closed.sum() < COVERED * seen.sum():
+        return None
+    ceilings = _ceilings(sector, reach, z, is_top)
+    ceilings = ceilings[ceilings > 0]
+    has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), 3)
+    if not (has_ceiling or (closed.mean() >= WALLED and np.mean(reach > ROOM) < 0.001)):
+        return None
+    high = xyz[xyz[:, 2] > np.sin(top - 2 * TOP_BAND) * np.linalg.norm(xyz, axis=1)]
+    if are_ragged(high, high[:: len(high) // SAMPLES + 1]).mean() > SMOOTH:
+        return None
+    return Enclosure(float(np.median(ceilings)) if has_ceiling else np.inf)
+
+
+def _polar(xyz: Array, turn: Array) -> tuple[Array, Array, Array, Array]:
+    """Return each point's sector and the sine of its elevation as the sensor has them, its range, and its height."""
+    xyz = xyz.clip(-1e6, 1e6).astype(np.float32)
+    reach = np.sqrt(np.einsum("ij,ij->i", xyz, xyz))
+    xyz, reach = xyz[reach > 0], reach[reach > 0]
+    sector = ((np.arctan2(xyz[:, 1], xyz[:, 0]) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.int64) % SECTORS
+    return sector, (xyz[:, 2] / reach).clip(-1, 1), reach, xyz @ turn[2].astype(np.float32)
+
+
+@numba.njit(cache=True, nogil=True)
+def _ceilings(sector: Array, reach: Array, z: Array, is_top: Array) -> Array:
+    """Return by sector the height at which the highest ray ends, if lower ones end there too and none goes higher."""
+    nearest, height, highest = np.full(SECTORS, np.inf), np.zeros(SECTORS), np.zeros(SECTORS)
+    for i in range(len(z)):
+        s = sector[i]
+        highest[s] = max(highest[s], z[i])
+        if is_top[i] and z[i] > height[s]:
+            nearest[s], height[s] = reach[i], z[i]
+    ceilings = np.zeros(SECTORS)
+    for i in range(len(z)):
+        s = sector[i]
+        if abs(z[i] - height[s]) < FLAT and reach[i] > DEPTH * nearest[s] and highest[s] < height[s] + 5 * FLAT:
+            ceilings[s] = height[s]
+    return ceilings
