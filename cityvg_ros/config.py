@@ -62,7 +62,10 @@ class MappingConfig(_Section):
         default=0.0, ge=0, le=1, description="Metres in one unit of a depth image. 0: what its encoding or format says."
     )
     check_cameras: bool = Field(
-        default=True, description="Refuse a camera that seems posed by its body frame, or has depth in another unit."
+        default=True, description="Refuse wrong camera axes, depth in another unit, and a world that is not level."
+    )
+    skip_limit: float = Field(
+        default=0.5, ge=0, le=1, description="Refuse a bag or capture if a larger share of its frames cannot be used."
     )
 
 
@@ -125,6 +128,9 @@ def _check_url(url: str) -> None:
 class CaptureConfig(_Section):
     up: Literal["auto", "cameras", "x", "y", "z", "-x", "-y", "-z"] = Field(
         default="auto", description="A capture's up: an axis such as `-y`, or by its `cameras`. `auto`: z, checked."
+    )
+    camera_axes: Literal["auto", "opencv", "opengl", "body"] = Field(
+        default="auto", description="The camera's axes in its poses: z forward, z back or x forward. `auto`: by format."
     )
     scale: float = Field(default=0.0, ge=0, description="Metres in one unit of a capture's poses. 0: they are metres.")
 

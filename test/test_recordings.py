@@ -252,5 +252,8 @@ def test_lost_frames_are_counted_and_the_rest_is_mapped(tmp_path, perception, mo
     document["frames"][1]["transform_matrix"][0][2:] = float("-inf"), None
     path.write_text(json.dumps(document))
     (tmp_path / "0.png").unlink()
-    assert pipeline.map(path, tmp_path / "map").keyframes == 1
+    with pytest.raises(InputError, match=r"2 of its 3 frames cannot be used: frame '0\.png'.*skip_limit=1"):
+        pipeline.map(path, tmp_path / "map")
+    assert not (tmp_path / "map").exists()
+    assert pipeline.map(path, tmp_path / "map", Config.of({"mapping.skip_limit": 1})).keyframes == 1
     assert "skipped 2 of 3 frames: frame '0.png' lists '0.png', which does not exist" in caplog.text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,15 +18,17 @@ from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.posing import RETRY_SECONDS, Locator, Waiting
 from cityvg_ros.nodes.subscriptions import FOLLOW_SECONDS, ImageTopic, Topic
 from cityvg_ros.scene.frames import Frame
-from cityvg_ros.sources.feeds import CameraFeed, CameraTopics
+from cityvg_ros.sources.feeds import CameraFeed, CameraTopics, stamp_and_pose
 from cityvg_ros.sources.lens import Distortion
 from cityvg_ros.sources.messages import stamp_ns
 from cityvg_ros.sources.pairing import Pairer
+from cityvg_ros.sources.posing import WAITING_MESSAGES
 
 if TYPE_CHECKING:
     from cityvg_ros.nodes.color_only import ColorOnly
 
 UNPAIRED_SECONDS = 5.0  # Fast DDS may take 3 s to resend a lost image
+SUSPECT_SECONDS = 10.0  # that frames wait at most for later ones to show whether their world is level
 _Posed = tuple[Frame, Distortion]
 
 
@@ -49,6 +51,7 @@ class CameraInput:
         self._pairer: Pairer[Any] = Pairer(round(node.config.mapping.sync_tolerance * 1e9))
         self._unpaired_since: float | None = None
         self._depth_has_come = self._has_lidar = False
+        self._suspects: deque[tuple[float, _Posed]] = deque()  # with the time of arrival
         self._frames = self._waiting("frame", self._take_frame, "frames_rejected")
         self._pictures = self._waiting("picture", self._take_picture, "pictures_rejected")
         self._colors = self._waiting("frame", self._take_color, "color_rejected")
@@ -90,6 +93,7 @@ class CameraInput:
     def _retry(self) -> None:
         for waiting in (self._frames, self._pictures, self._colors):
             waiting.retry()
+        self._release()
 
     def _on_color(self, image: Any) -> None:
         self._has_lidar = self._rig.has_lidar()
@@ -139,10 +143,25 @@ class CameraInput:
 
     def _read(self, images: tuple[Any, ...]) -> tuple[int, Array, _Posed]:
         frame, distortion = self._feed.read(*images)
-        return frame.stamp_ns, frame.world_from_camera, (frame, distortion)
+        return *stamp_and_pose(frame), (frame, distortion)
 
     def _take_frame(self, posed: _Posed) -> None:
-        self._rig.on_frame(*posed)
+        if self._feed.is_suspect or self._suspects or self._feed.doubt:
+            self._suspects.append((time.monotonic(), posed))
+        else:
+            self._rig.on_frame(*posed)
+
+    def _release(self) -> None:
+        """Drop the frames that waited if their world has proved tilted. Else pass them on, at the latest when due."""
+        while self._suspects:
+            is_due = len(self._suspects) > WAITING_MESSAGES or time.monotonic() > self._suspects[0][0] + SUSPECT_SECONDS
+            if self._feed.doubt:
+                self._rig.counts["frames_rejected"] += len(self._suspects)
+                self._suspects.clear()
+            elif is_due or not self._feed.is_suspect:
+                self._frames.hand_over(lambda posed: self._rig.on_frame(*posed), self._suspects.popleft()[1])
+            else:
+                return
 
     def _take_picture(self, posed: _Posed) -> None:
         self._rig.on_picture(*posed, self.has_depth())

@@ -61,16 +61,20 @@ class Waiting(Generic[T, R]):
         if time.monotonic() > self._posed + PAUSE_SECONDS:
             self._pass_on(self._gate.flush())
 
+    def hand_over(self, take: Callable[[R], None], reading: R) -> None:
+        """Give a reading to `take`, and report it as lost if that fails."""
+        try:
+            take(reading)
+        except Exception as error:
+            self._reject(error)
+
     def _pose(self, message: T) -> None:
         reading, self._posed = self._read(message), time.monotonic()
         self._pass_on(self._gate.add(*reading))
 
     def _pass_on(self, readings: list[R]) -> None:
         for reading in readings:
-            try:
-                self._take(reading)
-            except Exception as error:
-                self._reject(error)
+            self.hand_over(self._take, reading)
 
     def _reject(self, error: Exception) -> None:
         self._rejected()

@@ -26,6 +26,7 @@ from cityvg_ros.scene.field_store import read_staleness
 from cityvg_ros.scene.graph import update_graph
 from cityvg_ros.scene.paging import paged_bounds
 from cityvg_ros.sources.capture import Capture
+from cityvg_ros.sources.capture_check import checked
 from cityvg_ros.sources.clouds import Cloud
 from cityvg_ros.sources.detect import BagPath, open_source
 from cityvg_ros.sources.landmarks import Landmark, read_landmarks
@@ -151,10 +152,11 @@ def _survey(
 
 def _placed(capture: Capture, crs: str, config: Config) -> Capture:
     capture = capture.placed(config.capture).without_outliers()
-    if crs:
-        capture = capture.posed(placement(capture.path, capture.poses, crs, config) @ capture.poses)
     if unit_m := config.mapping.depth_unit:
         capture = replace(capture, entries=[replace(entry, depth_unit_m=unit_m) for entry in capture.entries])
+    capture = checked(capture, config).upright()
+    if crs:
+        capture = capture.posed(placement(capture.path, capture.poses, crs, config) @ capture.poses)
     if lost := capture.lost:
         logger.warning("%s: skipped %d of %d frames: %s.", capture.path, len(lost), len(lost) + len(capture), lost[0])
     if not capture.is_metric:

@@ -61,6 +61,7 @@ class Bags:
         frames = self._frames(file, replay, _shown(replay, progress))
         first = next(frames, None)  # a LiDAR alone has no frames, and needs no network
         keyframes = map_frames(file, chain([first], frames), self._config, progress, self._perception) if first else 0
+        replay.check_losses()
         for warning in replay.warnings():
             logger.warning("%s: %s.", replay.path, warning)
         return keyframes

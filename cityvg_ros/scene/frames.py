@@ -25,6 +25,7 @@ class Frame:
     stamp_ns: int = 0
     sensor: str = ""
     is_estimated: bool = False  # its depth was rendered from other views, not measured
+    quarter_turns: int = 0  # counter-clockwise, by which the pictures, camera and pose were turned upright
 
     def __post_init__(self) -> None:
         if self.color.ndim != 3 or self.color.shape[2] != 3 or self.color.dtype != np.uint8:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,12 +18,13 @@ from cityvg_ros.geometry.camera import Camera, check_size
 from cityvg_ros.geometry.pose_gate import find_outliers
 from cityvg_ros.geometry.transforms import axis_named, is_rigid, levelling
 from cityvg_ros.scene.frames import Frame, PosedImage, no_depth
+from cityvg_ros.sources.axes_check import CAMERA_AXES
 from cityvg_ros.sources.failures import reading
 from cityvg_ros.sources.lens import undistorted
 from cityvg_ros.sources.pictures import color_of, depth_of, open_picture
+from cityvg_ros.sources.upright import quarter_turns, turned
 
 T = TypeVar("T")
-UPRIGHT = 0.3  # the mean of up.z - forward.z: 1 for cameras that look level or straight down
 ROLL = 0.05  # radians by which a camera is usually off level
 
 
@@ -37,6 +39,7 @@ class Entry:
     depth_file: Path | None = None
     depth_unit_m: float = 1e-3
     depth_camera: Camera | None = None  # in the same place as colour's, where the two see differently
+    quarter_turns: int = 0  # that set its frame upright. `image` stays as it was taken, as labels on it are
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class Capture:
     entries: list[Entry]
     is_metric: bool = True  # as far as its format says
     lost: tuple[str, ...] = ()  # why each of the other frames that it lists is left out
+    camera_axes: str = "opencv"  # the convention that the poses in its files have been read in
 
     @staticmethod
     def of(path: Path, listed: Iterable[T], entry_of: Callable[[T], Entry], is_metric: bool = True) -> Capture:
@@ -90,23 +94,26 @@ class Capture:
 
                 depth = registered(depth, entry.depth_camera, image.camera, np.eye(4))
             frame = Frame(color, depth, image.camera, image.world_from_camera, sensor=str(self.path))
-            return undistorted(frame, image.distortion)
+            return turned(undistorted(frame, image.distortion), entry.quarter_turns)
         except (InputError, OSError, ValueError, EOFError) as error:
             raise InputError(f"{self.path}: frame {image.name!r}: {one_line(error)}") from error
 
     def placed(self, config: CaptureConfig) -> Capture:
         """In metres with z up: turned and scaled about its origin, as the settings say."""
-        poses = self.poses
-        if config.up == "auto" and (-poses[:, 2, 1] - poses[:, 2, 2]).mean() < UPRIGHT:
-            raise InputError(
-                f"{self.path}: its cameras show that z is not up; set capture.up=cameras to level it, or name the axis "
-                f"that is up, and capture.scale to the metres in its unit (the cameras span {self.span:.3g} units)"
-            )
+        poses, axes = self.poses, self.camera_axes if config.camera_axes == "auto" else config.camera_axes
+        if axes != self.camera_axes:
+            poses = poses @ CAMERA_AXES[self.camera_axes].T @ CAMERA_AXES[axes]
         poses[:, :3, 3] *= config.scale or 1
         if config.up not in ("auto", "z"):
             up = _up(poses) if config.up == "cameras" else axis_named(config.up)
             poses[:, :3] = levelling(up) @ poses[:, :3]
-        return replace(self.posed(poses), is_metric=self.is_metric or bool(config.scale))
+        return replace(self.posed(poses), is_metric=self.is_metric or bool(config.scale), camera_axes=axes)
+
+    def upright(self) -> Capture:
+        """Have its frames turned upright when they are read. Its world must be level."""
+        turns = accumulate(self.poses, lambda before, pose: quarter_turns(pose, before), initial=0)
+        pairs = zip(self.entries, list(turns)[1:], strict=True)
+        return replace(self, entries=[replace(entry, quarter_turns=count) for entry, count in pairs])
 
     def without_outliers(self) -> Capture:
         """Leave out the frames whose poses the camera cannot have had."""

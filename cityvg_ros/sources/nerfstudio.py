@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +14,9 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.files import Record, validate
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.frames import PosedImage
+from cityvg_ros.sources.axes_check import CAMERA_AXES
 from cityvg_ros.sources.capture import Capture, Entry, check_frame
 
-# nerfstudio's cameras look along -z with y up.
-_OPENGL_FROM_OPTICAL = (1.0, -1.0, -1.0, 1.0)  # its diagonal
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 _Any = Annotated[float, Field(allow_inf_nan=True)] | None  # a lost pose spoils only its own frame
 
@@ -50,7 +50,7 @@ def read_nerfstudio(path: Path, document: dict[str, object]) -> Capture:
         validate(_Shot, document | entry if isinstance(entry, dict) else entry, f"{path}: frame {index}")
         for index, entry in enumerate(listed)
     ]
-    return Capture.of(path, shots, partial(_entry, path))
+    return replace(Capture.of(path, shots, partial(_entry, path)), camera_axes="opengl")
 
 
 def _entry(path: Path, shot: _Shot) -> Entry:
@@ -58,7 +58,7 @@ def _entry(path: Path, shot: _Shot) -> Entry:
         raise InputError(f"{path}: camera_model {shot.camera_model!r} is not one of {', '.join(_PINHOLE_MODELS)}")
     name, pose = shot.file_path.replace("\\", "/"), np.eye(4)
     pose[: len(shot.transform_matrix)] = np.array(shot.transform_matrix, float)
-    pose *= _OPENGL_FROM_OPTICAL
+    pose *= CAMERA_AXES["opengl"].diagonal()
     depth_file = path.parent / shot.depth_file_path.replace("\\", "/") if shot.depth_file_path else None
     check_frame(name, pose, path.parent / name, depth_file)
     try:

@@ -20,12 +20,15 @@ from cityvg_ros.sources.bag import Bag
 from cityvg_ros.sources.bag_poses import add_odometry, find_posing, moving_topics, static_transforms
 from cityvg_ros.sources.bag_topics import ODOMETRY, Sensors, find_sensors
 from cityvg_ros.sources.feeds import CameraFeed, CloudFeed, PosedSweep, stamp_and_pose
+from cityvg_ros.sources.glimpses import is_blind
 from cityvg_ros.sources.lens import undistorted
-from cityvg_ros.sources.messages import stamp_ns
+from cityvg_ros.sources.messages import check_image, decode_depth, stamp_ns
 from cityvg_ros.sources.pairing import Pairer
 from cityvg_ros.sources.posing import Backlog, Poser, add_transforms
+from cityvg_ros.sources.skipping import check_skipped
 
 REHEARSED = 1000  # readings at most, for a camera to show that it is set up right
+SKIMMED = 10  # frames for each one whose depth is read, after that
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Replay:
         self.map_frame, self._pose_topic, self.world_from_map = posing.map_frame, posing.topic, np.eye(4)
 
     def rehearse(self) -> Array:
-        """Raises unless there is something to map and no camera is in doubt. Returns a pose in `map_frame`."""
+        """Raises unless most of it can be mapped and no camera is in doubt. Returns a pose in `map_frame`."""
 
         def give_up(_: float) -> None:
             if self._run.doubt and self._run.skipped.total() >= REHEARSED:
@@ -63,12 +66,24 @@ class Replay:
             if not isinstance(reading, Picture):
                 pose = reading.world_from_camera if isinstance(reading, Frame) else reading[1]
             if pose is not None and (count >= REHEARSED or self._run.is_settled(reading)):
-                break
+                self._run.is_skimming = True
         if doubt := self._run.doubt:
             raise InputError(f"{self.path}: {doubt}")
         if pose is None:
             raise InputError(f"{self.path}: nothing can be mapped: {next(self.warnings(), 'it has no whole frame')}")
+        self.check_losses()
         return pose
+
+    def check_losses(self) -> None:
+        """Raise if the latest reading of the bag could use too few of its frames, or without those of its clouds."""
+        camera, run = self._sensors.camera, self._run
+        noun, topics = ("frames", (camera.color, camera.depth)) if camera.depth else ("clouds", (self._sensors.points,))
+        total = min(self._bag.count({topic}) for topic in topics)
+        lost = min(total, total - run.taken[noun] + run.blind)
+        cause = f"almost no depth lies within mapping.max_depth ({self._config.mapping.max_depth:g} m)"
+        if 2 * run.blind < lost:
+            cause = run.cause(noun)
+        check_skipped(self.path, lost, total, noun, cause, self._config.mapping)
 
     def readings(self, report: Callable[[float], None]) -> Iterator[Reading]:
         """`report` is told the fraction that has been read."""
@@ -94,6 +109,8 @@ class _Run:
         self._pairer: Pairer[Any] = Pairer(round(config.mapping.sync_tolerance * 1e9))
         self._ready: deque[Reading] = deque()
         self._pairs, self.skipped, self._causes = 0, Counter[str](), dict[str, str]()
+        self.is_skimming = False  # messages are then only posed and counted, and yield no reading
+        self.taken, self.blind, self._config = Counter[str](), 0, config.mapping  # `blind` of the taken frames
         takers = {"frames": self._take_frame, "pictures": self._take_picture, "clouds": self._take_cloud}
         self._backlogs: dict[str, Backlog[Any]] = {
             noun: Backlog(config.mapping.transform_wait, take, partial(self._skip, noun))
@@ -154,6 +171,14 @@ class _Run:
         elif unmatched:
             yield f"skipped {unmatched} images that had no partner within mapping.sync_tolerance"
 
+    def cause(self, noun: str) -> str:
+        """Return why most of the frames or clouds that were not taken were lost."""
+        if noun in self._causes and self.skipped[noun] >= self._pairer.unmatched / 2:
+            return self._causes[noun]
+        if self._pairer.unmatched:
+            return "colour and depth have no partner within mapping.sync_tolerance"
+        return next(self.warnings(), "their messages are missing")
+
     def _drain(self, now: float) -> Iterator[Reading]:
         for backlog in self._backlogs.values():
             backlog.drain(now)
@@ -172,22 +197,42 @@ class _Run:
             self._backlogs["frames"].add(pair, self._now)
 
     def _take_frame(self, pair: tuple[Any, Any]) -> None:
+        if self.is_skimming:
+            self._skim(*pair)
+            return
         frame = self._read(*pair)
+        self.taken["frames"] += 1
+        self.blind += is_blind(frame.depth[::4, ::4], self._config.max_depth)
         self._ready += self._gates["frames"].add(*stamp_and_pose(frame), frame)
 
+    def _skim(self, color: Any, depth: Any) -> None:
+        check_image(color, "colour")
+        self._camera.pose_of(color)
+        if self.taken["frames"] % SKIMMED == SKIMMED // 2:
+            metres = decode_depth(depth, self._config.depth_unit)
+            self.blind += SKIMMED * is_blind(metres[::4, ::4], self._config.max_depth)
+        self.taken["frames"] += 1
+
     def _take_picture(self, color: Any) -> None:
+        if self.is_skimming:
+            return
         frame = self._read(color)
         self._ready += self._gates["pictures"].add(*stamp_and_pose(frame), Picture(frame))
 
     def _take_cloud(self, cloud: Any) -> None:
-        reading = self._cloud.read(cloud)
-        self._ready += self._gates["clouds"].add(*stamp_and_pose(reading), reading)
+        if self.is_skimming:
+            self._cloud.mount.world_from(cloud.header.frame_id, stamp_ns(cloud.header))
+        else:
+            reading = self._cloud.read(cloud)
+            self._ready += self._gates["clouds"].add(*stamp_and_pose(reading), reading)
+        self.taken["clouds"] += 1
 
     def _read(self, *images: Any) -> Frame:
         frame, distortion = self._camera.read(*images)
         return undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion)
 
     def _skip_outlier(self, noun: str, _: Reading, error: Exception) -> None:
+        self.taken[noun] -= 1
         self._skip(noun, error)
 
     def _skip(self, noun: str, error: Exception) -> None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.sources.glimpses import Glimpse
+from cityvg_ros.geometry.transforms import invert
+from cityvg_ros.sources.glimpses import AGREED, MARGIN, Glimpse, agreement
 
 # What millimetres must be multiplied by, if they are really tenths of one, TUM's 1/5000 m, or an L515's quarters.
 SCALES = (0.1, 0.2, 0.25)
 FARTHEST, NEAREST = 100.0, 0.07  # metres; no depth camera sees only beyond the one, or only within the other
 HIGHEST = 3.5  # metres over the floor; only a drone's camera is higher
 STEP, LONGEST_BASELINE = 0.1, 1.5  # metres between two views that are compared
-TOLERANCE = 0.04  # of depth, at which two views no longer agree at all
-AGREED, MARGIN = 0.55, 0.25
 
 
 class UnitCheck:
@@ -64,7 +62,8 @@ class UnitCheck:
             return
         self._compared_at = place
         if self._anchor and np.linalg.norm(place - self._anchor.pose[:3, 3]) < LONGEST_BASELINE:
-            given, *others = (_agreement(self._anchor, glimpse, scale) for scale in (1, *SCALES))
+            points, motion = self._anchor.points[self._anchor.depth > 0], invert(glimpse.pose) @ self._anchor.pose
+            given, *others = (agreement(points, glimpse, motion, scale) for scale in (1, *SCALES))
             if all(others) and given > max(AGREED, max(others) + MARGIN):
                 self.is_settled, self._scale = True, ""
             elif given and max(others) > max(AGREED, given + MARGIN):
@@ -72,15 +71,6 @@ class UnitCheck:
             if given and all(others):
                 return
         self._anchor = glimpse
-
-
-def _agreement(earlier: Glimpse, later: Glimpse, scale: float) -> float:
-    """Up to 1, of the depth of what both see. 0 only if that is too little."""
-    points = apply(invert(later.pose) @ earlier.pose, scale * earlier.points[earlier.depth > 0])
-    rows, pixels = later.camera.locate(points, 1e-3)
-    expected, seen = points[rows, 2], scale * later.depth[pixels]
-    errors = np.abs(seen / expected - 1)[seen > 0]
-    return float(np.maximum(1 - errors / TOLERANCE, 0.01).mean()) if len(errors) > 0.15 * later.depth.size else 0
 
 
 def _too_deep(scale: float, sign: str) -> str:
