@@ -9,16 +9,16 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.grid import one_per_voxel
 
-LEVEL = 5.0  # degrees by which ground may slope with no more evidence
-STEEPEST = 20.0  # degrees of the steepest street
+LEVEL = 7.0  # degrees by which ground may slope with no more evidence
+STEEPEST = 22.0  # degrees of the steepest hill on which the ground is followed
 NEAR, FAR = 2.0, 25.0  # metres between which points are searched for the ground
 WALL_RANGE = 50.0  # metres within which walls are
-SAMPLES = 3000  # points that are searched for the ground
-TRIALS = 400  # planes that RANSAC tries
+SAMPLES = 3000  # points that are searched for the ground, or for walls
+TRIALS = 250  # planes that RANSAC tries
 THICKNESS = 0.12  # metres from a plane within which a point lies on it
 LEAST_SUPPORT = 0.15  # the share of the points that the ground has at least
 SPIN_CONE = 45.0  # degrees from the LiDAR's axis within which sloping ground has its normal
-DEEP = 4.0  # metres; more than this below the sensor, and under a plane, what hangs is the street upside down
+DEEP = 5.0  # metres under a plane above the sensor, from which it is no ceiling but the street upside down
 OVER_CARS = 2.0  # metres above the ground, from which surfaces do not lean with a hill as cars do
 PATCH = 16  # points whose plane gives a normal
 FLAT = 0.03  # the ratio of a patch's least variance to its second, under which it is a plane
@@ -52,7 +52,7 @@ class LevelCheck:
 
 def find_tilt(xyz: Array, turn: Array) -> str | None:
     """Describe a sweep's tilt once it is turned into the world: empty if it has none, None if it shows no ground."""
-    near = _within(xyz[:: len(xyz) // (2 * SAMPLES) + 1], FAR) @ turn.T
+    near = _within(xyz[:: len(xyz) // SAMPLES + 1 | 1], FAR) @ turn.T
     near = near[one_per_voxel(near, 0.4)]
     if (ground := _find_ground(near, turn[:, 2])) is None:
         return None
@@ -61,7 +61,7 @@ def find_tilt(xyz: Array, turn: Array) -> str | None:
     if degrees < LEVEL:
         return ""
     if degrees > 180 - STEEPEST:
-        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ turn[2] < -DEEP) > 0.02
+        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ turn.T @ up + height > DEEP) > 0.005
         return "the ground is above the LiDAR, so z points down" if is_hanging else None  # else it is a ceiling
     direction = f"up is ({', '.join(f'{part:.2f}' for part in up.round(2) + 0.0)})"
     if degrees > STEEPEST:
@@ -84,7 +84,7 @@ def _find_ground(xyz: Array, sensor_z: Array) -> tuple[Array, float] | None:
     rays = xyz / np.linalg.norm(xyz, axis=1, keepdims=True)
     sees_all_round = np.linalg.norm(rays.mean(0)) < 0.6
     spin = np.linalg.eigh(rays.T @ rays)[1][:, 0] if sees_all_round else sensor_z
-    xyz = xyz[:: len(xyz) // 1000 + 1]
+    xyz = xyz[:: len(xyz) // 600 + 1]
     a, b, c = xyz[np.random.default_rng(0).integers(len(xyz), size=(3, 4 * TRIALS))]
     normals = np.cross(b - a, c - a)
     normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-9)
@@ -94,7 +94,7 @@ def _find_ground(xyz: Array, sensor_z: Array) -> tuple[Array, float] | None:
     tried = np.flatnonzero(is_level | (np.abs(normals @ spin) > np.cos(np.radians(SPIN_CONE))))[:TRIALS]
     if not len(tried):
         return None
-    over = normals[tried].astype(np.float32) @ xyz.T.astype(np.float32) + heights[tried, None].astype(np.float32)
+    over = np.einsum("ij,jk->ik", normals[tried], xyz.T.copy()) + heights[tried, None]
     on = np.abs(over) < THICKNESS
     support = on.mean(1) - (over < -1).mean(1)  # nothing is seen through the ground
     best = int(np.argmax(support * np.where(is_level[tried], 2, 1)))

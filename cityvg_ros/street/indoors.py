@@ -17,6 +17,7 @@ from cityvg_ros.street.vehicles import has_car_profile
 SECTORS = 120
 TOP_BAND = np.radians(1.5)  # radians under the highest rays within which a return closes its sector
 LEAST_TOP = np.radians(1.0)  # radians above the horizon that those must point
+STRAYS = 30  # returns that may lie above the highest rays
 ROOM = 40.0  # metres within which everything lies, if the walls alone are to tell
 WALLED = 0.97  # the share of all sectors that walls must then close
 COVERED = 0.85  # the share of the LiDAR's sectors that must be closed where a ceiling shows
@@ -35,6 +36,11 @@ STOREY = 2.0  # metres above or below it from which a place is on another storey
 class Enclosure:
     ceiling: float  # metres above the sensor; infinite if the rays do not reach it
 
+    @property
+    def head_room(self) -> float:
+        """Metres above the sensor under which points are not the ceiling's."""
+        return self.ceiling - FIXTURES
+
 
 class Detector:
     """Finds the outdoor kinds under the sky. Indoors it finds only the vehicles and people of a garage or tunnel."""
@@ -46,7 +52,7 @@ class Detector:
         if enclosure is None:
             return detect(sweep, rows)
         ceiling = sweep.origin[2] + enclosure.ceiling
-        found = detect(sweep, rows[sweep.xyz[rows, 2] < enclosure.ceiling - FIXTURES])
+        found = detect(sweep, rows[sweep.xyz[rows, 2] < enclosure.head_room])
         found = [seen for seen in found if family_of(seen.label) in MOBILE and seen.top < ceiling - WALL_GAP]
         if any(
             seen.label == "car" and has_car_profile(sweep.xyz[seen.rows], sweep.height[seen.rows]) for seen in found
@@ -58,31 +64,29 @@ class Detector:
 
 def find_enclosure(xyz: Array, turn: Array) -> Enclosure | None:
     """Return None if the sky or leaves are above a sweep's (N, 3) points. `turn` takes them to the world's axes."""
-    sector, sine, reach, z = _polar(xyz[:: len(xyz) // 20_000 + 1 | 1], turn)
-    if len(sine) < SAMPLES or (top := np.arcsin(np.partition(sine, -SECTORS // 4)[-SECTORS // 4])) < LEAST_TOP:
+    with np.errstate(over="ignore"):
+        reach = np.sqrt(np.einsum("ij,ij->i", xyz, xyz)) + 1e-9
+    sine = xyz[:, 2] / reach  # of the elevation
+    if len(rising := sine[sine > np.sin(LEAST_TOP)]) < SECTORS:
         return None
+    top = np.arcsin(np.partition(rising, -STRAYS)[-STRAYS])
     is_top = sine > np.sin(top - TOP_BAND)
-    seen, closed = (np.bincount(sector[rows], minlength=SECTORS) > 0 for rows in (slice(None), is_top))
-    if closed.sum() < COVERED * seen.sum():
+    seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::13], xyz[is_top]))
+    if (closed & seen).sum() < COVERED * seen.sum():
         return None
-    ceilings = _ceilings(sector, reach, z, is_top)
+    ceilings = _ceilings(_sectors(xyz), reach, xyz @ turn[2], is_top)
     ceilings = ceilings[ceilings > 0]
     has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), 3)
     if not (has_ceiling or (closed.mean() >= WALLED and np.mean(reach > ROOM) < 0.001)):
         return None
-    high = xyz[xyz[:, 2] > np.sin(top - 2 * TOP_BAND) * np.linalg.norm(xyz, axis=1)]
-    if are_ragged(high, high[:: len(high) // SAMPLES + 1]).mean() > SMOOTH:
+    high = xyz[(sine > np.sin(top - 2 * TOP_BAND)) & (reach > 0.1) & (reach < 1e6)]
+    if len(high) < STRAYS or are_ragged(high, high[:: len(high) // SAMPLES + 1]).mean() > SMOOTH:
         return None
     return Enclosure(float(np.median(ceilings)) if has_ceiling else np.inf)
 
 
-def _polar(xyz: Array, turn: Array) -> tuple[Array, Array, Array, Array]:
-    """Return each point's sector and the sine of its elevation as the sensor has them, its range, and its height."""
-    xyz = xyz.clip(-1e6, 1e6).astype(np.float32)
-    reach = np.sqrt(np.einsum("ij,ij->i", xyz, xyz))
-    xyz, reach = xyz[reach > 0], reach[reach > 0]
-    sector = ((np.arctan2(xyz[:, 1], xyz[:, 0]) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.int64) % SECTORS
-    return sector, (xyz[:, 2] / reach).clip(-1, 1), reach, xyz @ turn[2].astype(np.float32)
+def _sectors(xyz: Array) -> Array:
+    return ((np.arctan2(xyz[:, 1], xyz[:, 0]) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.int64) % SECTORS
 
 
 @numba.njit(cache=True, nogil=True)

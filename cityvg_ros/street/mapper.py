@@ -55,7 +55,8 @@ class StreetMapper:
         if self._window.has_earlier and (alone := Sweep.of(points, world_from_sensor, self._config)):
             self._window.forget([track.reach for track in find_movers(list(self.tracker.tracks.values()), alone)])
         points = self._window.add(points, world_from_sensor, stamp_ns)
-        sweep = Sweep.of(points, world_from_sensor, self._config)
+        enclosure = find_enclosure(points.xyz, world_from_sensor[:3, :3])
+        sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)
         if sweep is None:
             return False
         rows = thinned(sweep)
@@ -63,7 +64,6 @@ class StreetMapper:
             return False
         self._follow_edits()
         self._surroundings.move_to(sweep.origin)
-        enclosure = find_enclosure(points.xyz, world_from_sensor[:3, :3])
         found = self._surroundings.unmapped(self._detector.detect(sweep, rows, enclosure))
         with self._file.transaction() as revision:
             self.tracker.next_id = first_id = store.read_next_id(self._file.connection)

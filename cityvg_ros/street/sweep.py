@@ -29,15 +29,18 @@ class Sweep:
     clearance: Array  # (SECTORS, rings) the least height at which a ray went through; infinite if none did
 
     @staticmethod
-    def of(points: Points, world_from_sensor: Array, config: LidarConfig) -> Sweep | None:
-        """None if next to nothing is in range."""
+    def of(points: Points, world_from_sensor: Array, config: LidarConfig, head_room: float = np.inf) -> Sweep | None:
+        """None if next to nothing is in range. What is over `head_room` above the sensor is never the ground."""
         xyz = np.clip(points.xyz, -1e6, 1e6) @ world_from_sensor[:3, :3].T
         reach = xyz[:, 0] ** 2 + xyz[:, 1] ** 2
         kept = np.flatnonzero((reach > config.min_range**2) & (reach + xyz[:, 2] ** 2 < config.max_range**2))
         if len(kept) < LEAST_POINTS:
             return None
         xyz = xyz.take(kept, 0)
-        ground, on_ground = find_ground(xyz, SECTORS, int(config.max_range / RING) + 2)
+        is_low = xyz[:, 2] < head_room
+        low = slice(None) if is_low.all() or is_low.sum() < LEAST_POINTS else is_low
+        on_ground = np.zeros(len(xyz), bool)
+        ground, on_ground[low] = find_ground(xyz[low], SECTORS, int(config.max_range / RING) + 2)
         sector, ring = polar_cells(xyz[:, :2], SECTORS)
         height = np.where(on_ground, 0, xyz[:, 2] - ground[sector, ring])
         intensity = None if points.intensity is None else points.intensity[kept]
