@@ -29,10 +29,19 @@ class Topic:
     """
 
     def __init__(
-        self, node: CityVGNode, message_type: Any, topic: str, callback: Callback, depth: int, is_open: bool = True
+        self,
+        node: CityVGNode,
+        message_type: Any,
+        topic: str,
+        callback: Callback,
+        depth: int,
+        is_open: bool = True,
+        is_raw: bool = False,
     ) -> None:
+        """`is_raw`: the callback gets each message's serialised bytes."""
+        self._is_raw = is_raw
         self._node, self._type, self._topic, self._callback = node, message_type, topic, callback
-        self._type_name = f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
+        self.type_name = f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
         self.name: str = node.resolve_topic_name(topic)
         self.offers: list[Any] = []  # the publishers' quality of service
         self.heard: float | None = None  # when the last message came
@@ -45,11 +54,11 @@ class Topic:
 
     def follow(self, is_wanted: bool = True) -> None:
         publishers = self._node.get_publishers_info_by_topic(self.name)
-        self.offers = [info.qos_profile for info in publishers if info.topic_type == self._type_name]
+        self.offers = [info.qos_profile for info in publishers if info.topic_type == self.type_name]
         if publishers and not self.offers:
-            self._node.report(self.name, f"{self.name} carries {publishers[0].topic_type}, not {self._type_name}")
+            self._node.report(self.name, f"{self.name} carries {publishers[0].topic_type}, not {self.type_name}")
         if not is_wanted:
-            self._close()
+            self.close()
         elif self.offers:
             reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in self.offers)
             latched = all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in self.offers)
@@ -59,7 +68,7 @@ class Topic:
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
             if self._subscription is None or qos != self._qos:
-                self._close()
+                self.close()
                 self._open(qos)
 
     @property
@@ -73,13 +82,16 @@ class Topic:
             return f"nothing has come on {self.name}, whose best-effort QoS can lose every large message"
         return f"{self.name} has a publisher, but is silent"
 
-    def _open(self, qos: Any) -> None:
-        self._qos, self._subscription = qos, self._node.create_subscription(self._type, self._topic, self._hear, qos)
-
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._subscription is not None:
             self._node.destroy_subscription(self._subscription)
             self._subscription = None
+
+    def _open(self, qos: Any) -> None:
+        self._qos, self._subscription = (
+            qos,
+            self._node.create_subscription(self._type, self._topic, self._hear, qos, raw=self._is_raw),
+        )
 
     def _hear(self, message: Any) -> None:
         self.heard = time.monotonic()
