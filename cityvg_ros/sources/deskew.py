@@ -99,7 +99,13 @@ class Deskewer:
         self._before: list[Array] = []  # the last sweep in the world: as it came, and deskewed
         self._misfits, self._compared = np.zeros(2), 0
 
+    def needs_another(self, motion: Motion) -> bool:
+        """Say whether a sweep is the first that could tell, and so has none to be compared with."""
+        return not (self._before or self._compared) and motion.metres > TELLING
+
     def deskew(self, xyz: Array, motion: Motion, world_from_sensor: Array) -> Array:
+        """Return (N, 3) points as the sensor would have seen them at the stamp. It may write to those that it gets."""
+        xyz[~xyz.any(1)] = np.nan  # rays without a return, which would be moved away from the origin
         deskewed = motion.undone(xyz)
         if self._compared < COMPARED and motion.metres > TELLING:
             is_finite = np.isfinite(xyz).all(1)

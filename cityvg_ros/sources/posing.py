@@ -22,12 +22,12 @@ class NotYetError(InputError):
 
 
 class BetterLaterError(NotYetError):
-    """A message can be used now, but would gain from a transform that has yet to come."""
+    """A message can be used now, but would gain from a transform or a message that has yet to come."""
 
-    def __init__(self, message: str, do_without: Callable[[], None]) -> None:
-        """Once `do_without` has been called, the message is taken as it is."""
+    def __init__(self, message: str, offer: Callable[[Any, bool], bool]) -> None:
+        """`offer` gets the next message or None, and whether this one may still wait. It says whether to try again."""
         super().__init__(message)
-        self.do_without = do_without
+        self.offer = offer
 
 
 def is_fixed(frame: str) -> bool:
@@ -104,10 +104,10 @@ class Backlog(Generic[T]):
                 self._take(message)
             except Exception as error:
                 may_wait = now - arrived < self._seconds and len(self._messages) <= WAITING_MESSAGES
+                following = self._messages[1][1] if len(self._messages) > 1 else None
+                if isinstance(error, BetterLaterError) and error.offer(following, may_wait):
+                    continue
                 if may_wait and isinstance(error, TransformError | NotYetError):
                     return
-                if isinstance(error, BetterLaterError):
-                    error.do_without()
-                    continue
                 self._reject(error)
             self._messages.popleft()
