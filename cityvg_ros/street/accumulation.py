@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import shapely
 from scipy.spatial import cKDTree
 
+from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.scene.points import Points
+from cityvg_ros.street.movers import are_stale, find_movers
+from cityvg_ros.street.sweep import Sweep
 
 DENSE = 50_000  # points from which a sweep is judged alone
 MOST_POINTS = 100_000  # of the sweeps that are judged together
@@ -34,10 +36,12 @@ class _Held:
 class Accumulator:
     """A sliding window over one sensor's sweeps. Those of a spinning LiDAR would add nothing, and pass through."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: LidarConfig) -> None:
+        self._config = config
         self._held: list[_Held] = []  # the newest first
         self._rays: Array | None = None  # of the last sweep, in the sensor's frame
         self._repeats = 0
+        self._movers: Array = np.empty((0, 3))  # where things were moving in the last sweep
         self.is_filling = False  # whether the window has all that it had for the sweep before, and more
 
     def add(self, points: Points, world_from_sensor: Array, stamp_ns: int) -> Points:
@@ -58,7 +62,7 @@ class Accumulator:
         if not earlier:
             self._held = [newest]
             return points
-        window = [newest, *earlier]
+        window = [newest, *self._without_movers(earlier, Sweep.of(points, world_from_sensor, self._config))]
         joined = _moved(Points.join([held.points for held in window]), invert(world_from_sensor))
         rows = _one_per_ray(joined.xyz)[:MOST_POINTS]
         ends = np.cumsum([len(held.points) for held in window])
@@ -66,20 +70,17 @@ class Accumulator:
         self.is_filling, self._held = len(window) > len(self._held), window
         return joined[rows]
 
-    @property
-    def has_earlier(self) -> bool:
-        """Whether the next sweep may be added to others."""
-        return bool(self._held) and not self._repeats
-
-    def forget(self, outlines: list[shapely.Polygon]) -> None:
-        """Drop the points within outlines, such as those of things that have moved on."""
-        if outlines:
-            area = shapely.union_all(outlines)
-            shapely.prepare(area)
-            self._held = [
-                _Held(held.points[~shapely.contains_xy(area, held.points.xyz[:, :2])], held.origin, held.stamp_ns)
-                for held in self._held
-            ]
+    def _without_movers(self, earlier: list[_Held], sweep: Sweep | None) -> list[_Held]:
+        if sweep is None:
+            return earlier
+        compared = [earlier[index].points.xyz for index in sorted({0, len(earlier) // 2, len(earlier) - 1})]
+        movers = find_movers(sweep, np.concatenate(compared) - sweep.origin, self._movers - sweep.origin)
+        self._movers = np.reshape([mover.mean(0) for mover in movers], (-1, 3)) + sweep.origin
+        if not movers:
+            return earlier
+        return [
+            replace(held, points=held.points[~are_stale(held.points.xyz - sweep.origin, movers)]) for held in earlier
+        ]
 
     def _is_repeat(self, xyz: Array) -> bool:
         """Say whether the rays are those of the sweep before."""

@@ -27,7 +27,7 @@ from cityvg_ros.street.origin import compare
 from cityvg_ros.street.surroundings import Surroundings
 from cityvg_ros.street.sweep import Sweep
 from cityvg_ros.street.track import SECOND, Track, padded
-from cityvg_ros.street.tracker import Changes, Tracker, find_movers
+from cityvg_ros.street.tracker import Changes, Tracker
 from cityvg_ros.street.voxels import Voxels
 
 RECENT_SWEEPS = 12
@@ -46,14 +46,12 @@ class StreetMapper:
         self._file, self._config, self._admission = file, config, admission or Admission(False)
         self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
-        self._window, self._detector = Accumulator(), Detector()
+        self._window, self._detector = Accumulator(config), Detector()
         self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
         """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
-        if self._window.has_earlier and (alone := Sweep.of(points, world_from_sensor, self._config)):
-            self._window.forget([track.reach for track in find_movers(list(self.tracker.tracks.values()), alone)])
         points = self._window.add(points, world_from_sensor, stamp_ns)
         enclosure = find_enclosure(points.xyz, world_from_sensor[:3, :3])
         sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)

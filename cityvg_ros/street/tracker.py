@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from cityvg_ros.street.track import MOBILE, RUNNING, SECOND, SLACK, Track, famil
 SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # the most, in metres a second
 MISSES = 3  # sweeps that must see through a thing
 GLIMPSES, PATIENCE = 3, 10  # a thing seen fewer times is dropped after so many sweeps without it
+SKETCH_WEIGHT = 0.6  # the share of its votes that a track keeps when more of the same points are judged
 THIN_RANGE = 25.0  # metres, beyond which all rays may miss a thin thing
 
 
@@ -56,7 +57,7 @@ class Tracker:
         changes, tracks = Changes(), list(self.tracks.values())
         for track in tracks:
             if track.id in sketches:
-                track.votes.clear()
+                track.votes = Counter({label: int(SKETCH_WEIGHT * count) for label, count in track.votes.items()})
         overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
         waiting, strangers = dict(self.tracks), []
         for index, seen in enumerate(found):
@@ -141,13 +142,6 @@ class Tracker:
         track.misses += vacated > 0.6 and (track.family == "vehicle" or distance < THIN_RANGE)
         has_driven_off = track.was_moving and abs(stamp_ns - track.last_seen_ns) > SECOND
         return has_driven_off or track.misses >= MISSES or (track.sightings < GLIMPSES and track.unseen >= PATIENCE)
-
-
-def find_movers(tracks: list[Track], sweep: Sweep) -> list[Track]:
-    """Return the vehicles and people that are on the move, or that a sweep shows to be leaving their place."""
-    mobile = [track for track in tracks if track.family in MOBILE]
-    vacated = _vacated(mobile, sweep)
-    return [track for track in mobile if track.was_moving or vacated[track.id] > 0.3]
 
 
 def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[Overlap]]:
