@@ -18,6 +18,7 @@ from cityvg_ros.pipeline.progress import stages
 from cityvg_ros.scene.admission import MisplacedError
 from cityvg_ros.scene.database import MapFile
 from cityvg_ros.scene.frames import Frame
+from cityvg_ros.sources.skipping import check_skipped
 
 if TYPE_CHECKING:
     from cityvg_ros.mapping.perception import Perception
@@ -98,8 +99,11 @@ class Bags:
                 street.add_picture(picture)
             while street.backlog:
                 street.look_closer(self._perception.model, CROP_BATCH)
-        if sweeps and not (mapped or self.frames):
-            raise InputError(f"{replay.path}: its sweeps have too few points between lidar.min_range and max_range")
+        if sweeps and not self.frames:
+            cause = "too few points between lidar.min_range and max_range"
+            if not mapped:
+                raise InputError(f"{replay.path}: its sweeps have {cause}")
+            check_skipped(replay.path, sweeps - mapped, sweeps, "sweeps", f"they have {cause}", self._config.mapping)
 
 
 def _shown(replay: Replay, progress: bool) -> Iterator[Reading]:

@@ -18,7 +18,7 @@ TRIALS = 250  # planes that RANSAC tries
 THICKNESS = 0.12  # metres from a plane within which a point lies on it
 LEAST_SUPPORT = 0.15  # the share of the points that the ground has at least
 SPIN_CONE = 45.0  # degrees from the LiDAR's axis within which sloping ground has its normal
-DEEP = 5.0  # metres under a plane above the sensor, from which it is no ceiling but the street upside down
+DEEP = 3.0  # metres below the sensor, from which points show that a plane above it is the street and no ceiling
 OVER_CARS = 2.0  # metres above the ground, from which surfaces do not lean with a hill as cars do
 PATCH = 16  # points whose plane gives a normal
 FLAT = 0.03  # the ratio of a patch's least variance to its second, under which it is a plane
@@ -61,7 +61,7 @@ def find_tilt(xyz: Array, turn: Array) -> str | None:
     if degrees < LEVEL:
         return ""
     if degrees > 180 - STEEPEST:
-        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ turn.T @ up + height > DEEP) > 0.005
+        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ turn.T @ up > DEEP) > 0.005
         return "the ground is above the LiDAR, so z points down" if is_hanging else None  # else it is a ceiling
     direction = f"up is ({', '.join(f'{part:.2f}' for part in up.round(2) + 0.0)})"
     if degrees > STEEPEST:
@@ -82,8 +82,9 @@ def _find_ground(xyz: Array, sensor_z: Array) -> tuple[Array, float] | None:
     if len(xyz) < 100:
         return None
     rays = xyz / np.linalg.norm(xyz, axis=1, keepdims=True)
-    sees_all_round = np.linalg.norm(rays.mean(0)) < 0.6
-    spin = np.linalg.eigh(rays.T @ rays)[1][:, 0] if sees_all_round else sensor_z
+    spreads, axes = np.linalg.eigh(rays.T @ rays)
+    is_band = np.linalg.norm(rays.mean(0)) < 0.6 and spreads[0] < 0.25 * spreads[1]  # as a spinning LiDAR's rays are
+    spin = axes[:, 0] if is_band else sensor_z
     xyz = xyz[:: len(xyz) // 600 + 1]
     a, b, c = xyz[np.random.default_rng(0).integers(len(xyz), size=(3, 4 * TRIALS))]
     normals = np.cross(b - a, c - a)

@@ -15,19 +15,22 @@ from cityvg_ros.street.track import MOBILE, family_of
 from cityvg_ros.street.vehicles import has_car_profile
 
 SECTORS = 120
-TOP_BAND = np.radians(1.5)  # radians under the highest rays within which a return closes its sector
-LEAST_TOP = np.radians(1.0)  # radians above the horizon that those must point
+LEAST_TOP = np.radians(1.0)  # radians above the horizon that the highest rays must point
 STRAYS = 30  # returns that may lie above the highest rays
-ROOM = 40.0  # metres within which everything lies, if the walls alone are to tell
+TOP_BAND = np.radians(1.5)  # radians under the highest rays within which a return closes its sector
+ROOM = 40.0  # metres within which it must lie; and all others too, if the walls alone are to tell
 WALLED = 0.97  # the share of all sectors that walls must then close
 COVERED = 0.85  # the share of the LiDAR's sectors that must be closed where a ceiling shows
 CEILING = 0.08  # the share of them that must show it
 FLAT = 0.1  # metres by which the height of a ceiling varies
 DEPTH = 1.1  # times the range of its nearest point, that a ceiling reaches in a sector
+LID = 0.4  # metres under a room's highest points within which its ceiling and beams lie
+LID_DEPTH = 1.0  # metres of range that they cover in a sector, as the top of a wall does not
 SMOOTH = 0.15  # the share of ragged points under which the highest returns are no leaves
 SAMPLES = 300  # of those returns, that are tested
 FIXTURES = 0.2  # metres under a ceiling that belong to it
 WALL_GAP = 0.35  # metres under a ceiling within which a wall or pillar ends
+STILL_INSIDE = 15.0  # metres from an enclosed place within which a sweep must see far to be outdoors
 GARAGE = 30.0  # metres around an unmistakable car within which an enclosed place is a garage
 STOREY = 2.0  # metres above or below it from which a place is on another storey
 
@@ -47,6 +50,16 @@ class Detector:
 
     def __init__(self) -> None:
         self._garage = np.full(3, np.inf)  # where the sensor last saw an unmistakable car indoors
+        self._inside, self._enclosure = np.full(3, np.inf), Enclosure(np.inf)  # where it was last enclosed, and how
+
+    def enclosure_of(self, xyz: Array, world_from_sensor: Array) -> Enclosure | None:
+        """Near where it was enclosed, the sensor stays so until it sees far, since a rack or a door may hide that."""
+        origin = world_from_sensor[:3, 3]
+        if enclosure := find_enclosure(xyz, world_from_sensor[:3, :3]):
+            self._inside, self._enclosure = origin, enclosure
+        elif np.linalg.norm(origin - self._inside) < STILL_INSIDE and _is_small(_ranges(xyz)):
+            return self._enclosure
+        return enclosure
 
     def detect(self, sweep: Sweep, rows: Array, enclosure: Enclosure | None) -> list[Detection]:
         if enclosure is None:
@@ -64,20 +77,27 @@ class Detector:
 
 def find_enclosure(xyz: Array, turn: Array) -> Enclosure | None:
     """Return None if the sky or leaves are above a sweep's (N, 3) points. `turn` takes them to the world's axes."""
-    with np.errstate(over="ignore"):
-        reach = np.sqrt(np.einsum("ij,ij->i", xyz, xyz)) + 1e-9
+    is_small = _is_small(reach := _ranges(xyz))
+    enclosure = _closed_above(xyz, reach, turn, is_small)
+    if enclosure is None and is_small:
+        return _under_a_lid(xyz[reach < ROOM] @ turn.T)
+    return enclosure
+
+
+def _closed_above(xyz: Array, reach: Array, turn: Array, is_small: bool) -> Enclosure | None:
+    """Tell an enclosure by the highest rays, which end on walls or a ceiling all round."""
     sine = xyz[:, 2] / reach  # of the elevation
     if len(rising := sine[sine > np.sin(LEAST_TOP)]) < SECTORS:
         return None
     top = np.arcsin(np.partition(rising, -STRAYS)[-STRAYS])
-    is_top = sine > np.sin(top - TOP_BAND)
-    seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::13], xyz[is_top]))
+    is_top = (sine > np.sin(top - TOP_BAND)) & (reach < ROOM)
+    seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::29], xyz.compress(is_top, 0)))
     if (closed & seen).sum() < COVERED * seen.sum():
         return None
     ceilings = _ceilings(_sectors(xyz), reach, xyz @ turn[2], is_top)
     ceilings = ceilings[ceilings > 0]
     has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), 3)
-    if not (has_ceiling or (closed.mean() >= WALLED and np.mean(reach > ROOM) < 0.001)):
+    if not (has_ceiling or (closed.mean() >= WALLED and is_small)):
         return None
     high = xyz[(sine > np.sin(top - 2 * TOP_BAND)) & (reach > 0.1) & (reach < 1e6)]
     if len(high) < STRAYS or are_ragged(high, high[:: len(high) // SAMPLES + 1]).mean() > SMOOTH:
@@ -85,8 +105,32 @@ def find_enclosure(xyz: Array, turn: Array) -> Enclosure | None:
     return Enclosure(float(np.median(ceilings)) if has_ceiling else np.inf)
 
 
+def _under_a_lid(xyz: Array) -> Enclosure | None:
+    """Tell a room by a level surface above all else, where windows let rays out or the sensor's place is a guess."""
+    top = float(np.partition(xyz[:, 2], -STRAYS)[-STRAYS])
+    lid = xyz[xyz[:, 2] > top - LID]
+    sector, reach = _sectors(lid), np.hypot(lid[:, 0], lid[:, 1])
+    nearest, farthest = np.full(SECTORS, np.inf), np.zeros(SECTORS)
+    np.minimum.at(nearest, sector, reach)
+    np.maximum.at(farthest, sector, reach)
+    is_wide = np.mean(farthest > nearest + LID_DEPTH) > 2 * CEILING
+    if top > 0 and is_wide and are_ragged(xyz[xyz.any(1)], lid[:: len(lid) // SAMPLES + 1]).mean() < SMOOTH:
+        return Enclosure(float(np.median(lid[:, 2])))
+    return None
+
+
+def _ranges(xyz: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", xyz, xyz)) + 1e-9)
+
+
+def _is_small(reach: Array) -> bool:
+    return bool(len(reach) > SECTORS and np.count_nonzero(reach > ROOM) < 0.001 * len(reach))
+
+
 def _sectors(xyz: Array) -> Array:
-    return ((np.arctan2(xyz[:, 1], xyz[:, 0]) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.int64) % SECTORS
+    x, y = xyz[:, :2].clip(-1e6, 1e6).T.astype(np.float32)
+    return ((np.arctan2(y, x) + np.pi) * (SECTORS / (2 * np.pi))).astype(np.int64) % SECTORS
 
 
 @numba.njit(cache=True, nogil=True)

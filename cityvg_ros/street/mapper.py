@@ -22,7 +22,7 @@ from cityvg_ros.street.accumulation import Accumulator
 from cityvg_ros.street.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.street.clusters import thinned
 from cityvg_ros.street.detection import Detection
-from cityvg_ros.street.indoors import Detector, find_enclosure
+from cityvg_ros.street.indoors import Detector
 from cityvg_ros.street.origin import compare
 from cityvg_ros.street.surroundings import Surroundings
 from cityvg_ros.street.sweep import Sweep
@@ -53,7 +53,7 @@ class StreetMapper:
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
         """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
         points = self._window.add(points, world_from_sensor, stamp_ns)
-        enclosure = find_enclosure(points.xyz, world_from_sensor[:3, :3])
+        enclosure = self._detector.enclosure_of(points.xyz, world_from_sensor)
         sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)
         if sweep is None:
             return False
