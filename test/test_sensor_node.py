@@ -2,6 +2,7 @@
 
 import importlib
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,8 @@ pytest.importorskip("cityvg_ros.action", reason="needs ROS 2, which `make setup`
 
 import recording as made
 from rclpy.qos import qos_profile_sensor_data
-from room import CAMERA, orbit
+from room import CAMERA, look, orbit, render
+from test_image_forms import turn
 from test_nodes import count, says
 
 from cityvg_ros.geometry.transforms import invert
@@ -103,4 +105,20 @@ def test_real_sensors_are_mapped_or_explained(tmp_path):
         assert "rear" not in ros.diagnostics["mapper"]["silent"]
         drivers.send([("side/image", made.info(CAMERA))], wait=False)
         ros.wait(lambda: says(ros, "mapper", "side/image carries sensor_msgs/msg/CameraInfo"), "the wrong type")
+        assert ros.stop("mapper") == 0
+
+
+def test_a_tilted_world_is_not_mapped_until_it_is_put_right(tmp_path):
+    def tilted(frame):
+        return replace(frame, world_from_camera=turn("y", 15) @ frame.world_from_camera)
+
+    floor_alone = render(look((0.2, 0, 1.4), (1.2, 0, 0)), {})  # which might be a ramp
+    with closing(Harness()) as ros:
+        drivers = Drivers(ros)
+        ros.start("mapper", {"map": tmp_path / "map", "models.image_text": "no/model", "cameras": "[rear]"})
+        ros.wait(lambda: says(ros, "mapper", "has no publisher"), "the mapper")
+        drivers.repeat(rear(tilted(floor_alone), 1), lambda: count(ros, "frames_received"), "a frame")
+        drivers.until_said(rear(tilted(FRAMES[2]), 2), "15 degrees from z")
+        assert count(ros, "queued") == 0
+        drivers.until_queued(rear(FRAMES[2], 3))
         assert ros.stop("mapper") == 0

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CameraInfo
@@ -52,6 +53,7 @@ class CameraInput:
         self._unpaired_since: float | None = None
         self._depth_has_come = self._has_lidar = False
         self._suspects: deque[tuple[float, _Posed]] = deque()  # with the time of arrival
+        self._undoubted = WeakSet[Frame]()  # the frames that were read since the camera was last in doubt
         self._frames = self._waiting("frame", self._take_frame, "frames_rejected")
         self._pictures = self._waiting("picture", self._take_picture, "pictures_rejected")
         self._colors = self._waiting("frame", self._take_color, "color_rejected")
@@ -142,26 +144,30 @@ class CameraInput:
             self._node.report("pose", f"{self._prefix}camera_pose: {error}")
 
     def _read(self, images: tuple[Any, ...]) -> tuple[int, Array, _Posed]:
-        frame, distortion = self._feed.read(*images)
+        try:
+            frame, distortion = self._feed.read(*images)
+        finally:
+            if self._feed.doubt:
+                self._undoubted.clear()
+        self._undoubted.add(frame)
         return *stamp_and_pose(frame), (frame, distortion)
 
     def _take_frame(self, posed: _Posed) -> None:
-        if self._feed.is_suspect or self._suspects or self._feed.doubt:
-            self._suspects.append((time.monotonic(), posed))
-        else:
-            self._rig.on_frame(*posed)
+        self._suspects.append((time.monotonic(), posed))
+        self._release()
 
     def _release(self) -> None:
-        """Drop the frames that waited if their world has proved tilted. Else pass them on, at the latest when due."""
+        """Pass frames on unless their world is suspect, or when they are due. Drop those that a doubt has overtaken."""
         while self._suspects:
-            is_due = len(self._suspects) > WAITING_MESSAGES or time.monotonic() > self._suspects[0][0] + SUSPECT_SECONDS
-            if self._feed.doubt:
-                self._rig.counts["frames_rejected"] += len(self._suspects)
-                self._suspects.clear()
+            arrived, posed = self._suspects[0]
+            is_due = len(self._suspects) > WAITING_MESSAGES or time.monotonic() > arrived + SUSPECT_SECONDS
+            if posed[0] not in self._undoubted:
+                self._rig.counts["frames_rejected"] += 1
             elif is_due or not self._feed.is_suspect:
-                self._frames.hand_over(lambda posed: self._rig.on_frame(*posed), self._suspects.popleft()[1])
+                self._frames.hand_over(lambda posed: self._rig.on_frame(*posed), posed)
             else:
                 return
+            self._suspects.popleft()
 
     def _take_picture(self, posed: _Posed) -> None:
         self._rig.on_picture(*posed, self.has_depth())

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import displacement, invert, levelling
 from cityvg_ros.scene.frames import Frame
 from cityvg_ros.sources.axes_check import AXES_NAMES, AxesVote
-from cityvg_ros.sources.capture import Capture
+from cityvg_ros.sources.capture import ROLL, Capture
 from cityvg_ros.sources.glimpses import APART, Glimpse, is_blind
 from cityvg_ros.sources.level_check import LevelCheck
 from cityvg_ros.sources.skipping import check_skipped
@@ -44,6 +44,11 @@ def checked(capture: Capture, config: Config) -> Capture:
                 level.add(glimpses[row])
     else:
         axes = capture.camera_axes
+    if up == "cameras" and _lay_on_their_sides(capture.poses):
+        raise InputError(
+            f"{capture.path}: its cameras seem to lie on their sides, so they cannot level it; set capture.up to the "
+            "axis that is up"
+        )
     if level.up is not None and up == "cameras":
         poses = capture.poses
         poses[:, :3] = levelling(level.up) @ poses[:, :3]
@@ -73,6 +78,12 @@ class _Glimpses:
 
     def __getitem__(self, row: int) -> Glimpse:
         return self._read(row)
+
+
+def _lay_on_their_sides(poses: Array) -> bool:
+    """Whether the pictures' y axes keep to one plane much better than their x axes, as horizons do."""
+    across, down = (np.linalg.eigvalsh(poses[:, :3, axis].T @ poses[:, :3, axis] / len(poses))[0] for axis in (0, 1))
+    return bool(across > max(ROLL**2, 4 * down))
 
 
 def _spread(rows: Array) -> list[int]:

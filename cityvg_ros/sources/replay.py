@@ -28,7 +28,7 @@ from cityvg_ros.sources.posing import Backlog, Poser, add_transforms
 from cityvg_ros.sources.skipping import check_skipped
 
 REHEARSED = 1000  # readings at most, for a camera to show that it is set up right
-SKIMMED = 10  # frames for each one whose depth is read, after that
+SKIMMED = 4  # frames for each one whose depth is read after that, until one has none
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Replay:
         camera, run = self._sensors.camera, self._run
         noun, topics = ("frames", (camera.color, camera.depth)) if camera.depth else ("clouds", (self._sensors.points,))
         total = min(self._bag.count({topic}) for topic in topics)
-        lost = min(total, total - run.taken[noun] + run.blind)
+        lost = total - run.taken[noun] + run.blind
         cause = f"almost no depth lies within mapping.max_depth ({self._config.mapping.max_depth:g} m)"
         if 2 * run.blind < lost:
             cause = run.cause(noun)
@@ -208,9 +208,9 @@ class _Run:
     def _skim(self, color: Any, depth: Any) -> None:
         check_image(color, "colour")
         self._camera.pose_of(color)
-        if self.taken["frames"] % SKIMMED == SKIMMED // 2:
+        if self.blind or not self.taken["frames"] % SKIMMED:
             metres = decode_depth(depth, self._config.depth_unit)
-            self.blind += SKIMMED * is_blind(metres[::4, ::4], self._config.max_depth)
+            self.blind += is_blind(metres[::4, ::4], self._config.max_depth)
         self.taken["frames"] += 1
 
     def _take_picture(self, color: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
@@ -14,6 +15,7 @@ from cityvg_ros.sources.lens import Distortion, Fisheye
 
 STEEP = math.sin(math.radians(20))  # of up's length in the picture, below which the camera looks straight down or up
 HOLD = math.radians(55)  # of roll, up to which a picture is turned as the one before it was
+_ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 # The optical frame of a picture from that of the same picture turned a quarter counter-clockwise.
 _QUARTER = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
@@ -34,8 +36,8 @@ def turned(frame: Frame, turns: int) -> Frame:
     camera = frame.camera
     for _ in range(turns):
         camera = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.cy, camera.width - 1 - camera.cx)
-    color = np.ascontiguousarray(np.rot90(frame.color, turns))
-    depth = np.ascontiguousarray(np.rot90(frame.depth, turns)) if frame.depth.any() else no_depth(color)
+    color = cv2.rotate(frame.color, _ROTATIONS[turns])
+    depth = cv2.rotate(frame.depth, _ROTATIONS[turns]) if frame.depth.any() else no_depth(color)
     pose = frame.world_from_camera @ np.linalg.matrix_power(_QUARTER, turns)
     return replace(frame, color=color, depth=depth, camera=camera, world_from_camera=pose, quarter_turns=turns)
 
