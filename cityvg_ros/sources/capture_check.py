@@ -134,7 +134,7 @@ def _matched_rays(first: Frame, second: Frame) -> tuple[Array, Array]:
     for frame in (first, second):
         size = MATCH_WIDTH, round(MATCH_WIDTH * frame.camera.height / frame.camera.width)
         grey = cv2.resize(cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
-        corners, descriptors = cv2.ORB.create(FEATURES).detectAndCompute(grey, None)  # type: ignore[call-overload]
+        corners, descriptors = cv2.ORB.create(FEATURES).detectAndCompute(grey, None)
         if len(corners) < LEAST_MATCHES:
             return np.empty((0, 3)), np.empty((0, 3))
         rays = np.array([(*corner.pt, 1) for corner in corners]) @ np.linalg.inv(frame.camera.resized(*size).matrix).T
