@@ -55,9 +55,8 @@ class Tracker:
     def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int, sketches: Container[int] = ()) -> Changes:
         """`sketches` are the ids of tracks that were made from fewer of the same points, which it overrules."""
         changes, tracks = Changes(), list(self.tracks.values())
-        for track in tracks:
-            if track.id in sketches:
-                track.votes = Counter({label: int(SKETCH_WEIGHT * count) for label, count in track.votes.items()})
+        for sketch in (each for each in tracks if each.id in sketches):
+            sketch.votes = Counter({label: int(SKETCH_WEIGHT * count) for label, count in sketch.votes.items()})
         overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
         waiting, strangers = dict(self.tracks), []
         for index, seen in enumerate(found):
