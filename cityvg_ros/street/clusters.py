@@ -41,14 +41,14 @@ def find_clusters(sweep: Sweep, rows: Array) -> list[Cluster]:
         return []
     xyz, height = sweep.xyz.take(rows, 0), sweep.height[rows]
     pairs = cKDTree(_warped(xyz), balanced_tree=False).query_pairs(LINK, output_type="ndarray")
-    ragged, is_high = are_ragged(sweep.xyz[sweep.height > LEAST_HEIGHT], xyz), height > HEAD_ROOM
-    crosses = is_high[pairs[:, 0]] != is_high[pairs[:, 1]]
+    ragged, is_high = are_ragged(sweep.xyz.compress(sweep.height > LEAST_HEIGHT, 0), xyz), height > HEAD_ROOM
+    crosses = np.not_equal(*is_high.take(pairs).T)
     labels = _components(len(rows), pairs, crosses)
-    _hand_down(labels, xyz, is_high, pairs[crosses])
+    _hand_down(labels, xyz, is_high, pairs.compress(crosses, 0))
     order = np.argsort(labels, kind="stable")
     ends = np.flatnonzero(np.diff(labels[order], prepend=-1, append=-1))
     parts = (order[ends[i] : ends[i + 1]] for i in np.flatnonzero(np.diff(ends) >= LEAST_POINTS))
-    return [Cluster(rows[own], xyz[own], height[own], ragged[own]) for own in parts]
+    return [Cluster(rows[own], xyz.take(own, 0), height[own], ragged[own]) for own in parts]
 
 
 def _warped(xyz: Array) -> Array:
@@ -95,7 +95,9 @@ def are_ragged(xyz: Array, tested: Array) -> Array:
 
     On a smooth surface, however slanted, a point's range lies between those of the rays on either side.
     """
-    ranges, own = np.sqrt(np.einsum("ij,ij->i", xyz, xyz)), np.linalg.norm(tested, axis=1)
+    ranges, own = (np.sqrt(np.einsum("ij,ij->i", part, part)) for part in (xyz, tested))
     rays = cKDTree(xyz / ranges[:, None], 32, balanced_tree=False, compact_nodes=False)
     around = ranges[rays.query(tested / own[:, None], 3)[1]]
-    return np.asarray(np.abs(own - np.sort(around)[:, 1]) > RAGGED)
+    a, b, c = around.T
+    median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    return np.asarray(np.abs(own - median) > RAGGED)

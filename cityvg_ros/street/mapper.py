@@ -166,8 +166,8 @@ class StreetMapper:
 
     def _add_points(self, sweep: Sweep, rows: Array, moving: list[Detection]) -> None:
         """Those of new voxels, except on things that may be moving: they would leave a trail."""
-        rows = rows[self._voxels.are_new(sweep.xyz[rows] + sweep.origin)]
-        xyz, intensity = sweep.xyz[rows] + sweep.origin, sweep.intensity
+        rows = rows[self._voxels.are_new(sweep.xyz.take(rows, 0) + sweep.origin)]
+        xyz, intensity = sweep.xyz.take(rows, 0) + sweep.origin, sweep.intensity
         trail = shapely.union_all([padded(seen.outline) for seen in moving])
         shapely.prepare(trail)
         kept = sweep.height[rows] == 0
