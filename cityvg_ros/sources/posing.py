@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,20 @@ _POSED = "the pose topic"
 
 class NotYetError(InputError):
     """Something other than a transform has yet to come."""
+
+
+class BetterLaterError(NotYetError):
+    """A message can be used now, but would gain from a transform or a message that has yet to come."""
+
+    def __init__(self, message: str, offer: Callable[[Any, bool], bool]) -> None:
+        """`offer` gets the next message or None, and whether this one may still wait. It says whether to try again."""
+        super().__init__(message)
+        self.offer = offer
+
+
+def is_fixed(frame: str) -> bool:
+    """Say by its name whether a frame is fixed in the world. LOAM and its heirs call theirs `camera_init`."""
+    return bool(re.fullmatch(r"(.*[/_])?(map|odom|world|camera_init)(_.*)?", frame))
 
 
 def add_transforms(tf: PoseBuffer, message: Any, static: bool) -> list[str]:
@@ -63,6 +78,13 @@ class Mount:
             return self.poser.world_from(frame, stamp_ns)
         return self.poser.world_from(self._parent, stamp_ns) @ self._poses.lookup(self._parent, _POSED, stamp_ns)
 
+    def odom_from(self, frame: str, stamp_ns: int) -> Array:
+        """Return the pose in the nearest fixed frame above the sensor, where loop closures make no jumps."""
+        if self._parent is not None:
+            return self._poses.lookup(self._parent, _POSED, stamp_ns)
+        odom = next(filter(is_fixed, self.poser.tf.ancestors(frame)), self.poser.map_frame)
+        return self.poser.tf.lookup(odom, frame, stamp_ns)
+
 
 class Backlog(Generic[T]):
     """Hands messages to `take` in order. One that lacks its pose or calibration is tried again for `seconds`."""
@@ -82,6 +104,9 @@ class Backlog(Generic[T]):
                 self._take(message)
             except Exception as error:
                 may_wait = now - arrived < self._seconds and len(self._messages) <= WAITING_MESSAGES
+                following = self._messages[1][1] if len(self._messages) > 1 else None
+                if isinstance(error, BetterLaterError) and error.offer(following, may_wait):
+                    continue
                 if may_wait and isinstance(error, TransformError | NotYetError):
                     return
                 self._reject(error)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from cityvg_ros.street.track import MOBILE, RUNNING, SECOND, SLACK, Track, famil
 SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # the most, in metres a second
 MISSES = 3  # sweeps that must see through a thing
 GLIMPSES, PATIENCE = 3, 10  # a thing seen fewer times is dropped after so many sweeps without it
+SKETCH_WEIGHT = 0.6  # the share of its votes that a track keeps when more of the same points are judged
 THIN_RANGE = 25.0  # metres, beyond which all rays may miss a thin thing
 
 
@@ -51,8 +52,11 @@ class Tracker:
         self.next_id = 0
         self._watched = 0.75 * max_range
 
-    def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int) -> Changes:
+    def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int, sketches: Container[int] = ()) -> Changes:
+        """`sketches` are the ids of tracks that were made from fewer of the same points, which it overrules."""
         changes, tracks = Changes(), list(self.tracks.values())
+        for sketch in (each for each in tracks if each.id in sketches):
+            sketch.votes = Counter({label: int(SKETCH_WEIGHT * count) for label, count in sketch.votes.items()})
         overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
         waiting, strangers = dict(self.tracks), []
         for index, seen in enumerate(found):
@@ -70,7 +74,7 @@ class Tracker:
             changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
         self._absorb(waiting, overlaps, found, changes)
         for track in waiting.values():
-            if self._has_gone(track, vacated[track.id], sweep, stamp_ns):
+            if track.id in sketches or self._has_gone(track, vacated[track.id], sweep, stamp_ns):
                 changes.merged_into[self.tracks.pop(track.id).id] = None
         return changes
 
