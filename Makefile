@@ -15,10 +15,11 @@ browser:
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium >/dev/null; \
 	else echo "There is no chromium on PATH, so the browser tests will be skipped. Install it to run them."; fi
 
+# The tests run as nicely as the mapper does, which would otherwise starve beside them.
 test: setup browser
 	. .venv/ros.sh && python -c 'from cityvg_ros.models.runtime import model_folder as fetch; fetch("google/flan-t5-small"); fetch("HuggingFaceTB/SmolVLM-256M-Instruct")'
 	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache
-	. .venv/ros.sh && OMP_WAIT_POLICY=PASSIVE python -m pytest --numprocesses 2 --dist loadfile
+	. .venv/ros.sh && OMP_WAIT_POLICY=PASSIVE nice -n 10 python -m pytest --numprocesses 2 --dist loadfile
 
 clean:
 	rm -rf .venv out cityvg_ros.egg-info
