@@ -15,7 +15,7 @@ browser:
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium >/dev/null; \
 	else echo "There is no chromium on PATH, so the browser tests will be skipped. Install it to run them."; fi
 
-# The tests run as nicely as the mapper does, which would otherwise starve beside them.
+# The tests run as nicely as the nodes' mapping threads, which would otherwise starve beside them.
 test: setup browser
 	. .venv/ros.sh && python -c 'from cityvg_ros.models.runtime import model_folder as fetch; fetch("google/flan-t5-small"); fetch("HuggingFaceTB/SmolVLM-256M-Instruct")'
 	. .venv/ros.sh && ruff check . && ruff format --check . && mypy && lint-imports --no-cache
