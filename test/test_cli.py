@@ -18,7 +18,7 @@ def test_ground_prints_the_contracts_answer(cityvg, office):
     done = cityvg("ground", office, "the chair closest to the door", "--json", "--set", "max_results=2")
     answer = json.loads(done.stdout)
     assert (done.returncode, answer["status"], len(answer["objects"])) == (0, "found", 2)
-    assert set(answer) == {"query", "status", "reasoning", "seconds", "objects", "approach"}
+    assert set(answer) == {"query", "status", "intent", "ignored", "reasoning", "seconds", "objects", "approach"}
     assert answer["objects"][0]["bounds"] == {"min": [0.95, -0.25, 0], "max": [1.45, 0.25, 0.9]}
     missing = cityvg("ground", office, "the piano")
     assert (missing.returncode, missing.stdout.split()[0]) == (1, "not_found")

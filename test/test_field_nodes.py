@@ -219,6 +219,7 @@ def test_the_field_resumes_without_pinning_the_journal_and_holds_raw_heads_back(
         def checkpoint(*_):
             with file.transaction():
                 pass
+            file.checkpoint()  # since any other write to the file counts as its replacement
             busy.append(file.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
 
         monkeypatch.setattr(field._builder.radiance, "refine", checkpoint)

@@ -20,11 +20,12 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
     """
     best = answer.matches[0]
     thing = best.object
-    if thing.id >= FIRST_REGION_ID and answer.status is not Status.FOUND:  # only the field speaks for it
+    is_region = thing.id >= FIRST_REGION_ID  # of the field, which has pooled all views already
+    if is_region and answer.status is not Status.FOUND:
         return False
     if thing.embedding is not None and best.scores and best.scores[0].fit is not None:
         presence = presence_in_a_full_map(best.scores[0].fit, int(scene.is_mapped.sum()))
-        return presence >= (PRESENT_AFTER_WAITING if earlier else PRESENT)
+        return presence >= (PRESENT_AFTER_WAITING if earlier and not is_region else PRESENT)
     if earlier and thing.embedding is None and thing.seen_from is not None:
         sightings = (match.object for match in earlier.matches if match.object.id == thing.id)
         return any(before.last_seen_ns < thing.last_seen_ns for before in sightings)
