@@ -219,7 +219,9 @@ def test_a_sweep_file_is_told_from_a_survey(tmp_path):
     pipeline.map([source], tmp_path / "aerial", Config.of({"lidar.files": "survey", "survey.looks": False}))
     assert all(thing.seen_from is None for thing in store.load_scene(tmp_path / "aerial").objects)
     with pytest.raises(InputError, match=r"far\.pcd: has no points within"):
-        pipeline.map([write_pcd(tmp_path / "far.pcd", xyz + 500)], tmp_path / "no", Config.of({"lidar.files": "sweep"}))
+        pipeline.map(
+            [write_pcd(tmp_path / "far.pcd", survey + 500)], tmp_path / "no", Config.of({"lidar.files": "sweep"})
+        )
     assert not (tmp_path / "no").exists()
 
 
