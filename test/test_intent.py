@@ -66,6 +66,7 @@ DOUBTFUL = """
     take the sofa off the list | mark the sofa as a no-go zone | find a way around the sofa | shirk sofa | nicht Sofa
     the sofa that I told you to avoid | go to the sofa and you're fired | why did you go to the sofa?
     the sofa, the sink | go to the sofa, go to the sink | the sofa or the sink | the one far from the sofa
+    if you see the sofa, turn back | the sofa? stay here | before you go to the sofa, recharge
     find anything that is not the sofa | go where there is no sofa | check the sofa off | drop the sofa
     go to the sofa. don't go to the sofa. | go to the sofa, that was a joke | go to the sofa after I leave
 """

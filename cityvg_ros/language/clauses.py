@@ -15,6 +15,7 @@ from cityvg_ros.language.words import STOP, Word
 _CONJUNCTIONS = ("and", "but", "or", "nor", "then", "so", "because", "since", "though", "although", "whereas")
 _CONDITIONS = ("if", "when", "whenever", "once", "unless", "until", "till", "while", "provided", "assuming", "suppose")
 _PEOPLE = ("you", "youve", "youre", "your", "i", "im", "ive", "we", "they")
+_AUXILIARIES = ("are", "were", "am", "is", "have", "been", "to", "first", "directly", "one")
 _CHOOSING = ("choose", "select", "pick", "find")
 _REPORTING = ("say", "says", "said", "told", "reads", "wrote", "writes", "shouted", "quote", "pretend", "imagine")
 _DASH = re.compile(r"\s-|-\s|--|[\N{EM DASH}\N{EN DASH}\n]")
@@ -167,19 +168,7 @@ def _is_negative_adverbial(words: list[Word]) -> bool:
 
 
 def _without_subject(words: list[Word]) -> list[Word]:
-    while words and words[0].text in (
-        *_PEOPLE,
-        "are",
-        "were",
-        "am",
-        "is",
-        "have",
-        "been",
-        "to",
-        "first",
-        "directly",
-        "one",
-    ):
+    while words and words[0].text in (*_PEOPLE, *_AUXILIARIES):
         words = words[1:]
     return words
 

@@ -142,6 +142,8 @@ def _first_step(clauses: list[Clause]) -> list[Clause]:
         steps[-1].append(clause)
     stated = next((step for step in steps if any(map(_is_first, step))), None)
     first = stated or next((step for step in steps if not step or not step[0].follows("before")), steps[0])
+    for clause in (clause for clause in first if clause.follows("before") and clause.act is Act.REQUEST):
+        clause.becomes(Act.UNCLEAR)  # whatever comes first, it is not this
     for step in steps[1:] if first is steps[0] and not stated else ():
         if not (_is_sequel(step[0]) or step[0].follows("and", "before")):
             step[0].becomes(Act.UNCLEAR)
@@ -192,6 +194,8 @@ def _without_asides(clauses: list[Clause]) -> list[Clause]:
         if clause.act is Act.PROHIBITION:
             is_negated_place = bool(clauses[:at]) and clause.words[0].text in ("it", "there", "this")
             return (clause.has_thing and not is_negated_place) or leads_up or (is_later and _is_about_manner(clause))
+        if clause.act is Act.NOTHING and clause.reading.opening and not requests:
+            return False
         if clause.act is Act.NOTHING:
             return any(word.tag not in ("filler", "break") for word in clause.words)
         is_question = clause.act in (Act.QUESTION, Act.UNCLEAR) and asks(clause.words) and clause not in requests
@@ -242,6 +246,9 @@ def _casts_doubt(clause: Clause, kept: list[Clause]) -> bool:
     """A remark may take back what came before it. One before a request only leads up to that."""
     if clause.act in (Act.REMARK, Act.ELABORATION) and any(c.act is Act.REQUEST for c in kept[kept.index(clause) :]):
         return False
+    if clause.act is Act.NOTHING and clause.reading.opening:  # "if you see the sofa, turn back"
+        is_going = said(clause.words).startswith(("go", "please go", "let")) and not clause.reading.body
+        return not is_going and all(other.act is not Act.REQUEST for other in kept)
     if clause.act is Act.ELABORATION:  # which passes where a full sentence presents the thing
         return not any(other.act is Act.DESCRIPTION and other.has_copula for other in kept)
     return clause.act in (Act.REMARK, Act.UNCLEAR, Act.POSTPONEMENT, Act.PROHIBITION)
