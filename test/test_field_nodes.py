@@ -129,7 +129,8 @@ def test_a_goal_waits_for_the_field_and_its_relevance_is_shown(ros, garage):
     standing = ros.send(Ground.Goal(query="the motorcycle", wait=True), lambda feedback: stages.append(feedback.stage))
     ros.wait(lambda: "waiting" in stages, "feedback")
     ros.start("mapper", settings)
-    answer = ros.finish(standing.get_result_async()).result.grounding
+    ros.wait((reply := standing.get_result_async()).done, "the mapper to start and build the field")
+    answer = reply.result().result.grounding
     assert (answer.status, answer.objects[0].id >= FIRST_REGION_ID) == (Grounding.FOUND, True)
 
     ros.wait(lambda: clouds and images, "the relevance")
