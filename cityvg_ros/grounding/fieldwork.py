@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from scipy.special import expit
@@ -55,9 +55,8 @@ class Fieldwork:
         if decision.verdict.status is Status.NOT_FOUND:
             return None
         kinds, best = words.covered_by(query.target), decision.scene.objects[decision.rows[0]]
-        unsure = replace(decision, verdict=replace(decision.verdict, status=Status.AMBIGUOUS))
         is_other = kinds and words.kind_of(best.label) not in kinds
-        return None if is_other else unsure.explained(after="No object of the map confirms it.")
+        return None if is_other else decision.doubted("No object of the map confirms it.")
 
     def part(self, part: Query, noun: str, whole: SceneObject) -> Sighted:
         """`noun` is what the text calls the whole."""

@@ -94,7 +94,7 @@ class Inspection:
         relief = float(np.percentile(np.ptp(columns[..., 2], axis=1), 97))
         return relief if relief > TALLEST else None
 
-    @property
+    @cached_property
     def is_indoors(self) -> bool:
         """Whether it has walls, and either is no higher than a room or has a ceiling over its floor."""
         if self._size[:2].max() > HALL_WIDTH or not self._is_telling:
