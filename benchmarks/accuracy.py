@@ -16,11 +16,11 @@ from common import arguments
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.boxes import bounds_iou, bounds_overlap, bounds_volume, grown
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED
-from cityvg_ros.pipeline.evaluation import LOOSE_MARGIN, score
-from cityvg_ros.pipeline.framing import map_frames
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.sources.detect import open_source
-from cityvg_ros.sources.queries import read_queries
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN, score
+from cityvg_ros.pipeline.map_rgbd import map_frames
+from cityvg_ros.scene.storage.database import MapFile
 
 GAINS = (0.98, 0.96, 0.94)
 FIGURES = ("acc@0.25", "acc@0.5", "absent_refused", "found_precision")

@@ -18,8 +18,8 @@ import numpy as np
 
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.boxes import bounds_iou, grown
-from cityvg_ros.pipeline.evaluation import LOOSE_MARGIN, score
-from cityvg_ros.sources.queries import read_queries
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN, score
 
 LABELLED_BOXES = ("nr3d", "scanrefer", "sr3d", "scanrefer_predicted")
 # The street has no labelled sentences, so its answers are compared but not scored.

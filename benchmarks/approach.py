@@ -24,12 +24,12 @@ from scipy.spatial import KDTree
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.grounding.approach import Approaches, Whereabouts
-from cityvg_ros.grounding.occupancy import read_costmap
-from cityvg_ros.scene.scene import MapInfo, Scene
-from cityvg_ros.sources.detect import open_source
-from cityvg_ros.sources.queries import read_queries
-from cityvg_ros.sources.town import CRS, Town
+from cityvg_ros.io.datasets.demo_scenes import CRS, Town
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.navigation.approach import Approaches, Whereabouts
+from cityvg_ros.navigation.occupancy import read_costmap
+from cityvg_ros.scene.model.scene import MapInfo, Scene
 
 LOWEST = 0.1  # metres above the floor
 BEYOND = 0.1  # metres behind a point, from which a frame sees through it

@@ -15,16 +15,16 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trail import Trail, powers
+from cityvg_ros.geometry.trajectory import Trail, powers
 from cityvg_ros.geometry.transforms import displacement, invert, rigid
-from cityvg_ros.mapping.drift import Drift, judge_jump
-from cityvg_ros.mapping.jumps import Jump
-from cityvg_ros.mapping.mapper import Mapper
-from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.mapping.sight import Sight
-from cityvg_ros.scene.changes import read_departed
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.store import load_scene
+from cityvg_ros.mapping.loop_closure.drift import Drift, judge_jump
+from cityvg_ros.mapping.loop_closure.jumps import Jump
+from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.scene.storage.change_store import read_departed
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.object_store import load_scene
 
 SEEN_PIXELS = 150  # of 320 x 240, from which a frame counts as seeing a spot
 DRIFT = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())  # 0.5 m, and 2.3 degrees

@@ -9,10 +9,10 @@ from streets import PAINT
 
 from cityvg_ros.geometry.arrays import unit
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.scene import store
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.storage import object_store
+from cityvg_ros.scene.storage.database import MapFile
 
 KINDS = ("boxes", "survey", "camera")
 PER_BLOCK, SIDE = 100, 100.0
@@ -121,8 +121,8 @@ def _looks(labels, model, rng):
 
 def write_map(path, objects, model_name=""):
     with closing(MapFile(path)) as file, file.transaction() as revision:
-        store.put_objects(file.connection, revision, objects)
-        store.write_model_name(file.connection, model_name)
+        object_store.put_objects(file.connection, revision, objects)
+        object_store.write_model_name(file.connection, model_name)
     return path
 
 

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 
 from cityvg_ros.config import Config
-from cityvg_ros.mapping.mapper import FORESEEN
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.rgbd.mapper import FORESEEN
 from cityvg_ros.models.runtime import pick_device, pick_precision
-from cityvg_ros.sources.detect import open_source
 
 
 def arguments(description):

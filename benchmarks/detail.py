@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from cityvg_ros.config import Config
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.viewer.opened import Opened
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.viewer.scenes import Opened
 
 VIEWS, NEAREST, FARTHEST = 40, 20.0, 1500.0
 

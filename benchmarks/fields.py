@@ -14,18 +14,17 @@ from common import arguments
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config, flatten
-from cityvg_ros.fields.builder import FieldBuilder
-from cityvg_ros.fields.features import LiftedFeatures
-from cityvg_ros.fields.relevance import CANONICAL, Relevance, odds_of
-from cityvg_ros.fields.storage import read_radiance
+from cityvg_ros.fields.language.builder import FieldBuilder
+from cityvg_ros.fields.language.field import read_radiance
+from cityvg_ros.fields.language.relevance import CANONICAL, LiftedFeatures, Relevance, odds_of
 from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.models.image_text import ImageTextModel
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.relevance import Shading
-from cityvg_ros.scene.database import MapFile, snapshot
-from cityvg_ros.scene.field_store import write_field
-from cityvg_ros.sources.detect import open_source
-from cityvg_ros.sources.queries import read_queries
+from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.scene.storage.database import MapFile, snapshot
+from cityvg_ros.scene.storage.learned_store import write_field
 
 capture, config = arguments(__doc__)
 device, queries, held_out = pick_device(config.device), capture / "queries.jsonl", list(open_source(capture))[4::8]

@@ -54,8 +54,8 @@ def stock_sam(capture):
     from stock import stock_generator, stock_keyframe
 
     from cityvg_ros.config import Config
-    from cityvg_ros.mapping.perception import Perception
-    from cityvg_ros.sources.detect import open_source
+    from cityvg_ros.io.sources import open_source
+    from cityvg_ros.mapping.segmentation.perception import Perception
 
     frames, config = list(open_source(Path(capture))), Config()
     return len(frames) * stock_keyframe(stock_generator(config), Perception.of(config).model, frames[0])[0]

@@ -7,10 +7,10 @@ import numpy as np
 from localisers import AMCL, RTAB_MAP, SLAM_TOOLBOX, Robot
 from scipy.spatial.transform import Rotation
 
-from cityvg_ros.geometry.pose_gate import find_outliers
-from cityvg_ros.geometry.trail import powers
+from cityvg_ros.geometry.pose_outliers import find_outliers
+from cityvg_ros.geometry.trajectory import powers
 from cityvg_ros.geometry.transforms import invert, rigid
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.io.sources import open_source
 
 SAME = np.eye(4)
 ERROR = rigid((0.55, -0.3, 0), Rotation.from_euler("z", 0.05).as_quat())  # 0.63 m, and 2.9 degrees

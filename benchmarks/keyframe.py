@@ -13,12 +13,12 @@ import numpy as np
 from common import arguments, as_the_node_maps
 from stock import stock_generator, stock_keyframe
 
-from cityvg_ros.mapping.mapper import Mapper
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.rgbd.mapper import Mapper
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.caching import warm_perception
-from cityvg_ros.pipeline.framing import CLOSE_UP_BATCH
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.pipeline.map_rgbd import CLOSE_UP_BATCH
+from cityvg_ros.pipeline.warm_up import warm_perception
+from cityvg_ros.scene.storage.database import MapFile
 
 BASELINE_FRAMES = 2
 

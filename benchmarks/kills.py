@@ -19,17 +19,15 @@ import numpy as np
 from room import THINGS, orbit
 
 from cityvg_ros.geometry.arrays import unit
-from cityvg_ros.mapping.correcting import correct
-from cityvg_ros.mapping.fusion import Fusion
-from cityvg_ros.mapping.geometric import GeometricSegmenter
-from cityvg_ros.mapping.patches import Patches
-from cityvg_ros.mapping.perception import Percept
-from cityvg_ros.mapping.quality import rate_masks
-from cityvg_ros.mapping.surface import Surface
-from cityvg_ros.scene import history
-from cityvg_ros.scene.database import MapFile, snapshot
-from cityvg_ros.scene.store import load_scene
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.mapping.rgbd.fusion import Fusion
+from cityvg_ros.mapping.rgbd.pose_update import correct
+from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
+from cityvg_ros.mapping.segmentation.perception import Percept, rate_masks
+from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import MapFile, snapshot
+from cityvg_ros.scene.storage.object_store import load_scene
 
 KILLS, KILLS_A_MAP = 100, 10
 RNG = np.random.default_rng(0)
@@ -79,8 +77,8 @@ def is_whole(path, revision, keyframes):
         return revision == 0
     scene = load_scene(path)
     with snapshot(path) as connection:
-        stamps = [keyframe.stamp_ns for keyframe in history.read_keyframes(connection)]
-        hypotheses = {each.id for each in history.read_hypotheses(connection) if each.witnesses}
+        stamps = [keyframe.stamp_ns for keyframe in keyframe_store.read_keyframes(connection)]
+        hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.witnesses}
         is_sound = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     has_all = scene.info.revision >= revision and len(stamps) >= keyframes and stamps == list(range(len(stamps)))
     return is_sound and has_all and {thing.id for thing in scene.objects} <= hypotheses

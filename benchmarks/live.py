@@ -17,9 +17,9 @@ from wired import peak
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import flatten
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.nodes.conversions import FramePublisher
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.nodes.publishing import FramePublisher
-from cityvg_ros.sources.queries import read_queries
 
 
 def timed(ros, queries, pause=0.0):

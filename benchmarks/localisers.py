@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cityvg_ros.geometry.poses import PoseBuffer
-from cityvg_ros.geometry.trail import Trail
+from cityvg_ros.geometry.pose_buffer import PoseBuffer
+from cityvg_ros.geometry.trajectory import Trail
 from cityvg_ros.geometry.transforms import displacement, invert
-from cityvg_ros.mapping.alignment import misfit
-from cityvg_ros.mapping.drift import Views
-from cityvg_ros.mapping.loop_closure import LoopCloser
-from cityvg_ros.mapping.sight import Sight
-from cityvg_ros.scene.frames import Frame
-from cityvg_ros.sources.posing import Poser
+from cityvg_ros.io.ros.tf_lookup import Poser
+from cityvg_ros.mapping.loop_closure.drift import Views
+from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
+from cityvg_ros.mapping.rgbd.alignment import misfit
+from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.scene.model.sensor_data import Frame
 
 SECOND = 10**9
 

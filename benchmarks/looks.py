@@ -19,15 +19,14 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import apply
-from cityvg_ros.mapping.atlas import Atlas
-from cityvg_ros.mapping.cloud import FilledVoxels
-from cityvg_ros.mapping.departures import Departures
-from cityvg_ros.mapping.ledger import Ledger
-from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.mapping.sight import Sight
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.store import load_scene
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.rgbd.change_detection import Departures
+from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.track_store import Ledger
+from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.object_store import load_scene
 
 FLAT = ("picture", "poster", "painting", "sign", "book", "magazine", "paper", "rug", "mat", "bulletin board")
 LEAST_SCORE = 0.45

@@ -10,14 +10,14 @@ import torch
 from common import arguments, as_the_node_maps
 
 from cityvg_ros import pipeline
-from cityvg_ros.mapping.mapper import Mapper
+from cityvg_ros.fields.language.builder import BACKEND, GrowingField
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.rgbd.mapper import Mapper
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.caching import warm_perception
-from cityvg_ros.pipeline.growing import BACKEND, GrowingField
-from cityvg_ros.pipeline.relevance import Shading
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.field_store import write_field
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.pipeline.warm_up import warm_perception
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.learned_store import write_field
 
 REFINING_SECONDS = 3
 

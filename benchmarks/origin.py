@@ -16,14 +16,14 @@ from common import arguments
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros import pipeline
-from cityvg_ros.geometry.trail import powers
+from cityvg_ros.geometry.trajectory import powers
 from cityvg_ros.geometry.transforms import displacement, rigid
-from cityvg_ros.mapping.mapper import Mapper
-from cityvg_ros.mapping.origin import Origin
-from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.scene.admission import Admission
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.admission import Admission
+from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.place_recognition import Origin
+from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.scene.storage.database import MapFile
 
 RUN = 5  # frames
 FAULTS = {

@@ -16,10 +16,10 @@ from stand_in import StandIn, judges, recognising
 
 from cityvg_ros.config import Config
 from cityvg_ros.grounding.answer import Answer, Match, Status
-from cityvg_ros.models.chat import open_chat
-from cityvg_ros.pipeline.evaluation import score
-from cityvg_ros.pipeline.querying import Batch
-from cityvg_ros.sources.queries import read_queries
+from cityvg_ros.io.datasets.queries import read_queries
+from cityvg_ros.models.chat.client import open_chat
+from cityvg_ros.pipeline.evaluate_queries import score
+from cityvg_ros.pipeline.query_map import Batch
 
 
 def answers(lines, scene, config, before=lambda line: None):

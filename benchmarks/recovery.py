@@ -14,14 +14,14 @@ from stock import stock_generator, stock_masks
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config, flatten
 from cityvg_ros.geometry.boxes import bounds_iou, grown
-from cityvg_ros.mapping.extent import measure
-from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.mapping.surface import Surface
-from cityvg_ros.mapping.view import View
+from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.rgbd.box_fitting import measure
+from cityvg_ros.mapping.rgbd.visibility import View
+from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.mapping.segmentation.surface import Surface
 from cityvg_ros.models.runtime import pick_precision
-from cityvg_ros.pipeline.evaluation import LOOSE_MARGIN
-from cityvg_ros.scene.frames import Keyframe, Masks
-from cityvg_ros.sources.detect import open_source
+from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN
+from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
 
 FRAMES = 10
 

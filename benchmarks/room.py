@@ -7,7 +7,7 @@ from PIL import Image
 
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.scene.frames import Frame
+from cityvg_ros.scene.model.sensor_data import Frame
 
 CAMERA = Camera(320, 240, 260.0, 260.0, 159.5, 119.5)
 THINGS = {

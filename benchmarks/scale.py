@@ -18,17 +18,17 @@ from jobs import timed
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.pipeline.following import MapFollower
-from cityvg_ros.scene import store
-from cityvg_ros.scene.database import MapFile, snapshot
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.follow_map import MapFollower
+from cityvg_ros.scene.storage import object_store
+from cityvg_ros.scene.storage.database import MapFile, snapshot
 
 SMALL, LARGE = 1000, 100_000
 
 
 def asked(path, templates, seed, rounds):
     with snapshot(path) as connection:
-        names = [thing.name for thing in store.read_landmarks(connection)]
+        names = [thing.name for thing in object_store.read_landmarks(connection)]
     return list(sentences(templates, names, np.random.default_rng(seed), rounds))
 
 
@@ -75,7 +75,7 @@ def update(path, follower, seed):
     """Queries go on while another thread reads a change."""
     questions, seconds = asked(path, NEAR[:-1], seed + 1, 1000), []
     with closing(MapFile(path)) as file, file.transaction() as revision:
-        store.rename_object(file.connection, revision, 6, "Zinc Works")
+        object_store.rename_object(file.connection, revision, 6, "Zinc Works")
     reader, started = threading.Thread(target=follower.refresh), time.perf_counter()
     reader.start()
     while reader.is_alive():

@@ -26,11 +26,11 @@ from common import spread, vga_frames
 from geometry_msgs.msg import PoseStamped
 
 from cityvg_ros.action import Ground
+from cityvg_ros.io.datasets.queries import read_queries
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.client import GroundClient
+from cityvg_ros.nodes.conversions import FramePublisher
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.nodes.publishing import FramePublisher
-from cityvg_ros.sources.queries import read_queries
 
 CLIENTS, RATE, RESTART_AT, MAX_GROWTH = 10, 30, 1 / 3, 0.05
 CANCELLED, STANDING = 0.1, 0.1  # shares of the goals: cancelled at once, and cancelled after they have waited

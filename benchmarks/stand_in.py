@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 from uuid import uuid4
 
-from cityvg_ros.grounding.trajectories import Blunt
-from cityvg_ros.models.chat import Question
-from cityvg_ros.pipeline import picturing
+from cityvg_ros.grounding.vlm.vlm_judge import Blunt
+from cityvg_ros.models.chat.client import Question
+from cityvg_ros.pipeline import draw_objects
 
 HANG = None  # in place of a reply: say nothing until the client hangs up
 
@@ -67,7 +67,7 @@ class StandIn(ThreadingHTTPServer):
 @contextmanager
 def recognising():
     """Yields a function that tells from a request's picture alone which object it is about."""
-    drawn, draw = {}, picturing.view_stacks
+    drawn, draw = {}, draw_objects.view_stacks
 
     def noted(path, scene, ids):
         stacks = draw(path, scene, ids)
@@ -77,5 +77,5 @@ def recognising():
     def subject(request):
         return drawn[base64.b64decode(request["messages"][-1]["content"][0]["image_url"]["url"].partition(",")[2])]
 
-    with patch.object(picturing, "view_stacks", noted):
+    with patch.object(draw_objects, "view_stacks", noted):
         yield subject

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from cityvg_ros.mapping.appearance import crop
+from cityvg_ros.mapping.rgbd.track_store import crop
 from cityvg_ros.models.runtime import model_folder, pick_device
 
 # From the names of SAM's weights in transformers to those in segment-anything.

@@ -18,13 +18,12 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import invert
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.scene.database import MapFile
-from cityvg_ros.scene.frames import Frame
-from cityvg_ros.scene.points import Points
-from cityvg_ros.scene.store import load_scene
-from cityvg_ros.sources.clouds import open_cloud
-from cityvg_ros.street.mapper import StreetMapper
+from cityvg_ros.io.clouds.cloud import open_cloud
+from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.sensor_data import Frame, Points
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.object_store import load_scene
 
 RANGE, IOU = 40.0, 0.25
 

@@ -17,10 +17,10 @@ import shapely
 from stock import open3d_clusters
 
 from cityvg_ros import pipeline
-from cityvg_ros.pipeline.workers import segment_all, workers
-from cityvg_ros.sources.clouds import open_cloud
-from cityvg_ros.survey.spill import Spill
-from cityvg_ros.survey.stitching import stitch
+from cityvg_ros.io.clouds.cloud import open_cloud
+from cityvg_ros.mapping.aerial.mapper import segment_all, workers
+from cityvg_ros.mapping.aerial.stitching import stitch
+from cityvg_ros.mapping.aerial.tiling import Spill
 
 
 def geometry(data, scratch):

@@ -22,9 +22,9 @@ from room import write_capture
 from rooms import SECOND, furnished, lap
 from scale import asked
 
-from cityvg_ros.sources.town import Town
+from cityvg_ros.io.datasets.demo_scenes import Town
 
-sys.path.append(str(Path(__file__).parents[1] / "test"))
+sys.path.append(str(Path(__file__).parents[1] / "test" / "support"))
 import recording
 import roadside
 

@@ -8,7 +8,7 @@ from streets import ORDINALS
 
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.boxes import gap
-from cityvg_ros.sources.town import PAINT, Town
+from cityvg_ros.io.datasets.demo_scenes import PAINT, Town
 
 PER_BLOCK = 27  # objects
 

@@ -16,9 +16,8 @@ from tf2_msgs.msg import TFMessage
 
 from cityvg_ros.action import Adapt
 from cityvg_ros.msg import Grounding
-from cityvg_ros.nodes.conversions import cloud
+from cityvg_ros.nodes.conversions import FramePublisher, cloud, pose_message
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.nodes.publishing import FramePublisher, pose_message
 
 
 def peak(process):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -35,3 +38,22 @@ def first_problem(error: ValidationError) -> str:
 def one_line(error: BaseException) -> str:
     """A library's message, with its line breaks removed."""
     return " ".join(str(error).split()) or type(error).__name__
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Errors inside become an InputError that names the file."""
+    try:
+        if path.stat().st_size == 0:
+            raise InputError("the file is empty")
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or one_line(error)}") from error
+    except ImportError:
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # Rust's, from lazrs
+            raise
+        raise InputError(f"{path}: truncated or corrupt: {one_line(error)[:200]}") from error

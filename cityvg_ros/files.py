@@ -1,8 +1,10 @@
-"""Reading the text files that users supply, and the bundled ones."""
+"""Paths as callers give them, and reading and writing the small text files at them."""
 
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,3 +53,14 @@ def validate(record: type[R], data: object, where: str) -> R:
         return record.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{where}: {first_problem(error)}") from error
+
+
+Paths = str | Path | Sequence[str | Path]  # one, or several
+
+
+def as_path(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # unlike Path's, it does not raise for an unknown user
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    return [as_path(paths)] if isinstance(paths, str | os.PathLike) else [as_path(path) for path in paths]

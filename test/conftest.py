@@ -9,8 +9,8 @@ from room import write_capture
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
-from cityvg_ros.mapping.perception import Perception
-from cityvg_ros.sources.garage import garage_frame
+from cityvg_ros.io.datasets.demo_scenes import garage_frame
+from cityvg_ros.mapping.segmentation.perception import Perception
 
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"  # `make setup` has cached the models, so nothing may need the network

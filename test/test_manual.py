@@ -17,7 +17,7 @@ import pytest
 import yaml
 from write_settings import PAGE, current_page
 
-from cityvg_ros.sources.town import Town
+from cityvg_ros.io.datasets.demo_scenes import Town
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = re.findall(r"```bash\n(.*?)```", (ROOT / "README.md").read_text(), re.S)

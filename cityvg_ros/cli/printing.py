@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cityvg_ros.grounding.answer import Answer
-    from cityvg_ros.pipeline.diagnosing import Finding
+    from cityvg_ros.pipeline.check_machine import Finding
 
 MAX_LISTED = 12
 

@@ -1,1 +1,1 @@
-"""SpatialReasoner's language and instance fields, over the primitives of any scene representation."""
+"""SpatialReasoner's feature field, and the scene representations that carry it."""

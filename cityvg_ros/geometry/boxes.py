@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.sharing import share
+from cityvg_ros.threads import share
 
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 # Pairs of rows of `Boxes.corners`.
@@ -152,7 +152,7 @@ class Boxes:
 
     def step_from(self, xy: Array) -> Array:
         """(..., P, 2) from each point to the nearest point of the footprint; 0 inside it."""
-        from cityvg_ros.geometry.distances import steps  # numba is slow to import
+        from cityvg_ros.geometry.box_kernels import steps  # numba is slow to import
 
         table, edges, rows = self._footprints
         shape = np.broadcast_shapes((*rows.shape, 1), xy.shape[:-1])
@@ -173,7 +173,7 @@ class Boxes:
         return np.asarray((along * self.size[..., 0] + across * self.size[..., 1]) / 2)
 
     def _gap_to(self, others: Boxes) -> Array:
-        from cityvg_ros.geometry.distances import gaps
+        from cityvg_ros.geometry.box_kernels import gaps
 
         (*ours, i), (*theirs, j) = self._footprints, others._footprints
         out = np.empty(np.broadcast_shapes(i.shape, j.shape))

@@ -13,7 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 
 if TYPE_CHECKING:
     from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.sharing import share
+from cityvg_ros.threads import share
 
 MANY_PLACES = 3000
 

@@ -1,14 +1,23 @@
-"""Rigid transforms as 4x4 float64 matrices."""
+"""Rigid transforms as 4x4 float64 matrices, and a robot's planar pose."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array, unit
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """A place in the map frame, and the heading there."""
+
+    position: Array  # (3,)
+    yaw: float
 
 
 def rigid(translation: Sequence[float] | Array, quaternion_xyzw: Sequence[float] | Array) -> Array:

@@ -13,16 +13,16 @@ import torch
 from PIL import Image
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.gpu_check.bench import Bench, Run, picture, write_bert, write_qwen, write_sam, write_siglip, write_t5
-from cityvg_ros.models.calls import Patience, Question
-from cityvg_ros.models.graphs import MOST_GRAPHS
-from cityvg_ros.models.local_chat import LocalChat
+from cityvg_ros.gpu_check.fixtures import Bench, Run, picture, write_bert, write_qwen, write_sam, write_siglip, write_t5
+from cityvg_ros.models.acceleration import MOST_GRAPHS
+from cityvg_ros.models.chat.calls import Patience, Question
+from cityvg_ros.models.chat.constrained_decoding import LocalChat
+from cityvg_ros.models.chat.text_to_text import TextToText
+from cityvg_ros.models.encoders.sentences import SentenceEncoder
+from cityvg_ros.models.encoders.siglip_tower import TextTower
+from cityvg_ros.models.encoders.siglip_vision import VisionTower
 from cityvg_ros.models.sam import SamModel
-from cityvg_ros.models.sentences import SentenceEncoder
-from cityvg_ros.models.text_to_text import TextToText
-from cityvg_ros.models.text_tower import TextTower
-from cityvg_ros.models.threads import spread
-from cityvg_ros.models.vision_tower import VisionTower
+from cityvg_ros.threads import spread
 
 PHRASES = ("a red chair", "the lamp on the desk", "kitchen sink", "a van by the gate")
 

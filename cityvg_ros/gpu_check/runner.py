@@ -16,9 +16,8 @@ import torch
 from cityvg_ros.errors import CityVGError, InputError, one_line
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.gpu_check import networks, scenes
-from cityvg_ros.gpu_check.bench import Bench, Run, UnavailableError
-from cityvg_ros.models.probing import fallbacks, relative_error
-from cityvg_ros.models.runtime import pick_device, pick_precision
+from cityvg_ros.gpu_check.fixtures import Bench, Run, UnavailableError
+from cityvg_ros.models.runtime import fallbacks, pick_device, pick_precision, relative_error
 
 BUDGET_SECONDS = 280.0  # for all checks, so that the command ends within five minutes
 

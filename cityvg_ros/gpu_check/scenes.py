@@ -13,19 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cityvg_ros.fields.field import Field, Table
-from cityvg_ros.fields.heads import Heads
-from cityvg_ros.fields.learning import Learner
-from cityvg_ros.fields.lifting import Lifted
-from cityvg_ros.fields.search import FieldSearch
-from cityvg_ros.fields.supervision import Lesson
+from cityvg_ros.fields.language.field import Field, Heads, Table
+from cityvg_ros.fields.language.search import FieldSearch
+from cityvg_ros.fields.language.supervision import Lesson
+from cityvg_ros.fields.language.training import Learner, Lifted
+from cityvg_ros.fields.radiance.backends import open_radiance
+from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
+from cityvg_ros.fields.radiance.gaussians import InView
+from cityvg_ros.fields.radiance.splat_cuda import gsplat_problem
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.gpu_check.bench import Bench, Run, UnavailableError, picture
-from cityvg_ros.radiance import Primitives, Radiance, Shot, Weights, open_radiance
-from cityvg_ros.radiance.splat_cuda import gsplat_problem
-from cityvg_ros.radiance.splats import InView
-from cityvg_ros.scene.frames import Keyframe, Masks
+from cityvg_ros.gpu_check.fixtures import Bench, Run, UnavailableError, picture
+from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
 
 STEPS = 10  # of training, which must lower the error
 MASKS = 4  # the quarters of the view

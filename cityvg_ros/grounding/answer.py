@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.language.intent import Intent, Utterance
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.language.intent.utterance import Intent, Utterance
 from cityvg_ros.language.tree import Query
-from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.model.objects import SceneObject
 
 ECHOED_CHARACTERS = 1000
 
@@ -20,14 +20,6 @@ class Status(str, Enum):
     AMBIGUOUS = "ambiguous"  # several fit about equally, or what would tell them apart could not be checked
     NOT_FOUND = "not_found"
     NO_GOAL = "no_goal"  # the text asks to go nowhere and asks nothing: a prohibition, a cancellation, a remark
-
-
-@dataclass(frozen=True, eq=False)
-class Pose:
-    """A place in the map frame, and the heading there."""
-
-    position: Array  # (3,)
-    yaw: float
 
 
 @dataclass(frozen=True, eq=False)

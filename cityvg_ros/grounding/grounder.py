@@ -13,30 +13,29 @@ from typing import TYPE_CHECKING
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, MapError, ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding import sighting
-from cityvg_ros.grounding.answer import Answer, Match, Pose, Status
-from cityvg_ros.grounding.approach import Approach, Approaches, Whereabouts, no_returns
-from cityvg_ros.grounding.consensus import break_tie
-from cityvg_ros.grounding.fieldwork import Fieldwork
-from cityvg_ros.grounding.parts import Sighted, find_part, is_on
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding.answer import Answer, Match, Status
+from cityvg_ros.grounding.evidence import field_candidates
+from cityvg_ros.grounding.field_query import Fieldwork, Sighted, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.reasons import last_seen, scores_of, unseen_words
-from cityvg_ros.grounding.selection import Retriever, Shortlist
-from cityvg_ros.grounding.trajectories import Judge, Painter
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
-from cityvg_ros.language.choice import open_parser
-from cityvg_ros.language.intent import Utterance, understand
-from cityvg_ros.language.parser import parse
+from cityvg_ros.grounding.vlm.shortlist import Retriever, Shortlist
+from cityvg_ros.grounding.vlm.tie_break import break_tie
+from cityvg_ros.grounding.vlm.vlm_judge import Judge, Painter
+from cityvg_ros.language.intent.utterance import Utterance, understand
+from cityvg_ros.language.parser import open_parser, parse
 from cityvg_ros.language.tree import Parse, Query
 from cityvg_ros.language.words import warm_words
-from cityvg_ros.models.calls import Patience
-from cityvg_ros.models.chat import open_chat
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.scene import Scene
+from cityvg_ros.models.chat.calls import Patience
+from cityvg_ros.models.chat.client import open_chat
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.navigation.approach import Approach, Approaches, Whereabouts, no_returns
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene
 
 if TYPE_CHECKING:
-    from cityvg_ros.fields.search import FieldSearch
+    from cityvg_ros.fields.language.search import FieldSearch
 
 MAX_TIES = 10
 TOP_K_OUTDOORS, TOP_K_INDOORS = 8, 4
@@ -221,7 +220,7 @@ class Grounder:
         if refusal := self._objects.refusal(query):
             return refusal
         if is_paper and (field := self._fieldwork()):
-            return field.decide(query, sighting.sought(query), pose)
+            return field.decide(query, field_candidates.sought(query), pose)
         decision = self._objects.decide(query, pose)
         if not self.scene.is_mapped.any():
             return decision
@@ -240,7 +239,7 @@ class Grounder:
                 return found
             if query.target != part.target and verdict.status is not Status.NOT_FOUND:
                 return decision.doubted(f"The map does not show its {part.target!r}.")
-        if verdict.lacks_kind and query in sighting.sought(query) and (field := self._fieldwork()):
+        if verdict.lacks_kind and query in field_candidates.sought(query) and (field := self._fieldwork()):
             return field.uncovered(query, pose) or decision
         return decision
 

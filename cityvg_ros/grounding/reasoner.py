@@ -10,22 +10,21 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
-from cityvg_ros.grounding.absence import is_place
-from cityvg_ros.grounding.answer import Pose, Status
-from cityvg_ros.grounding.evidence import Evidence
-from cityvg_ros.grounding.layout import Layout
-from cityvg_ros.grounding.setting import Setting
-from cityvg_ros.grounding.solution import Solution
-from cityvg_ros.grounding.solver import Solver
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding.answer import Status
+from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.spatial.layout import Layout
+from cityvg_ros.grounding.spatial.query_context import Setting
+from cityvg_ros.grounding.spatial.relations import Viewpoint
+from cityvg_ros.grounding.spatial.solution import Solution, is_place
+from cityvg_ros.grounding.spatial.solver import Solver
 from cityvg_ros.grounding.verdict import Verdict, judge
 from cityvg_ros.grounding.vicinity import vicinities
-from cityvg_ros.grounding.viewpoint import Viewpoint
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.overlap import distinct_objects
-from cityvg_ros.scene.scene import Scene
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene, distinct_objects
 
 ROOM_METRES = 3.0  # from a thing to the nearest of those that mark its room, at most
 ROOM_MARGIN_METRES = 1.0  # by which the marks of another room may be nearer

@@ -7,13 +7,12 @@ import time
 import numpy as np
 
 from cityvg_ros.grounding.answer import Score
-from cityvg_ros.grounding.colors import COLORS
-from cityvg_ros.grounding.measures import is_measure
-from cityvg_ros.grounding.solution import Solution
+from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
+from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.objects import FIRST_REGION_ID, SceneObject
-from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
+from cityvg_ros.scene.model.scene import Scene
 
 
 def number(thing: SceneObject) -> str:

@@ -10,14 +10,13 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
-from cityvg_ros.grounding.evidence import Evidence
-from cityvg_ros.grounding.measures import is_measure
-from cityvg_ros.grounding.relations import PAIRWISE
-from cityvg_ros.grounding.solution import FIRM, Solution
+from cityvg_ros.grounding.evidence.attributes import is_measure
+from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.spatial.relations import PAIRWISE, SIDES
+from cityvg_ros.grounding.spatial.solution import FIRM, Solution
 from cityvg_ros.grounding.verdict import DOUBTFUL, PRESENT, Verdict
-from cityvg_ros.grounding.viewpoint import SIDES
 from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER, Query, Relation
-from cityvg_ros.scene.scene import Scene
+from cityvg_ros.scene.model.scene import Scene
 
 SIZES = (1000, 8000)  # objects, tried in turn
 LARGEST_SHARE = 0.2  # of the map; more saves too little

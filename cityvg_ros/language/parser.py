@@ -1,23 +1,28 @@
-"""The default parser: tags words, links phrases, picks the target, and grows the tree from it."""
+"""The rule-based parser's steps, and opening the parser that the settings ask for."""
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache, lru_cache
 
+from cityvg_ros.config import Config, ParserConfig
 from cityvg_ros.errors import InputError
-from cityvg_ros.language.coreference import resolve
-from cityvg_ros.language.growing import Grower
-from cityvg_ros.language.names import read_names
-from cityvg_ros.language.numbers import read_numbers
-from cityvg_ros.language.parts import split_part
-from cityvg_ros.language.phrases import chunk
-from cityvg_ros.language.reader import read
-from cityvg_ros.language.senses import settle
-from cityvg_ros.language.target import choose_target
+from cityvg_ros.language.learned.endpoint_parser import EndpointParser
+from cityvg_ros.language.learned.tuned_parser import TunedParser
+from cityvg_ros.language.rules.coreference import choose_target, resolve
+from cityvg_ros.language.rules.link_reader import read
+from cityvg_ros.language.rules.noun_phrases import chunk
+from cityvg_ros.language.rules.numbers import read_numbers
+from cityvg_ros.language.rules.proper_names import read_names
+from cityvg_ros.language.rules.tree_building import Grower, split_part
+from cityvg_ros.language.rules.word_senses import settle
 from cityvg_ros.language.tree import MAX_THINGS, ROOFS, Parse, Query, Relation, check_text, check_tree
 from cityvg_ros.language.words import Nouns, Word, listed, tag
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import vocabulary
 
 
 def parse(text: str, nouns: Nouns | None = None) -> Parse:
@@ -65,3 +70,23 @@ def _lost(words: list[Word], query: Query, unused: list[str]) -> list[str]:
     telling = ("noun", "name", "color", "measure", "adjective", "unknown", "container")
     words = [word for word in words if word.tag in telling and word.text not in listed("places")]
     return [word.text for word in words if word.value not in kept and word.text not in kept]
+
+
+Parser = Callable[[str, Nouns | None], Parse]  # takes a text, and the scene's own nouns and names
+
+_loading = threading.Lock()
+
+
+def open_parser(config: Config) -> Parser:
+    """A model is loaded once per process. Any thread may call this, and the parser."""
+    if config.parser.kind == "rules":
+        return parse
+    with _loading:
+        return _model_parser(config.parser, config.device)
+
+
+@cache
+def _model_parser(settings: ParserConfig, device: str) -> Parser:
+    # A goal that waits is grounded again at every change of the map, and should not ask the model each time.
+    parse = lru_cache(256)(TunedParser(settings, device) if settings.kind == "tuned" else EndpointParser(settings))
+    return lambda text, nouns: deepcopy(parse(text, nouns))

@@ -11,7 +11,7 @@ from typing import Any
 
 from cityvg_ros.files import read_bundled
 from cityvg_ros.language.spelling import Gazetteer, Speller
-from cityvg_ros.scene.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import vocabulary
 
 _TOKEN = re.compile(
     r"\d+(?:\.\d+)?(?:(?:st|nd|rd|th)\b)?|(?<=\w)-like\b|'s\b|[^\W_]+(?:'(?!s\b)[^\W_]+)*|[.,;:!?()&]", re.IGNORECASE

@@ -1,1 +1,1 @@
-"""Posed RGB-D frames in, objects out."""
+"""From sensor data to the objects of a map."""

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.attention import attend
-from cityvg_ros.models.graphs import Replayed, padded
+from cityvg_ros.models.acceleration import Replayed, attend, padded
 from cityvg_ros.models.runtime import load_weights, pick_device, pick_precision
 
 MAX_PROMPTS = 40

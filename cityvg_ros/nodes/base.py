@@ -1,4 +1,4 @@
-"""What the nodes share: parameters, diagnostics, and running until interrupted."""
+"""What the nodes share: parameters, diagnostics, threads, scopes that end before the node does, and the lifecycle."""
 
 from __future__ import annotations
 
@@ -9,19 +9,48 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.lifecycle import LifecycleNodeMixin, TransitionCallbackReturn
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
+from cityvg_ros.config import Config, describe
 from cityvg_ros.errors import CityVGError, one_line
 from cityvg_ros.models.runtime import describe_device
-from cityvg_ros.nodes.parameters import read_parameters
+
+_LIMITS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "enum": "one of"}
+
+
+def read_parameters(node: Any) -> Config:
+    settings, schema = {}, Config.model_json_schema()
+    for key, (default, text) in describe().items():
+        # The config checks the types, so that `robot_radius: 1` works like `1.0`.
+        descriptor = ParameterDescriptor(
+            description=text, additional_constraints=_limits(schema, key), read_only=True, dynamic_typing=True
+        )
+        # An empty list has no type in ROS, so one is left unset.
+        value = node.declare_parameter(key, None if default == () else default, descriptor).value
+        settings[key] = default if value is None else value
+    if unknown := sorted(set(node._parameter_overrides) - {*settings, "use_sim_time"}):
+        node.get_logger().warning(f"ignoring unknown parameters: {', '.join(unknown)}")
+    return Config.of(settings, "parameters")
+
+
+def _limits(schema: dict[str, Any], key: str) -> str:
+    section, _, name = key.rpartition(".")
+    owner = schema["$defs"][getattr(Config.model_fields[section].annotation, "__name__", "")] if section else schema
+    entry = owner["properties"][name]
+    return ", ".join(f"{words} {entry[limit]}" for limit, words in _LIMITS.items() if limit in entry)
+
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 PROBLEM_SECONDS = 10.0  # how long a problem stays in the diagnostics, and how often it is logged
@@ -140,3 +169,112 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
     if node.is_working:  # a thread that is still inside torch would abort the interpreter's own exit
         os._exit(node.exit_code)
     sys.exit(node.exit_code)
+
+
+_ENTITIES = ("subscription", "publisher", "service", "timer", "guard_condition")
+
+
+def new_scope(node: CityVGNode) -> CityVGNode:
+    """Stands in for the node. Its `close` destroys what was made through it, and tells its threads to stop."""
+    return cast(CityVGNode, _Scope(node))
+
+
+class _Scope:
+    def __init__(self, node: CityVGNode) -> None:
+        self._node, self.stopping = node, threading.Event()
+        self._made: list[tuple[str, Any]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        verb, _, kind = name.partition("_")
+        if kind in _ENTITIES and verb in ("create", "destroy"):
+            return partial(self._create if verb == "create" else self._destroy, kind)
+        return getattr(self._node, name)
+
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        CityVGNode.every(cast(CityVGNode, self), seconds, callback)
+
+    def close(self) -> None:
+        self.stopping.set()
+        for kind, entity in list(self._made):
+            self._destroy(kind, entity)
+
+    def _create(self, kind: str, *arguments: Any, **options: Any) -> Any:
+        entity = getattr(self._node, f"create_{kind}")(*arguments, **options)
+        self._made.append((kind, entity))
+        return entity
+
+    def _destroy(self, kind: str, entity: Any) -> None:
+        self._made.remove((kind, entity))
+        getattr(self._node, f"destroy_{kind}")(entity)
+
+
+class ManagedNode(LifecycleNodeMixin, CityVGNode):
+    """A subclass has the four steps. One that raises leaves the node in the state that it was in."""
+
+    def __init__(self, name: str) -> None:
+        CityVGNode.__init__(self, name)
+        LifecycleNodeMixin.__init__(self)
+        self.phase, self._failure = "unconfigured", ""
+        for service in self.services:
+            if service.srv_type is ChangeState:
+                service.callback = partial(self._change_state_or_refuse, service.callback)
+
+    def configure(self) -> None:
+        raise NotImplementedError
+
+    def activate(self) -> None:
+        raise NotImplementedError
+
+    def deactivate(self) -> None:
+        raise NotImplementedError
+
+    def clean_up(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_active(self) -> bool:
+        return self.phase == "active"
+
+    def start(self) -> None:
+        for trigger in (self.trigger_configure, self.trigger_activate) if self.config.autostart else ():
+            if trigger() != TransitionCallbackReturn.SUCCESS:
+                raise CityVGError(f"exiting, since the node cannot start: {self._failure}")
+
+    def on_configure(self, _: Any) -> Any:
+        return self._step(self.configure, "inactive")
+
+    def on_activate(self, _: Any) -> Any:
+        return self._step(self.activate, "active")
+
+    def on_deactivate(self, _: Any) -> Any:
+        return self._step(self.deactivate, "inactive")
+
+    def on_cleanup(self, _: Any) -> Any:
+        return self._step(self.clean_up, "unconfigured")
+
+    def on_shutdown(self, _: Any) -> Any:
+        if self.is_active:
+            self._step(self.deactivate, "inactive")
+        if self.phase == "inactive":
+            self._step(self.clean_up, "unconfigured")
+        self.phase = "finalized"
+        return TransitionCallbackReturn.SUCCESS
+
+    def _step(self, step: Callable[[], None], phase: str) -> Any:
+        before, self.phase = self.phase, phase
+        try:
+            step()
+        except Exception as error:  # rclpy would swallow it
+            self.phase, self._failure = before, explained(error)
+            if self.executor:  # else `start` says it
+                self.report("lifecycle", self._failure)
+            return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
+
+    def _change_state_or_refuse(self, change: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+        """rclpy raises, and never replies, when a transition is asked for by an id that the state lacks."""
+        try:
+            return change(request, response)
+        except RuntimeError:
+            self.get_logger().warning(f"transition {request.transition.id} is not possible while {self.phase}")
+            return response

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.nodes.base import CityVGNode, run
-from cityvg_ros.nodes.publishing import FramePublisher
-from cityvg_ros.sources.garage import garage_frame
+from cityvg_ros.nodes.conversions import FramePublisher
 
 
 class PlayerNode(CityVGNode):

@@ -11,10 +11,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 from tf2_msgs.msg import TFMessage
 
-from cityvg_ros.geometry.poses import PoseBuffer
+from cityvg_ros.geometry.pose_buffer import PoseBuffer
+from cityvg_ros.io.ros.image_encodings import TRANSPORTS
+from cityvg_ros.io.ros.tf_lookup import add_transforms
 from cityvg_ros.nodes.base import CityVGNode
-from cityvg_ros.sources.compressed import TRANSPORTS
-from cityvg_ros.sources.posing import add_transforms
 
 FOLLOW_SECONDS = 0.25
 SILENT_SECONDS = 5.0

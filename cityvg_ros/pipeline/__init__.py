@@ -11,37 +11,38 @@ from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError
-from cityvg_ros.grounding.answer import Answer, Pose, Status
-from cityvg_ros.pipeline.building import build_map as map
-from cityvg_ros.pipeline.diagnosing import doctor
-from cityvg_ros.pipeline.downloading import download
-from cityvg_ros.pipeline.edits import remove
-from cityvg_ros.pipeline.evaluation import evaluate
-from cityvg_ros.pipeline.exporting import export
-from cityvg_ros.pipeline.fielding import train_field as fields
-from cityvg_ros.pipeline.inspecting import info
-from cityvg_ros.pipeline.paths import as_path
-from cityvg_ros.pipeline.querying import ground, ground_batch, open_scene, parse
-from cityvg_ros.pipeline.training import train_parser
+from cityvg_ros.files import as_path
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding.answer import Answer, Status
+from cityvg_ros.pipeline.build_map import build_map as map
+from cityvg_ros.pipeline.check_machine import doctor
+from cityvg_ros.pipeline.describe_map import info
+from cityvg_ros.pipeline.download_models import download
+from cityvg_ros.pipeline.edit_map import remove
+from cityvg_ros.pipeline.evaluate_queries import evaluate
+from cityvg_ros.pipeline.export_map import export
+from cityvg_ros.pipeline.query_map import ground, ground_batch, open_scene, parse
+from cityvg_ros.pipeline.train_field import train_field as fields
+from cityvg_ros.pipeline.tune_parser import train_parser
 from cityvg_ros.presets import settings_file
-from cityvg_ros.scene.objects import SceneObject
+from cityvg_ros.scene.model.objects import SceneObject
 
 if TYPE_CHECKING:
-    from cityvg_ros.pipeline.adapting import AdaptSummary
+    from cityvg_ros.pipeline.adapt_retrieval import AdaptSummary
 
 
 def adapt(path: str | Path, config: Config | None = None, progress: bool = False) -> "AdaptSummary":
     """Caption a map, and fine-tune its encoder. One that retrieves no better than the map's own is dropped."""
-    from cityvg_ros.pipeline import adapting  # sentence-transformers takes seconds to import
+    from cityvg_ros.pipeline import adapt_retrieval  # sentence-transformers takes seconds to import
 
-    return adapting.adapt(as_path(path), config or Config(), progress)
+    return adapt_retrieval.adapt(as_path(path), config or Config(), progress)
 
 
 def picture(scene: str | Path, objects: Sequence[int | SceneObject], output: str | Path) -> None:
     """Save the six views of each object, or of the one with each id, side by side."""
-    from cityvg_ros.pipeline import picturing  # numba takes a second to import
+    from cityvg_ros.pipeline import draw_objects  # numba takes a second to import
 
-    picturing.save(as_path(scene), objects, as_path(output))
+    draw_objects.save(as_path(scene), objects, as_path(output))
 
 
 __all__ = [

@@ -1,1 +1,1 @@
-"""What a map holds, and the file that holds it."""
+"""The map: its data model, and the SQLite file that stores it."""

@@ -19,7 +19,7 @@ def view(
 ) -> None:
     """Serve maps or objects files until interrupted. Prints the address; port 0 takes any that is free."""
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        from cityvg_ros.viewer.library import Library  # a taken port is reported before the slow imports
+        from cityvg_ros.viewer.scenes import Library  # a taken port is reported before the slow imports
         from cityvg_ros.viewer.session import Session
 
         library = Library(scenes, queries)

@@ -1,4 +1,4 @@
-"""The viewer's HTML. Whatever a user or a file wrote goes through `verbatim`."""
+"""The viewer's HTML and colours. Whatever a user or a file wrote goes through `verbatim`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,25 @@ import re
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Match, Score, Status
 from cityvg_ros.grounding.reasons import last_seen, number
-from cityvg_ros.pipeline.evaluation import score
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.scene.scene import Scene
-from cityvg_ros.sources.queries import Truth
-from cityvg_ros.viewer import palette
-from cityvg_ros.viewer.palette import Color, css
+from cityvg_ros.io.datasets.queries import Truth
+from cityvg_ros.pipeline.evaluate_queries import score
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene
+
+Color = tuple[int, int, int]
+
+FOUND, UNSURE, FAILED = (60, 230, 120), (255, 190, 50), (255, 110, 110)
+RUNNER_UP, ANCHOR, TRUTH = (255, 140, 60), (60, 200, 255), (255, 100, 255)
+OBJECT, SELECTED = (135, 150, 185), (255, 255, 255)
+
+
+def of_match(answer: Answer, rank: int) -> Color:
+    return RUNNER_UP if rank else FOUND if answer.status is Status.FOUND else UNSURE
+
+
+def css(color: Color) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*color)
+
 
 RIGHT = 0.25  # the overlap from which `eval` counts an answer
 STYLE = """<style>
@@ -31,11 +44,11 @@ STYLE = """<style>
 .vg .key { display: inline-block; margin-right: .9em }
 </style>"""
 _STATUSES = {
-    Status.FOUND: ("Found", palette.FOUND),
-    Status.AMBIGUOUS: ("Ambiguous", palette.UNSURE),
-    Status.NOT_FOUND: ("Not found", palette.FAILED),
-    Status.NO_GOAL: ("No goal", palette.FAILED),
-    Status.ERROR: ("Error", palette.FAILED),
+    Status.FOUND: ("Found", FOUND),
+    Status.AMBIGUOUS: ("Ambiguous", UNSURE),
+    Status.NOT_FOUND: ("Not found", FAILED),
+    Status.NO_GOAL: ("No goal", FAILED),
+    Status.ERROR: ("Error", FAILED),
 }
 
 
@@ -74,8 +87,8 @@ def welcome(examples: list[str]) -> str:
 
 
 def legend() -> str:
-    keys = {"answer": palette.FOUND, "unsure": palette.UNSURE, "runner-up": palette.RUNNER_UP}
-    keys |= {"anchor": palette.ANCHOR, "true box": palette.TRUTH, "selected": palette.SELECTED}
+    keys = {"answer": FOUND, "unsure": UNSURE, "runner-up": RUNNER_UP}
+    keys |= {"anchor": ANCHOR, "true box": TRUTH, "selected": SELECTED}
     marks = (f'<span class="key"><b style="color:{css(color)}">■</b> {word}</span>' for word, color in keys.items())
     return f'<div class="vg">{"".join(marks)}</div>'
 
@@ -83,7 +96,7 @@ def legend() -> str:
 def answer(answer: Answer, truth: Truth | None) -> str:
     word, color = _STATUSES[answer.status]
     took = "" if answer.status is Status.ERROR else f"{1000 * answer.seconds:,.0f} ms"
-    matches = [_match(match, rank, palette.of_match(answer, rank)) for rank, match in enumerate(answer.matches)]
+    matches = [_match(match, rank, of_match(answer, rank)) for rank, match in enumerate(answer.matches)]
     parts = [
         f'<p class="big" id="vg-query">{verbatim(answer.query)}</p>',
         f'<p><span class="badge" style="background:{css(color)}">{word}</span> <span class="dim">{took}</span></p>',
@@ -122,7 +135,7 @@ def _match(match: Match, rank: int, color: Color) -> str:
 
 
 def _score(score: Score) -> str:
-    anchors = "".join(f' <span style="color:{css(palette.ANCHOR)}">{title(each)}</span>' for each in score.anchors)
+    anchors = "".join(f' <span style="color:{css(ANCHOR)}">{title(each)}</span>' for each in score.anchors)
     fit = "not known" if score.fit is None else f"{score.fit:.2f}"
     return f'<div class="row"><span>{_prose(score.text)}{anchors}</span><span>{fit}</span></div>'
 
@@ -139,7 +152,7 @@ def _verdict(answer: Answer, truth: Truth) -> str:
     else:
         detail = f"IoU {overlap:.2f} with the true box" if truth.target.id is None else f"it is #{truth.target.id}"
     word = "Right" if overlap >= RIGHT else "Wrong"
-    return f'<p style="color:{css(palette.TRUTH)}"><b>{word}</b> by the queries file: {detail}.</p>'
+    return f'<p style="color:{css(TRUTH)}"><b>{word}</b> by the queries file: {detail}.</p>'
 
 
 def _numbers(values: Array, between: str) -> str:

@@ -6,7 +6,7 @@ import logging
 import math
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -18,18 +18,65 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, one_line
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.models.image_text import ImageTextModel
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.sources.queries import Truth
-from cityvg_ros.viewer import cards, palette
-from cityvg_ros.viewer.controls import NO_EXAMPLE, Controls
-from cityvg_ros.viewer.detail import Detail, Wanted
-from cityvg_ros.viewer.heat import show_heat
-from cityvg_ros.viewer.inspector import Inspector
-from cityvg_ros.viewer.library import Example, Library
-from cityvg_ros.viewer.opened import Opened
-from cityvg_ros.viewer.picking import pick
+from cityvg_ros.io.datasets.queries import Truth
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.viewer import cards
+from cityvg_ros.viewer.level_of_detail import Detail, Wanted
+from cityvg_ros.viewer.panels import NO_EXAMPLE, Controls, Inspector
+from cityvg_ros.viewer.scenes import Example, Library, Opened
 from cityvg_ros.viewer.stage import Stage
+
+MAX_POINTS, MAX_OBJECTS = 100_000, 2000
+
+
+def show_heat(stage: Stage, opened: Opened, answer: Answer) -> str:
+    """Returns what the colours mean."""
+    grounder = opened.follower.grounder
+    if answer.tree is None:
+        stage.show_heat_of_objects([(match.object, match.confidence) for match in answer.matches])
+        return "The confidence in each listed object, from blue to red."
+    if opened.follower.field.search:
+        stage.show_heat_of_points(*Shading(grounder, answer).points(MAX_POINTS), opened.levels.spacing)
+        return f"The field's relevance to “{answer.tree}”, from blue to red; dimmed outside the answer."
+    scored = grounder.kind_scores(answer.tree) if grounder.scene.objects else []
+    stage.show_heat_of_objects(sorted(scored, key=lambda pair: -pair[1])[:MAX_OBJECTS])
+    return f"Each object's chance of being of the kind “{answer.tree.target}”, from blue to red."
+
+
+CONE = 0.008  # radians around the ray within which a point counts as hit
+NEAR = 0.03  # metres by which a point may miss its object's box, and a fifth of a percent of its distance
+
+
+def pick(things: Sequence[SceneObject], points: Array, start: Array, direction: Array) -> SceneObject | None:
+    """The smallest that holds the point under the cursor; without one, the smallest in the first box on the ray."""
+    if not things:
+        return None
+    boxes, direction = Scene(list(things)).boxes, direction / np.linalg.norm(direction)
+    offsets = points - start
+    depth = offsets @ direction
+    is_hit = (depth > 0) & (np.einsum("ij,ij->i", offsets, offsets) < depth**2 * (1 + CONE**2))
+    if is_hit.any():
+        hit = points[is_hit][depth[is_hit].argmin()]
+        gaps = np.maximum(boxes.distance_to(hit[None, :2])[:, 0], np.maximum(boxes.bottom - hit[2], hit[2] - boxes.top))
+        if len(rows := np.flatnonzero(gaps < NEAR + 0.002 * depth[is_hit].min())):
+            return things[int(rows[boxes.volume[rows].argmin()])]
+
+    local = np.column_stack([boxes.to_local(start[None, :2])[:, 0], start[2] - boxes.center[:, 2]])
+    slope = np.column_stack([boxes.axes @ direction[:2], np.full(len(things), direction[2])])
+    slope[np.abs(slope) < 1e-12] = 1e-12
+    crossings = (np.array([-0.5, 0.5])[:, None, None] * boxes.size - local) / slope  # (2, N, 3)
+    enter, leave = crossings.min(0).max(1), crossings.max(0).min(1)
+    rows = np.flatnonzero((enter > 0) & (enter <= leave) & (enter < depth[is_hit].min(initial=np.inf)))
+    if is_hit.any():  # the box of a road or a lawn holds much that is not it
+        rows = rows[[not things[row].rings for row in rows.tolist()]]
+    if not len(rows):
+        return None
+    rows = rows[enter[rows] <= leave[rows[enter[rows].argmin()]]]
+    return things[int(rows[boxes.volume[rows].argmin()])]
+
 
 REFRESH_SECONDS = 0.5
 MAX_OUTLINED = 500  # objects whose outlines are on at first; more would hide the cloud
@@ -85,7 +132,7 @@ class Session:
         except Exception as error:
             if not isinstance(error, CityVGError):
                 logger.exception("internal error")
-            self._controls.status.content = cards.note(one_line(error), palette.FAILED)
+            self._controls.status.content = cards.note(one_line(error), cards.FAILED)
             self._is_unread |= job == self._refresh
 
     def _turn_to(self, title: str) -> None:

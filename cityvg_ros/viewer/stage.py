@@ -1,4 +1,4 @@
-"""The 3D view, in layers that are each replaced whole. It is given the map's coordinates."""
+"""The 3D view, in layers that are each replaced whole, drawn about a nearby origin since browsers use float32."""
 
 from __future__ import annotations
 
@@ -7,16 +7,60 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import shapely
 import viser
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.grounding.answer import Answer, Pose
+from cityvg_ros.geometry.boxes import EDGES, Boxes
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.grounding.reasons import number
-from cityvg_ros.pipeline.relevance import heat_colors
-from cityvg_ros.scene.objects import SceneObject
-from cityvg_ros.viewer import cards, palette, shapes
-from cityvg_ros.viewer.palette import Color
+from cityvg_ros.pipeline.draw_relevance import heat_colors
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.viewer import cards
+from cityvg_ros.viewer.cards import Color
+
+
+def box_edges(boxes: Boxes, origin: Array) -> Array:
+    """(S, 2, 3) segments."""
+    return np.asarray((boxes.corners - origin)[..., EDGES, :].reshape(-1, 2, 3), np.float32)
+
+
+def outlines(things: Sequence[SceneObject], origin: Array) -> Array:
+    """(S, 2, 3) segments: the outline at its top for a thing that has one, since a road's box would span the town."""
+    parts = [box_edges(Boxes.stack([thing.box for thing in things if not thing.rings]), origin)]
+    for thing in things:
+        for ring in thing.rings:
+            top = _at(ring, thing.box.top) - origin
+            parts.append(np.stack([top, np.roll(top, -1, 0)], 1))
+    return np.concatenate(parts, dtype=np.float32)
+
+
+def prisms(things: Sequence[SceneObject], origin: Array) -> tuple[Array, Array]:
+    """The (V, 3) vertices and (F, 3) faces of their sides and tops."""
+    triangles = []
+    for thing in things:
+        ring, *holes = (ring - origin[:2] for ring in thing.outline)
+        low, high = (_at(ring, z - origin[2]) for z in (thing.box.bottom, thing.box.top))
+        next_low, next_high = np.roll(low, -1, 0), np.roll(high, -1, 0)
+        triangles += [np.stack([low, next_low, next_high], 1), np.stack([low, next_high, high], 1)]
+        if thing.rings:
+            triangles.append(_at(_tiled(shapely.Polygon(ring, holes)), high[0, 2]))
+        else:
+            triangles.append(high[[[0, 1, 2], [0, 2, 3]]])
+    vertices = np.concatenate(triangles, dtype=np.float32).reshape(-1, 3)
+    return vertices, np.arange(len(vertices), dtype=np.uint32).reshape(-1, 3)
+
+
+def _tiled(polygon: shapely.Polygon) -> Array:
+    """(T, 3, 2) triangles that nearly cover it."""
+    corners = shapely.get_coordinates(shapely.delaunay_triangles(polygon)).reshape(-1, 4, 2)[:, :3]
+    return np.asarray(corners[shapely.contains_xy(polygon, *corners.mean(1).T)])
+
+
+def _at(xy: Array, z: Array) -> Array:
+    return np.concatenate([xy, np.full((*xy.shape[:-1], 1), z)], -1)
+
 
 MAX_NAMES = 30  # that are written into the scene
 LIFT = 0.6  # radii, of the approach pose over the floor, whose points would bury it
@@ -51,14 +95,14 @@ class Stage:
     def show_objects(self, things: Sequence[SceneObject], outlined: bool, solid: bool) -> None:
         self.clear("objects")
         if things and outlined:
-            self._lines("objects", shapes.outlines(things, self.origin), palette.OBJECT, 1)
+            self._lines("objects", outlines(things, self.origin), cards.OBJECT, 1)
         if things and solid:
             boxes = Boxes.stack([thing.box for thing in things])
             turns = np.column_stack([np.cos(boxes.yaw / 2), np.zeros((len(things), 2)), np.sin(boxes.yaw / 2)])
             self._add(
-                "objects", self._scene.add_batched_meshes_simple, *shapes.prisms([_CUBE], np.zeros(3)), turns,
+                "objects", self._scene.add_batched_meshes_simple, *prisms([_CUBE], np.zeros(3)), turns,
                 boxes.center - self.origin, batched_scales=np.maximum(boxes.size, 0.01), opacity=0.6, lod="off",
-                batched_colors=np.array([thing.color or palette.OBJECT for thing in things], np.uint8),
+                batched_colors=np.array([thing.color or cards.OBJECT for thing in things], np.uint8),
                 flat_shading=True, cast_shadow=False, receive_shadow=False,
             )  # fmt: skip
 
@@ -70,15 +114,15 @@ class Stage:
     def show_answer(self, answer: Answer, robot_radius: float) -> None:
         self.clear("answer")
         for rank, match in reversed(list(enumerate(answer.matches))):
-            color, thing = palette.of_match(answer, rank), match.object
+            color, thing = cards.of_match(answer, rank), match.object
             self._object("answer", thing, color, 2 if rank else 4)
             words = f". {_called(thing)} {match.confidence:.0%}" * (not rank or match.confidence >= WORTH_WORDS)
             self._tag("answer", f"{rank + 1}{words}", _top(thing.box))
         for best in answer.matches[:1]:
             for anchor in best.anchors:
-                self._object("answer", anchor, palette.ANCHOR, 3)
+                self._object("answer", anchor, cards.ANCHOR, 3)
                 ends = np.array([best.object.box.center, anchor.box.center])
-                self._lines("answer", (ends - self.origin)[None], palette.ANCHOR, 3)
+                self._lines("answer", (ends - self.origin)[None], cards.ANCHOR, 3)
                 self._tag("answer", _called(anchor), _top(anchor.box), "top-right")
         if answer.approach:
             self._approach(answer.approach, max(robot_radius, 0.02 * float(answer.matches[0].object.box.span)))
@@ -86,12 +130,12 @@ class Stage:
     def show_truth(self, box: Boxes | None) -> None:
         self.clear("truth")
         if box:
-            self._lines("truth", shapes.box_edges(box, self.origin), palette.TRUTH, 3)
+            self._lines("truth", box_edges(box, self.origin), cards.TRUTH, 3)
 
     def show_selected(self, thing: SceneObject | None) -> None:
         self.clear("selected")
         if thing:
-            self._object("selected", thing, palette.SELECTED, 3)
+            self._object("selected", thing, cards.SELECTED, 3)
 
     def show_heat_of_points(self, points: Array, shades: Array, size: float) -> None:
         if not len(points):
@@ -107,7 +151,7 @@ class Stage:
             by_shade.setdefault(round(score * SHADES) / SHADES, []).append(thing)
         for shade, things in by_shade.items():
             self._add(
-                "heat", self._scene.add_mesh_simple, *shapes.prisms(things, self.origin),
+                "heat", self._scene.add_mesh_simple, *prisms(things, self.origin),
                 color=heat_colors(np.array(shade)), opacity=0.25 + 0.4 * shade, side="double", flat_shading=True,
                 cast_shadow=False, receive_shadow=False,
             )  # fmt: skip
@@ -120,13 +164,13 @@ class Stage:
         segments = (
             np.stack([flat.real, flat.imag, np.full(flat.shape, LIFT * radius)], -1) + pose.position - self.origin
         )
-        self._lines("answer", segments, palette.FOUND, 3)
+        self._lines("answer", segments, cards.FOUND, 3)
         self._tag("answer", "approach", pose.position, "top-center")
 
     def _object(self, layer: str, thing: SceneObject, color: Color, pixels: float) -> None:
-        self._lines(layer, shapes.outlines([thing], self.origin), color, pixels)
+        self._lines(layer, outlines([thing], self.origin), color, pixels)
         if thing.rings:
-            self._lines(layer, shapes.box_edges(thing.box, self.origin), color, 1)
+            self._lines(layer, box_edges(thing.box, self.origin), color, 1)
 
     def _lines(self, layer: str, segments: Array, color: Color, pixels: float) -> None:
         self._add(layer, self._scene.add_line_segments, segments, color, thickness=pixels, thickness_units="screen")

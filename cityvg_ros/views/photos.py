@@ -1,14 +1,35 @@
-"""Crops of camera images around an object."""
+"""Camera images for people and VLMs: crops around an object, boxes drawn on a frame, and fonts for their names."""
 
 from __future__ import annotations
 
 import sqlite3
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.scene import history
+from cityvg_ros.geometry.boxes import EDGES, Boxes
+from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.storage import keyframe_store
+
+
+@lru_cache(256)
+def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has little more than ASCII, so fontconfig is asked for the rest, if it is there."""
+    if not text.isascii():
+        charset = " ".join(f"{ord(letter):x}" for letter in set(text))
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["fc-match", "--format=%{file}", f"sans:charset={charset}"]
+            found = subprocess.run(command, capture_output=True, check=True, timeout=10)
+            return ImageFont.truetype(found.stdout, size)
+    return ImageFont.load_default(size)
+
 
 RED = (255, 40, 40)
 
@@ -16,15 +37,15 @@ RED = (255, 40, 40)
 def read_photos(connection: sqlite3.Connection, id_: int) -> list[Array]:
     """The best first, each with the object in a red frame."""
     photos = []
-    for keyframe, mask in history.read_witnesses(connection, id_)[:3]:
+    for keyframe, mask in keyframe_store.read_witnesses(connection, id_)[:3]:
         image, pixels = (
-            history.read_color(connection, keyframe),
-            history.read_keyframe(connection, keyframe).masks[mask],
+            keyframe_store.read_color(connection, keyframe),
+            keyframe_store.read_keyframe(connection, keyframe).masks[mask],
         )
         where = np.argwhere(pixels)[:, ::-1] * (image.shape[1] / pixels.shape[1])
         photos.append(framed(image, np.array([where.min(0), where.max(0)])))
     for (jpeg,) in connection.execute("SELECT jpeg FROM photos WHERE id = ?", (id_,)):
-        photos.append(history.decode_color(jpeg))
+        photos.append(keyframe_store.decode_color(jpeg))
     return photos
 
 
@@ -36,3 +57,28 @@ def framed(image: Array, bounds: Array) -> Array:
     crop = image[top:bottom, left:right].copy()
     low, high = (bounds - (left, top)).astype(int).tolist()
     return np.asarray(cv2.rectangle(crop, low, high, RED, max(round(half / 100), 1)))
+
+
+_COLORS = ("#00e5ff", "#ffea00", "#69f0ae", "#ff80ff", "#ffab40", "#b0b8ff")
+_SCALE, _LINE = 2, 34
+
+
+def draw_answers(frame: Frame, answers: Sequence[tuple[str, Boxes | None]]) -> Image.Image:
+    """Each caption is listed below the picture, in the colour and with the number of its box."""
+    camera = frame.camera.resized(_SCALE * frame.camera.width, _SCALE * frame.camera.height)
+    photo = Image.fromarray(frame.color).resize((camera.width, camera.height), Image.Resampling.LANCZOS)
+    page = Image.new("RGB", (camera.width, camera.height + _LINE * len(answers) + 16), "#15181c")
+    font = ImageFont.load_default(24)
+    on_photo, on_page = ImageDraw.Draw(photo), ImageDraw.Draw(page)
+    for index, (caption, box) in enumerate(answers):
+        color = _COLORS[index % len(_COLORS)] if box else "#c0c0c0"
+        on_page.text((16, camera.height + 8 + _LINE * index), f"{index + 1}. {caption}", color, font)
+        corners = apply(invert(frame.world_from_camera), box.corners) if box else None
+        if corners is not None and (corners[:, 2] > 0).all():
+            pixels = camera.project(corners)
+            for edge in pixels[EDGES]:
+                on_photo.line(edge.ravel().tolist(), color, 3)
+            x, y = np.maximum(pixels[4:][pixels[4:, 0].argmin()] + 6, 0)
+            on_photo.text((x, y), str(index + 1), color, font, stroke_width=3, stroke_fill="black")
+    page.paste(photo)
+    return page

@@ -1,1 +1,0 @@
-"""`make demo`: maps the bundled garage, asks for things in it, and draws the answers."""

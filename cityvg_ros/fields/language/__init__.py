@@ -1,0 +1,1 @@
+"""The hierarchical language and instance field."""

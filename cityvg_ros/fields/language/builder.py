@@ -1,0 +1,252 @@
+"""Builds the field from a map's keyframes: all at once, or one at a time while another thread writes the map."""
+
+from __future__ import annotations
+
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cityvg_ros.config import Config, FieldsConfig
+from cityvg_ros.errors import MapError
+from cityvg_ros.fields.language.field import Heads, read_heads, read_radiance, tensors
+from cityvg_ros.fields.language.supervision import Lesson, read_meanings
+from cityvg_ros.fields.language.training import Learner, Lifted
+from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
+from cityvg_ros.fields.radiance.base import ESTIMATED, Radiance, Shot
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.runtime import out_of_memory_explained
+from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.change_store import read_rewrite
+from cityvg_ros.scene.storage.database import snapshot
+from cityvg_ros.scene.storage.keyframe_store import count_keyframes
+from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
+
+CPU_WIDTH, CUDA_WIDTH = 272, 640  # of a training view, in pixels
+REPLAY, MAX_SHOTS = 48, 400  # views that are kept online, and that an offline fit uses
+CPU_STEPS, CUDA_STEPS = 3000, 5000  # of the heads
+RADIANCE_SHARE = 0.65  # of a budget of time
+Report = Callable[[str, float], None]  # is told a stage, and the fraction of it that is done
+_MEASURES = ("key", "scale", "center", "seen_from", "stamp_ns")  # what never changes of a mask
+
+
+class FieldBuilder:
+    """It only reads the map. `snapshot` gives what the map's writer should store."""
+
+    def __init__(self, radiance: Radiance, config: FieldsConfig) -> None:
+        self.radiance, self.keyframes = radiance, 0  # so many are in the field
+        self._config, self._device = config, radiance.device
+        self._lifted = Lifted.empty(torch.empty(0, dtype=torch.int64, device=self._device))
+        self._measures: list[tuple[Array, ...]] = []
+        self._replay: list[Shot] = []
+        self._random = random.Random(0)
+        self._learner: Learner | None = None
+        self._is_trained = False
+
+    @staticmethod
+    def new(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
+        """The map must have a keyframe."""
+        origin = keyframe_store.read_keyframe(connection, 0).world_from_camera[:3, 3]
+        return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config)
+
+    @staticmethod
+    def resumed(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
+        """Carries on from the map's field, with the back end that it has."""
+        if read_field_info(connection) is None:
+            return FieldBuilder.new(connection, config, device)
+        own, table = read_field_arrays(connection, "field"), read_field_arrays(connection, "table")
+        builder = FieldBuilder(read_radiance(connection, device, config.max_primitives), config)
+        device, keys = builder._device, np.append(table["key"], np.int32(0))[own["slot"]]
+        kept = tensors({"key": keys, "weight": own["weight"], "seen": own["seen"]}, device)
+        shape = (len(keys), *builder._lifted.key.shape[1:])
+        ids = builder.radiance.primitives().id
+        builder._lifted = Lifted(ids, kept["key"].view(shape), kept["weight"].view(shape), kept["seen"])
+        builder._measures, builder.keyframes = [tuple(table[name] for name in _MEASURES)], int(own["keyframes"])
+        if heads := read_heads(connection, device):
+            builder._learner, builder._is_trained = Learner(heads, device), True
+        for id_ in _spread(builder.keyframes, REPLAY):  # or what comes next would make it forget
+            builder._replay.append(builder._shot(connection, id_))
+            builder._teach(connection, id_, lift=False)
+        return builder
+
+    def add(self, connection: sqlite3.Connection) -> None:
+        """Take in the next keyframe. It can be asked about from then on."""
+        shot = self._shot(connection, self.keyframes)
+        self.radiance.grow(shot)
+        if len(self._replay) == REPLAY:  # the latest views stay, and older ones thin out
+            del self._replay[self._random.randrange(REPLAY * 3 // 4)]
+        self._replay.append(shot)
+        self._teach(connection, self.keyframes)
+        self.keyframes += 1
+
+    def refine(self, connection: sqlite3.Connection, seconds: float) -> None:
+        """Train the scene representation and the heads on the replay, for about that long."""
+        self.radiance.refine(self._replay, 10**6, RADIANCE_SHARE * seconds)
+        if self._learner:
+            self._learner.refresh(connection)
+            self._is_trained |= bool(self._learner.learn(10**6, (1 - RADIANCE_SHARE) * seconds))
+
+    def fit(self, connection: sqlite3.Connection, report: Report) -> None:
+        """The offline schedule over all keyframes, for a new builder."""
+        config, started = self._config, time.monotonic()
+        shots = [self._shot(connection, id_) for id_ in _spread(keyframe_store.count_keyframes(connection), MAX_SHOTS)]
+        self.radiance.fit(shots, config.effort, RADIANCE_SHARE * config.seconds, partial(report, "Fitting the scene"))
+        self.lift_all(connection, report)
+        left = max(config.seconds - (time.monotonic() - started), 0.1 * config.seconds)
+        self.train_heads(connection, left, report)
+
+    def lift_all(self, connection: sqlite3.Connection, report: Report) -> None:
+        """Take in all further keyframes, which the scene representation must already show."""
+        first, self.keyframes = self.keyframes, keyframe_store.count_keyframes(connection)
+        for id_ in range(first, self.keyframes):
+            self._teach(connection, id_)
+            report("Lifting masks", (id_ + 1 - first) / (self.keyframes - first))
+
+    def train_heads(self, connection: sqlite3.Connection, seconds: float, report: Report) -> None:
+        if self._learner:
+            steps = max(round(self._config.effort * (CPU_STEPS if self._device == "cpu" else CUDA_STEPS)), 1)
+            self._learner.refresh(connection)
+            self._is_trained |= bool(self._learner.learn(steps, seconds, partial(report, "Training the field")))
+
+    def snapshot(self, connection: sqlite3.Connection) -> dict[str, dict[str, Array]]:
+        primitives = self.radiance.primitives()
+        lifted = self._lifted = self._lifted.following(primitives.id)
+        measures = dict(zip(_MEASURES, map(np.concatenate, zip(*self._measures, strict=True)), strict=True))
+        keys, slots = torch.as_tensor(measures["key"], device=self._device), lifted.key.flatten(1)
+        used = torch.isin(keys, slots[lifted.weight.flatten(1) > 0].unique())
+        table = {name: values[used.cpu().numpy()] for name, values in measures.items()}
+        self._measures = [tuple(table.values())]
+        meanings = read_meanings(connection, table["key"])
+        slots = torch.searchsorted(keys[used], slots, out_int32=True).clamp(max=max(len(table["key"]) - 1, 0))
+        is_kept = torch.as_tensor(np.append(meanings.score, 0) > 0, device=self._device)[slots]
+        points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
+        own = {
+            "points": points,
+            "seen": lifted.seen,
+            "slot": slots,
+            "weight": (lifted.weight.flatten(1) * is_kept).half(),
+        }
+        heads = self._learner.heads.state_dict() if self._learner and self._is_trained else {}
+        return {
+            "field": _arrays(own) | {"origin": self.radiance.origin, "keyframes": np.array(self.keyframes)},
+            "table": table | {"embedding": meanings.embedding, "score": meanings.score},
+            "heads": _arrays(heads),
+            "radiance": self.radiance.state(),
+        }
+
+    def _shot(self, connection: sqlite3.Connection, id_: int) -> Shot:
+        return shot_of(keyframe_store.read_frame(connection, id_), self._device)
+
+    def _teach(self, connection: sqlite3.Connection, id_: int, lift: bool = True) -> None:
+        keyframe, origin = keyframe_store.read_keyframe(connection, id_), self.radiance.origin
+        pose, primitives = keyframe.world_from_camera, self.radiance.primitives()
+        weights, depth = self.radiance.weights(keyframe.camera, pose), np.zeros_like(keyframe.depth)
+        if len(primitives):  # that of each pixel's strongest primitive, which never lies between two surfaces
+            nearest = primitives.position[weights.index[..., 0]].cpu().numpy() - (pose[:3, 3] - origin)
+            depth = (nearest @ pose[:3, 2] * (weights.weight.sum(-1) > 0.3).cpu().numpy()).astype(np.float32)
+        lesson = Lesson.of(connection, id_, keyframe, depth, origin)
+        if lift:
+            count = len(lesson.keys)
+            seen_from = np.tile((pose[:3, 3] - origin).astype(np.float32), (count, 1))
+            self._measures.append(
+                (lesson.keys, lesson.scale, lesson.center, seen_from, np.full(count, keyframe.stamp_ns))
+            )
+        if not len(lesson.keys) or not len(primitives):
+            return
+        if lift:
+            self._lifted = self._lifted.following(primitives.id)
+            self._lifted.add(lesson, weights)
+        if self._learner is None:
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)
+                heads = Heads(lesson.meanings.embedding.shape[1], self._config.visual_properties)
+            self._learner = Learner(heads, self._device)
+        self._learner.add(lesson, weights, primitives)
+
+
+def shot_of(frame: Frame, device: str) -> Shot:
+    """At the size that the device trains at. Depth that no sensor measured supervises weakly."""
+    width = CPU_WIDTH if device == "cpu" else CUDA_WIDTH
+    shot = Shot.of(frame.color, frame.depth, frame.camera, frame.world_from_camera, width)
+    return replace(shot, trust=np.float32(ESTIMATED) * shot.trust) if frame.is_estimated else shot
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def _arrays(values: dict[str, torch.Tensor]) -> dict[str, Array]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in values.items()}
+
+
+BACKEND = "gaussians"
+CPU_SECONDS, CUDA_SECONDS = 3.0, 0.5  # of refinement that a keyframe earns
+SAVED_UP = 60  # keyframes whose refinement may be owed
+HEADS_NEED = 30  # keyframes' worth of refinement, before they answer
+SLICE_SECONDS = 0.5
+
+
+class GrowingField:
+    """One thread calls all of it. It only reads the map, and does nothing while the map gains nothing."""
+
+    def __init__(self, path: Path, config: Config) -> None:
+        self._path, self._config = path, config.fields.model_copy(update={"backend": BACKEND})
+        self._device = radiance_device(BACKEND, config.device)
+        usual = CPU_SECONDS if self._device == "cpu" else CUDA_SECONDS
+        self._earned, self._heads_need = config.fields.effort * usual, HEADS_NEED * usual
+        self._untrained = self._heads_need
+        self._builder: FieldBuilder | None = None
+        self._owed = 0.0
+        self.has_grown = False
+        with self._reading() as connection:
+            if (info := read_field_info(connection)) and info.backend != BACKEND:
+                raise MapError(f"the map keeps its {info.backend} field, which only `cityvg fields` can renew")
+            self._heads_are_ready = bool(read_field_arrays(connection, "heads"))
+            self.basis = read_rewrite(connection, "poses")  # it starts anew when a loop closure moves keyframes
+
+    @property
+    def keyframes(self) -> int:
+        return self._builder.keyframes if self._builder else 0
+
+    def step(self) -> bool:
+        """Take in a keyframe, else refine briefly. Says whether there was anything to do."""
+        with self._reading() as connection:
+            count = count_keyframes(connection)
+            if not count:
+                return False
+            if self.basis != (basis := read_rewrite(connection, "poses")):
+                self.basis, self._builder, self._untrained = basis, None, self._heads_need
+                self._heads_are_ready = self.has_grown = False
+            builder = self._builder = self._builder or FieldBuilder.resumed(connection, self._config, self._device)
+            if builder.keyframes < count:
+                builder.add(connection)
+                self._owed, self.has_grown = min(self._owed + self._earned, SAVED_UP * self._earned), True
+            elif self._owed > 0:
+                builder.refine(connection, SLICE_SECONDS)
+                self._owed, self._untrained = self._owed - SLICE_SECONDS, self._untrained - SLICE_SECONDS
+                self._heads_are_ready |= max(self._owed, self._untrained) <= 0
+            else:
+                return False
+        return True
+
+    def snapshot(self) -> dict[str, dict[str, Array]]:
+        """Once it has grown. Heads that have hardly been trained would answer at random, so they are held back."""
+        assert self._builder
+        with self._reading() as connection:
+            groups = self._builder.snapshot(connection)
+        return groups if self._heads_are_ready else groups | {"heads": {}}
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        """Each statement stands alone, so that the writer's journal is never pinned while the field trains."""
+        with snapshot(self._path) as connection, out_of_memory_explained():
+            connection.execute("COMMIT")
+            yield connection

@@ -1,0 +1,137 @@
+"""The hierarchical field's heads, and a snapshot of the field with all that queries need and no renderer."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from cityvg_ros.errors import MapError
+from cityvg_ros.fields.language.supervision import read_keys
+from cityvg_ros.fields.radiance.backends import open_radiance
+from cityvg_ros.fields.radiance.base import Radiance
+from cityvg_ros.fields.radiance.networks import HashGrid
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.storage.learned_store import DAMAGED_FIELD, read_field_arrays, read_field_info
+
+LEVELS, FEATURES, LOG2_SIZE, COARSEST, FINEST = 8, 4, 16, 2.0, 0.04  # the last two in metres
+WIDTH, INSTANCE_WIDTH, INSTANCE_SIZE = 128, 64, 12
+OCTAVES = 8  # of scale, from `SMALLEST` metres
+SMALLEST = 0.04
+MARGIN = 1.0  # between the instance features of different masks
+
+
+class Heads(nn.Module):
+    """The last layer of the language head is linear, so rendering and dot products work on its narrow input."""
+
+    def __init__(self, size: int, visual: bool = True) -> None:
+        """`size` is that of an embedding. Without `visual`, opacity and colour are ignored."""
+        super().__init__()
+        self.register_buffer("visual", torch.tensor(float(visual)))
+        self.grid, inputs = HashGrid(LEVELS, FEATURES, LOG2_SIZE, COARSEST, FINEST), LEVELS * FEATURES + OCTAVES + 4
+        self.language, self.instance = _network(inputs, WIDTH, WIDTH), _network(inputs, INSTANCE_WIDTH, INSTANCE_SIZE)
+        self.embedding = nn.Linear(WIDTH, size, bias=False)
+
+    def encode(self, points: Tensor) -> Tensor:
+        """(..., 7) position, opacity and colour to the (..., F) input that does not depend on scale."""
+        place = self.grid(points[..., :3].reshape(-1, 3)).unflatten(0, points.shape[:-1])
+        return torch.cat([place, (points[..., 3:] - 0.5) * self.visual], -1)
+
+    @staticmethod
+    def at_scale(encoded: Tensor, scale: Tensor) -> Tensor:
+        """`scale` is in metres, and broadcasts over the leading axes."""
+        octave = torch.log2(scale / SMALLEST)[..., None] - torch.arange(OCTAVES, device=scale.device)
+        return torch.cat([encoded, torch.tanh(octave).expand(*encoded.shape[:-1], -1)], -1)
+
+    def losses(self, inside: Tensor, outside: Tensor, scale: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """The paper's language loss and its instance loss (equation 5).
+
+        `inside` and `outside` are (M, R, K, 8): for M masks, R rays in and around each, with K samples of position,
+        opacity, colour and rendering weight. `scale` is (M,) and `embedding` (M, D).
+        """
+        rays, count = torch.cat([inside, outside], 1), inside.shape[1]
+        inputs, weight = self.at_scale(self.encode(rays[..., :7]), scale[:, None, None]), rays[..., 7:]
+        language = self.embedding((self.language(inputs[:, :count]) * weight[:, :count]).sum(2))  # (M, R, D)
+        cosine = (normalize(language.float(), dim=-1) * embedding[:, None]).sum(-1)
+        instance = (self.instance(inputs) * weight).sum(2).float()
+        apart = ((instance[:, :count, None] - instance[:, None]).square().sum(-1) + 1e-6).sqrt()  # (M, R, 2 R)
+        return -cosine.mean(), apart[..., :count].mean() + (MARGIN - apart[..., count:]).relu().mean()
+
+
+def _network(inputs: int, width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
+    )
+
+
+LEAST_SEEN = 0.5  # keyframes' worth; what has less is hidden, or a haze
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The masks that some primitive keeps. Each embedding is stored once."""
+
+    key: Tensor  # (M,) int32, ascending
+    embedding: Tensor  # (M, D)
+    scale: Tensor  # (M,) metres
+    center: Tensor  # (M, 3)
+    score: Tensor  # (M,)
+    seen_from: Tensor  # (M, 3)
+    stamp_ns: Tensor  # (M,) int64
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Positions are relative to `origin`. Primitives are in the order that the scene representation has them."""
+
+    origin: Array  # (3,) float64
+    points: Tensor  # (P, 7) position, opacity and colour
+    seen: Tensor  # (P,)
+    slot: Tensor  # (P, S) rows of the table
+    weight: Tensor  # (P, S)
+    table: Table
+    heads: Heads | None  # None until they have been trained
+
+    @cached_property
+    def solid(self) -> Tensor:
+        """The rows of the primitives that are on a surface which some mask covers."""
+        return torch.nonzero((self.seen >= LEAST_SEEN) & (self.weight > 0).any(1))[:, 0]
+
+
+def read_field(connection: sqlite3.Connection, device: str) -> Field:
+    arrays, heads = read_field_arrays(connection, "field"), read_heads(connection, device)
+    own, table = tensors(arrays, device), tensors(read_field_arrays(connection, "table"), device)
+    try:
+        # The masks of things that have gone since the snapshot no longer count.
+        is_kept = torch.isin(table["key"], torch.as_tensor(read_keys(connection), device=device))
+        table["score"] = table["score"] * is_kept
+        weight = own["weight"] * torch.cat([is_kept, is_kept.new_zeros(1)])[own["slot"]]
+        columns = own["points"], own["seen"], own["slot"], weight
+        return Field(arrays["origin"], *columns, Table(**table), heads and heads.requires_grad_(False))
+    except (KeyError, TypeError) as error:
+        raise MapError(DAMAGED_FIELD) from error
+
+
+def read_radiance(connection: sqlite3.Connection, device: str, max_primitives: int = 0) -> Radiance:
+    """The scene representation of the map's field, which must have one."""
+    info, state = read_field_info(connection), read_field_arrays(connection, "radiance")
+    assert info
+    return open_radiance(info.backend, device, state["origin"], state, max_primitives)
+
+
+def read_heads(connection: sqlite3.Connection, device: str) -> Heads | None:
+    if not (state := tensors(read_field_arrays(connection, "heads"), device)):
+        return None
+    heads = Heads(len(state["embedding.weight"])).to(device)
+    heads.load_state_dict(state)
+    return heads
+
+
+def tensors(arrays: dict[str, Array], device: str) -> dict[str, Tensor]:
+    """What is stored in half precision is computed with in full."""
+    loaded = {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
+    return {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in loaded.items()}

@@ -1,0 +1,83 @@
+"""What a keyframe teaches: its masks, each with a physical scale and an embedding. Mapping has computed them all."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.transforms import apply
+from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
+
+MASK_BITS = 8  # a mask's key is its keyframe's id, then its number in these bits
+UNCONFIRMED = 0.08  # the score of a mask that belongs to no object
+OWN_SHARE = 0.3  # of a mask's own embedding, against 1 for that of its object's best views
+LEAST_SCALE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Meanings:
+    """What the map says of some masks now. It improves as keyframes and close-ups come."""
+
+    embedding: Array  # (M, D) float16, unit length
+    score: Array  # (M,) belief that it is a real, whole thing; 0 if the mapper has dropped it
+    quality: Array  # (M,) of the picture
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    keys: Array  # (M,) int32
+    masks: Masks
+    center: Array  # (M, 3) from the field's origin
+    scale: Array  # (M,) metres: twice the standard deviation of its points
+    meanings: Meanings
+
+    @staticmethod
+    def of(connection: sqlite3.Connection, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
+        """`rendered` is the (h, w) depth of the scene representation, which fills the sensor's holes."""
+        keys = (id_ << MASK_BITS) + np.arange(len(keyframe.masks), dtype=np.int32)
+        depth = np.where(keyframe.depth > 0, keyframe.depth, rendered)
+        points = apply(keyframe.world_from_camera, keyframe.camera.unproject(depth)[depth > 0]) - origin
+        atoms, members = keyframe.masks.atoms[depth > 0], keyframe.masks.members
+        columns = (np.ones(len(points)), *points.T, (points**2).sum(1))
+        sums = members @ np.stack([np.bincount(atoms, column, members.shape[1]) for column in columns], 1)  # (M, 5)
+        means = sums / np.maximum(sums[:, :1], 1)
+        scale = 2 * np.sqrt(np.maximum(means[:, 4] - (means[:, 1:4] ** 2).sum(1), 0))
+        meanings = read_meanings(connection, keys)
+        kept = (meanings.score > 0) & (sums[:, 0] > 0)
+        return Lesson(
+            keys[kept],
+            Masks(keyframe.masks.atoms, members[kept]),
+            means[kept, 1:4].astype(np.float32),
+            np.maximum(scale[kept], LEAST_SCALE).astype(np.float32),
+            Meanings(meanings.embedding[kept], meanings.score[kept], meanings.quality[kept]),
+        )
+
+
+def read_keys(connection: sqlite3.Connection) -> Array:
+    """Of all masks that the map has."""
+    rows = connection.execute("SELECT (keyframe << ?) + mask FROM observations", (MASK_BITS,))
+    return np.array([key for (key,) in rows], np.int32)
+
+
+def read_meanings(connection: sqlite3.Connection, keys: Array) -> Meanings:
+    """The masks of one object share most of their embedding, which keeps the views consistent."""
+    query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations
+        LEFT JOIN objects ON objects.id = hypothesis WHERE keyframe = ?"""
+    rows, embeddings = dict(zip(keys.tolist(), range(len(keys)), strict=True)), {}
+    score, quality = np.zeros((2, len(keys)), np.float32)
+    for keyframe in np.unique(keys >> MASK_BITS).tolist():
+        for mask, its_quality, own, shared, its_score in connection.execute(query, (keyframe,)):
+            if (row := rows.get((keyframe << MASK_BITS) + mask)) is not None:
+                score[row], quality[row] = max(its_score or 0, UNCONFIRMED), its_quality
+                embeddings[row] = OWN_SHARE * _floats(own) + (_floats(shared) if shared else 0)
+    embedding = np.zeros((len(keys), len(next(iter(embeddings.values()), ()))), np.float16)
+    if embeddings:
+        embedding[list(embeddings)] = unit(np.array([*embeddings.values()]))
+    return Meanings(embedding, score, quality)
+
+
+def _floats(halves: bytes) -> Array:
+    return np.frombuffer(halves, "<f2").astype(np.float32)

@@ -1,0 +1,157 @@
+"""The two ways in which primitives get features: masks are lifted onto them, or the heads are trained on masks."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from cityvg_ros.fields.language.field import Heads
+from cityvg_ros.fields.language.supervision import Lesson, read_meanings
+from cityvg_ros.fields.radiance.base import Primitives, Weights
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.runtime import pick_precision
+
+REPLAY = 8192  # masks
+RAYS, SAMPLES = 96, 2  # kept inside each mask, and as many outside; and on each ray
+CPU_MASKS, CUDA_MASKS, STEP_RAYS = 128, 1024, 8  # in one step
+FIRST_RATE, LAST_RATE, ONLINE_RATE = 1e-2, 1e-3, 3e-3
+INSTANCE_WEIGHT = 0.05  # the language loss spans about that much
+SCALE_JITTER = 0.3  # in log units, so that scales between those of the masks are defined too
+
+
+class Learner:
+    def __init__(self, heads: Heads, device: str) -> None:
+        self.heads, self._device = heads.to(device), device
+        self._optimizer = torch.optim.Adam(heads.parameters(), FIRST_RATE, eps=1e-15, weight_decay=1e-9, fused=True)
+        self._random, self._offered = np.random.default_rng(0), 0
+        self._keys, self._worth = np.zeros(REPLAY, np.int32), np.zeros(REPLAY)
+        self._rays = torch.zeros(REPLAY, 2, RAYS, SAMPLES, 8, device=device)
+        self._scale = torch.ones(REPLAY, device=device)
+        self._embedding = torch.zeros(REPLAY, heads.embedding.out_features, device=device)
+        self._dtype = pick_precision(device)
+
+    def add(self, lesson: Lesson, weights: Weights, primitives: Primitives) -> None:
+        """Once the replay is full, every mask so far has the same chance of being in it."""
+        weight, index = (x[..., :SAMPLES].flatten(0, 1) for x in (weights.weight, weights.index))
+        solid = (weight.sum(1) > 0.2).cpu().numpy().reshape(lesson.masks.atoms.shape)
+        chosen: dict[int, tuple[int, Array]] = {}
+        for mask in range(len(lesson.keys)):
+            slot = self._offered if self._offered < REPLAY else int(self._random.integers(self._offered + 1))
+            pixels = self._pixels(lesson.masks[mask], solid) if slot < REPLAY else None
+            if pixels is not None:
+                chosen[slot] = (mask, pixels)
+            self._offered += pixels is not None or slot >= REPLAY
+        if not chosen:
+            return
+        slots, masks = list(chosen), [mask for mask, _ in chosen.values()]
+        rays = torch.as_tensor(np.array([pixels for _, pixels in chosen.values()]), device=self._device)  # (M, 2, R)
+        rows, shares = index[rays], normalize(weight[rays], 1, -1)
+        columns = (primitives.position[rows], primitives.opacity[rows, None], primitives.color[rows], shares[..., None])
+        self._rays[slots], self._keys[slots] = torch.cat(columns, -1), lesson.keys[masks]
+        self._scale[slots] = torch.as_tensor(lesson.scale[masks], device=self._device)
+
+    def refresh(self, connection: sqlite3.Connection) -> None:
+        """Take up what the map now says of the masks."""
+        count = min(self._offered, REPLAY)
+        meanings = read_meanings(connection, self._keys[:count])
+        self._worth[:count] = meanings.score * np.sqrt(meanings.quality * self._scale[:count].cpu().numpy())
+        if meanings.score.any():
+            self._embedding[:count] = torch.as_tensor(meanings.embedding, device=self._device)
+
+    def learn(self, steps: int, seconds: float, progress: Callable[[float], None] | None = None) -> int:
+        """Train until either limit, and return the steps taken. With `progress` it is the whole, decaying schedule."""
+        started, chances = time.monotonic(), np.cumsum(self._worth)
+        for step in range(steps if chances[-1] else 0):
+            if (done := max(step / steps, (time.monotonic() - started) / seconds)) >= 1:
+                return step
+            self._optimizer.param_groups[0]["lr"] = (
+                FIRST_RATE * (LAST_RATE / FIRST_RATE) ** done if progress else ONLINE_RATE
+            )
+            self._step(chances)
+            if progress:
+                progress(done)
+        return steps if chances[-1] else 0
+
+    def _step(self, chances: Array) -> None:
+        count = CPU_MASKS if self._device == "cpu" else CUDA_MASKS
+        masks, rays, jitter = (
+            torch.as_tensor(values, device=self._device)
+            for values in (
+                np.searchsorted(chances, self._random.uniform(0, chances[-1], count), "right"),
+                self._random.integers(RAYS, size=(count, STEP_RAYS)),
+                np.exp(self._random.normal(0, SCALE_JITTER, count)).astype(np.float32),
+            )
+        )
+        inside, outside = (self._rays[masks[:, None], side, rays] for side in (0, 1))
+        # Without loss scaling, float16 would lose the small gradients of a cosine.
+        with torch.autocast(torch.device(self._device).type, torch.bfloat16, self._dtype == torch.bfloat16):
+            language, instance = self.heads.losses(inside, outside, self._scale[masks] * jitter, self._embedding[masks])
+        self._optimizer.zero_grad()
+        (language + INSTANCE_WEIGHT * instance).backward()
+        self._optimizer.step()
+
+    def _pixels(self, mask: Array, solid: Array) -> Array | None:
+        """(2, RAYS) flat pixels in the mask, and outside it but close by, where a wrong box would reach."""
+        away = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L1, 3)
+        sides = [np.flatnonzero(side & solid) for side in (mask, (away > 2) & (away < 6 + 0.7 * mask.sum() ** 0.5))]
+        return np.array([self._random.choice(side, RAYS) for side in sides]) if all(map(len, sides)) else None
+
+
+LEVELS = (0.25, 0.5, 1.0)  # metres of scale that part small things from larger ones
+SLOTS = 3  # for each level
+FULL_WEIGHT = 0.5  # pixels' worth of rendering weight at which a view has seen a primitive well
+
+
+@dataclass(eq=False)
+class Lifted:
+    id: Tensor  # (P,) of the primitives
+    key: Tensor  # (P, L, SLOTS) int32 of the masks
+    weight: Tensor  # (P, L, SLOTS); 0 in an empty slot
+    seen: Tensor  # (P,) about the number of keyframes that saw it
+
+    @staticmethod
+    def empty(id_: Tensor) -> Lifted:
+        weight = torch.zeros(len(id_), len(LEVELS) + 1, SLOTS, device=id_.device)
+        return Lifted(id_, weight.int(), weight, torch.zeros(len(id_), device=id_.device))
+
+    def following(self, id_: Tensor) -> Lifted:
+        """For the primitives that there are now."""
+        if torch.equal(id_, self.id):
+            return self
+        moved, rows = Lifted.empty(id_), torch.searchsorted(id_, self.id).clamp(max=max(len(id_) - 1, 0))
+        alive = id_[rows] == self.id if len(id_) else rows < 0
+        rows = rows[alive]
+        moved.key[rows], moved.weight[rows], moved.seen[rows] = self.key[alive], self.weight[alive], self.seen[alive]
+        return moved
+
+    def add(self, lesson: Lesson, weights: Weights) -> None:
+        """At each level, a primitive's best mask in this view takes the place of its weakest so far."""
+        device, meanings = self.id.device, lesson.meanings
+        hit = weights.weight > 0  # (h, w, K)
+        rows, visible = torch.unique(weights.index[hit], return_inverse=True)
+        atoms = torch.as_tensor(lesson.masks.atoms.astype("i8"), device=device)[..., None].expand_as(hit)[hit]
+        members = torch.as_tensor(lesson.masks.members.T.copy(), device=device)  # (A, M)
+        weight = weights.weight[hit]
+        total = torch.zeros(len(rows), device=device).index_add_(0, visible, weight)
+        inside = torch.zeros(len(rows), members.shape[1], device=device)
+        inside.index_add_(0, visible, members[atoms] * weight[:, None])
+        seen = (total / FULL_WEIGHT).clamp(max=1)
+        self.seen[rows] += seen
+        worth = torch.as_tensor(meanings.score * meanings.quality**0.5, device=device)
+        merit = (inside / total[:, None]) ** 2 * seen[:, None] * worth  # (U, M)
+        keys, scale = torch.as_tensor(lesson.keys, device=device), torch.as_tensor(lesson.scale, device=device)
+        levels = torch.bucketize(scale, torch.tensor(LEVELS, device=device))
+        for level in levels.unique().tolist():
+            best, mask = merit[:, levels == level].max(1)
+            weakest, slot = self.weight[rows, level].min(1)
+            better = best > weakest
+            at = (rows[better], level, slot[better])
+            self.weight[at], self.key[at] = best[better], keys[levels == level][mask[better]]

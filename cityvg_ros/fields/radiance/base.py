@@ -1,0 +1,201 @@
+"""What the representations share. Tensors are on the back end's device, and positions are relative to its origin."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median_low
+from time import monotonic
+from typing import Protocol, TypeVar
+
+import cv2
+import numpy as np
+from torch import Tensor
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+
+NARROW = 2.0  # pixels
+
+
+def filled(depth: Array) -> Array:
+    """(H, W) depth with no holes, unless it is all one. Narrow holes copy a neighbour, which keeps edges sharp."""
+    known = depth > 0
+    if known.all() or not known.any():
+        return depth
+    nearest, distance = filters.nearest_cell(known)
+    inverse = _membrane(np.where(known, 1 / np.maximum(depth, 1e-6), 0).astype(np.float32), known.astype(np.float32))
+    return np.where(distance <= NARROW, depth.ravel()[nearest], 1 / inverse)
+
+
+def _membrane(weighted: Array, weight: Array) -> Array:
+    """Harmonic interpolation, coarse to fine. Inverse depth is linear on a plane, so a hole in one is filled flat."""
+    known = weight > 0
+    values = weighted / np.maximum(weight, 1e-12)
+    if known.all():
+        return values
+    height, width = weight.shape
+    half = ((width + 1) // 2, (height + 1) // 2)
+    coarse = _membrane(*(cv2.resize(each, half, interpolation=cv2.INTER_AREA) for each in (weighted, weight)))
+    smooth = cv2.resize(coarse, (width, height))
+    for _ in range(8):
+        smooth = cv2.blur(np.where(known, values, smooth), (3, 3))
+    return np.where(known, values, smooth)
+
+
+T = TypeVar("T")
+
+
+def deadline_in(seconds: float | None) -> float:
+    return math.inf if seconds is None else monotonic() + seconds
+
+
+def paced(steps: int, deadline: float) -> Iterator[float]:
+    """Fractions from 0 towards 1. The clock changes them only when the remaining steps would overrun the deadline."""
+    done, durations = 0.0, deque[float](maxlen=15)
+    while done < steps:
+        began = monotonic()
+        yield done / steps
+        now = monotonic()
+        if now >= deadline:
+            return
+        durations.append(now - began)
+        pace = median_low(durations) if len(durations) > 2 else 0.0  # the first step may compile
+        done += max(1.0, (steps - done) * pace / (deadline - now + pace))
+
+
+def until(items: Iterable[T], deadline: float) -> Iterator[T]:
+    """The first item, and the others while there is time."""
+    for item in items:
+        yield item
+        if monotonic() >= deadline:
+            return
+
+
+def duration(work: Callable[[], object]) -> float:
+    """The seconds of a second run; the first may compile."""
+    work()
+    began = monotonic()
+    work()
+    return monotonic() - began
+
+
+STRONGEST = 4  # weights kept for a pixel
+SOLID = 0.5  # the opacity from which a pixel has a depth
+ESTIMATED, INTERPOLATED = 0.75, 0.125  # the trust in depth from stereo, and in its holes; a sensor's is 1
+
+Progress = Callable[[float], None]  # is told the fraction done
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One training view at working size."""
+
+    color: Array  # (H, W, 3) uint8 RGB
+    depth: Array  # (H, W) float32 metres along z, 0 where unknown
+    trust: Array  # (H, W) float32: the weight of each depth in the loss, 0 where unknown
+    camera: Camera
+    world_from_camera: Array  # (4, 4) of the optical frame
+
+    @classmethod
+    def of(cls, color: Array, depth: Array | None, camera: Camera, world_from_camera: Array, width: int) -> Shot:
+        """Shrinks a view to `width`; a narrower one keeps its size. Depth may have any resolution and density."""
+        width = min(width, camera.width)
+        height = max(1, round(camera.height * width / camera.width))
+        small = np.zeros((height, width), np.float32) if depth is None else _resampled(depth, width, height)
+        color = cv2.resize(color, (width, height), interpolation=cv2.INTER_AREA)
+        pose = np.asarray(world_from_camera, np.float64)
+        return cls(color, small, (small > 0).astype(np.float32), camera.resized(width, height), pose)
+
+    def with_estimate(self, depth: Array) -> Shot:
+        """With its holes filled from (H, W) estimated depth, and the rest by interpolation. Both count for less."""
+        known = np.where(self.depth > 0, self.depth, depth).astype(np.float32)
+        whole = filled(known)
+        trust = np.select([self.depth > 0, known > 0, whole > 0], [self.trust, ESTIMATED, INTERPOLATED])
+        return replace(self, depth=whole, trust=trust.astype(np.float32))
+
+    @property
+    def sure_depth(self) -> Array:
+        """(H, W) without what was interpolated."""
+        return self.depth * (self.trust > INTERPOLATED)
+
+
+@dataclass(frozen=True, eq=False)
+class Primitives:
+    """Gaussians, or the surface voxels of a volume."""
+
+    id: Tensor  # (P,) int64, ascending, and stable while a primitive lives
+    position: Tensor  # (P, 3)
+    opacity: Tensor  # (P,)
+    color: Tensor  # (P, 3) in 0..1
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+
+@dataclass(frozen=True, eq=False)
+class Rendering:
+    color: Tensor  # (H, W, 3) in 0..1, over black
+    depth: Tensor  # (H, W) metres along z, 0 where opacity is low
+    opacity: Tensor  # (H, W)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Each pixel's strongest rendering weights, strongest first and not normalised."""
+
+    index: Tensor  # (H, W, K) int64 rows of `primitives()`; 0 for padding
+    weight: Tensor  # (H, W, K); 0 for padding
+
+
+class Radiance(Protocol):
+    """A trainable scene. One thread at a time may use it. Poses are float64 `world_from_camera`."""
+
+    name: str
+    device: str  # the CPU, if the back end cannot run on the GPU that was asked for
+    origin: Array  # (3,) float64
+
+    def grow(self, shot: Shot) -> None:
+        """Make room for what this view shows and the scene lacks."""
+
+    def refine(self, shots: Sequence[Shot], steps: int, seconds: float | None = None) -> None:
+        """Train on grown shots until either limit, then prune."""
+
+    def fit(
+        self, shots: Sequence[Shot], effort: float = 1.0, seconds: float | None = None, progress: Progress | None = None
+    ) -> None:
+        """The offline schedule, with `effort` times the device's default steps, compressed to end within `seconds`."""
+
+    def primitives(self) -> Primitives: ...
+
+    def render(self, camera: Camera, pose: Array) -> Rendering: ...
+
+    def weights(self, camera: Camera, pose: Array) -> Weights: ...
+
+    def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
+        """(P, C) values of the primitives, composited by all rendering weights to (H, W, C). No gradients."""
+
+    def state(self) -> dict[str, Array]:
+        """Plain arrays, from which `open_radiance` restores the scene."""
+
+
+def local_pose(pose: Array, origin: Array) -> Array:
+    """`origin_from_camera`, whose numbers are small enough for float32."""
+    local = np.array(pose, np.float64)
+    local[:3, 3] -= origin
+    return local
+
+
+def _resampled(depth: Array, width: int, height: int) -> Array:
+    """The depth at each pixel's centre, else the nearest surface inside it, so that sparse points survive."""
+    depth = np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32)
+    centres = cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    rows, columns = np.nonzero(depth)
+    cells = ((rows + 0.5) * height / depth.shape[0]).astype(int) * width
+    cells += ((columns + 0.5) * width / depth.shape[1]).astype(int)
+    nearest = np.full(height * width, np.inf, np.float32)
+    np.minimum.at(nearest, cells, depth[rows, columns])
+    return np.where(centres > 0, centres, np.nan_to_num(nearest, posinf=0).reshape(height, width))

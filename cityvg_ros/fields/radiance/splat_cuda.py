@@ -1,0 +1,93 @@
+"""The functions of `splat_cpu`, by gsplat."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cityvg_ros.errors import one_line
+from cityvg_ros.fields.radiance import splat_cpu
+from cityvg_ros.fields.radiance.base import STRONGEST, Weights
+from cityvg_ros.fields.radiance.projection import BLUR, NEAR_M
+from cityvg_ros.fields.radiance.splat_cpu import MAX_ALPHA, Blobs
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.models.runtime import check_close
+
+PROBE_TOLERANCE = 0.02  # the relative error of gsplat's picture against the CPU splatter's
+
+
+@cache
+def gsplat_problem(device: str) -> str:
+    """Say why gsplat cannot be used, or nothing. The first time on a machine, it compiles for some minutes."""
+    row = torch.tensor([[0, 0, 1, 1, 0, 0, 0, 0.1, 0.2, 0.1]])
+    blobs, view = (
+        Blobs(row[:, :3], row[:, 3:7], row[:, 7:], row[:, 3] / 2),
+        (Camera(16, 16, 16, 16, 7.5, 7.5), np.eye(4)),
+    )
+    try:
+        with redirect_stdout(sys.stderr):
+            from gsplat.cuda._backend import _C
+        if _C is None:
+            return "the CUDA toolkit's nvcc was not found"
+        found = strongest(Blobs(*(part.to(device) for part in blobs)), *view).weight.cpu().numpy()
+        check_close(found, splat_cpu.strongest(blobs, *view).weight.numpy(), PROBE_TOLERANCE)
+    except Exception as error:  # a compiler may fail in any way
+        return one_line(error)
+    return ""
+
+
+def splat(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
+    picture, opacity, _ = _rasterize(blobs, values, camera, view)
+    return picture[0], opacity[0, ..., 0]
+
+
+def paint(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> Tensor:
+    return splat(blobs, values, camera, view)[0]
+
+
+def strongest(blobs: Blobs, camera: Camera, view: Array) -> Weights:
+    from gsplat import rasterize_to_indices_in_range
+
+    meta = _rasterize(blobs, blobs.opacities[:, None], camera, view)[2]
+    centres, conics, opacities = meta["means2d"], meta["conics"], meta["opacities"]  # (1, N, 2), (1, N, 3), (1, N)
+    light = centres.new_ones(1, camera.height, camera.width)
+    tiling = meta["tile_size"], meta["isect_offsets"], meta["flatten_ids"]
+    rows, pixels, _ = rasterize_to_indices_in_range(
+        0, 2**20, light, centres, conics, opacities, camera.width, camera.height, *tiling
+    )
+    return rank(torch.cat([centres[0], conics[0], opacities[0, :, None]], 1), rows.long(), pixels.long(), camera)
+
+
+def rank(splats: Tensor, rows: Tensor, pixels: Tensor, camera: Camera) -> Weights:
+    """The strongest of (F,) fragments of (N, 6) splats, listed by pixel and then nearest first."""
+    x, y, a, b, c, opacity = splats[rows].unbind(1)  # (F,)
+    dx, dy = pixels % camera.width + 0.5 - x, pixels // camera.width + 0.5 - y
+    alpha = (opacity * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp(max=MAX_ALPHA)
+    first = torch.searchsorted(pixels, pixels)  # (F,) where each one's pixel begins
+    dimming = torch.log1p(-alpha).double()
+    before = dimming.cumsum(0) - dimming
+    weight = alpha * (before - before[first]).exp().float()
+    order = torch.argsort(pixels.double() - weight.double() / 2)
+    place = torch.arange(len(pixels), device=pixels.device) - first
+    kept = place < STRONGEST
+    slots, chosen = (pixels * STRONGEST + place)[kept], order[kept]
+    shape = (camera.height, camera.width, STRONGEST)
+    return Weights(rows.new_zeros(shape).put_(slots, rows[chosen]), weight.new_zeros(shape).put_(slots, weight[chosen]))
+
+
+def _rasterize(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    from gsplat import rasterization
+
+    lens = camera.matrix
+    lens[:2, 2] += 0.5  # gsplat's pixel centres are at halves
+    views, lenses = values.new_tensor(view)[None], values.new_tensor(lens)[None]
+    return rasterization(
+        *blobs, values, views, lenses, camera.width, camera.height, near_plane=NEAR_M, eps2d=BLUR, packed=False
+    )

@@ -1,0 +1,207 @@
+"""Evidence from image-text embeddings: for objects that a camera mapped, and for those that geometry labelled.
+
+The model is used only if needed.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from scipy.special import expit, logit
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.grounding.evidence.attributes import COLORS, HUES, SHAPES, is_measure
+from cityvg_ros.language.tree import ROW, Query, Relation
+from cityvg_ros.language.words import split
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
+from cityvg_ros.threads import keep_blas_to_one_core, share
+
+# Strength = log(the noun's share among all kinds) + LIKENESS * log-likelihood + WHOLENESS * log(score) - a bar.
+LIKENESS, WHOLENESS = 0.3, 1.4
+UNKNOWN_SIZE_FIT = -1.5  # stands in for the size prior of a noun outside the vocabulary
+SHARPNESS_OF_PRESENCE = 1.5  # log-odds of being of a kind, for each unit of strength
+ROOM_HYPOTHESES = 860  # in the map of a whole room
+RELATED_KIND = 0.3
+MAX_ATTRIBUTES, MAX_PARTS = 5, 3
+BLOCK = 512  # objects whose products stay in a core's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    strength: Array  # (N,) log-odds that each object is a whole thing of the noun's kind
+    size_fit: Array  # (N,) log-likelihood of its size for that kind
+    attributes: Array  # (N,) how much better "red crate" fits than "crate", in log units; 0 with no attributes
+    description: Array  # (N,) the same for "red crate with plastic bag"
+
+
+def is_look(relation: Relation) -> bool:
+    """ "With chrome legs" is for the picture alone to judge; "with a lamp" is for the map too."""
+    return relation.type == "with" and not relation.negated and not vocabulary().covered_by(relation.anchors[0].target)
+
+
+def phrases(query: Query) -> tuple[str, str]:
+    """The noun with the attributes that a picture can judge, and that with what the thing has or holds."""
+    looks = [word for word in query.attributes if word in SHAPES or not (is_measure(word) or word.startswith("not "))]
+    short = " ".join([*looks[:MAX_ATTRIBUTES], query.target])
+    held = [r.anchors[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
+    held = [next(islice(part.walk(), 1, None), part) if part.target == ROW else part for part in held]  # rows of cars
+    parts = [phrases(part)[0] + "s" * (part.plural and not part.target.endswith("s")) for part in held]
+    return short, " with ".join([short, *[" and ".join(parts[:MAX_PARTS])] * bool(parts)])
+
+
+class Vectors:
+    """One vector each for some of a scene's objects."""
+
+    def __init__(self, has: Array, vectors: Array) -> None:
+        self.place, self._vectors = np.cumsum(has) - 1, vectors  # (N,) where each is in (M, D)
+
+    def times(self, others: Array, rows: Array) -> Array:
+        """(K, R) products of (K, D) others with the vectors of these objects."""
+        at, out = self.place[rows], np.empty((len(others), len(rows)), np.float32)
+        is_all = len(at) == len(self._vectors)  # and so in order, which spares a copy
+
+        def work(part: slice) -> None:
+            for block in _blocks(part, len(at)):
+                vectors = self._vectors[block if is_all else at[block]]
+                out[:, block] = [vectors @ other for other in others]
+
+        share(work, len(at), 8 * BLOCK)
+        return out
+
+
+class Embeddings:
+    """All `rows` that it is given are in ascending order."""
+
+    def __init__(self, scene: Scene, model: ImageTextModel) -> None:
+        self._model, self._scene, rows, kinds = model, scene, np.flatnonzero(scene.is_mapped), model.kinds
+        vectors = np.empty((len(rows), kinds.shape[1]), np.float32)
+        self._embeddings, sizes = Vectors(scene.is_mapped, vectors), scene.boxes.size[rows].astype(np.float32)
+        self._cosines, self._rivals = np.empty((len(kinds), len(rows)), np.float32), np.empty(len(rows))
+
+        def work(part: slice) -> None:
+            for block in _blocks(part, len(rows)):
+                vectors[block] = SHARPNESS * scene.table.vectors("embedding", rows[block])
+                self._cosines[:, block] = cosines = kinds @ vectors[block].T
+                self._rivals[block] = _log_sum(cosines + vocabulary().size_fit(sizes[block]).T)
+
+        keep_blas_to_one_core()
+        share(work, len(rows), 8 * BLOCK)
+        self._bar = _bar(int((scene.picked_from or scene).is_mapped.sum()))
+
+    def prepare(self, queries: list[Query]) -> None:
+        """Embed in one batch every phrase that `read` will need."""
+        unknown = [query.target for query in queries if not vocabulary().covered_by(query.target)]
+        self._model.embed_phrases(
+            unknown + [phrase for query in queries for phrase in phrases(query) if phrase != query.target]
+        )
+
+    def read(self, query: Query, rows: Array) -> Likeness:
+        words, noun, at = vocabulary(), query.target, self._embeddings.place[rows]
+        kinds, rivals, (short, full) = words.covered_by(noun), self._rivals[at], phrases(query)
+        asked = [text for text in dict.fromkeys([noun, short, full]) if text != noun or not kinds]
+        fits = (
+            dict(zip(asked, self._embeddings.times(self._model.embed_phrases(asked), rows), strict=True))
+            if asked
+            else {}
+        )
+        if kinds:
+            related, sizes = words.related_to(noun), self._scene.boxes.size[rows].astype(np.float32)
+            cosines, size_fits = self._cosines[kinds].take(at, 1), words.size_fit(sizes, kinds).T  # (K, R)
+            size_fit, own = size_fits.max(0), words.kind_of(noun)
+            # A sofa passes for a chair only if it is about as small as one.
+            alike = self._cosines[related].take(at, 1) + np.minimum(words.size_fit(sizes, related).T, size_fit)
+            likeness = _log_sum(np.vstack([cosines + size_fits, alike + math.log(RELATED_KIND)]))
+            among_kinds, bare = (
+                np.minimum(likeness - rivals, 0),
+                cosines.max(0) if own is None else self._cosines[own, at],
+            )
+        else:
+            bare, size_fit = fits[noun], np.zeros(len(rows))
+            likeness = bare + UNKNOWN_SIZE_FIT
+            among_kinds = likeness - np.logaddexp(likeness, rivals)
+        strength = among_kinds + LIKENESS * likeness + WHOLENESS * np.log(self._scene.scores[rows]) - self._bar
+        return Likeness(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
+
+
+def presence_in_a_full_map(presence: float, hypotheses: int) -> float:
+    """The chance that an object is of a kind, as it would be judged among a whole room's hypotheses."""
+    rise = max(_bar(ROOM_HYPOTHESES) - _bar(hypotheses), 0)
+    return float(expit(logit(presence) - SHARPNESS_OF_PRESENCE * rise))
+
+
+def _bar(hypotheses: int) -> float:
+    """The more hypotheses there are, the better the best of them resembles anything by chance."""
+    return 0.5 + 0.45 * math.log(min(max(hypotheses, 40), 1200) / ROOM_HYPOTHESES)
+
+
+def _blocks(part: slice, count: int) -> list[slice]:
+    stop = min(part.stop, count)
+    return [slice(start, min(start + BLOCK, stop)) for start in range(part.start, stop, BLOCK)]
+
+
+def _log_sum(logs: Array) -> Array:
+    """(K, N) to (N,); several times as fast as scipy's."""
+    most = logs.max(0)
+    return np.asarray(most + np.log(np.exp(np.maximum(logs - most, -60)).sum(0)))
+
+
+# What an unknown noun must fit better than, by so much in log-likelihood, to count as seen.
+RIVALS = ("building", "parking lot", "lawn", "field", "road", "water", "trees", "car", "sports field")
+STREET_RIVALS = ("building", "tree", "bush", "fence", "pole", "sign", "car", "truck", "person", "street")
+MARGIN = 4.0
+# Judged better without a picture. Hues are not: haze all but takes them away.
+_MEASURED = {*(COLORS - {*HUES}), "roof", "with", "and", "wall", "empty", "vacant"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Angle:
+    """The objects that were pictured from one angle, and the words that suit it."""
+
+    scene: Scene
+    has: Array  # (N,) bool
+    phrase: str
+    rivals: tuple[str, ...]
+
+    @cached_property
+    def looks(self) -> Vectors:
+        return Vectors(self.has, SHARPNESS * self.scene.table.vectors("look", np.flatnonzero(self.has)))
+
+
+class Looks:
+    def __init__(self, scene: Scene, model: ImageTextModel) -> None:
+        self._model, has_look = model, scene.table.has("look")
+        angles = (
+            _Angle(scene, has_look & scene.is_from_above, FROM_ABOVE, RIVALS),
+            _Angle(scene, has_look & ~scene.is_from_above, "{}", STREET_RIVALS),
+        )
+        self._angles = [angle for angle in angles if angle.has.any()]
+
+    def warm(self) -> None:
+        for angle in self._angles:
+            self._fits(angle, [*angle.rivals], np.empty(0, int))
+
+    def presence(self, noun: str, rows: Array) -> Array:
+        """How surely each of these is of a kind that no label has."""
+        presence = np.zeros(len(rows))
+        for angle in () if vocabulary().covered_by(noun) else self._angles:
+            fits = self._fits(angle, [noun, *angle.rivals], rows[has := angle.has[rows]])
+            presence[has] = 0.8 * expit(fits[0] - fits[1:].max(0) - MARGIN)
+        return presence
+
+    def description(self, query: Query, rows: Array) -> Array:
+        """How much better "building with solar panels" fits than "building", in log units; NaN if not judged."""
+        gain, full = np.full(len(rows), np.nan), phrases(query)[1]
+        for angle in self._angles if {*split(full)} - {*split(query.target)} - _MEASURED else ():
+            if (has := angle.has[rows]).any():
+                described, bare = self._fits(angle, [full, query.target], rows[has])
+                gain[has] = described - bare
+        return gain
+
+    def _fits(self, angle: _Angle, nouns: list[str], rows: Array) -> Array:
+        return angle.looks.times(self._model.embed_phrases([angle.phrase.format(noun) for noun in nouns]), rows)

@@ -1,0 +1,1 @@
+"""CityVG's retrieval: captions, clusters and the adapted encoder."""

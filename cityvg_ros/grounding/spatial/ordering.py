@@ -1,0 +1,170 @@
+"""Clauses that pick one thing among its like: closest to the door, third from the left, in the middle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.grounding.evidence.attributes import ranks_at
+from cityvg_ros.grounding.spatial.layout import Groups
+from cityvg_ros.grounding.spatial.query_context import Setting
+from cityvg_ros.grounding.spatial.relations import SIDES, bearing, separation, side_direction, toward
+from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
+from cityvg_ros.language.tree import COMPASS_POINTS, Relation
+
+
+@dataclass(frozen=True, eq=False)
+class Counting:
+    """How an ordinal is meant."""
+
+    rank: int
+    rows: Callable[[], Groups]
+    by_row: bool  # along the thing's own row, past all that stand in it, rather than among those that fit the rest
+
+
+def by_place(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
+    """Leftmost, northernmost, in the middle, at the end, in the corner, nearest to the speaker."""
+    kind, places, belief = relation.type, solution.boxes.center[:, :2], solution.belief
+    if kind in COMPASS_POINTS or kind in SIDES:
+        return _by_side(setting, relation, solution, counting)
+    in_row = None
+    if kind in ("middle", "end"):
+        middle = setting.layout.room.center[:2] if relation.anchors else np.average(places, 0, belief + 1e-9)
+        key = np.linalg.norm(places - middle, axis=1) * (1 if kind == "middle" else -1)
+        if not (relation.anchors or solution.groups):
+            in_row = _inner_or_outer(kind, solution.candidates.rows, counting)
+    elif kind == "corner":
+        key = _from_corner(setting, solution)
+    elif setting.viewpoint.position is None:
+        return Clause(str(relation), None)
+    else:
+        key = np.linalg.norm(places - setting.viewpoint.position, axis=1) * (1 if kind == "closest" else -1)
+    fit = ranks_at(key, _softness(solution), belief, counting.rank)
+    if kind == "corner" and not setting.scene.is_outdoors:  # a room has several
+        fit = 0.3 * fit + 0.7 * np.exp(-(key - key.min()) / 0.6)
+    return _clause(setting, relation, counting, fit, in_row, LOOSE if kind == "end" else FIRM)
+
+
+def _by_side(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
+    kind, rows, boxes, viewpoint = relation.type, solution.candidates.rows, solution.boxes, setting.viewpoint
+    way = (
+        bearing(kind, setting.scene.east)
+        if kind in COMPASS_POINTS
+        else side_direction(kind, setting.view_of_all(rows, boxes, solution.belief))
+    )
+    origin, sideways = np.average(boxes.center[:, :2], 0, solution.belief + 1e-9), kind in ("left", "right")
+    key = (origin - boxes.center[:, :2]) @ way
+    if sideways and viewpoint.position is not None and viewpoint.stated:  # in perspective
+        ranges = np.linalg.norm(boxes.center[:, :2] - viewpoint.position, axis=1) + 0.1
+        key = key * np.linalg.norm(origin - viewpoint.position) / ranges
+
+    def start(groups: Groups) -> Array:
+        if kind in COMPASS_POINTS:
+            return np.broadcast_to(way, groups.axes.shape)
+        middles = groups.members[groups.starts + groups.sizes // 2]
+        return side_direction(kind, setting.view_of_each(middles, groups.boxes))
+
+    fit = ranks_at(key, _softness(solution), solution.belief, counting.rank)
+    is_clear = setting.scene.is_outdoors or (sideways and not viewpoint.is_guess)
+    return _clause(setting, relation, counting, fit, _from_end(solution, counting, start), FIRM if is_clear else LOOSE)
+
+
+def by_distance(
+    setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting
+) -> Clause:
+    """Closest to, or farthest from, the nearest of the anchors."""
+    pairs, belief, sign = setting.pair(solution, anchors), solution.belief, 1 if relation.type == "closest" else -1
+    distance, softness = separation(pairs.things, pairs.others), _softness(solution)
+    likely = pairs.belief > 0.6 * pairs.belief.max(1, keepdims=True)
+    nearest = np.where(likely, distance, np.inf).argmin(1)[:, None]
+    key = sign * np.take_along_axis(distance, nearest, 1)[:, 0]
+    has_anchor = pairs.belief.max(1) > 0.3 * pairs.belief.max()  # the door is not the thing closest to the door
+    fit = ranks_at(key, softness, belief * has_anchor, counting.rank) * has_anchor
+
+    def start(groups: Groups) -> Array:
+        return sign * unit(anchors.boxes.center[0, :2] - groups.boxes.center[:, :2])
+
+    in_row = None
+    if counting.by_row and not solution.groups:
+        steps = counting.rows().steps(solution.candidates.rows[:, None], pairs.rows)
+        within = bool((steps * pairs.belief > 0.5).any()) and sign > 0
+        in_row = ((steps == counting.rank) * pairs.belief).max(1) if within else _from_end(solution, counting, start)
+    rows = np.take_along_axis(pairs.rows, nearest, 1)
+    return _clause(setting, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
+
+
+def by_steps(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting) -> Clause:
+    """An ordinal with a direction and an anchor: "the second car to the left of the van"."""
+    pairs, kind = setting.pair(solution, anchors), relation.type
+    way = (
+        bearing(kind, setting.scene.east)
+        if kind in COMPASS_POINTS
+        else side_direction(kind, setting.view_of_each(pairs.rows, pairs.others))
+    )
+    if kind in ("front", "behind") and not setting.viewpoint.stated:
+        fronts = setting.layout.fronts(pairs.rows)
+        way = np.where(fronts.any(-1, keepdims=True), side_direction(kind, -unit(fronts)), way)
+    offset = unit(pairs.things.center[..., :2] - pairs.others.center[..., :2])
+    steps = counting.rows().steps(solution.candidates.rows[:, None], pairs.rows) * ((offset * way).sum(-1) > 0.05)
+    side, key = toward(pairs.things, pairs.others, way)[:, 0], separation(pairs.things, pairs.others)[:, 0]
+    fit = ranks_at(key, _softness(solution), solution.belief * side * (pairs.belief[:, 0] > 0), counting.rank) * side
+    in_row = ((steps == counting.rank) * pairs.belief).max(1) if (steps * pairs.belief > 0.5).any() else None
+    rows = np.take_along_axis(pairs.rows, ((steps == counting.rank) * pairs.belief).argmax(1)[:, None], 1)
+    return _clause(setting, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
+
+
+def _from_end(solution: Solution, counting: Counting, start: Callable[[Groups], Array]) -> Array | None:
+    """Whether each thing has the rank in its row; NaN if in none. `start` points to the end that counting starts at."""
+    if solution.groups or not (counting.by_row or counting.rank > 1) or not len((groups := counting.rows()).sizes):
+        return None
+    row, place = groups.locate(solution.candidates.rows)
+    backward = expit((start(groups) * groups.axes).sum(1) / 0.03)[row]
+    fit = backward * (groups.sizes[row] - place == counting.rank) + (1 - backward) * (place + 1 == counting.rank)
+    return np.where(row >= 0, fit, np.nan)
+
+
+def _inner_or_outer(kind: str, rows: Array, counting: Counting) -> Array | None:
+    groups = counting.rows()
+    if not len(groups.sizes):
+        return None
+    row, place = groups.locate(rows)
+    from_end, half = np.minimum(place, groups.sizes[row] - 1 - place), (groups.sizes[row] - 1) // 2
+    fit = (from_end + 1 == counting.rank) if kind == "end" else (from_end > 0) * 0.3 ** np.maximum(half - from_end, 0)
+    return np.where(row >= 0, fit, np.nan)
+
+
+def _from_corner(setting: Setting, solution: Solution) -> Array:
+    if setting.scene.is_outdoors:
+        return np.asarray(solution.boxes.distance_to(setting.layout.room.footprint).min(1))
+    return np.asarray(setting.layout.wall_gaps(solution.boxes).reshape(-1, 2, 2).min(1).sum(1))
+
+
+def _softness(solution: Solution) -> float:
+    """The difference in distance that is just noticeable between things of this size."""
+    size = float(np.average(solution.boxes.size[:, :2].min(1), weights=solution.belief + 1e-9))
+    return 0.03 + 0.08 * min(size, 4)
+
+
+def _clause(
+    setting: Setting, relation: Relation, counting: Counting, overall: Array, in_row: Array | None,
+    doubt: float, anchors: Array | None = None, trust: Array | None = None,
+) -> Clause:  # fmt: skip
+    """Weighs the two readings of an ordinal: along the thing's row, and among all that fit the rest of the text."""
+    exact = setting.scene.is_outdoors and in_row is not None and counting.by_row
+    fit = possible = overall
+    if in_row is not None:
+        row_weight, overall_weight = (1, 0.3 if exact else 0.7) if counting.by_row else (0.3, 1)
+        fit = np.maximum(
+            row_weight * np.nan_to_num(in_row),
+            np.where(np.isnan(in_row) & np.logical_not(exact), 1, overall_weight) * overall,
+        )
+        possible = np.where(np.isnan(in_row), overall, in_row) if exact else np.fmax(in_row, overall)
+    # There is no fifth of three.
+    force = Force.DECIDES if exact else Force.REFUTES if counting.rank > 1 else Force.RANKS
+    sure = None if trust is None else possible * trust
+    rank = f"number {counting.rank} " * (counting.rank > 1) + "in its row " * (in_row is not None and counting.by_row)
+    return Clause(f"{rank}{relation}", fit, doubt, force, possible, sure, anchors=anchors)

@@ -1,0 +1,120 @@
+"""What the clauses of one query are judged in: the scene, its layout, and the viewpoint that the text states."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
+from cityvg_ros.geometry.neighbours import nearest
+from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.spatial.layout import Groups, Layout
+from cityvg_ros.grounding.spatial.relations import NORTH, Viewpoint, bearing, facing_all
+from cityvg_ros.grounding.spatial.solution import Anchors, Solution
+from cityvg_ros.language.tree import Relation
+from cityvg_ros.scene.model.scene import Scene
+
+NEAREST_ANCHORS, BEST_ANCHORS = 10, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Each candidate with the anchors that are worth comparing it with. Arrays are (N, k)."""
+
+    things: Boxes  # (N, 1)
+    anchors: Boxes  # (K,) all of them
+    index: Array  # into the anchors
+    rows: Array  # of the scene
+    belief: Array  # 0 where the pair is not allowed
+    trust: Array
+
+    @cached_property
+    def others(self) -> Boxes:
+        return self.anchors.pick(self.index)
+
+    def __getitem__(self, at: slice) -> Pairs:
+        return Pairs(self.things[at], self.anchors, self.index[at], self.rows[at], self.belief[at], self.trust[at])
+
+
+@dataclass(eq=False)
+class Setting:
+    scene: Scene
+    layout: Layout
+    viewpoint: Viewpoint
+    evidence: Evidence
+    among: Array | None = None  # the scene rows that are looked at, if not all
+    unbroken: bool = False  # an empty bay ends a row
+
+    def groups(self, form: str, noun: str, count: int = 0) -> Groups:
+        """A stated count settles, for the rest of the query, whether rows run on past a gap."""
+        if count and count not in self.layout.groups(form, noun, False).sizes:
+            self.unbroken = count in self.layout.groups(form, noun, True).sizes
+        return self.layout.groups(form, noun, self.unbroken)
+
+    def pair(self, solution: Solution, anchors: Anchors) -> Pairs:
+        """The nearest anchors and the likeliest. No object is its own anchor, or its anchor's."""
+        rows = solution.candidates.rows
+        index = nearest(solution.boxes, anchors.boxes, NEAREST_ANCHORS)
+        allowed = np.ones(index.shape, bool)
+        if index.shape[1] < len(anchors.rows):
+            best = np.broadcast_to(np.arange(BEST_ANCHORS), (len(rows), BEST_ANCHORS))
+            index, allowed = np.hstack([best, index]), np.hstack([best >= 0, index >= BEST_ANCHORS])
+        others, things = anchors.rows[index], solution.boxes.pick(np.arange(len(rows))[:, None])
+        if not solution.groups and not anchors.groups:
+            allowed &= ~self._are_one(rows, others)
+            for taken in anchors.taken.T:
+                allowed &= taken[index] != rows[:, None]
+        elif solution.groups is anchors.groups:
+            allowed &= others != rows[:, None]
+        belief, trust = anchors.belief[index] * allowed, anchors.trust[index] * allowed
+        return Pairs(things, anchors.boxes, index, others, belief, trust)
+
+    def _are_one(self, rows: Array, others: Array) -> Array:
+        """(N, k) whether each pair are boxes of one thing."""
+        bounds, are_one = self.scene.bounds, np.zeros(others.shape, bool)
+        west, east = self.scene.sides[0], self.scene.sides[2]
+        i, k = np.nonzero((west[others] < east[rows, None] + 0.05) & (east[others] > west[rows, None] - 0.05))
+        one, other = rows[i], others[i, k]
+        same = np.where(self.scene.is_mapped[other], 0.2, 0.6)  # a camera's hypotheses of one thing differ more
+        are_one[i, k] = bounds_iou(grown(bounds.take(one, 0), 0.02), grown(bounds.take(other, 0), 0.02)) >= same
+        return are_one
+
+    def view_of_each(self, rows: Array, boxes: Boxes) -> Array:
+        """(..., 2) the direction of view when looking at each of these."""
+        if self.viewpoint.is_guess:
+            return unit(1e-6 * NORTH - self.layout.fronts(rows))
+        return self.viewpoint.sight(boxes.center[..., :2])
+
+    def view_of_all(self, rows: Array, boxes: Boxes, belief: Array) -> Array:
+        """(2,) the direction of view when looking at all of them."""
+        if self.viewpoint.is_guess:
+            return facing_all(boxes.center[:, :2], self.layout.fronts(rows), belief)
+        return self.viewpoint.sight(np.average(boxes.center[:, :2], 0, belief + 1e-9))
+
+
+def stated_viewpoint(setting: Setting, solution: Solution, stances: list[tuple[Relation, Anchors | None]]) -> Viewpoint:
+    """A stance has no anchors if it names a point of the compass."""
+    position, heading = None, None
+    subject = np.average(solution.boxes.center[:, :2], 0, solution.belief + 1e-9)
+    for relation, anchors in sorted(stances, key=lambda stance: stance[0].type != "standing_at"):
+        sign = 1 if relation.type == "facing" else -1
+        if anchors is None:
+            position, heading = None, sign * bearing(relation.anchors[0].target, setting.scene.east)
+            continue
+        places = anchors.boxes.center[:, :2]
+        # Of several windows, the speaker faces one that the things are by.
+        weights = anchors.belief**2 / (1 + np.linalg.norm(places - subject, axis=1))
+        weights = weights if relation.anchors[0].plural else 1.0 * (weights == weights.max())
+        place = np.average(places, 0, weights)
+        if relation.type == "standing_at":
+            position, heading = place, unit(subject - place)
+        elif position is not None:
+            position, heading = None, sign * unit(place - position)
+        elif setting.scene.is_outdoors and np.linalg.norm(place - subject) > 1:
+            heading = sign * unit(place - subject)
+        else:
+            heading = sign * facing_all(places, setting.layout.fronts(anchors.rows), np.sqrt(weights))
+    return Viewpoint(" and ".join(str(relation) for relation, _ in stances), position, heading, stated=True)

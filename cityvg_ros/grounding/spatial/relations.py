@@ -1,0 +1,275 @@
+"""Spatial relations as soft scores from 0 to 1, and the viewpoint that left and right are seen from.
+
+Distances count against the objects' sizes, so one rule serves rooms and streets.
+Arguments broadcast: things `a` against anchors `b`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from cityvg_ros.geometry.arrays import Array, dot, norm, unit
+from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.language.tree import COMPASS_POINTS
+from cityvg_ros.scene.model.scene import Scene
+
+
+def bearing(name: str, east: float) -> Array:
+    """(2,) a point of the compass, in a frame where east has that yaw."""
+    angle = east + COMPASS_POINTS.index(name) * np.pi / 4
+    return np.array([np.cos(angle), np.sin(angle)])
+
+
+def scale(a: Boxes, b: Boxes) -> Array:
+    """The gap at which two things stop being beside each other. A road's length does not widen it."""
+    small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
+    return np.asarray(0.2 + 0.3 * np.sqrt(small * np.minimum(large, 8 * small + 2)))
+
+
+def separation(a: Boxes, b: Boxes) -> Array:
+    """What "closest" compares: mostly the gap, and partly the way between centres unless `b` is far larger."""
+    centres = norm(a.center - b.center)
+    return np.asarray(0.65 * gap(a, b) + 0.35 * centres * np.minimum(3 * a.span / (b.span + 1e-9), 1))
+
+
+def _is_area(box: Boxes) -> Array:
+    """Flat and wide, as a car park or a lawn is. A long one may run uphill."""
+    return np.asarray((box.width > 2.5) & (box.size[..., 2] < np.maximum(0.12 * box.width, 0.03 * box.length)))
+
+
+def strip_width(box: Boxes) -> Array:
+    """Even of a winding one."""
+    return np.asarray(2 * box.area / (box.perimeter + 1e-9)) if box.outlines else box.width
+
+
+def _is_strip(box: Boxes) -> Array:
+    return np.asarray(_is_area(box) & (box.length > (7 if box.outlines else 5) * strip_width(box)))
+
+
+def _outside(a: Boxes, b: Boxes) -> Array:
+    return b.distance_to(a.center[..., None, :2])[..., 0]
+
+
+def _stacked(a: Boxes, b: Boxes) -> Array:
+    """Whether one footprint lies over the other."""
+    apart = np.minimum(_outside(a, b), _outside(b, a)) + horizontal_gap(a, b)
+    apart = np.where(_is_area(b), horizontal_gap(a, b), apart) if _is_area(b).any() else apart  # a bridge crosses
+    return np.asarray(np.exp(-((apart / (0.15 + 0.12 * np.minimum(a.span, b.span))) ** 1.5)))
+
+
+def beside(a: Boxes, b: Boxes, reach: float = 1.0) -> Array:
+    return np.asarray(1 / (1 + (gap(a, b) / (reach * scale(a, b))) ** 2))
+
+
+def on(a: Boxes, b: Boxes) -> Array:
+    """Resting on or attached to. A sofa's box is higher than its seat, so sinking into a larger box is allowed."""
+    if (is_area := _is_area(b)).all():
+        return _on_area(a, b)
+    hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * b.span)
+    raised = expit((a.bottom - b.bottom - 0.4 * np.minimum(b.size[..., 2], 1) + 0.06) / 0.04)
+    carried = np.maximum(expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((b.span + 0.01) / (a.span + 0.01))))
+    resting = _stacked(a, b) * np.exp(-(hovering**2)) * raised * carried
+    return np.where(is_area, _on_area(a, b), resting) if is_area.any() else np.asarray(resting)
+
+
+def _on_area(a: Boxes, b: Boxes) -> Array:
+    """A car is on a road when it is within it, and a house when it stands along it."""
+    return np.asarray(np.maximum(inside(a, b), 0.9 * _is_strip(b) * along(a, b)))
+
+
+def above(a: Boxes, b: Boxes) -> Array:
+    tolerance = 0.04 + 0.06 * np.minimum(a.size[..., 2], b.size[..., 2])
+    higher = expit((np.minimum(a.top - b.top, a.center[..., 2] - b.center[..., 2]) - tolerance) / tolerance)
+    return np.asarray(higher * np.maximum(_stacked(a, b), 0.6 * np.exp(-2 * horizontal_gap(a, b) / scale(a, b))))
+
+
+def inside(a: Boxes, b: Boxes) -> Array:
+    """Within the footprint, and not far above it: a car is in a car park."""
+    off = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top) - 0.02 * b.span, 0)
+    return np.asarray(np.exp(-(((_outside(a, b) + off) / (0.15 + 0.15 * a.span)) ** 1.5)))
+
+
+def has(a: Boxes, b: Boxes) -> Array:
+    """A table has what is on it and the chairs at it; a car park only the cars in it."""
+    within, is_area = inside(b, a), _is_area(a)
+    if is_area.all():
+        return within
+    return np.where(is_area, within, np.maximum(np.maximum(on(b, a), within), 0.8 * beside(a, b) ** 2))
+
+
+def _long_way(a: Boxes, b: Boxes) -> tuple[Array, Array]:
+    """How far `a` is from the middle of `b` along its length and its width, as shares of half of each."""
+    share = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :]) / (b.size[..., :2] / 2 + 0.02)
+    lengthwise = b.size[..., 0] > b.size[..., 1]
+    return np.where(lengthwise, share[..., 0], share[..., 1]), np.where(lengthwise, share[..., 1], share[..., 0])
+
+
+def along(a: Boxes, b: Boxes) -> Array:
+    """Beside it, and not past its ends."""
+    return np.asarray(beside(a, b, 1.3) * (0.2 + 0.8 * expit((1.1 - _long_way(a, b)[0]) / 0.05)))
+
+
+def end(a: Boxes, b: Boxes) -> Array:
+    length, width = _long_way(a, b)
+    return np.asarray(beside(a, b) * expit((length - 0.7) / 0.12) * (0.3 + 0.7 * expit((length - 0.8 * width) / 0.15)))
+
+
+def corner(a: Boxes, b: Boxes) -> Array:
+    return np.asarray(1 / (1 + (a.distance_to(b.footprint).min(-1) / scale(a, b)) ** 2))
+
+
+def middle(a: Boxes, b: Boxes) -> Array:
+    offset = b.to_local(a.center[..., None, :2])[..., 0, :] / (b.size[..., :2] / 2 + scale(a, b)[..., None])
+    return np.asarray(np.exp(-2 * (offset**2).sum(-1)))
+
+
+def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
+    """Of a road or a river, the square that is nearest to `a`; any other box as it is."""
+    if not (strip := _is_strip(b)).any():
+        return b
+    width = strip_width(b)[..., None]
+    play = np.maximum(b.size[..., :2] - width, 0) / 2
+    along = np.clip(b.to_local(a.center[..., None, :2])[..., 0, :], -play, play)
+    place = b.center[..., :2] + along[..., :1] * b.axes[..., 0, :] + along[..., 1:] * b.axes[..., 1, :]
+    if b.outlines:
+        step = b.step_from(a.center[..., None, :2])[..., 0, :]
+        place = np.where(norm(step)[..., None] > 0, a.center[..., :2] + step + unit(step) * width / 2, place)
+    center = np.where(strip[..., None], np.insert(place, 2, b.center[..., 2], -1), b.center)
+    return Boxes(center, np.where(strip[..., None] & (True, True, False), width, b.size), b.yaw)
+
+
+def _offsets(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
+    """How far `a` lies from `b` in a unit direction, and how far it is to the side of `b` as a whole."""
+    offset, normal = a.center[..., :2] - b.center[..., :2], direction[..., ::-1] * (1, -1)
+    return dot(offset, direction), np.maximum(np.abs(dot(offset, normal)) - b.reach(normal), 0)
+
+
+def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
+    """`a` lies from `b` in a (..., 2) unit direction, however far."""
+    b = nearest_stretch(a, b)
+    ahead, aside = _offsets(a, b, direction)
+    past = 0.6 + 0.4 * np.clip(ahead / (b.reach(direction) + 1e-9), 0, 1)  # over its edge, or only off its centre
+    straight = 0.1 + 0.9 * ahead**2 / (ahead**2 + aside**2 + 1e-9)
+    return np.asarray(expit(ahead / (0.02 + 0.08 * scale(a, b)) - 1) * straight * past)
+
+
+def compass(a: Boxes, b: Boxes, name: str, east: float) -> Array:
+    """North-east is a narrower claim than north."""
+    if len(name) <= len("north"):
+        return toward(a, b, bearing(name, east))
+    cosine = dot(unit(a.center[..., :2] - nearest_stretch(a, b).center[..., :2]), bearing(name, east))
+    return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / 0.65) ** 3)))
+
+
+def across(a: Boxes, b: Boxes, way: Array) -> Array:
+    """Facing it over a gap. `way` is the (..., 2) step from `b` to the middle of that gap, or 0 if unknown."""
+    offset = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :])
+    square = np.exp(-np.maximum(offset - b.size[..., :2] / 2, 0).min(-1) / scale(a, b))
+    apart = 1 - 0.6 * beside(a, b, 0.5)
+    ahead, aside = _offsets(a, b, unit(way))
+    over = expit((ahead - norm(way)) / (0.1 * scale(a, b))) * np.exp(-aside / (1.5 * scale(a, b)))
+    return np.asarray(np.where(way.any(-1), np.maximum(over, 0.25 * square), square) * apart * beside(a, b, 6))
+
+
+def in_line(a: Boxes, b: Boxes, front: Array) -> Array:
+    """Along the wall that `b` has its back to."""
+    ahead = np.abs(_offsets(a, b, front)[0])
+    return np.asarray(np.exp(-((np.maximum(ahead - a.reach(front) - b.reach(front), 0) / (0.5 * scale(a, b))) ** 2)))
+
+
+def between(a: Boxes, b: Boxes, c: Boxes) -> Array:
+    way, offset = c.center[..., :2] - b.center[..., :2], a.center[..., :2] - b.center[..., :2]
+    length = norm(way)
+    east, north = way[..., 0] / np.maximum(length, 1e-12), way[..., 1] / np.maximum(length, 1e-12)
+    normal = np.moveaxis(np.array([north, -east]), 0, -1)  # so that each coordinate is contiguous
+    share = (offset[..., 0] * east + offset[..., 1] * north) / (length + 1e-6)
+    corridor = (1 - share) * b.reach(normal) + share * c.reach(normal)
+    aside = np.maximum(np.abs(dot(offset, normal)) - 0.5 * (a.reach(normal) + corridor), 0)
+    within = expit((0.47 - np.abs(share - 0.5)) / 0.03)
+    return np.asarray(within * np.exp(-((aside / (0.15 + 0.1 * length)) ** 2)))
+
+
+def at_distance(a: Boxes, b: Boxes, low: float | None, high: float | None) -> Array:
+    """People measure from edge to edge, but some from centre to centre; both must be off for a clear miss."""
+    fits: list[Any] = []
+    for metres in (gap(a, b), norm(a.center[..., :2] - b.center[..., :2])):
+        if low is not None and low == high:
+            fits.append(np.exp(-(((metres - low) / (0.1 + 0.25 * low)) ** 2)))
+        else:
+            far_enough = 1 if low is None else expit((metres - low) / (0.01 + 0.02 * low) + 1)
+            fits.append(far_enough * (1 if high is None else expit((high - metres) / (0.01 + 0.02 * high) + 1)))
+    return np.asarray(0.7 * fits[0] + 0.3 * fits[1] if low != high else np.maximum(fits[0], 0.8 * fits[1]))
+
+
+# The relations that need nothing but the two boxes.
+PAIRWISE: dict[str, Callable[[Boxes, Boxes], Array]] = {
+    "near": lambda a, b: beside(a, b, 2),
+    "beside": beside,
+    "against": lambda a, b: beside(a, b, 0.6),
+    "along": along,
+    "on": on,
+    "supports": lambda a, b: on(b, a),
+    "above": above,
+    "below": lambda a, b: above(b, a),
+    "inside": inside,
+    "with": has,
+    "middle": middle,
+    "corner": corner,
+    "end": end,
+}
+
+
+SIDES = ("left", "right", "front", "behind")
+NORTH = np.array([0.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Viewpoint:
+    description: str
+    position: Array | None = None  # (2,): lines of sight start here
+    heading: Array | None = None  # (2,): the one direction of view, when there is no position
+    stated: bool = False  # by the text
+
+    @staticmethod
+    def default(scene: Scene, pose: Pose | None) -> Viewpoint:
+        if pose:
+            return Viewpoint("from the given pose", pose.position[:2], np.array([np.cos(pose.yaw), np.sin(pose.yaw)]))
+        return (
+            Viewpoint("facing north", heading=bearing("north", scene.east))
+            if scene.is_outdoors
+            else Viewpoint("facing it from the open side")
+        )
+
+    @property
+    def is_guess(self) -> bool:
+        return self.position is None and self.heading is None
+
+    def sight(self, places: Array) -> Array:
+        """(..., 2) the direction of view when looking at each place."""
+        heading = np.broadcast_to(NORTH if self.heading is None else self.heading, places.shape)
+        if self.position is None:
+            return heading
+        offset = places - self.position
+        return np.where(np.linalg.norm(offset, axis=-1, keepdims=True) > 0.3, unit(offset), heading)
+
+
+def facing_all(places: Array, fronts: Array, belief: Array) -> Array:
+    """(2,) the direction in which a person faces several things: square to the line that they stand along."""
+    belief = belief**2 + 1e-9
+    sight = unit(1e-6 * NORTH - np.average(fronts, 0, belief))
+    offset = places - np.average(places, 0, belief)
+    spread, axes = np.linalg.eigh(offset.T * belief @ offset / belief.sum())
+    in_line = spread[1] > 4 * spread[0] + 0.01
+    return unit(sight + 2 * in_line * axes[:, 0] * np.tanh(5 * axes[:, 0] @ sight))
+
+
+def side_direction(side: str, forward: Array) -> Array:
+    """(..., 2) where left, right, front and behind point for someone who looks along `forward`."""
+    right = forward[..., ::-1] * (1, -1)
+    return {"right": right, "left": -right, "behind": forward, "front": -forward}[side]

@@ -1,0 +1,162 @@
+"""The scores of one noun phrase's candidates, clause by clause, and what a missing anchor proves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.grounding.evidence.candidates import Candidates
+from cityvg_ros.grounding.spatial.layout import Groups
+from cityvg_ros.language.tree import GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.words import listed
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import ANYTHING, BACKDROP, vocabulary
+
+FIRM, LOOSE, VAGUE = 0.03, 0.15, 0.5  # degrees of `Clause.doubt`
+
+
+class Force(Enum):
+    """What it means when a clause clearly does not hold."""
+
+    RANKS = 0  # only that another candidate may be better
+    REFUTES = 1  # that this is not the thing, unless another clause bears it out
+    DECIDES = 2  # that this is not the thing: a stated distance, bearing or count is no slip of the tongue
+
+
+@dataclass(frozen=True, eq=False)
+class Clause:
+    """One thing that was asked, and how each candidate did. Arrays are (N,), from 0 to 1."""
+
+    text: str
+    fit: Array | None  # ranks the candidates; None when there is nothing in the map to check it against
+    doubt: float = 0.0  # the chance that the speaker is wrong about it, or that it was misread
+    force: Force = Force.RANKS
+    possible: Array | None = None  # the fit on the kindest reading, whatever other candidates do; else `fit`
+    sure: Array | None = None  # the same with only anchors that are as described; else `possible`
+    confirms: bool = False  # a good fit is evidence that the candidate is of the kind meant
+    anchors: Array | None = None  # (N, A) the scene rows that each candidate was compared with
+    fallback: tuple[Array, Array] | None = None  # the fit and anchors if the best anchor is taken
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """What a noun phrase may mean, best first."""
+
+    rows: Array  # of the scene; for a group, its first member
+    boxes: Boxes
+    belief: Array  # relative to the best
+    trust: Array  # the chance that it is there, and as described
+    taken: Array  # (K, A) the scene rows that its own description binds
+    groups: Groups | None
+
+
+@dataclass(eq=False)
+class Solution:
+    candidates: Candidates
+    boxes: Boxes
+    groups: Groups | None = None  # when the candidates are rows or groups
+    clauses: list[Clause] = field(default_factory=list)
+    viewpoint: str = ""  # described, if any clause used one
+    is_guess: bool = False  # the text states a viewpoint that the map does not have
+
+    @property
+    def agreement(self) -> Array:
+        factors = [c.doubt + (1 - c.doubt) * c.fit for c in self.clauses if c.fit is not None]
+        return np.asarray(np.prod([np.ones(len(self.candidates.rows)), *factors], 0))
+
+    @property
+    def weight(self) -> Array:
+        """(N,) ranks the candidates; only ratios matter."""
+        return np.asarray(self.candidates.weight * self.agreement)
+
+    @property
+    def belief(self) -> Array:
+        """(N,) the chance that each is real and fits the clauses so far. Two equally real chairs both get about 1."""
+        candidates, best = self.candidates, self.weight.argmax()
+        fit = candidates.suitability * self.agreement
+        likely = np.minimum(candidates.leeway * candidates.weight / candidates.weight[best], 1)
+        return np.asarray(candidates.presence * np.minimum(1.7 * fit / fit[best], 1) * likely)
+
+    @property
+    def confirmation(self) -> Array:
+        """(N,) the best fit among the clauses that can confirm."""
+        return self._best([clause for clause in self.clauses if clause.confirms], sure=True)
+
+    def placement(self, sure: bool) -> Array:
+        """(N,) how well each lies where the text says: one clause that refutes may fail, none that decides."""
+        placed = np.ones(len(self.candidates.rows))
+        if any(clause.force is Force.REFUTES for clause in self.clauses):
+            placed = self._best([c for c in self.clauses if c.force is not Force.RANKS or c.confirms], sure)
+        for clause in self.clauses:
+            if clause.force is Force.DECIDES:
+                placed = np.minimum(placed, self._best([clause], sure))
+        return placed
+
+    def _best(self, clauses: list[Clause], sure: bool) -> Array:
+        readings = [(c.sure if sure else None, c.possible, c.fit) for c in clauses if c.fit is not None]
+        fits = [next(fit for fit in fits if fit is not None) for fits in readings]
+        return np.asarray(np.max([np.zeros(len(self.candidates.rows)), *fits], 0))
+
+
+SMALL_METRES = 0.53
+
+
+def unchecked(scene: Scene, relation: Relation) -> Clause:
+    """The clause for a relation whose anchor is missing."""
+    anchor = relation.anchors[0]
+    carries = relation.type in ("on", "inside", "below") and not _is_small(anchor) and not _is_fixture(scene, anchor)
+    expected = scene.is_outdoors or carries or is_complete(scene, relation)
+    if relation.negated or relation.type in ("with", "faces") or not (expected and _is_solid(scene, anchor)):
+        return Clause(str(relation), None)
+    return Clause(str(relation), None, force=Force.DECIDES if scene.is_outdoors else Force.REFUTES)
+
+
+def is_complete(scene: Scene, relation: Relation) -> bool:
+    """Whether the map would have the anchors if they were there."""
+    unsure = any(_is_fixture(scene, anchor) or _may_lack(scene, anchor) for anchor in relation.anchors)
+    return scene.is_outdoors or (scene.is_certain and not unsure)
+
+
+def tempered(scene: Scene, anchor: Query, found: Anchors, clause: Clause) -> Clause:
+    """The clause, less what it cannot prove: the anchor that was meant may be one that the map lacks."""
+    if anchor.target == GROUP or not (scene.is_outdoors or _is_solid(scene, anchor)):
+        return replace(clause, doubt=max(clause.doubt, LOOSE), force=Force.RANKS, confirms=False)
+    only_alike = found.trust.max() < 0.5 and not scene.is_mapped.any()  # a brown book for "the red book"
+    if clause.force is Force.REFUTES and (only_alike or _may_lack(scene, anchor)):
+        return replace(clause, possible=np.ones_like(clause.fit))
+    return clause
+
+
+def is_place(anchor: Query) -> bool:
+    """Whether what a thing is said to be in is a room, a building or some other place, and no piece of furniture."""
+    if anchor.named or anchor.target in (ROW, GROUP, ROOM, SPEAKER, ANYTHING, *listed("parts")):
+        return False
+    return not vocabulary().covered_by(anchor.target)
+
+
+def _may_lack(scene: Scene, anchor: Query) -> bool:
+    """A list that calls some things just "object" admits that it does not name them all."""
+    return not scene.names_all and (_is_small(anchor) or _is_fixture(scene, anchor))
+
+
+def _is_small(anchor: Query) -> bool:
+    """Cameras and detectors miss small things."""
+    kinds = vocabulary().covered_by(anchor.target)
+    return bool(kinds and vocabulary().sizes[kinds].min(0).max() < SMALL_METRES)
+
+
+def _is_fixture(scene: Scene, anchor: Query) -> bool:
+    """Lists of boxes often leave out windows, counters and the like."""
+    return bool(vocabulary().trait(anchor.target, "fixed") and not scene.is_mapped.any())
+
+
+def _is_solid(scene: Scene, anchor: Query) -> bool:
+    """People also name parts, places and walls that no map holds as objects. Those neither prove nor refute."""
+    noun, kinds = anchor.target, vocabulary().covered_by(anchor.target)
+    if not kinds:
+        return anchor.named or (scene.is_outdoors and noun != GROUP and not noun.endswith(("ing", "ed", "s")))
+    return scene.is_outdoors or vocabulary().categories[kinds[0]] not in BACKDROP

@@ -1,0 +1,303 @@
+"""Clauses that constrain a thing: on the table, north of the clinic, between two cars, with no lamp, on the floor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes, gap
+from cityvg_ros.geometry.neighbours import nearest
+from cityvg_ros.grounding.evidence.attributes import COLORS, PLAIN, SHAPES, measure, ranks_at
+from cityvg_ros.grounding.spatial import relations
+from cityvg_ros.grounding.spatial.layout import Groups, family
+from cityvg_ros.grounding.spatial.query_context import Pairs, Setting
+from cityvg_ros.grounding.spatial.query_plan import Reading
+from cityvg_ros.grounding.spatial.relations import PAIRWISE, SIDES, beside, scale, separation, side_direction, toward
+from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, VAGUE, Anchors, Clause, Force, Solution
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Relation
+from cityvg_ros.language.words import listed
+from cityvg_ros.threads import share
+
+DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS_POINTS)
+# How strongly each relation prefers the nearest of the things that satisfy it.
+_RIVALRY = {**dict.fromkeys(("near", "beside", "against", "faces", *DIRECTIONS), 1.5), "with": 0.5}
+_FLANKS = 6  # of each side's anchors, those that "between" tries
+_BLOCK = 2048  # candidates whose triples stay in a core's cache
+
+
+def relate(
+    setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, noun: str, close: bool = False
+) -> Clause:
+    """With `close`, a direction holds only near that same anchor: "just north of"."""
+    kind, pairs = relation.type, setting.pair(solution, anchors)
+    holds = _geometry(setting, kind, pairs, anchors, noun, solution)
+    measured = relation.min_distance is not None or relation.max_distance is not None
+    if measured:
+        holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
+    fits = holds
+    if not measured and kind in DIRECTIONS:
+        anywhere = (0.7 if setting.scene.is_exact else 0.2) * (kind in COMPASS_POINTS and not close)
+        reach = 7 if anywhere and setting.scene.is_aerial else 2
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, reach), anywhere)
+    is_region = kind in COMPASS_POINTS and not (close or _alike(pairs))
+    if kind in _RIVALRY and not (measured or relation.negated or is_region):
+        fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
+    guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not setting.scene.is_outdoors
+    guessed &= setting.viewpoint.is_guess or kind not in SIDES
+    possible = holds
+    if guessed and not relation.negated:  # the speaker may have stood elsewhere
+        near = beside(pairs.things, pairs.others)
+        fits, possible = np.maximum(fits, 0.15 * near), np.maximum(holds, near)
+    elif kind == "near" and not relation.negated:  # the nearer of two far things is still "near"
+        possible, fits = beside(pairs.things, pairs.others, 4), fits / max(np.sqrt((fits * pairs.belief).max()), 0.1)
+    exact = (
+        measured
+        or (kind in COMPASS_POINTS and setting.scene.is_outdoors)
+        or (kind == "inside" and bool(anchors.groups))
+    )
+    vague = not setting.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS) and not measured
+    doubt = VAGUE * 0.5 if vague else LOOSE if kind == "across" else FIRM
+    force = (
+        Force.DECIDES if exact and (measured or setting.scene.is_outdoors) else Force.RANKS if vague else Force.REFUTES
+    )
+    return _clause(relation, pairs, fits * _several(pairs, fits, relation), possible, holds, doubt, force)
+
+
+def _alike(pairs: Pairs) -> bool:
+    """ "The car west of the van" is its neighbour; "the car west of the clinic" may be anywhere there."""
+    return bool(np.median(pairs.others.span) < 2 * np.median(pairs.things.span))
+
+
+def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun: str, solution: Solution) -> Array:
+    things, others, layout, scene = pairs.things, pairs.others, setting.layout, setting.scene
+    rows = solution.candidates.rows[:, None]
+    if anchors.groups and kind == "inside" and (groups := anchors.groups.locate(rows)[0]).max() >= 0:
+        return (groups == anchors.groups.locate(pairs.rows)[0]).astype(float)
+    if kind == "distance":
+        return np.ones(pairs.rows.shape)
+    if kind in COMPASS_POINTS:
+        return relations.compass(things, others, kind, scene.east)
+    if kind in SIDES:
+        return _side(setting, kind, pairs)
+    if kind in ("own_left", "own_right"):
+        return toward(things, others, side_direction(kind.removeprefix("own_"), unit(layout.fronts(pairs.rows))))
+    if kind == "faces":
+        return toward(others, things, unit(layout.fronts(rows))) * beside(things, others, 6)
+    if kind == "in_line" and scene.is_outdoors:
+        row, other_row = (setting.groups(ROW, noun).locate(these)[0] for these in (rows, pairs.rows))
+        return ((row == other_row) & (row >= 0)).astype(float)
+    if kind == "in_line":
+        return relations.in_line(things, others, unit(layout.fronts(pairs.rows)))
+    if kind == "inside" and scene.is_surveyed.any():  # a lawn's outline goes around the house that stands in it
+        around = (scene.categories[rows] == "building") & (scene.categories[pairs.rows] == "ground")
+        return np.maximum(relations.inside(things, others), 0.7 * around * beside(things, others, 0.5))
+    if kind == "across":
+        ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
+        return relations.across(things, others, ways[pairs.index])
+    return PAIRWISE[kind](things, others)
+
+
+def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
+    """To the front edge of each thing whose front is clear."""
+    clear = np.linalg.norm(fronts, axis=1, keepdims=True) > 0.75
+    return np.asarray(clear * unit(fronts) * (anchors.boxes.reach(unit(fronts))[:, None] + 0.05))
+
+
+def _side(setting: Setting, side: str, pairs: Pairs) -> Array:
+    """Left and right are the viewer's. Front and back are the anchor's own, unless the text has a viewer."""
+    things, others = pairs.things, pairs.others
+    seen = toward(things, others, side_direction(side, setting.view_of_each(pairs.rows, others)))
+    if side in ("left", "right") or setting.viewpoint.is_guess:
+        return seen
+    fronts = setting.layout.fronts(pairs.rows)
+    own, clear = toward(things, others, side_direction(side, -unit(fronts))), np.linalg.norm(fronts, axis=-1)
+    if setting.viewpoint.stated or not setting.scene.is_outdoors:
+        return np.maximum(seen, 0.5 * clear * own)
+    built = setting.scene.categories[pairs.rows] == "building"
+    return np.maximum(clear * own, seen * np.where(clear > 0, 0.4 * ~built, 1))
+
+
+def _closeness(pairs: Pairs, holds: Array, belief: Array) -> Array:
+    """(N, k) each pair's distance against that of the anchor's nearest candidate: 1 for that one, then less."""
+    distance = separation(pairs.things, pairs.others) + 0.4 * scale(pairs.things, pairs.others)
+    plausible = np.where(pairs.belief > 0, holds * belief[:, None], 0)
+    best, least = np.zeros(pairs.index.max() + 1), np.full(pairs.index.max() + 1, np.inf)
+    np.maximum.at(best, pairs.index, plausible)
+    rivals = plausible >= 0.5 * best[pairs.index]
+    np.minimum.at(least, pairs.index[rivals & (plausible > 0)], distance[rivals & (plausible > 0)])
+    return np.asarray(np.minimum(least[pairs.index] / distance, 1))
+
+
+def _several(pairs: Pairs, fits: Array, relation: Relation) -> Array | float:
+    """ "Next to the two bins" is less true beside a single one."""
+    if relation.anchors[0].count < 2 or relation.anchors[0].target in (ROW, GROUP) or fits.shape[1] < 2:
+        return 1.0
+    ranked = np.sort(beside(pairs.things, pairs.others, 2) * pairs.belief, 1)[:, ::-1]
+    return np.asarray(0.3 + 0.7 * ranked[:, 1 : relation.anchors[0].count].mean(1) / (ranked[:, 0] + 1e-9))[:, None]
+
+
+def _clause(
+    relation: Relation, pairs: Pairs, fits: Array, possible: Array, holds: Array, doubt: float, force: Force
+) -> Clause:
+    fits = np.pad(np.minimum(fits * pairs.belief, 1), ((0, 0), (0, 1)))  # so that there is always a second best
+    order = np.argsort(-fits, 1, kind="stable")[:, :2]
+    fit = np.take_along_axis(fits, order, 1)
+    rows = np.take_along_axis(np.pad(pairs.rows, ((0, 0), (0, 1)), constant_values=-1), order, 1)
+    return Clause(
+        str(relation),
+        fit[:, 0],
+        doubt,
+        force,
+        (possible * (pairs.belief > 0)).max(1),
+        (holds * pairs.trust).max(1),
+        force is not Force.RANKS and doubt == FIRM,
+        rows[:, :1],
+        (fit[:, 1], rows[:, 1:]),
+    )
+
+
+def between(setting: Setting, relation: Relation, solution: Solution, sides: list[Anchors], noun: str) -> Clause:
+    """Two distinct anchors, the snugger the better. "Between two cars" takes both from one description."""
+    first = _flanks(setting.pair(solution, sides[0]))
+    second = first if len(sides) == 1 else _flanks(setting.pair(solution, sides[-1]))
+    rows, is_own_kind = solution.candidates.rows, all(family(a.target) == family(noun) for a in relation.anchors)
+    in_rows = setting.groups(ROW, noun) if is_own_kind else None
+    scores, anchors = np.empty((3, len(rows))), np.empty((len(rows), 2), int)
+
+    def work(part: slice) -> None:
+        scores[:, part], anchors[part] = _flanked(
+            first[part], second[part], rows[part], in_rows, setting.scene.is_outdoors
+        )
+
+    share(work, len(rows), _BLOCK)
+    return Clause(str(relation), scores[0], FIRM, Force.REFUTES, scores[1], scores[2], True, anchors)
+
+
+def _flanked(
+    first: Pairs, second: Pairs, rows: Array, in_rows: Groups | None, is_outdoors: bool
+) -> tuple[Array, Array]:
+    """(3, N) a clause's `fit`, `possible` and `sure`, and (N, 2) its anchors. Arrays on the way are (k, k, N)."""
+    things, (one, other) = first.things[:, 0], (pairs.anchors.pick(pairs.index.T.copy()) for pairs in (first, second))
+    distinct = first.rows.T[:, None] != second.rows.T
+    ends = relations.nearest_stretch(things, one)[:, None], relations.nearest_stretch(things, other)
+    holds = relations.between(things, *ends) * distinct
+    slack = (gap(things, one) / scale(things, one))[:, None] + gap(things, other) / scale(things, other)
+    snug = 1 / (1 + (slack / 8) ** 2)
+    loosely = np.maximum(holds * np.sqrt(snug), 0.2 * ((slack < 2) & distinct))
+    if in_rows:
+        # Among things of its own kind, "between" means its very neighbours, be it across an empty bay.
+        is_next = [in_rows.steps(rows, pairs.rows.T) == 1 for pairs in (first, second)]
+        snug = np.maximum(1 / (1 + np.square(np.square(slack / 1.5))), 0.7 * (is_next[0][:, None] & is_next[1]))
+        loosely = holds * snug if is_outdoors else loosely
+    belief = first.belief.T[:, None] * second.belief.T
+    fits = (holds * snug * belief).reshape(-1, len(rows))
+    each, (i, j) = np.arange(len(rows)), np.unravel_index(fits.argmax(0), holds.shape[:2])
+    sure = (holds * np.sqrt(snug) * first.trust.T[:, None] * second.trust.T).max((0, 1))
+    scores = np.array([fits.max(0), (loosely * (belief > 0)).max((0, 1)), sure])
+    return scores, np.column_stack([first.rows[each, i], second.rows[each, j]])
+
+
+def _flanks(pairs: Pairs) -> Pairs:
+    if pairs.rows.shape[1] <= _FLANKS:
+        return pairs
+    kept = np.argsort(-pairs.belief / (separation(pairs.things, pairs.others) + 0.01), 1)[:, :_FLANKS]
+    kept_only = (np.take_along_axis(each, kept, 1) for each in (pairs.index, pairs.rows, pairs.belief, pairs.trust))
+    return Pairs(pairs.things, pairs.anchors, *kept_only)
+
+
+def is_filled(setting: Setting, relation: Relation) -> bool:
+    """A survey finds a stray car in any car park, so "with cars" must mean many."""
+    return relation.anchors[0].plural and bool(setting.scene.is_surveyed.any())
+
+
+def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause:
+    """ "With three chairs", "with the most cars", "with no lamp". Each anchor counts for the one that has it most."""
+    counts, wanted = np.zeros(len(solution.candidates.rows)), relation.anchors[0].count
+    if anchors:
+        owners = nearest(anchors.boxes, solution.boxes, 6)
+        if solution.groups:
+            held = solution.groups.locate(anchors.rows)[0][:, None] == owners
+        else:
+            held = relations.has(solution.boxes.pick(owners), anchors.boxes[:, None])
+            held = held * (solution.candidates.rows[owners] != anchors.rows[:, None])
+        shares = np.clip(2 * held - 0.2, 0, 1) * (held / (held.max(1, keepdims=True) + 1e-9)) ** 4
+        counts += np.bincount(owners.ravel(), (shares * (anchors.belief * anchors.trust)[:, None]).ravel(), len(counts))
+    exact = setting.scene.is_exact
+    if relation.type != "with":
+        key = -counts if relation.type == "most" else counts
+        possible = np.minimum(counts, 1) if relation.type == "most" else None
+        force = Force.RANKS if possible is None else Force.REFUTES
+        return Clause(str(relation), ranks_at(key, 0.2, solution.belief), FIRM, force, possible)
+    if bound := {*BOUNDS} & {*relation.anchors[0].attributes}:
+        counts = wanted + 2 * (np.minimum if "at least" in bound else np.maximum)(counts - wanted, 0)
+    fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
+    if not wanted:
+        strays = np.maximum(solution.boxes.area / 100, 1) if setting.scene.is_surveyed.any() else 1
+        fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
+    return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
+
+
+def by_speaker(setting: Setting, relation: Relation, solution: Solution) -> Clause:
+    position, heading, things = setting.viewpoint.position, setting.viewpoint.heading, solution.boxes
+    if position is None or heading is None:
+        return Clause(str(relation), None)
+    places = np.column_stack([np.tile(position, (len(things.center), 1)), things.center[:, 2]])
+    speaker, kind = Boxes.of(places, np.full(places.shape, 0.8), np.zeros(len(places))), relation.type
+    fit = beside(things, speaker, 2) ** 0.5
+    if kind in COMPASS_POINTS:
+        fit = relations.compass(things, speaker, kind, setting.scene.east)
+    elif kind in SIDES:  # a speaker's front is where they look, unlike that of a thing which they look at
+        direction = side_direction(kind, heading if kind in ("left", "right") else -heading)
+        fit = toward(things, speaker, direction) * beside(things, speaker, 15)
+    if relation.min_distance is not None or relation.max_distance is not None:
+        point = Boxes(speaker.center, 0 * speaker.size, speaker.yaw)
+        distance = relations.at_distance(things, point, relation.min_distance, relation.max_distance)
+        fit = distance * (1 if kind == "distance" else np.minimum(2 * fit, 1))
+    return Clause(str(relation), fit, FIRM, Force.DECIDES)
+
+
+def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading) -> Clause:
+    rank = reading.rank if reading.ranked is word else 1
+    colors = setting.scene.colors[solution.candidates.rows]
+    if solution.groups and word in ("largest", "longest", "smallest", "shortest"):
+        sizes = solution.groups.sizes * (-1 if word in ("largest", "longest") else 1)
+        fit: Array | None = ranks_at(sizes, 0.1, solution.belief, rank)
+    else:
+        fit = measure(word, solution.boxes, colors, solution.belief, rank)
+    # Beside a relation, "the tall plant" more often describes than compares.
+    describes = word in PLAIN and bool(reading.filters or reading.orderings)
+    # Among a city's halls, any house is smaller than "the small building".
+    is_vague = word in SHAPES or (word in ("small", "alone") and setting.scene.is_surveyed.any())
+    doubt = VAGUE if is_vague else LOOSE if describes else FIRM
+    exact = word.startswith(("over ", "under "))
+    return Clause(word, fit, doubt, Force.DECIDES if exact else Force.REFUTES if rank > 1 else Force.RANKS)
+
+
+def by_surface(setting: Setting, relation: Relation, solution: Solution) -> Clause | None:
+    """The floor, the ceiling and the walls are there whether or not the map lists them."""
+    anchor, kind, layout = relation.anchors[0], relation.type, setting.layout
+    if kind not in ("on", "near", "beside", "inside", "against", "along") or anchor.relations:
+        return None
+    if anchor.target in ("floor", "ground"):
+        fit = np.exp(-((setting.scene.clearance[solution.candidates.rows] / 0.28) ** 2))
+        return Clause(str(relation), fit, FIRM, Force.REFUTES if kind == "on" else Force.RANKS)
+    if setting.scene.is_outdoors or set(anchor.attributes) & COLORS:
+        return None
+    if anchor.target == "ceiling" and not setting.scene.is_mapped.any():
+        return Clause(str(relation), np.exp(-(layout.room.top - solution.boxes.top) / 0.6), LOOSE)
+    if anchor.target == "wall":
+        return Clause(str(relation), 1 / (1 + (layout.wall_gaps(solution.boxes).min(1) / 0.3) ** 2), LOOSE)
+    return None
+
+
+def by_part(setting: Setting, relation: Relation, solution: Solution) -> Clause | None:
+    """The colour of a part speaks for the colour of the whole, and a roof's is what a survey sees."""
+    anchor, rows = relation.anchors[0], solution.candidates.rows
+    is_part = anchor.target in listed("parts") or anchor.target in ("wall", "seat")
+    if relation.type != "with" or not is_part:
+        return None
+    fit = setting.evidence.color_fit(anchor.attributes, rows)
+    if np.isnan(fit).all():
+        return Clause(str(relation), None)
+    doubt, force = (FIRM, Force.DECIDES) if anchor.target in ROOFS else (VAGUE, Force.RANKS)
+    return Clause(str(relation), np.nan_to_num(fit, nan=0.5), doubt, force)

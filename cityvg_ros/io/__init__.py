@@ -1,0 +1,1 @@
+"""Reading what comes from outside: files, bags and messages."""

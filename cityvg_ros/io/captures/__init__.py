@@ -1,0 +1,1 @@
+"""Posed images in files: nerfstudio, COLMAP, TUM RGB-D and ScanNet."""

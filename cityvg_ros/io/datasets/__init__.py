@@ -1,0 +1,1 @@
+"""Queries files, benchmarks' labels, and the demo's scenes."""

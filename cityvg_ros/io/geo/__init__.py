@@ -1,0 +1,1 @@
+"""Landmarks from GeoJSON and OpenStreetMap."""

@@ -1,0 +1,248 @@
+"""A bag's messages as posed frames, pictures and sweeps, in the order in which a robot would have got them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.pose_outliers import PoseGate
+from cityvg_ros.io.captures.checks import check_skipped
+from cityvg_ros.io.ros.bag import (
+    ODOMETRY,
+    Bag,
+    Sensors,
+    add_odometry,
+    find_posing,
+    find_sensors,
+    moving_topics,
+    static_transforms,
+)
+from cityvg_ros.io.ros.feeds import CameraFeed, CloudFeed, Pairer, PosedSweep, stamp_and_pose
+from cityvg_ros.io.ros.messages import check_image, decode_depth, stamp_ns
+from cityvg_ros.io.ros.tf_lookup import Backlog, Poser, add_transforms
+from cityvg_ros.io.sensors.camera_checks import is_blind
+from cityvg_ros.io.sensors.images import undistorted
+from cityvg_ros.scene.model.sensor_data import Frame
+
+REHEARSED = 1000  # readings at most, for a camera to show that it is set up right
+SKIMMED = 4  # frames for each one whose depth is read after that, until one has none
+
+
+@dataclass(frozen=True)
+class Picture:
+    """For a LiDAR's objects."""
+
+    frame: Frame
+
+
+Reading = Frame | Picture | PosedSweep
+
+
+class Replay:
+    def __init__(self, bag: Bag, config: Config) -> None:
+        self._bag, self._config, self.path = bag, config, bag.path
+        try:
+            self._sensors = find_sensors(bag, config.bag)
+            camera = self._sensors.camera
+            topics = (camera.color, camera.color_info) if camera.color else (self._sensors.points,)
+            sensor = next(filter(None, (bag.sample(topic).header.frame_id for topic in topics)), "")
+            posing = find_posing(bag, config, sensor)
+        except InputError as error:
+            raise InputError(f"{bag.path}: {str(error).removeprefix(f'{bag.path}: ')}") from error
+        self.map_frame, self._pose_topic, self.world_from_map = posing.map_frame, posing.topic, np.eye(4)
+
+    def rehearse(self) -> Array:
+        """Raises unless most of it can be mapped and no camera is in doubt. Returns a pose in `map_frame`."""
+
+        def give_up(_: float) -> None:
+            if self._run.doubt and self._run.skipped.total() >= REHEARSED:
+                raise InputError(f"{self.path}: {self._run.doubt}")
+
+        pose = None
+        for count, reading in enumerate(self.readings(give_up)):
+            if not isinstance(reading, Picture):
+                pose = reading.world_from_camera if isinstance(reading, Frame) else reading[1]
+            if pose is not None and (count >= REHEARSED or self._run.is_settled(reading)):
+                self._run.is_skimming = True
+        if doubt := self._run.doubt:
+            raise InputError(f"{self.path}: {doubt}")
+        if pose is None:
+            raise InputError(f"{self.path}: nothing can be mapped: {next(self.warnings(), 'it has no whole frame')}")
+        self.check_losses()
+        return pose
+
+    def check_losses(self) -> None:
+        """Raise if the latest reading of the bag could use too few of its frames, or without those of its clouds."""
+        camera, run = self._sensors.camera, self._run
+        noun, topics = ("frames", (camera.color, camera.depth)) if camera.depth else ("clouds", (self._sensors.points,))
+        total = min(self._bag.count({topic}) for topic in topics)
+        lost = total - run.taken[noun] + run.blind
+        cause = f"almost no depth lies within mapping.max_depth ({self._config.mapping.max_depth:g} m)"
+        if 2 * run.blind < lost:
+            cause = run.cause(noun)
+        check_skipped(self.path, lost, total, noun, cause, self._config.mapping)
+
+    def readings(self, report: Callable[[float], None]) -> Iterator[Reading]:
+        """`report` is told the fraction that has been read."""
+        poser = Poser(static_transforms(self._bag), self.map_frame, self.world_from_map)
+        self._run = run = _Run(self._bag, self._config, self._sensors, self._pose_topic, poser)
+        total = self._bag.count(run.topics)
+        for number, record in enumerate(self._bag.records(run.topics), 1):
+            yield from run.add(*record)
+            report(number / total)
+        yield from run.finish()
+
+    def warnings(self) -> Iterator[str]:
+        """About the latest reading of the bag."""
+        return self._run.warnings()
+
+
+class _Run:
+    """One pass through a bag. It waits for transforms by the recorder's clock."""
+
+    def __init__(self, bag: Bag, config: Config, sensors: Sensors, pose_topic: str, poser: Poser) -> None:
+        self._bag, self._sensors, self._now, topics = bag, sensors, 0.0, sensors.camera
+        self._camera, self._cloud = CameraFeed(config.mapping, poser, topics), CloudFeed(config.mapping, poser)
+        self._pairer: Pairer[Any] = Pairer(round(config.mapping.sync_tolerance * 1e9))
+        self._ready: deque[Reading] = deque()
+        self._pairs, self.skipped, self._causes = 0, Counter[str](), dict[str, str]()
+        self.is_skimming = False  # messages are then only posed and counted, and yield no reading
+        self.taken, self.blind, self._config = Counter[str](), 0, config.mapping  # `blind` of the taken frames
+        takers = {"frames": self._take_frame, "pictures": self._take_picture, "clouds": self._take_cloud}
+        self._backlogs: dict[str, Backlog[Any]] = {
+            noun: Backlog(config.mapping.transform_wait, take, partial(self._skip, noun))
+            for noun, take in takers.items()
+        }
+        self._gates = {noun: PoseGate[Reading](partial(self._skip_outlier, noun)) for noun in takers}
+        mount = (self._camera if topics.color else self._cloud).mount
+        handlers: list[tuple[str, Callable[[Any], object]]] = [
+            *((topic, partial(add_transforms, poser.tf, static=False)) for topic in moving_topics(bag)),
+            (pose_topic, partial(add_odometry, poser.tf) if bag.types.get(pose_topic) == ODOMETRY else mount.add),
+            (topics.color, self._on_color),
+            (topics.depth, partial(self._pair, 1)),
+            (sensors.points, lambda cloud: self._backlogs["clouds"].add(cloud, self._now)),
+        ]
+        for topic, infos in (
+            (topics.color_info, self._camera.color_infos),
+            (topics.depth_info, self._camera.depth_infos),
+        ):
+            if topic:
+                infos.append(bag.sample(topic))
+                handlers.append((topic, infos.append))
+        self._handlers, self.topics = handlers, {topic for topic, _ in handlers if topic}
+
+    @property
+    def doubt(self) -> str:
+        return self._camera.doubt or self._cloud.doubt
+
+    def is_settled(self, reading: Reading) -> bool:
+        """Whether more frames could raise no doubt."""
+        camera = self._sensors.camera
+        if camera.depth:
+            return self._camera.is_settled
+        if isinstance(reading, Frame):  # a depth camera's cloud
+            return self._cloud.is_settled
+        return isinstance(reading, Picture) or not camera.color
+
+    def add(self, topic: str, seconds: float, data: bytes) -> Iterator[Reading]:
+        self._now = seconds
+        try:
+            message = self._bag.message(topic, data)
+            for handle in (handle for wanted, handle in self._handlers if wanted == topic):
+                handle(message)
+        except InputError as error:
+            self._skip(f"messages of {topic}", error)
+        return self._drain(seconds)
+
+    def finish(self) -> Iterator[Reading]:
+        yield from self._drain(math.inf)
+        for gate in self._gates.values():
+            yield from gate.close()
+
+    def warnings(self) -> Iterator[str]:
+        for noun, count in self.skipped.most_common():
+            yield f"skipped {count} {noun}: {self._causes[noun]}"
+        topics, unmatched = self._sensors.camera, self._pairer.unmatched
+        if topics.depth and not self._pairs:
+            yield f"{topics.color} and {topics.depth} make no pair: {self._pairer.mismatch}"
+        elif unmatched:
+            yield f"skipped {unmatched} images that had no partner within mapping.sync_tolerance"
+
+    def cause(self, noun: str) -> str:
+        """Return why most of the frames or clouds that were not taken were lost."""
+        if noun in self._causes and self.skipped[noun] >= self._pairer.unmatched / 2:
+            return self._causes[noun]
+        if self._pairer.unmatched:
+            return "colour and depth have no partner within mapping.sync_tolerance"
+        return next(self.warnings(), "their messages are missing")
+
+    def _drain(self, now: float) -> Iterator[Reading]:
+        for backlog in self._backlogs.values():
+            backlog.drain(now)
+        while self._ready:
+            yield self._ready.popleft()
+
+    def _on_color(self, image: Any) -> None:
+        if self._sensors.camera.depth:
+            self._pair(0, image)
+        if self._sensors.points and self._camera.wants_picture(image):
+            self._backlogs["pictures"].add(image, self._now)
+
+    def _pair(self, stream: int, image: Any) -> None:
+        if pair := self._pairer.add(stream, stamp_ns(image.header), image):
+            self._pairs += 1
+            self._backlogs["frames"].add(pair, self._now)
+
+    def _take_frame(self, pair: tuple[Any, Any]) -> None:
+        if self.is_skimming:
+            self._skim(*pair)
+            return
+        frame = self._read(*pair)
+        self.taken["frames"] += 1
+        self.blind += is_blind(frame.depth[::4, ::4], self._config.max_depth)
+        self._ready += self._gates["frames"].add(*stamp_and_pose(frame), frame)
+
+    def _skim(self, color: Any, depth: Any) -> None:
+        check_image(color, "colour")
+        self._camera.pose_of(color)
+        if self.blind or not self.taken["frames"] % SKIMMED:
+            metres = decode_depth(depth, self._config.depth_unit)
+            self.blind += is_blind(metres[::4, ::4], self._config.max_depth)
+        self.taken["frames"] += 1
+
+    def _take_picture(self, color: Any) -> None:
+        if self.is_skimming:
+            return
+        frame = self._read(color)
+        self._ready += self._gates["pictures"].add(*stamp_and_pose(frame), Picture(frame))
+
+    def _take_cloud(self, cloud: Any) -> None:
+        if self.is_skimming:
+            self._cloud.mount.world_from(cloud.header.frame_id, stamp_ns(cloud.header))
+        else:
+            reading = self._cloud.read(cloud)
+            self._ready += self._gates["clouds"].add(*stamp_and_pose(reading), reading)
+        self.taken["clouds"] += 1
+
+    def _read(self, *images: Any) -> Frame:
+        frame, distortion = self._camera.read(*images)
+        return undistorted(replace(frame, color=np.ascontiguousarray(frame.color)), distortion)
+
+    def _skip_outlier(self, noun: str, _: Reading, error: Exception) -> None:
+        self.taken[noun] -= 1
+        self._skip(noun, error)
+
+    def _skip(self, noun: str, error: Exception) -> None:
+        if not isinstance(error, InputError):
+            raise error
+        self.skipped[noun] += 1
+        self._causes[noun] = str(error)

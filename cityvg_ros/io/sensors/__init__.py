@@ -1,0 +1,1 @@
+"""Preparing and checking sensor data, whichever file or topic it came from."""

@@ -1,0 +1,249 @@
+"""Telling from a few thousand pixels of each frame whether a camera's axes and depth unit are set up right.
+
+Read as an optical frame, a body frame shows a camera on its side that looks upwards: straight up, if it is level.
+So may a world that is not level. Motion tells the two apart: two views agree in depth only under the right axes,
+however the world is turned.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from functools import cached_property
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
+from cityvg_ros.geometry.transforms import apply, displacement, invert
+from cityvg_ros.scene.model.sensor_data import Frame
+
+SIZE = (64, 48)
+LEAST_DEPTH = 0.01  # the share of a frame that must have depth for it to be mapped
+APART = 0.2  # metres of `displacement` between two views that differ
+TOLERANCE = 0.04  # of depth, at which two views no longer agree at all
+AGREED, MARGIN = 0.55, 0.25  # the agreement that shows a reading to be right, and its lead over any other
+
+
+class Glimpse:
+    def __init__(self, frame: Frame) -> None:
+        self.pose, self.camera = frame.world_from_camera, frame.camera.resized(*SIZE)
+        (height, width), own = frame.depth.shape, frame.camera.resized(*frame.depth.shape[::-1])
+        u, v = (
+            ((np.arange(count) + 0.5) * side / count).astype(int)
+            for count, side in ((SIZE[0], width), (SIZE[1], height))
+        )
+        depth = frame.depth[np.ix_(v, u)]
+        self.depth = z = np.where((depth > 0) & (depth < 1e6), depth, 0)  # 0 where unknown
+        # (h, w, 3) in the optical frame. Each lies on its own pixel's ray, or the rounding would bend the normals.
+        self.points = np.dstack([z * (u - own.cx) / own.fx, z * ((v - own.cy) / own.fy)[:, None], z])
+
+    def is_apart_from(self, other: Glimpse) -> bool:
+        return bool(displacement(self.pose, other.pose) > APART)
+
+    @cached_property
+    def surface(self) -> tuple[Array, Array]:
+        """(N, 3) points away from edges and holes, and their normals towards the camera."""
+        points, z = self.points, self.depth[1:-1, 1:-1]
+        left, right, above, below = points[1:-1, :-2], points[1:-1, 2:], points[:-2, 1:-1], points[2:, 1:-1]
+        bend = np.maximum(np.abs((left + right)[..., 2] - 2 * z), np.abs((above + below)[..., 2] - 2 * z))
+        is_smooth = bend < 0.05 * z
+        return points[1:-1, 1:-1][is_smooth], unit(np.cross(below - above, right - left)[is_smooth])
+
+
+def is_blind(depth: Array, max_depth: float) -> bool:
+    """Whether almost none of (H, W) depth is known and within reach."""
+    return bool(((depth > 0) & (depth <= max_depth)).mean() < LEAST_DEPTH)
+
+
+def agreement(points: Array, later: Glimpse, later_from_earlier: Array, scale: float = 1) -> float:
+    """Return how well an earlier view's (N, 3) points fit a later one's depth, up to 1, once both are scaled.
+
+    It is 0 only if the two share too little.
+    """
+    points = apply(later_from_earlier, scale * points)
+    rows, pixels = later.camera.locate(points, 1e-3)
+    expected, seen = points[rows, 2], scale * later.depth[pixels]
+    errors = np.abs(seen / expected - 1)[seen > 0]
+    return float(np.maximum(1 - errors / TOLERANCE, 0.01).mean()) if len(errors) > 0.15 * later.depth.size else 0
+
+
+BODY_FROM_OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+# What a pose in each convention is multiplied by, to become that of the optical frame.
+CAMERA_AXES = {
+    "opencv": np.eye(4),
+    "opengl": np.diag([1.0, -1, -1, 1]),
+    "body": np.block([[BODY_FROM_OPTICAL, np.zeros((3, 1))], [np.zeros(3), 1]]),
+}
+AXES_NAMES = {
+    "opencv": "OpenCV's camera axes (z forward, y down)",
+    "opengl": "OpenGL's camera axes (z backward, y up)",
+    "body": "the axes of the camera's body frame (x forward, z up)",
+}
+KEPT_VOTES = 8  # the latest, so that a camera that is put right is soon believed
+LEAST_VOTES = 2  # pairs of views by which one convention must lead all the others together
+UPRIGHT, DOWNWARD, SKYWARD = 0.7, 0.35, 0.85  # the sines of 45, 20 and 58 degrees
+LEVEL, PLUMB = 0.98, 0.14  # a normal's part along up: within 11 degrees of a floor's, or 8 of a wall's
+AXES_MARGIN = 0.15  # of the image, by which one reading must show more level and plumb surfaces than the other
+
+
+class AxesVote:
+    """Pairs of views vote for the convention under which they alone agree."""
+
+    def __init__(self, given: str = "opencv") -> None:
+        """`given` is the convention that the poses have been read in."""
+        self._given, self._votes = given, deque[str](maxlen=KEPT_VOTES)
+        self.changes = {name: CAMERA_AXES[given].T @ axes for name, axes in CAMERA_AXES.items()}
+
+    @property
+    def winner(self) -> str | None:
+        total, counts = len(self._votes), Counter(self._votes)
+        return next((name for name, votes in counts.items() if 2 * votes - total >= LEAST_VOTES), None)
+
+    def add(self, earlier: Glimpse, later: Glimpse) -> None:
+        (points, normals), motion = earlier.surface, invert(later.pose) @ earlier.pose
+        points = points[np.abs(normals @ earlier.pose[2, :3]) < LEVEL]  # a floor also fits when it is turned over
+        self.count({name: agreement(points, later, axes.T @ motion @ axes) for name, axes in self.changes.items()})
+
+    def count(self, agreements: dict[str, float]) -> None:
+        """Take how well one pair agrees under each convention: up to 1, and 0 where that cannot be told."""
+        second, best = sorted(agreements, key=agreements.__getitem__)[-2:]
+        if agreements[self._given] and agreements[best] > max(AGREED, agreements[second] + MARGIN):
+            self._votes.append(best)
+
+
+class AxesCheck:
+    """One view raises or ends a suspicion, and motion settles it. After that, the camera may look anywhere."""
+
+    def __init__(self) -> None:
+        self.is_settled, self.doubt = False, ""
+        self._is_plausible, self._vote = False, AxesVote()
+        self._anchor: Glimpse | None = None
+
+    @property
+    def needs_twin(self) -> bool:
+        return not (self.is_settled or self._is_plausible)
+
+    def add(self, glimpse: Glimpse, frame: str, twin: str | None) -> None:
+        if twin:
+            self.doubt = f"{frame!r} is the camera's body frame; its images must be stamped {twin!r}"
+            return
+        if glimpse.depth.any() and (self._anchor is None or glimpse.is_apart_from(self._anchor)):
+            if self._anchor:
+                self._vote.add(self._anchor, glimpse)
+            self._anchor = glimpse
+        if (winner := self._vote.winner) == "opencv":
+            self.is_settled, self.doubt = True, ""
+        elif winner:
+            self.doubt = (
+                f"the pose of {frame!r} has {AXES_NAMES[winner]}, since only then do its views agree in depth; "
+                "give the pose of its optical frame (z forward, y down)"
+            )
+        elif self._is_plausible:
+            self.doubt = ""
+        else:
+            self._judge_view(glimpse, frame)
+
+    def _judge_view(self, glimpse: Glimpse, frame: str) -> None:
+        up = glimpse.pose[2, :3]  # in the camera's axes
+        could_be_body = abs(up[1]) < UPRIGHT and up[2] > -DOWNWARD
+        lead = _squareness(glimpse, up) - _squareness(glimpse, up @ BODY_FROM_OPTICAL) if could_be_body else 1
+        if lead > 2 * AXES_MARGIN or (lead > AXES_MARGIN and not self.doubt):
+            self._is_plausible, self.doubt = True, ""
+        elif lead < -AXES_MARGIN or up[2] > SKYWARD:
+            sign = "its floors and walls would be tilted" if lead < -AXES_MARGIN else "it would look straight up"
+            self.doubt = (
+                f"either the pose of {frame!r} is the camera's body frame (x forward), not its optical frame "
+                f"(z forward, y down), or the world's z axis is not up: {sign}"
+            )
+
+
+def optical_twin(tf: PoseBuffer, frame: str) -> str | None:
+    """The optical frame that TF has in the same place, if `frame` is its body frame."""
+    for other in tf.frames() if "optical" not in frame.lower() else ():
+        try:
+            pose = tf.lookup(frame, other, None) if "optical" in other.lower() else np.eye(4)
+        except TransformError:
+            continue
+        if np.abs(pose[:3, :3] - BODY_FROM_OPTICAL).max() < 0.05 and np.linalg.norm(pose[:3, 3]) < 0.1:
+            return other
+    return None
+
+
+def _squareness(glimpse: Glimpse, up: Array) -> float:
+    """The share of the known depth that is level or plumb."""
+    along = np.abs(glimpse.surface[1] @ up)
+    return float(((along > LEVEL) | (along < PLUMB)).sum() / max(np.count_nonzero(glimpse.depth), along.size, 300))
+
+
+# What millimetres must be multiplied by, if they are really tenths of one, TUM's 1/5000 m, or an L515's quarters.
+SCALES = (0.1, 0.2, 0.25)
+FARTHEST, NEAREST = 100.0, 0.07  # metres; no depth camera sees only beyond the one, or only within the other
+HIGHEST = 3.5  # metres over the floor; only a drone's camera is higher
+STEP, LONGEST_BASELINE = 0.1, 1.5  # metres between two views that are compared
+
+
+class UnitCheck:
+    """Only motion settles it: then two views of one place agree under one unit alone."""
+
+    def __init__(self, floor_z: float) -> None:
+        """`floor_z` is where `map_frame` has its origin, which is on the floor for most robots."""
+        self._floor_z, self.is_settled = floor_z, False
+        self._range = self._scale = ""
+        self._anchor: Glimpse | None = None
+        self._compared_at = np.zeros(3)
+
+    @property
+    def doubt(self) -> str:
+        return self._range or self._scale
+
+    def add(self, glimpse: Glimpse) -> None:
+        known = glimpse.depth[glimpse.depth > 0]
+        if len(known) < 50:
+            return
+        near, far = np.percentile(known, (2, 98))
+        self._range = ""
+        if near > FARTHEST:
+            self._range = f"depth starts at {near:.0f} m, so its unit is wrong; for millimetres {_advice(0.001)}"
+        elif far < NEAREST:
+            self._range = f"depth ends at {far:.2g} m, so its unit is wrong; for metres {_advice(1)}"
+        else:
+            self._scale = self._scale or self._by_floor(glimpse)
+            self._compare(glimpse)
+
+    def _by_floor(self, glimpse: Glimpse) -> str:
+        (points, normals), up = glimpse.surface, glimpse.pose[2, :3]
+        drops, height = -points[normals @ up > 0.95] @ up, glimpse.pose[2, 3] - self._floor_z
+        if (np.abs(drops - height) < 0.1 * height).sum() > 0.03 * glimpse.depth.size:  # a gallery, over a lower floor
+            return ""
+        drops = drops[drops > max(HIGHEST, 0.9 * np.percentile(drops, 90))] if len(drops) else drops
+        if len(drops) < 0.03 * glimpse.depth.size:
+            return ""
+        drop = float(np.median(drops))
+        scale = min(SCALES, key=lambda scale: abs(scale * drop - height))
+        if abs(scale * drop - height) > 0.1 * height:
+            return ""
+        return _too_deep(scale, f"the camera is {height:.2f} m up, but sees the floor {drop:.1f} m below it")
+
+    def _compare(self, glimpse: Glimpse) -> None:
+        place = glimpse.pose[:3, 3]
+        if self._anchor and np.linalg.norm(place - self._compared_at) < STEP:
+            return
+        self._compared_at = place
+        if self._anchor and np.linalg.norm(place - self._anchor.pose[:3, 3]) < LONGEST_BASELINE:
+            points, motion = self._anchor.points[self._anchor.depth > 0], invert(glimpse.pose) @ self._anchor.pose
+            given, *others = (agreement(points, glimpse, motion, scale) for scale in (1, *SCALES))
+            if all(others) and given > max(AGREED, max(others) + MARGIN):
+                self.is_settled, self._scale = True, ""
+            elif given and max(others) > max(AGREED, given + MARGIN):
+                self._scale = _too_deep(SCALES[np.argmax(others)], "it does not fit the camera's motion")
+            if given and all(others):
+                return
+        self._anchor = glimpse
+
+
+def _too_deep(scale: float, sign: str) -> str:
+    return f"depth seems {1 / scale:g} times too large, so its unit is wrong: {sign}; {_advice(scale / 1000)}"
+
+
+def _advice(unit_m: float) -> str:
+    return f"set mapping.depth_unit={unit_m:g}"

@@ -1,0 +1,1 @@
+"""What a text wants of the robot: to go, to know, to avoid, or nothing."""

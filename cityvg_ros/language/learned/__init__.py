@@ -1,0 +1,1 @@
+"""Parsers that are language models, and their training sentences."""

@@ -1,0 +1,1 @@
+"""The rule-based parser, which is the default."""

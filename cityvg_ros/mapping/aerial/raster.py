@@ -1,0 +1,147 @@
+"""A tile's points as images from above, and its ground model by progressive morphological opening.
+
+A hill wears down a little at each widening, while a roof drops all at once (Pingel et al., 2013).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numba
+import numpy as np
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.aerial.tiling import HALO, LOW_CELL, LOW_HALO, TILE, Tile
+
+SLOPE, LEAST_DROP, MOST_DROP = 0.15, 0.25, 2.0  # the drop in one widening that ground may have
+PIT = 2.0  # metres below all neighbours, which only noise is
+
+
+def ground_model(lows: Array) -> Array:
+    """The height of the ground in every coarse cell."""
+    known = np.isfinite(lows)
+    surface = lows.ravel()[filters.nearest_cell(known)[0]]
+    median = cv2.medianBlur(surface, 5)
+    closing = cv2.morphologyEx(surface, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    pits = (np.minimum(closing, median) - surface > PIT) & (surface < _second_lowest(surface) - PIT)
+    surface = np.where(pits, median, surface)
+    is_ground, before, eroded = known & ~pits, surface, surface
+    for radius in range(1, LOW_HALO // LOW_CELL // 2 + 12):
+        eroded = cv2.erode(eroded, np.ones((3, 3), np.uint8))
+        after = cv2.dilate(eroded, np.ones((2 * radius + 1,) * 2, np.uint8))
+        is_ground &= before - after <= min(LEAST_DROP + SLOPE * radius * LOW_CELL, MOST_DROP)
+        before = after
+    return _bridged(surface, is_ground if is_ground.any() else known)
+
+
+def _second_lowest(surface: Array) -> Array:
+    """The lowest of the other cells nearby."""
+    ring = np.ones((7, 7), np.uint8)
+    ring[3, 3] = 0
+    return np.asarray(cv2.erode(surface, ring))
+
+
+def _bridged(surface: Array, known: Array) -> Array:
+    """Unknown cells take the nearest known height, smoothed."""
+    filled = surface.ravel()[filters.nearest_cell(known)[0]]
+    for cells in (15, 7, 3):
+        filled = np.where(known, surface, cv2.blur(filled, (cells, cells)))
+    return np.asarray(filled)
+
+
+CELL = 0.5
+SIDE = round((TILE + 2 * HALO) / CELL)
+MAX_FILL = 1.6  # metres from a point within which an empty cell takes its values
+MAX_HEIGHT = 350.0  # above the ground; higher points are birds and clouds
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """Arrays are (SIDE, SIDE), by y then x, and describe the highest point in or near each cell."""
+
+    hit: Array  # bool: the cell itself has a point
+    seen: Array  # bool: it has one nearby
+    top: Array  # index of that point
+    ground: Array
+    height: Array  # above the ground
+    depth: Array  # how far below it the cell's lowest point is
+    roughness: Array  # metres from the plane through it and its neighbours
+    leafy: Array  # bool: a pulse went on from it
+    color: Array | None  # (SIDE, SIDE, 3)
+    intensity: Array | None  # 1 lies between asphalt and grass
+    classes: Array
+
+    @staticmethod
+    def of(tile: Tile) -> Raster:
+        points, crop = tile.points, (LOW_HALO - HALO) // LOW_CELL
+        ground = cv2.resize(ground_model(tile.lows)[crop:-crop, crop:-crop], (SIDE, SIDE))
+        top, low = _extremes(points.xyz, ground)
+        hit = top >= 0
+        source, far = filters.nearest_cell(hit)
+        spacing = np.sqrt((far * CELL <= MAX_FILL).sum() / (hit.sum() + 1))
+        roughness = _roughness(points.xyz, top, 1 if spacing < 1.25 else 2 if spacing < 2.2 else 3).ravel()[source]
+        top, seen = top.ravel()[source], far * CELL <= MAX_FILL
+        z = points.xyz[:, 2][top]
+        return Raster(
+            hit,
+            seen,
+            top,
+            ground,
+            (z - ground) * seen,
+            z - low.ravel()[source],
+            roughness,
+            np.zeros_like(hit) if points.split is None else points.split[top],
+            None if points.color is None else points.color.take(top, 0),
+            None if points.intensity is None or tile.bright <= 0 else points.intensity[top] / np.float32(tile.bright),
+            np.zeros(hit.shape, np.uint8) if points.classes is None else points.classes[top] * seen,
+        )
+
+
+def cells(square_metres: float) -> float:
+    return square_metres / CELL**2
+
+
+@numba.njit(cache=True, nogil=True)
+def _extremes(xyz: Array, ground: Array) -> tuple[Array, Array]:
+    """The index of each cell's highest point, or -1, and the z of its lowest."""
+    top, low = np.full((SIDE, SIDE), -1, np.int32), np.full((SIDE, SIDE), np.inf, np.float32)
+    for i in range(len(xyz)):
+        row, column = min(int((xyz[i, 1] + HALO) / CELL), SIDE - 1), min(int((xyz[i, 0] + HALO) / CELL), SIDE - 1)
+        z, best = xyz[i, 2], top[row, column]
+        low[row, column] = min(low[row, column], z)
+        if (best < 0 or z > xyz[best, 2]) and z < ground[row, column] + MAX_HEIGHT:
+            top[row, column] = i
+    return top, low
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _roughness(xyz: Array, top: Array, reach: int) -> Array:
+    """The root mean square distance of the top points around each cell from their best plane."""
+    rough = np.ones((SIDE, SIDE), np.float32)
+    for row in range(SIDE):
+        for column in range(SIDE):
+            if top[row, column] < 0:
+                continue
+            own = top[row, column]
+            n = sx = sy = sz = xx = xy = yy = xz = yz = zz = 0.0
+            for r in range(max(row - reach, 0), min(row + reach + 1, SIDE)):
+                for c in range(max(column - reach, 0), min(column + reach + 1, SIDE)):
+                    i = top[r, c]
+                    if i >= 0:
+                        x, y, z = xyz[i, 0] - xyz[own, 0], xyz[i, 1] - xyz[own, 1], xyz[i, 2] - xyz[own, 2]
+                        n, sx, sy, sz = n + 1, sx + x, sy + y, sz + z
+                        xx, xy, yy, xz, yz, zz = xx + x * x, xy + x * y, yy + y * y, xz + x * z, yz + y * z, zz + z * z
+            if n >= 5:
+                xx, xy, yy = xx - sx * sx / n + 1e-3, xy - sx * sy / n, yy - sy * sy / n + 1e-3
+                xz, yz, zz = xz - sx * sz / n, yz - sy * sz / n, zz - sz * sz / n
+                a, b = (xz * yy - yz * xy) / (xx * yy - xy * xy), (yz * xx - xz * xy) / (xx * yy - xy * xy)
+                rough[row, column] = np.sqrt(max(zz - a * xz - b * yz, 0) / (n - 3) / (1 + min(a * a + b * b, 2)))
+    return rough
+
+
+def rectangle_around(cells: Array) -> tuple[Array, Array, float]:
+    """The least one around (N, 2) cells: its middle in cells, its length and width in metres, and its yaw."""
+    middle, sides, degrees = cv2.minAreaRect(cells.astype(np.float32))
+    return np.array(middle), (np.sort(sides)[::-1] + 0.7) * CELL, np.radians(degrees + 90 * (sides[1] > sides[0]))

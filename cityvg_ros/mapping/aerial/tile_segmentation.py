@@ -1,0 +1,186 @@
+"""Segments one tile into pieces. It needs nothing but the tile, so any process or machine can do it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from cityvg_ros.geometry import filters
+from cityvg_ros.geometry.arrays import Array, one_per_voxel
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.geometry.outlines import polygons_of, trace
+from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, Cover, Standing
+from cityvg_ros.mapping.aerial.raster import CELL, MAX_HEIGHT, Raster, rectangle_around
+from cityvg_ros.mapping.aerial.tiling import HALO, TILE, Key, Tile, is_own
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.sensor_data import Points
+from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.storage.point_store import Page, pages
+
+SKIN = 0.005  # metres around the points, so that even a picture on a wall has a volume
+LEAST_CONCAVE = 6.0  # metres; anything shorter gets a convex outline
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    count: int
+    low: float
+    high: float
+    color: Array | None  # (3,) the median of each chunk, averaged over them
+
+    @staticmethod
+    def of(points: Points) -> Body:
+        z, color = points.xyz[:, 2], None if points.color is None else np.median(points.color, 0)
+        return Body(len(z), float(z.min()) - SKIN, float(z.max()) + SKIN, color)
+
+    def joined(self, other: Body) -> Body:
+        colored = [body for body in (self, other) if body.color is not None]
+        colors = np.array([body.color for body in colored])
+        color = np.average(colors, 0, [body.count for body in colored]) if colored else None
+        return Body(self.count + other.count, min(self.low, other.low), max(self.high, other.high), color)
+
+
+def add_bodies(bodies: dict[int, Body], points: Points) -> None:
+    for id_, rows in grouped(points):
+        body = Body.of(points[rows])
+        bodies[id_] = bodies[id_].joined(body) if id_ in bodies else body
+
+
+def grouped(points: Points) -> Iterator[tuple[int, Array]]:
+    """Each instance's id, and the rows of its points."""
+    if (ids := points.instances) is None or not len(chosen := np.flatnonzero(ids >= 0)):
+        return
+    chosen = chosen[np.argsort(ids[chosen], kind="stable")]
+    for rows in np.split(chosen, np.flatnonzero(np.diff(ids[chosen])) + 1):
+        yield int(ids[rows[0]]), rows
+
+
+def outlines(xy: Array, corner: Array) -> list[shapely.Polygon]:
+    """Around (N, 2) float32 places that count from `corner`. They reach just as far as the outermost of those."""
+    outermost = cv2.convexHull(np.ascontiguousarray(xy)).reshape(-1, 2)
+    hull = shapely.multipoints(outermost + corner).convex_hull
+    if np.ptp(outermost, axis=0).max() > LEAST_CONCAVE:
+        thinned = xy[np.unique(np.floor(xy / CELL) @ (1, 1e4), return_index=True)[1]]
+        concave = shapely.concave_hull(shapely.multipoints(np.concatenate([thinned, outermost]) + corner), 0.15)
+        hull = hull.intersection(concave.buffer(CELL / 2, quad_segs=1)) if hull.area else hull
+    return polygons_of(hull.buffer(SKIN, cap_style="square", join_style="mitre", mitre_limit=2))
+
+
+SCORE = 0.9  # of what geometry alone has found
+NO_INSTANCE = -1
+COVERED = 1.0  # metres below the surface at which the view from above says nothing of an instance
+OVERLAP = 2.0  # metres of an instance beyond the tile, so that its pieces meet
+_OWN = slice(round(HALO / CELL) - 1, round((HALO + TILE) / CELL) + 1)  # a cell more, so that pieces overlap
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The part in one tile of something that may be larger than the halo."""
+
+    kind: str
+    shape: shapely.Polygon
+    instance: int = NO_INSTANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    key: Key
+    objects: list[SceneObject]  # whole, and not yet numbered
+    pieces: list[Piece]
+    pages: list[Page]
+
+
+def segment(tile: Tile) -> Findings:
+    corner = np.array(tile.key, np.float64) * TILE
+    if not tile.is_searchable:
+        return Findings(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
+    raster = Raster.of(tile)
+    standing = Standing.of(raster)
+    cover = Cover.of(raster, standing)
+    small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
+    bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, 4)
+    large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
+    large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
+    large |= {"lawn": cover.lawns, "field": cover.fields}
+    masks = {kind: found > 0 for kind, found in (small | large).items()}
+    given = list(_instances(tile, corner, raster.ground + raster.height, masks))
+    taken = np.zeros_like(raster.seen)
+    if tile.points.instances is not None:
+        taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
+    objects = [thing for kind, labels in small.items() for thing in _whole(kind, labels, raster, taken, corner)]
+    pieces = [
+        Piece(kind, shape)
+        for kind, mask in large.items()
+        for shape in trace(_untaken(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
+    ]
+    return Findings(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
+
+
+def _untaken(mask: Array, taken: Array) -> Array:
+    """Without the patches that the file's own instances mostly cover."""
+    if not taken.any():
+        return mask
+    labels = filters.components(mask)[0]
+    return np.asarray(mask & (filters.share(labels, taken) < 0.5)[labels])
+
+
+def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array) -> Iterator[SceneObject]:
+    """The small things that have their centre in the tile."""
+    for label, window in enumerate(ndimage.find_objects(labels), 1):
+        if window is None:
+            continue
+        mask = labels[window] == label
+        cells = np.argwhere(mask)[:, ::-1] + (window[1].start, window[0].start)
+        middle, size, yaw = rectangle_around(cells)
+        place = (middle + 0.5) * CELL - HALO
+        if not is_own(place[None])[0] or taken[window][mask].mean() > 0.5:
+            continue
+        height, ground = float(raster.height[window][mask].max()), float(raster.ground[window][mask].mean())
+        box = Boxes.of((*(place + corner), ground + height / 2), (*size, height), yaw % np.pi)
+        bounds = np.column_stack(
+            [(np.array([cells.min(0), cells.max(0) + 1])) * CELL - HALO + corner, (ground, ground + height)]
+        )
+        color = None if raster.color is None else np.median(raster.color[window][mask], 0).astype(int).tolist()
+        name = narrowed(kind, box)
+        yield SceneObject(
+            0, name, box, bounds, SCORE, vocabulary().category_of(name), color=color and tuple(color), floor=ground
+        )
+
+
+def narrowed(kind: str, box: Boxes) -> str:
+    """What its size makes a thing of a broad kind."""
+    length, width, height = box.size
+    if kind == "car":
+        return "car" if height < 2.25 else "van" if length < 6.8 else "truck"
+    if kind == "building":
+        return "building" if length * width > 260 or height > 11 else "house" if length * width > 35 else "shed"
+    return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
+
+
+def _instances(tile: Tile, corner: Array, surface: Array | None, kinds: dict[str, Array]) -> Iterator[Piece]:
+    """The file's own instances, each with the kind that geometry gives most of it, unless something covers it."""
+    for id_, rows in grouped(tile.points):
+        xyz = tile.points.xyz[rows]
+        if not len(own := xyz[is_own(xyz)]):
+            continue
+        kind, cells = "object", tuple(((own[:, 1::-1] + HALO) / CELL).astype(int).T)
+        if surface is not None and np.median(surface[cells]) < xyz[:, 2].max() + COVERED:
+            votes = {kind: int(mask[cells].sum()) for kind, mask in kinds.items()}
+            kind = max(votes, key=votes.__getitem__) if max(votes.values()) > 0.15 * len(own) else kind
+        near = (np.abs(xyz[:, :2] - TILE / 2) < TILE / 2 + OVERLAP).all(1)
+        yield from (Piece(kind, shape, id_) for shape in outlines(xyz[near, :2], corner))
+
+
+def _pages(tile: Tile, corner: Array, ground: Array | None = None) -> list[Page]:
+    """One point of each voxel; where the ground is known, none that is far off it."""
+    points, z = tile.points, tile.points.xyz[:, 2]
+    is_near = True if ground is None else (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT)
+    own = np.flatnonzero(is_own(points.xyz) & is_near)
+    points = points[own[one_per_voxel(points.xyz.take(own, 0), tile.voxel)]]
+    intensity = None if points.intensity is None or tile.bright <= 0 else points.intensity / np.float32(tile.bright)
+    return pages(replace(points, xyz=points.xyz + np.append(corner, 0), intensity=intensity))

@@ -1,0 +1,1 @@
+"""`MapBuilder`, through which every sensor reading reaches a map."""

@@ -1,0 +1,185 @@
+"""A user's changes to a map: naming an object, adding landmarks, and removing an object."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes, grown
+from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
+from cityvg_ros.geometry.transforms import yaw_of
+from cityvg_ros.io.geo.landmarks import Landmark
+from cityvg_ros.language.words import noun_of
+from cityvg_ros.mapping.aerial import appearance
+from cityvg_ros.mapping.aerial.resume import has_survey
+from cityvg_ros.mapping.rgbd.change_detection import remove_hypothesis
+from cityvg_ros.scene.model.objects import MAX_NAME, SceneObject
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import BACKDROP
+from cityvg_ros.scene.storage import change_store, object_store, point_store
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.learned_store import renumber_field
+from cityvg_ros.scene.storage.point_store import paged_bounds
+
+SAME_PLACE = 0.4  # the IoU of outlines
+REACH = 300.0  # metres from a landmark to the centre of an object that may be it
+PART = 0.3  # the score of what was taken for a whole, and turns out to be part of a landmark
+MARGIN = 200.0  # metres beyond the points within which a landmark still helps to find things
+STOREYS = 6.0  # metres, for a building of unknown height
+
+
+def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
+    """An empty name takes the name away."""
+    name = " ".join(name.split())
+    if len(name) > MAX_NAME or (name and not noun_of(name)):
+        raise InputError(f"a name needs a letter or digit, and at most {MAX_NAME} characters")
+    with file.transaction() as revision:
+        thing = known_object(file, id_)
+        object_store.rename_object(file.connection, revision, id_, name)
+    return replace(thing, name=name)
+
+
+def known_object(file: MapFile, id_: int) -> SceneObject:
+    """Read the object that a user means by an id."""
+    if not 0 <= id_ < 2**63 or not (thing := object_store.read_object(file.connection, id_)):
+        raise InputError(f"the map has no object {id_}")
+    return thing
+
+
+def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
+    """All or nothing. Returns those that were left out, since they lie far outside a survey."""
+    outside = []
+    with file.transaction() as revision:
+        bounds = paged_bounds(file.connection) if has_survey(file.connection) else None
+        window = None if bounds is None else shapely.box(*bounds.ravel()).buffer(MARGIN, join_style="mitre")
+        for landmark in landmarks:
+            shapes = polygons_of(landmark.shape if window is None else landmark.shape.intersection(window))
+            outside += [landmark] * (not shapes)
+            for shape in shapes:
+                _add(file.connection, revision, landmark, shape)
+    return outside
+
+
+def _add(connection: sqlite3.Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:
+    # A shop or a clinic that is mapped as a point names the building that it is in.
+    categories = {landmark.category, *["building"] * landmark.is_point} - {"object"}
+    window = grown(np.reshape(shape.bounds, (2, 2)), REACH)
+    around = object_store.read_objects(connection, window, categories, landmark.name)
+    outlines = zip(around, Scene(around).boxes.polygons, strict=True)
+    touching = [(thing, shapely.make_valid(outline)) for thing, outline in outlines if outline.distance(shape) < 3]
+    if any(thing.name == landmark.name for thing, _ in touching):
+        return
+    unnamed = [(thing, outline) for thing, outline in touching if not thing.name]
+    if host := _host(landmark, shape, unnamed):
+        label = host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
+        host = host if landmark.is_point else _with_height(host, landmark.height)
+        object_store.put_objects(
+            connection, revision, [replace(host, label=label, name=landmark.name, aliases=landmark.aliases)]
+        )
+        return
+    object_store.add_objects(connection, revision, [_place(connection, landmark, shape)])
+    parts = [thing for thing, outline in unnamed if outline.intersection(shape).area > 0.8 * outline.area]
+    object_store.rescore_objects(
+        connection, revision, {o.id: PART for o in parts if o.label == landmark.label and o.score < 1}
+    )
+
+
+def _host(
+    landmark: Landmark, shape: shapely.Polygon, others: list[tuple[SceneObject, shapely.Polygon]]
+) -> SceneObject | None:
+    if landmark.is_point:
+        return next((thing for thing, outline in others if outline.contains(shape.centroid)), None)
+    fits = [(outline.intersection(shape).area / outline.union(shape).area, thing) for thing, outline in others]
+    fit, thing = max(fits, key=lambda fit: fit[0], default=(0, None))
+    return thing if fit > SAME_PLACE else None
+
+
+def _with_height(thing: SceneObject, height: float | None) -> SceneObject:
+    """A stated height overrules the measured one, which may be that of trees, or of what stood there before."""
+    if not height:
+        return thing
+    bottom, box, bounds = float(thing.box.bottom), thing.box, thing.bounds.copy()
+    bounds[:, 2] = bottom, bottom + height
+    center, size = (*box.center[:2], bottom + height / 2), (*box.size[:2], height)
+    return replace(thing, box=Boxes.of(center, size, float(box.yaw)), bounds=bounds)
+
+
+def _place(connection: sqlite3.Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
+    """At the height of the map's points there, or else of its objects."""
+    measured = appearance.measure(landmark.label, shape, appearance.view_of(connection, shape), landmark.category)
+    if measured is None:
+        bottom = object_store.usual_bottom(connection)
+        box, bounds = box_around(
+            shape, bottom, bottom + (landmark.guessed_height or (STOREYS if landmark.category == "building" else 0.1))
+        )
+        measured = SceneObject(0, "", box, bounds, rings=rings_of(shape))
+    return replace(
+        _with_height(measured, landmark.height),
+        label=landmark.label,
+        category=landmark.category,
+        score=1.0,
+        name=landmark.name,
+        aliases=landmark.aliases,
+    )
+
+
+REMOVAL_MARGIN = 0.15  # metres around an outline and above its top, within which points are the object's
+GROUND = 0.1  # metres above its underside, up to which points are the ground's
+
+
+def remove_object(file: MapFile, id_: int) -> SceneObject:
+    """Remove an object with its parts and points. Its masks go too, so no loop closure or field brings it back."""
+    with file.transaction() as revision:
+        connection, thing = file.connection, known_object(file, id_)
+        if not (gone := remove_hypothesis(connection, revision, id_)):
+            _erase_pages(connection, thing)
+        object_store.remove_objects(connection, revision, dict.fromkeys([id_, *gone]))
+        renumber_field(connection, revision)
+        change_store.note_rewrite(connection, revision, "objects")
+    return thing
+
+
+def _erase_pages(connection: sqlite3.Connection, thing: SceneObject) -> None:
+    """Erase a LiDAR's or a survey's points of a thing. A road or a lawn keeps its points, which are the ground."""
+    if thing.category in ("ground", "water"):
+        return
+    outline = shapely.make_valid(Scene([thing]).boxes.polygons[0]).buffer(REMOVAL_MARGIN)
+    bottom, top = thing.bounds[:, 2]
+
+    def is_inside(xyz: Array) -> Array:
+        is_level = (xyz[:, 2] > bottom + GROUND) & (xyz[:, 2] < top + REMOVAL_MARGIN)
+        return np.asarray(is_level & shapely.contains_xy(outline, xyz[:, :2]))
+
+    point_store.erase_points(connection, grown(thing.bounds[:, :2], REMOVAL_MARGIN), is_inside)
+
+
+POINTING_REACH, HALF_ANGLE = 20.0, 0.5  # of what counts as in front
+CENTRES = 300.0  # metres to the centre of the largest thing whose edge may be there
+OVERHEAD = 3.0
+TIE = 0.3  # metres
+
+
+def object_in_front(connection: sqlite3.Connection, world_from_base: Array) -> SceneObject:
+    """The nearest, but not the ground or what the robot is in. Of parts and wholes in one place, the surest."""
+    place, angles = world_from_base[:2, 3], yaw_of(world_from_base) + np.linspace(-HALF_ANGLE, HALF_ANGLE, 5)
+    cone = shapely.Polygon([place, *(place + POINTING_REACH * np.column_stack([np.cos(angles), np.sin(angles)]))])
+    things = [
+        thing
+        for thing in object_store.read_objects(connection, np.array([place - CENTRES, place + CENTRES]))
+        if thing.category not in (("ground",) if thing.embedding is None else BACKDROP)
+        and thing.box.bottom < world_from_base[2, 3] + OVERHEAD
+    ]
+    outlines = shapely.make_valid(Scene(things).boxes.polygons) if things else np.empty(0, object)
+    distance = shapely.distance(shapely.intersection(outlines, cone), shapely.Point(place))  # NaN outside the cone
+    ahead = np.flatnonzero(distance > 1e-6)
+    if not len(ahead):
+        raise InputError(f"the map has no object within {POINTING_REACH:g} m in front of the robot")
+    scores = np.array([things[row].score for row in ahead])
+    ahead = ahead[scores >= 0.5 * scores.max()]
+    nearest = ahead[distance[ahead] <= distance[ahead].min() + TIE]
+    return max((things[row] for row in nearest), key=lambda thing: thing.score)

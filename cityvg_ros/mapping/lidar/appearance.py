@@ -1,0 +1,131 @@
+"""What a camera without depth adds to the things that a LiDAR found: colour, a crop, and a finer label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.mapping.lidar.detection import Detection
+from cityvg_ros.mapping.lidar.sweep import Sweep
+from cityvg_ros.mapping.lidar.tracking import Track
+from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
+from cityvg_ros.views.photos import framed
+
+CELL = 0.012  # radians to a cell of the depth buffer: about the gap between two beams
+IN_FRONT = 1.0  # metres by which something must be nearer to hide a point
+LEAST_VISIBLE, LEAST_PIXELS, ENOUGH_PIXELS = 0.4, 20, 300
+BETTER = 1.25  # the factor by which a view must beat the last
+CROP_PIXELS, DEPTH_PIXELS = 320, 640
+CLEAR, MARGIN = 50.0, 2.5  # the worth of a view, and the lead in log-likelihood, that a finer label needs
+# What a picture may make of each label.
+FINER = {
+    "car": ("van", "truck", "bush", "fence"),
+    "van": ("car", "truck", "bus"),
+    "truck": ("bus", "van", "shed"),
+    "bus": ("truck", "shed"),
+    "person": ("motorcycle", "bicycle", "trash can", "sign", "pole", "bush"),
+    "motorcycle": ("bicycle", "person", "bush"),
+    "pole": ("sign", "traffic light", "tree"),
+    "bush": ("motorcycle", "bicycle", "fence"),
+    "tree": ("building",),
+    "building": ("tree",),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    worth: float  # the pixels across it, less for what is hidden or out of the image
+    color: tuple[int, int, int]
+    photo: Array  # with the thing in a frame
+    crop: Array
+    mask: Array  # of the crop
+
+
+def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]) -> Iterator[tuple[Track, View]]:
+    """Of the things in a sweep, where this picture shows them better than any before."""
+    pixels, _, visible = _projected(sweep, frame.camera, frame.world_from_camera)
+    for track, detection in seen:
+        rows = detection.rows[visible[detection.rows]]
+        share = len(rows) / len(detection.rows)
+        if share < LEAST_VISIBLE or len(rows) < 6:
+            continue
+        across = float(np.sqrt((np.ptp(pixels[rows], axis=0) + 1).prod()))
+        worth = share**2 * min(across, ENOUGH_PIXELS)
+        if across >= LEAST_PIXELS and worth > BETTER * track.worth:
+            x, y = pixels[rows].round().astype(int).T
+            yield track, _view(frame.color, worth, _color(frame.color[y, x], sweep.height[rows], track), pixels[rows])
+
+
+def sparse_depth(frame: Frame, sweep: Sweep, left_out: list[Detection]) -> Array:
+    """(h, w) metres where a picture shows a point of the sweep, and 0 elsewhere."""
+    width = min(frame.camera.width, DEPTH_PIXELS)
+    camera = frame.camera.resized(width, round(frame.camera.height * width / frame.camera.width))
+    pixels, metres, visible = _projected(sweep, camera, frame.world_from_camera)
+    for detection in left_out:
+        visible[detection.rows] = False
+    depth, (x, y) = np.full((camera.height, width), np.inf, np.float32), pixels[visible].round().astype(int).T
+    np.minimum.at(depth, (y, x), metres[visible])
+    return np.nan_to_num(depth, posinf=0)
+
+
+def finer_label(track: Track, kinds: Array) -> str:
+    """Empty unless its look clearly says so. `kinds` has the embeddings of the vocabulary."""
+    labels = (track.kind, *FINER.get(track.kind, ()))
+    if track.look is None or track.worth < CLEAR or len(labels) == 1:
+        return ""
+    rows = [vocabulary().names.index(label) for label in labels]
+    size = track.to_object().box.size[None]
+    fits = SHARPNESS * kinds[rows] @ track.look + 0.5 * vocabulary().size_fit(size, rows)[0]
+    return labels[fits.argmax()] if fits.max() > fits[0] + MARGIN else ""
+
+
+def _projected(sweep: Sweep, camera: Camera, pose: Array) -> tuple[Array, Array, Array]:
+    """The (N, 2) pixels and (N,) depths of its points, and whether the camera sees each."""
+    xyz = apply(invert(pose), sweep.xyz + sweep.origin)
+    depth = xyz[:, 2].astype(np.float32)
+    pixels = camera.project(np.column_stack([xyz[:, :2], np.maximum(depth, 0.1)]))
+    in_view = (depth > 0.1) & (pixels >= 0).all(1) & (pixels <= (camera.width - 1, camera.height - 1)).all(1)
+    visible = in_view.copy()
+    visible[in_view] = _unhidden(pixels[in_view] / max(CELL * camera.fx, 1), depth[in_view])
+    return pixels, depth, visible
+
+
+def _unhidden(places: Array, depth: Array) -> Array:
+    """The camera is not where the LiDAR is, so some points lie behind others in its image."""
+    columns, rows = places.astype(int).T
+    nearest = np.full((rows.max(initial=0) + 1, columns.max(initial=0) + 1), np.finfo(np.float32).max)
+    np.minimum.at(nearest, (rows, columns), depth)
+    below = cv2.erode(nearest, np.ones((2, 1), np.uint8))  # the ground in front of a point never lies above it
+    return np.asarray(depth < below[rows, columns] + IN_FRONT + 0.05 * depth)
+
+
+def _color(samples: Array, height: Array, track: Track) -> tuple[int, int, int]:
+    """Of a vehicle, the lit paint between its wheels and its windows: shadows and glass make most of it dark."""
+    band = (height > 0.45) & (height < 0.7 * (track.top - track.floor))
+    if track.family == "vehicle" and band.sum() >= 4:
+        ranked = samples[band][np.argsort(samples[band].max(1))]
+        samples = ranked[int(0.6 * len(ranked)) : int(0.9 * len(ranked)) + 1]
+    red, green, blue = np.median(samples, 0).astype(int).tolist()
+    return red, green, blue
+
+
+def _view(image: Array, worth: float, color: tuple[int, int, int], pixels: Array) -> View:
+    bounds = np.array([pixels.min(0), pixels.max(0)])
+    half = 0.6 * np.ptp(bounds, axis=0).max() + 6
+    (left, top), (right, bottom) = np.maximum(np.add(bounds.mean(0), [[-half], [half]]), 0).astype(int)
+    crop = image[top:bottom, left:right]
+    mask = np.zeros(crop.shape[:2], np.uint8)
+    cv2.fillConvexPoly(mask, cv2.convexHull((pixels - (left, top)).astype(np.int32)), 1)
+    return View(worth, color, _small(framed(image, bounds)), _small(crop), _small(mask) > 0)
+
+
+def _small(image: Array) -> Array:
+    height, width = np.maximum(np.array(image.shape[:2]) * min(CROP_PIXELS / max(image.shape[:2]), 1), 1).astype(int)
+    return np.asarray(cv2.resize(np.ascontiguousarray(image), (width, height), interpolation=cv2.INTER_AREA))

@@ -1,0 +1,161 @@
+"""The stored objects and points within the LiDAR's range, and whether a sweep agrees with them."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Container
+
+import numpy as np
+import shapely
+from scipy.spatial import cKDTree
+
+from cityvg_ros.config import MappingConfig
+from cityvg_ros.geometry.arrays import TILE_METRES, Array, tile_corner, tile_keys, voxel_keys
+from cityvg_ros.geometry.boxes import grown
+from cityvg_ros.mapping.admission import Admission, Comparison
+from cityvg_ros.mapping.lidar.clustering import VOXEL
+from cityvg_ros.mapping.lidar.detection import Detection
+from cityvg_ros.mapping.lidar.sweep import Sweep
+from cityvg_ros.mapping.lidar.tracking import LONGEST, Track, family_of, padded, shares_inside
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.sensor_data import Points
+from cityvg_ros.scene.storage import object_store, point_store
+
+STRIDE = 10.0  # metres that the robot goes between two readings
+SURVEY_SLACK = 1.0  # metres between a roof's outline from the air and its wall
+
+
+class Surroundings:
+    """Objects from other sources are never changed. They only keep the same things from being added again."""
+
+    def __init__(self, connection: sqlite3.Connection, tracks: dict[int, Track], max_range: float) -> None:
+        self._connection, self._tracks, self._radius = connection, tracks, max_range + STRIDE
+        self._place = np.full(2, np.inf)
+        self._given: list[SceneObject] = []
+        self._outlines, self._tops = np.empty(0, object), np.empty(0)
+
+    def move_to(self, origin: Array) -> None:
+        if np.linalg.norm(origin[:2] - self._place) < STRIDE:
+            return
+        self._place, held, self._given = origin[:2], dict(self._tracks), []
+        self._tracks.clear()
+        window = self._place + np.array([[-1], [1]]) * (self._radius + LONGEST)
+        for thing in sorted(object_store.read_objects(self._connection, window), key=lambda thing: thing.id):
+            outside = np.maximum(thing.bounds[0, :2] - self._place, self._place - thing.bounds[1, :2])
+            if np.hypot(*np.maximum(outside, 0)) > self._radius:
+                continue
+            if is_from_lidar(thing):
+                self._tracks[thing.id] = held.get(thing.id) or self._restore(thing)
+            elif thing.embedding is None:
+                self._given.append(thing)
+        outlines = [padded(shapely.Polygon(thing.outline[0]), SURVEY_SLACK) for thing in self._given]
+        self._outlines, self._tops = np.array(outlines, object), np.full(len(outlines), np.inf)
+
+    def unmapped(self, found: list[Detection]) -> list[Detection]:
+        """Without what a survey or an objects file has put in the map."""
+        known = {
+            index
+            for index, other, inside in zip(*shares_inside(found, self._outlines, self._tops), strict=True)
+            if inside > 0.6 and _is_alike(found[index].label, self._given[other])
+        }
+        return [seen for index, seen in enumerate(found) if index not in known]
+
+    def recall(self, id_: int) -> Track | None:
+        """Also one that has been left behind."""
+        if id_ in self._tracks:
+            return self._tracks[id_]
+        thing = object_store.read_object(self._connection, id_)
+        return self._restore(thing) if thing else None
+
+    def _restore(self, thing: SceneObject) -> Track:
+        """A picture that was never embedded is as good as none, so that another is taken."""
+        return Track.restore(
+            thing, 0.0 if thing.look is None else object_store.read_photo_worth(self._connection, thing.id)
+        )
+
+
+def is_from_lidar(thing: SceneObject) -> bool:
+    return thing.seen_from is not None and thing.embedding is None
+
+
+def _is_alike(label: str, thing: SceneObject) -> bool:
+    return family_of(label) in (family_of(thing.label), thing.category) or (label, thing.label) == ("bush", "tree")
+
+
+HELD_TILES = 64
+
+
+class Voxels:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._tiles: dict[int, Array] = {}  # sorted keys; the tile that was used last comes last
+
+    def are_new(self, xyz: Array) -> Array:
+        tiles, keys, new = tile_keys(xyz), voxel_keys(xyz, VOXEL), np.empty(len(xyz), bool)
+        for tile in np.unique(tiles).tolist():
+            known, own = self._keys(tile), tiles == tile
+            new[own] = known[np.searchsorted(known, keys[own])] != keys[own]
+        return new
+
+    def add(self, points: Points) -> None:
+        """Store points of new voxels, one each."""
+        corner = np.floor(points.xyz / VOXEL) * VOXEL  # they must not be rounded into the next voxel
+        xyz = np.clip(points.xyz, corner + point_store.STEP, corner + VOXEL - point_store.STEP)
+        tiles, keys = tile_keys(xyz), voxel_keys(xyz, VOXEL)
+        for tile in np.unique(tiles).tolist():
+            known, own = self._keys(tile), np.sort(keys[tiles == tile])
+            self._tiles[tile] = np.insert(known, np.searchsorted(known, own), own)
+        point_store.add_pages(self._connection, point_store.pages(Points(xyz, intensity=points.intensity)))
+
+    def _keys(self, tile: int) -> Array:
+        keys = self._tiles.pop(tile, None)
+        if keys is None:
+            pages = point_store.read_pages(self._connection, np.array([tile_corner(tile)] * 2) + TILE_METRES / 2)
+            end = [np.iinfo(np.int64).max]  # so that every search ends on a key
+            keys = np.unique(np.concatenate([end, *(voxel_keys(points.xyz, VOXEL) for points, _ in pages)]))
+        self._tiles[tile] = keys
+        if len(self._tiles) > HELD_TILES:
+            del self._tiles[next(iter(self._tiles))]
+        return keys
+
+
+REACH, MATCH, COVERED = 30.0, 0.3, 1.5  # metres: of the points; to a match; and over the ground to any point of the map
+SAMPLES, LEAST_POINTS = 400, 100
+LEAST_MATCHED, BETTER = 0.3, 0.08  # shares of those covered: that must match, and that a shift must gain to count
+TOLERANCE = 0.4  # metres
+_STEPS = np.arange(-2, 2.1, 0.25)
+_SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
+
+
+def lidar_admission(connection: sqlite3.Connection, config: MappingConfig) -> Admission:
+    """A map without points has nothing to compare a sweep with."""
+    return Admission(config.check_origin and point_store.next_page(connection) > 1)
+
+
+def compare(
+    connection: sqlite3.Connection, sweep: Sweep, rows: Array, pages: Container[int] | None = None
+) -> Comparison:
+    """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
+    window = grown(np.array([sweep.origin[:2]] * 2), REACH)
+    known = [points.xyz for points, _ in point_store.read_pages(connection, window, among=pages)]
+    things = object_store.read_objects(connection, window)
+    if not known or sum(map(is_from_lidar, things)) <= len(things) / 2:
+        return Comparison()
+    mapped, xyz = np.concatenate(known) - sweep.origin, sweep.xyz[rows]
+    xyz = xyz[(sweep.height[rows] > 0.6) & (np.hypot(*xyz[:, :2].T) < REACH)]
+    xyz = xyz[:: len(xyz) // SAMPLES + 1]
+    xyz = xyz[_are_near(cKDTree(mapped[:, :2]), xyz[:, :2], COVERED)]
+    if len(xyz) < LEAST_POINTS:
+        return Comparison()
+    matched = _are_near(cKDTree(mapped), xyz + _SHIFTS[:, None], MATCH).mean(1)
+    best = int(np.argmax(matched > 0.98 * matched.max()))
+    offset = float(np.linalg.norm(_SHIFTS[best]))
+    if offset > TOLERANCE and matched[best] > max(matched[0] + BETTER, 2 * LEAST_MATCHED):
+        return Comparison(f"the LiDAR's sweep fits it {offset:.1f} m from the LiDAR's pose")
+    if matched[0] < LEAST_MATCHED:
+        return Comparison(f"only {matched[0]:.0%} of what the LiDAR sees is in it")
+    return Comparison(agrees=True)
+
+
+def _are_near(tree: cKDTree, points: Array, metres: float) -> Array:
+    return np.asarray(np.isfinite(tree.query(points, distance_upper_bound=metres)[0]))

@@ -1,0 +1,175 @@
+"""Posed sweeps and pictures in, a growing map out. Only the robot's surroundings are held in memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+
+import numpy as np
+import shapely
+
+from cityvg_ros.config import LidarConfig
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.admission import Admission
+from cityvg_ros.mapping.lidar.accumulation import Accumulator
+from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label, sparse_depth
+from cityvg_ros.mapping.lidar.clustering import thinned
+from cityvg_ros.mapping.lidar.detection import Detection
+from cityvg_ros.mapping.lidar.indoors import Detector
+from cityvg_ros.mapping.lidar.local_map import Surroundings, Voxels, compare
+from cityvg_ros.mapping.lidar.sweep import Sweep
+from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, padded
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.sensor_data import Frame, Points
+from cityvg_ros.scene.storage import keyframe_store, object_store
+from cityvg_ros.scene.storage.change_store import read_rewrite
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.threads import keep_blas_to_one_core
+
+RECENT_SWEEPS = 12
+# How far apart a picture and a sweep may be, for what may be moving and for the rest.
+SAME_MOMENT_NS, SAME_SCENE_NS = SECOND // 8, SECOND
+WAITING_CROPS = 256
+_Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, and what it saw
+
+
+class StreetMapper:
+    """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
+
+    def __init__(self, file: MapFile, config: LidarConfig, admission: Admission | None = None) -> None:
+        """With `admission`, the first sweeps are checked against what the map has."""
+        keep_blas_to_one_core()
+        self._file, self._config, self._admission = file, config, admission or Admission(False)
+        self._read()
+        self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
+        self._window, self._detector = Accumulator(config), Detector()
+        self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
+        self._crops: dict[int, View] = {}  # by id, until they are embedded
+
+    def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
+        """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
+        points = self._window.add(points, world_from_sensor, stamp_ns)
+        enclosure = self._detector.enclosure_of(points.xyz, world_from_sensor)
+        sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)
+        if sweep is None:
+            return False
+        rows = thinned(sweep)
+        if not self._admission.admits(lambda: compare(self._file.connection, sweep, rows)):
+            return False
+        self._follow_edits()
+        self._surroundings.move_to(sweep.origin)
+        found = self._surroundings.unmapped(self._detector.detect(sweep, rows, enclosure))
+        with self._file.transaction() as revision:
+            self.tracker.next_id = first_id = object_store.read_next_id(self._file.connection)
+            if not self._window.is_filling:
+                self._sketches.clear()
+            changes = self.tracker.update(found, sweep, stamp_ns, self._sketches)
+            self._sketches.update(range(first_id, self.tracker.next_id))
+            self._write(revision, changes)
+            moving = [seen for track, seen in changes.seen if not (still or track.has_settled(stamp_ns))]
+            self._add_points(sweep, rows, moving)
+        self._recent.append((stamp_ns, sweep, changes.seen))
+        return True
+
+    def add_picture(self, frame: Frame) -> bool:
+        """Colour what the sweep nearest in time saw, and say whether there was one. Its depth is not used."""
+        self._follow_edits()
+        nearest = self._nearest(frame)
+        if nearest is None or (apart := abs(nearest[0] - frame.stamp_ns)) > SAME_SCENE_NS:
+            return False
+        seen = [
+            (track, detection)
+            for track, detection in nearest[2]
+            if self.tracker.tracks.get(track.id) is track and (apart < SAME_MOMENT_NS or track.has_settled(nearest[0]))
+        ]
+        # A thing that the sweep saw in pieces is judged by the largest.
+        if views := dict(reversed(list(better_views(frame, nearest[1], seen)))):
+            with self._file.transaction() as revision:
+                for track, view in views.items():
+                    track.color, track.worth, track.stored_ns, self._crops[track.id] = (
+                        view.color,
+                        view.worth,
+                        None,
+                        view,
+                    )
+                    object_store.put_photo(
+                        self._file.connection, track.id, view.worth, keyframe_store.encode_color(view.photo)
+                    )
+                self._write(revision, Changes())
+            self._crops = {id_: self._crops[id_] for id_ in self._best_crops(WAITING_CROPS)}
+        return True
+
+    def depth_of(self, frame: Frame) -> Array:
+        """For a picture that `add_picture` has used: the sweep's points in it, except those that may have moved."""
+        nearest = self._nearest(frame)
+        assert nearest
+        stamp_ns, sweep, seen = nearest
+        is_late = abs(stamp_ns - frame.stamp_ns) >= SAME_MOMENT_NS
+        return sparse_depth(frame, sweep, [part for track, part in seen if is_late and not track.has_settled(stamp_ns)])
+
+    @property
+    def backlog(self) -> int:
+        """How many crops wait for the image-text model."""
+        return len(self._crops)
+
+    def look_closer(self, model: ImageTextModel, limit: int) -> None:
+        """Embed up to `limit` of the best crops."""
+        model.check_made(self._file.info.image_text_model)
+        self._follow_edits()
+        if not (ids := self._best_crops(limit)):
+            return
+        looks = model.embed_crops([self._crops[id_].crop for id_ in ids], [self._crops[id_].mask for id_ in ids])
+        with self._file.transaction() as revision:
+            object_store.write_model_name(self._file.connection, model.name)
+            for id_, look in zip(ids, looks, strict=True):
+                worth = self._crops.pop(id_).worth
+                if track := self._surroundings.recall(id_):
+                    track.look, track.worth = look, worth
+                    track.finer = finer_label(track, model.kinds)
+                    object_store.put_objects(self._file.connection, revision, [track.to_object()])
+
+    def _read(self) -> None:
+        connection, max_range = self._file.connection, self._config.max_range
+        self.tracker, self._voxels = Tracker(max_range), Voxels(connection)
+        self._surroundings = Surroundings(connection, self.tracker.tracks, max_range)
+        self._read_revision = self._file.info.revision
+
+    def _follow_edits(self) -> None:
+        """Forget the tracks after a user has removed an object, since they would write it back."""
+        if read_rewrite(self._file.connection, "objects") > self._read_revision:
+            self._read()
+
+    def _nearest(self, frame: Frame) -> _Recent | None:
+        return min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)
+
+    def _best_crops(self, count: int) -> list[int]:
+        return heapq.nlargest(count, self._crops, key=lambda id_: self._crops[id_].worth)
+
+    def _write(self, revision: int, changes: Changes) -> None:
+        connection = self._file.connection
+        changed = [
+            track
+            for track in self.tracker.tracks.values()
+            if track.stored_ns is None or abs(track.last_seen_ns - track.stored_ns) >= SECOND
+        ]
+        object_store.put_objects(connection, revision, [track.to_object() for track in changed])
+        object_store.write_next_id(connection, self.tracker.next_id)
+        for track in changed:
+            track.stored_ns = track.last_seen_ns
+        for id_, heir in changes.merged_into.items():
+            thing = object_store.read_object(connection, id_)
+            if heir is not None or not (thing and thing.name):  # what someone has named is not given up
+                object_store.remove_objects(connection, revision, {id_: heir})
+                self._crops.pop(id_, None)
+
+    def _add_points(self, sweep: Sweep, rows: Array, moving: list[Detection]) -> None:
+        """Those of new voxels, except on things that may be moving: they would leave a trail."""
+        rows = rows[self._voxels.are_new(sweep.xyz.take(rows, 0) + sweep.origin)]
+        xyz, intensity = sweep.xyz.take(rows, 0) + sweep.origin, sweep.intensity
+        trail = shapely.union_all([padded(seen.outline) for seen in moving])
+        shapely.prepare(trail)
+        kept = sweep.height[rows] == 0
+        kept[~kept] = ~shapely.contains_xy(trail, xyz[~kept, :2])
+        if intensity is not None:
+            intensity = intensity[rows[kept]] / max(np.percentile(intensity[::16], 75), 1e-6)
+        self._voxels.add(Points(xyz[kept], intensity=intensity))

@@ -1,0 +1,1 @@
+"""Objects from segmented RGB-D keyframes."""

@@ -1,0 +1,191 @@
+"""Data association: which known hypothesis each new mask shows, and starting, merging and dropping hypotheses.
+
+A mask is compared with earlier masks only on the surface that both keyframes see. So a table that
+comes into view piece by piece stays one object, while its top and its whole remain two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numba import njit
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.rgbd.visibility import View, land
+from cityvg_ros.scene.model.objects import Hypothesis, Observation
+
+NO_OWNER = -1
+STRIDE = 2
+MIN_SHARED_PIXELS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    ids: Array  # (O,) the objects that the earlier keyframes show
+    iou: Array  # (M, O) of each new mask with each object, over all those keyframes
+    visible: Array  # (O,) pixels of the new keyframe that show the object
+
+    def only(self, kept: Array) -> Overlap:
+        return Overlap(self.ids[kept], self.iou[:, kept], self.visible[kept])
+
+
+def overlap(view: View, earlier: list[tuple[View, Array]]) -> Overlap:
+    """`earlier` pairs each keyframe with the (M,) ids of what its masks show."""
+    ids = np.unique(np.concatenate([[NO_OWNER], *(owners for _, owners in earlier)]))[1:]
+    shared, union = np.zeros((2, len(view.keyframe.masks), len(ids)))
+    visible = np.zeros(len(ids))
+    now = view.keyframe
+    for other, owners in earlier:
+        column = np.where(owners == NO_OWNER, -1, np.searchsorted(ids, owners))
+        _accumulate(
+            now.depth, now.masks.atoms, view.lens, view.starts, view.covering,
+            other.camera_from_world @ now.world_from_camera,
+            other.keyframe.depth, other.keyframe.masks.atoms, other.lens, other.starts, other.covering,
+            column, shared, union, visible,
+        )  # fmt: skip
+    return Overlap(ids, shared / np.maximum(union, MIN_SHARED_PIXELS), visible)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _accumulate(
+    depth: Array, atoms: Array, lens: Array, starts: Array, covering: Array,
+    other_from_this: Array,
+    other_depth: Array, other_atoms: Array, other_lens: Array, other_starts: Array, other_covering: Array,
+    column: Array, shared: Array, union: Array, visible: Array,
+) -> None:  # fmt: skip
+    masks, others = shared.shape[0], len(column)
+    both, here, there = np.zeros((masks, others)), np.zeros(masks), np.zeros(others)
+    for v in range(0, depth.shape[0], STRIDE):
+        # Neighbouring pixels mostly join the same two atoms, so they are counted in runs.
+        atom, other_atom, run = 0, 0, 0
+        for u in range(0, depth.shape[1] + STRIDE, STRIDE):
+            a, b = -1, -1
+            if u < depth.shape[1]:
+                z = depth[v, u]
+                if z == 0:
+                    continue
+                row, col, behind = land(
+                    (u - lens[2]) * z / lens[0],
+                    (v - lens[3]) * z / lens[1],
+                    z,
+                    other_from_this,
+                    other_lens,
+                    other_depth,
+                )
+                if row < 0 or abs(behind) > 1:
+                    continue
+                a, b = atoms[v, u] + 0, other_atoms[row, col] + 0  # as signed integers
+            if a != atom or b != other_atom:
+                for j in range(other_starts[other_atom], other_starts[other_atom + 1]):
+                    there[other_covering[j]] += run
+                for i in range(starts[atom], starts[atom + 1]):
+                    here[covering[i]] += run
+                    for j in range(other_starts[other_atom], other_starts[other_atom + 1]):
+                        both[covering[i], other_covering[j]] += run
+                atom, other_atom, run = a, b, 0
+            run += STRIDE * STRIDE
+    for j in range(others):
+        if column[j] >= 0 and there[j] > 0:
+            visible[column[j]] = max(visible[column[j]], there[j])
+            for i in range(masks):
+                shared[i, column[j]] += both[i, j]
+                union[i, column[j]] += here[i] + there[j] - both[i, j]
+
+
+MATCH_IOU = 0.42
+MERGE_IOU = 0.55
+CLEARLY_VISIBLE_PIXELS = 150
+MISSES_TO_DROP = 4
+
+
+@dataclass
+class Changes:
+    """What one step did, for the map file to follow."""
+
+    observed: list[tuple[int, Observation]] = field(default_factory=list)  # with the id of their hypothesis
+    missed: list[int] = field(default_factory=list)
+    merged_into: dict[int, int | None] = field(default_factory=dict)  # None: dropped
+
+
+class Tracker:
+    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], is_named: Callable[[int], bool]) -> None:
+        self._is_named = is_named
+        self.hypotheses: dict[int, Hypothesis] = {}
+        self.next_id = 0  # its owner sets this before each update
+        self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
+        for hypothesis in hypotheses:
+            self.add(hypothesis)
+
+    def update(self, observations: dict[int, Observation], seen: Overlap) -> Changes:
+        """Take in the next keyframe's observations, by mask."""
+        changes, owners = Changes(), np.full(len(seen.iou), NO_OWNER, np.int64)
+        self.owners.append(owners)
+        matched = self._match(observations, seen, owners, changes)
+        for mask, observation in observations.items():
+            if owners[mask] == NO_OWNER:
+                owners[mask], self.hypotheses[self.next_id] = self.next_id, Hypothesis(self.next_id)
+                self.next_id += 1
+            hypothesis = self.hypotheses[int(owners[mask])]
+            hypothesis.observations.append(observation)
+            hypothesis.witnesses.append(observation)
+            hypothesis.last_seen_ns = observation.stamp_ns
+            changes.observed.append((hypothesis.id, observation))
+        for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
+            hypothesis = self.hypotheses[id_]
+            hypothesis.misses += 1
+            if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP and not self._is_named(id_):
+                self.drop(id_)
+                changes.merged_into[id_] = None
+            else:
+                changes.missed.append(id_)
+        return changes
+
+    def drop(self, id_: int) -> Hypothesis:
+        hypothesis = self.hypotheses.pop(id_)
+        self._assign(hypothesis.observations, NO_OWNER)
+        return hypothesis
+
+    def add(self, hypothesis: Hypothesis) -> None:
+        self.hypotheses[hypothesis.id] = hypothesis
+        self._assign(hypothesis.observations, hypothesis.id)
+
+    def _match(self, observations: dict[int, Observation], seen: Overlap, owners: Array, changes: Changes) -> Array:
+        """Pair masks with hypotheses, best overlap first. Returns which of `seen.ids` found a mask."""
+        matched = np.zeros(len(seen.ids), bool)
+        masks, columns = np.nonzero(seen.iou >= MATCH_IOU)
+        order = np.argsort(-seen.iou[masks, columns], kind="stable")
+        pairs = [
+            pair for pair in zip(masks[order].tolist(), columns[order].tolist(), strict=True) if pair[0] in observations
+        ]
+        for mask, column in pairs:
+            if owners[mask] == NO_OWNER and not matched[column]:
+                owners[mask], matched[column] = seen.ids[column], True
+        for mask, column in pairs:
+            if not matched[column] and seen.iou[mask, column] >= MERGE_IOU:
+                a, b = self.hypotheses[int(owners[mask])], self.hypotheses[int(seen.ids[column])]
+                if not _seen_apart(a, b):
+                    owners[mask], matched[column] = self._merge(a, b, changes), True
+        return matched
+
+    def _merge(self, a: Hypothesis, b: Hypothesis, changes: Changes) -> int:
+        """The older id lives on."""
+        heir, gone = (a, b) if a.id < b.id else (b, a)
+        self._assign(gone.observations, heir.id)
+        heir.observations += gone.observations
+        heir.witnesses += gone.witnesses
+        heir.misses = min(heir.misses, gone.misses)
+        del self.hypotheses[gone.id]
+        changes.merged_into[gone.id] = heir.id
+        return heir.id
+
+    def _assign(self, observations: list[Observation], owner: int) -> None:
+        for observation in observations:
+            self.owners[observation.keyframe][observation.mask] = owner
+
+
+def _seen_apart(a: Hypothesis, b: Hypothesis) -> bool:
+    """Keyframes that gave each its own mask speak for two things, or for a part and its whole."""
+    ours, theirs = {o.keyframe for o in a.observations}, {o.keyframe for o in b.observations}
+    return len(ours & theirs) > 0.25 * min(len(ours), len(theirs))

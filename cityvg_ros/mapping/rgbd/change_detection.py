@@ -1,0 +1,260 @@
+"""Change detection: doubts things that depth or colour no longer shows, then takes them out of the map."""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import cv2
+import numpy as np
+from scipy.special import softmax
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import apply, displacement
+from cityvg_ros.mapping.rgbd.alignment import better_pose
+from cityvg_ros.mapping.rgbd.association import Changes
+from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Look, Picture
+from cityvg_ros.mapping.rgbd.track_store import Ledger, is_described, score
+from cityvg_ros.mapping.rgbd.visibility import NEAR, ON, THROUGH, Sight, View, is_vacant, judge_roughly, probes_of
+from cityvg_ros.scene.model.objects import Hypothesis, Observation
+from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
+from cityvg_ros.scene.storage import change_store, keyframe_store, object_store
+from cityvg_ros.scene.storage.learned_store import renumber_field
+
+PART_SHARE = 0.6  # of a hypothesis' surface, that lies on a thing if it is a part of it or a double
+
+
+def remove_hypothesis(connection: sqlite3.Connection, revision: int, id_: int) -> list[int]:
+    """Remove a hypothesis with its parts, its doubles and their points. Named ones stay. Return the ids that went."""
+    hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
+    if id_ not in hypotheses:
+        return []
+    atlas, whole = Atlas(connection), hypotheses.pop(id_)
+    cells = [each for _, _, each, _ in keyframe_store.list_keyframes(connection)]
+    own = np.concatenate([cells[o.keyframe] for o in whole.witnesses])
+    is_near = [np.isin(each, own).any() for each in cells]
+    others = sorted((h for h in hypotheses.values() if is_near[h.witnesses[0].keyframe]), key=_best_keyframe)
+    gone = [whole, *(part for part in parts_of(atlas, whole, others) if not object_store.has_name(connection, part.id))]
+    # A point belongs to the first keyframe that saw it, which may have had no mask of the thing.
+    for keyframe in np.flatnonzero(is_near).tolist():
+        points, colors = object_store.take_cloud(connection, revision, keyframe)
+        kept = ~_lie_on(atlas, whole, points, margin=1)
+        object_store.add_cloud(connection, revision, keyframe, points[kept], colors[kept])
+    erase_points(connection, revision, atlas, gone)
+    keyframe_store.remove_hypotheses(connection, dict.fromkeys(hypothesis.id for hypothesis in gone))
+    return [hypothesis.id for hypothesis in gone]
+
+
+def parts_of(atlas: Atlas, whole: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """Return those whose best view lies mostly on the whole's masks."""
+    if not (others := list(others)):
+        return []
+    points = [atlas.view(_best_keyframe(other)).points(other.witnesses[0].mask)[::4] for other in others]
+    shares = np.split(_lie_on(atlas, whole, np.concatenate(points)), np.cumsum(list(map(len, points)))[:-1])
+    return [other for other, share in zip(others, shares, strict=True) if share.mean() > PART_SHARE]
+
+
+def erase_points(
+    connection: sqlite3.Connection, revision: int, atlas: Atlas, gone: list[Hypothesis], sight: Sight | None = None
+) -> Array:
+    """Erase the points that their masks added to the cloud, except where `sight` has a surface. Return them."""
+    masks, erased = defaultdict(list), [np.empty((0, 3))]
+    for observation in (o for hypothesis in gone for o in hypothesis.observations):
+        masks[observation.keyframe].append(observation.mask)
+    for id_, own in masks.items():
+        points, colors = object_store.take_cloud(connection, revision, id_)
+        is_erased = _are_covered(points, atlas.view(id_), own, margin=1)
+        if sight:
+            is_erased &= sight.judge(points) != ON
+        erased.append(points[is_erased])
+        object_store.add_cloud(connection, revision, id_, points[~is_erased], colors[~is_erased])
+    return np.concatenate(erased)
+
+
+def _best_keyframe(hypothesis: Hypothesis) -> int:
+    return hypothesis.witnesses[0].keyframe
+
+
+def _lie_on(atlas: Atlas, whole: Hypothesis, points: Array, margin: int = 0) -> Array:
+    """Say for (N, 3) points whether its mask covers them in at least half of the best views that see them."""
+    seen, covered = np.zeros((2, len(points)), int)
+    for witness in whole.witnesses:
+        view = atlas.view(witness.keyframe)
+        rows = np.flatnonzero(np.isin(judge_roughly(points, view), (ON, NEAR)))
+        seen[rows] += 1
+        covered[rows] += _are_covered(points[rows], view, [witness.mask], margin)
+    return np.asarray((covered > 0) & (2 * covered >= seen))
+
+
+def _are_covered(points: Array, view: View, masks: list[int], margin: int) -> Array:
+    """Say for (N, 3) points whether they fall within `margin` pixels of any of a view's masks."""
+    camera, known = view.keyframe.camera, view.keyframe.masks
+    kernel = np.ones((2 * margin + 1,) * 2, np.uint8)
+    covered = cv2.dilate(known.members[masks].max(0)[known.atoms].astype(np.uint8), kernel)
+    u, v = camera.project(apply(view.camera_from_world, points)).round().astype(int).T
+    return np.asarray(covered[v.clip(0, camera.height - 1), u.clip(0, camera.width - 1)] > 0)
+
+
+DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
+MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
+STRONG, SAME_VIEW = 0.45, 0.2  # a score, and metres
+SHIFTED_SHARE = 0.5
+LOOK_DOUBTS = 2  # frames in a row in which a thing must look like another
+GOOD_WITNESS = 0.5  # of the best view's merit, that a view needs for a look to be compared with it
+CONFIRMING = 3  # things whose patterns must be in their places to confirm a pose
+SCREENS = ("screen", "laptop", "tablet", "mobile phone")
+CHANGING_KINDS = (*SCREENS, "window", "mirror", "whiteboard", "blackboard", "lamp")
+CHANGING_CHANCE = 0.5  # that a thing is of one of those kinds, from which another look does not remove it
+_CHANGED = (Look.OTHER, Look.BACKGROUND)
+SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
+
+
+@dataclass
+class News:
+    """What one depth image calls for."""
+
+    gone: list[int] = field(default_factory=list)
+    sighted: list[int] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.gone or self.sighted)
+
+
+class Departures:
+    def __init__(
+        self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger, cloud: FilledVoxels, kinds: Array
+    ) -> None:
+        self._kinds = kinds  # (K, D) embeddings of the vocabulary
+        self._connection, self._atlas, self._ledger, self._cloud = connection, atlas, ledger, cloud
+        self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
+        self._alignments: dict[int, Sight] = {}  # of the frame under review, by keyframe
+
+    def review(self, frame: Frame, sight: Sight, matches: Iterable[tuple[int, View, int]] = ()) -> News:
+        """`matches` are the id, view and mask of each thing that a keyframe seems to show again.
+
+        What has come nearer hides its old place, but its mask then reaches into space that was empty.
+        """
+        hypotheses, probes, news = self._ledger.tracker.hypotheses, self._ledger.probes, News()
+        findings, self._alignments = probes.look(sight), {}
+        self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
+        looks, stamp_ns = self._compare_looks(findings.there, frame, sight), frame.stamp_ns
+        replaced = self._doubt_looks(findings.there, looks)
+        # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
+        is_suspect = len(findings.vacant) > max(MANY, MANY_SHARE * len(findings.there))
+        for id_ in findings.vacant:
+            if is_vacant(self._aligned(id_, sight).judge(probes[id_])):
+                needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, len(hypotheses[id_].observations))
+                self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
+                news.gone += [id_] * (self.doubts[id_] >= 1)
+        for id_, view, mask in () if is_suspect else matches:
+            if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, sight):
+                news.gone.append(id_)
+        news.gone += self._parts(news.gone, findings.unsupported)
+        news.gone += [id_ for id_ in replaced if id_ not in news.gone]
+        seen = (id_ for id_, look in looks.items() if look in (Look.RECOGNISED, Look.SAME) and id_ not in news.gone)
+        due = (id_ for id_ in seen if stamp_ns and abs(stamp_ns - hypotheses[id_].last_seen_ns) >= SIGHTING_NS)
+        news.sighted = [id_ for id_ in due if is_described(hypotheses[id_])]
+        return news
+
+    def write(self, revision: int, news: News, sight: Sight, stamp_ns: int) -> list[int]:
+        """Returns the keyframes that are worth taking again, since they show an object which has gone."""
+        connection, tracker = self._connection, self._ledger.tracker
+        for id_ in news.sighted:
+            tracker.hypotheses[id_].last_seen_ns = stamp_ns
+        change_store.add_sightings(connection, revision, news.sighted, stamp_ns)
+        if not (gone := [tracker.drop(id_) for id_ in news.gone]):
+            return []
+        outdated = set()
+        for hypothesis in gone:
+            keyframes = {o.keyframe for o in hypothesis.observations}
+            if thing := object_store.read_object(connection, hypothesis.id):
+                change_store.add_departed(connection, thing, max(keyframes))
+            if thing or hypothesis.id in self._ledger.wanted:  # or it was about to become one
+                # Noise keeps taking weak ones away, and their other views would then be mapped over and over.
+                is_strong, poses = score(hypothesis) >= STRONG, self._atlas.poses
+                outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
+        change_store.add_outdated(connection, outdated)
+        self._ledger.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
+        self._cloud.release(erase_points(connection, revision, self._atlas, gone, sight))
+        renumber_field(connection, revision)
+        return sorted(outdated)
+
+    def _aligned(self, id_: int, sight: Sight) -> Sight:
+        """A pose that has drifted sees through everything, until it is aligned with the view that saw the thing."""
+        keyframe = self._ledger.tracker.hypotheses[id_].witnesses[0].keyframe
+        if keyframe not in self._alignments:
+            pose = better_pose([self._atlas.sight(keyframe)], sight)
+            self._alignments[keyframe] = sight if pose is None else sight.at(pose)
+        return self._alignments[keyframe]
+
+    def _has_shifted(self, id_: int, view: View, mask: int, sight: Sight) -> bool:
+        witness = self._ledger.tracker.hypotheses[id_].witnesses[0].keyframe
+        then, probes = self._atlas.view(witness), probes_of(view.points(mask))
+        if not is_vacant(judge_roughly(probes, then)):  # as is usual, and quick to tell
+            return False
+        probes = apply(self._aligned(id_, sight).pose @ view.camera_from_world, probes)
+        return bool((self._atlas.sight(witness).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
+
+    def _parts(self, wholes: list[int], candidates: list[int]) -> list[int]:
+        """Those whose best mask lies in a mask of one of the wholes."""
+        tracker, parts = self._ledger.tracker, []
+        for id_ in set(candidates) - set(wholes) if wholes else ():
+            best = tracker.hypotheses[id_].witnesses[0]
+            members = self._atlas.view(best.keyframe).keyframe.masks.members
+            parts += [id_] * bool(
+                members[np.isin(tracker.owners[best.keyframe], wholes)][:, members[best.mask]].all(1).any()
+            )
+        return parts
+
+    def _compare_looks(self, ids: list[int], frame: Frame, sight: Sight) -> dict[int, Look]:
+        """Compare the colours of those that are in their places, and are objects or about to be."""
+        hypotheses, picture = self._ledger.tracker.hypotheses, Picture(frame.color, sight.camera)
+        ids = [id_ for id_ in ids if id_ in self._ledger.wanted or is_described(hypotheses[id_])]
+        best = {id_: self._nearest_witness(hypotheses[id_], sight) for id_ in ids}
+        swatches = {
+            id_: self._atlas.swatch(view.keyframe, view.mask)
+            for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
+        }
+        looks = {id_: swatch.compare(sight, picture) for id_, swatch in swatches.items()}
+        others = [id_ for id_, look in looks.items() if look in _CHANGED]
+        # A pose that slides along a wall changes no depth, and puts every poster beside its place.
+        is_pose_confirmed = sum(look is Look.RECOGNISED for look in looks.values()) >= max(len(others), CONFIRMING)
+        for id_ in others:
+            if looks[id_] is Look.OTHER and self._may_change_its_look(hypotheses[id_]):
+                looks[id_] = Look.UNSURE
+            elif not is_pose_confirmed:
+                looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
+        return looks
+
+    def _nearest_witness(self, hypothesis: Hypothesis, sight: Sight) -> Observation:
+        good = [o for o in hypothesis.witnesses if o.merit >= GOOD_WITNESS * hypothesis.witnesses[0].merit]
+        return min(good, key=lambda o: math.dist(self._atlas.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
+
+    def _doubt_looks(self, there: list[int], looks: dict[int, Look]) -> list[int]:
+        """Return those that have now looked like something else often enough, and their parts."""
+        hypotheses, replaced = self._ledger.tracker.hypotheses, set()
+        for id_ in there:
+            if looks.get(id_) in _CHANGED:
+                self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, LOOK_DOUBTS)
+            else:
+                self.doubts.pop(id_, None)
+        others = [hypotheses[id_] for id_ in there if looks.get(id_) is not Look.RECOGNISED]
+        for id_ in there:
+            if self.doubts.get(id_, 0) >= 1 and id_ not in replaced:
+                replaced |= {id_, *(part.id for part in parts_of(self._atlas, hypotheses[id_], others))}
+        return sorted(replaced)
+
+    def _may_change_its_look(self, hypothesis: Hypothesis) -> bool:
+        """Say whether it may well be a screen or the like."""
+        thing = object_store.read_object(self._connection, hypothesis.id)
+        if thing and any(vocabulary().kind_of(thing.label) in vocabulary().covered_by(noun) for noun in SCREENS):
+            return True
+        embedding = hypothesis.witnesses[0].embedding if thing is None or thing.embedding is None else thing.embedding
+        kinds = list({kind for noun in CHANGING_KINDS for kind in vocabulary().covered_by(noun)})
+        return bool(softmax(SHARPNESS * (self._kinds @ embedding))[kinds].sum() > CHANGING_CHANCE)

@@ -1,0 +1,86 @@
+"""A map's keyframes in memory, and the voxels that their points already fill."""
+
+from __future__ import annotations
+
+import sqlite3
+from functools import lru_cache
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, voxel_keys
+from cityvg_ros.mapping.rgbd.box_fitting import Floor
+from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
+from cityvg_ros.mapping.rgbd.photometry import Picture, Swatch
+from cityvg_ros.mapping.rgbd.visibility import Sight, View
+from cityvg_ros.mapping.segmentation.surface import Surface
+from cityvg_ros.scene.model.sensor_data import Keyframe
+from cityvg_ros.scene.storage import keyframe_store
+
+CACHED_VIEWS, CACHED_SIGHTS = 512, 32
+CACHED_SWATCHES = 2048  # of about 10 kB each
+
+
+class Atlas:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.poses: list[Array] = []
+        self.mask_counts: list[int] = []
+        self.covisibility, self.floor = Covisibility(), Floor()
+        self._newest: dict[int, View] = {}
+        self.view = lru_cache(CACHED_VIEWS)(self._load_view)
+        self.sight = lru_cache(CACHED_SIGHTS)(lambda id_: Sight.of(self.view(id_).keyframe))
+        self.swatch, self._picture = (
+            lru_cache(CACHED_SWATCHES)(self._swatch),
+            lru_cache(CACHED_SIGHTS)(self._load_picture),
+        )
+        for row in keyframe_store.list_keyframes(connection):
+            self._index(*row)
+
+    def add(self, keyframe: Keyframe, cells: Array) -> View:
+        """It need not be in the file yet."""
+        id_ = len(self.poses)
+        self._newest = {id_: View(keyframe)}
+        self._index(keyframe.world_from_camera, keyframe.floor_drop, cells, len(keyframe.masks))
+        return self.view(id_)
+
+    def _index(self, pose: Array, drop: float | None, cells: Array, masks: int) -> None:
+        self.covisibility.add(len(self.poses), cells)
+        self.poses.append(pose)
+        self.mask_counts.append(masks)
+        if drop is not None:
+            self.floor.add(pose[2, 3] - drop)
+
+    def _swatch(self, id_: int, mask: int) -> Swatch:
+        return Swatch.of(self.view(id_).keyframe, mask, self._picture(id_))
+
+    def _load_picture(self, id_: int) -> Picture:
+        return Picture(keyframe_store.read_color(self._connection, id_), self.view(id_).keyframe.camera)
+
+    def _load_view(self, id_: int) -> View:
+        return self._newest.get(id_) or View(keyframe_store.read_keyframe(self._connection, id_))
+
+
+VOXEL_METRES = 0.04
+
+
+class FilledVoxels:
+    def __init__(self, points: Array) -> None:
+        self._occupied = set(voxel_keys(points, VOXEL_METRES).tolist())
+
+    def add(self, surface: Surface, camera_position: Array) -> tuple[Array, Array]:
+        """The points and colours of the voxels that no earlier keyframe saw."""
+        # Pixels with no normal are stray returns or lie on a depth edge.
+        solid = (surface.depth[::2, ::2] > 0) & surface.normals[::2, ::2].any(-1)
+        points = surface.points[::2, ::2][solid] + camera_position
+        return self.claim(points, surface.color[::2, ::2][solid])
+
+    def claim(self, points: Array, colors: Array) -> tuple[Array, Array]:
+        """One of them for each voxel that was empty."""
+        keys, first = np.unique(voxel_keys(points, VOXEL_METRES), return_index=True)
+        new = ~np.fromiter(map(self._occupied.__contains__, keys.tolist()), bool, len(keys))
+        self._occupied.update(keys[new].tolist())
+        return points[first[new]], colors[first[new]]
+
+    def release(self, points: Array) -> None:
+        """Their voxels are empty again."""
+        self._occupied.difference_update(voxel_keys(points, VOXEL_METRES).tolist())

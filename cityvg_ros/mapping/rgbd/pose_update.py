@@ -1,0 +1,105 @@
+"""Giving keyframes corrected poses. Their points and objects follow, and what drift had doubled is one again."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.mapping.rgbd.association import Changes, Tracker, overlap
+from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
+from cityvg_ros.mapping.rgbd.track_store import Ledger, is_described
+from cityvg_ros.scene.model.objects import Hypothesis, Observation
+from cityvg_ros.scene.storage import keyframe_store, object_store
+
+NEW_WITNESSES = 4  # that are measured at a time
+
+
+def correct(connection: sqlite3.Connection, revision: int, poses: dict[int, Array], kinds: Array) -> None:
+    """`poses` are by keyframe. A `Fusion` of this map is out of step afterwards."""
+    _move(connection, revision, poses)
+    atlas = Atlas(connection)
+    ledger = Ledger(connection, atlas, kinds)
+    ledger.tracker.next_id = object_store.read_next_id(connection)
+    before = {id_: replace(hypothesis) for id_, hypothesis in ledger.tracker.hypotheses.items()}
+    _associate_again(connection, atlas, ledger.tracker, min(poses))
+    touched, merged_into = _hand_on_ids(ledger.tracker, before, min(poses))
+    for hypothesis in touched:
+        _choose_witnesses(ledger, hypothesis)
+    # First, since an observation may have gone to another heir than the rest of its hypothesis.
+    keyframe_store.remove_hypotheses(connection, merged_into)
+    keyframe_store.remove_observations(connection, min(poses))
+    observed = [(hypothesis.id, observation) for hypothesis in touched for observation in hypothesis.observations]
+    ledger.write(revision, Changes(observed, merged_into=merged_into))
+    object_store.remove_objects(connection, revision, {h.id: None for h in touched if not is_described(h)})
+
+
+def _move(connection: sqlite3.Connection, revision: int, poses: dict[int, Array]) -> None:
+    clouds = {id_: object_store.take_cloud(connection, revision, id_) for id_ in sorted(poses)}
+    cloud = FilledVoxels(object_store.read_cloud(connection)[0])
+    for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
+        if id_ in poses:
+            keyframe, (points, colors) = keyframe_store.read_keyframe(connection, id_), clouds.pop(id_)
+            points = apply(poses[id_] @ invert(keyframe.world_from_camera), points)
+            object_store.add_cloud(connection, revision, id_, *cloud.claim(points, colors))
+            cells = Covisibility.cells(replace(keyframe, world_from_camera=poses[id_])) if len(cells) else cells
+            keyframe_store.move_keyframe(connection, id_, poses[id_], cells)
+
+
+def _associate_again(connection: sqlite3.Connection, atlas: Atlas, tracker: Tracker, first: int) -> None:
+    """As if the keyframes from `first` on had come with the poses that they have now. What is new gets new ids."""
+    loose: list[dict[int, Observation]] = [{} for _ in atlas.poses]
+    for hypothesis in list(tracker.hypotheses.values()):
+        for observation in hypothesis.observations:
+            loose[observation.keyframe][observation.mask] = observation
+        kept = [o for o in hypothesis.observations if o.keyframe < first]
+        hypothesis.misses = hypothesis.misses * len(kept) // len(hypothesis.observations)
+        hypothesis.observations, hypothesis.witnesses = kept, list(hypothesis.witnesses)
+        if not kept:
+            del tracker.hypotheses[hypothesis.id]
+    del tracker.owners[first:]
+    covisibility = Covisibility()
+    for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
+        if id_ >= first:
+            earlier = [(atlas.view(other), tracker.owners[other]) for other in covisibility.neighbours(cells)]
+            tracker.update(loose[id_], overlap(atlas.view(id_), earlier))
+        covisibility.add(id_, cells)
+
+
+def _hand_on_ids(
+    tracker: Tracker, before: dict[int, Hypothesis], first: int
+) -> tuple[list[Hypothesis], dict[int, int | None]]:
+    """Each old id goes with most of its observations. Returns what has changed, and the heirs of the ids that end."""
+    heirs = {}
+    for id_, old in before.items():
+        votes = Counter(int(tracker.owners[o.keyframe][o.mask]) for o in old.observations)
+        heirs[id_] = max(votes, key=lambda heir: (heir >= 0, heir == id_, votes[heir]))
+    renamed: dict[int, int | None] = {-1: None}
+    for id_ in sorted(before, key=lambda id_: (heirs[id_] != id_, not is_described(before[id_]), id_)):
+        renamed.setdefault(heirs[id_], id_)
+    for heir, lasting in renamed.items():
+        if lasting is not None and lasting != heir:
+            tracker.add(replace(tracker.drop(heir), id=lasting))
+    merged_into = {id_: renamed[heir] for id_, heir in heirs.items() if renamed[heir] != id_}
+    for id_, heir in heirs.items():
+        if (lasting := renamed[heir]) is not None:
+            hypothesis = tracker.hypotheses[lasting]
+            hypothesis.last_seen_ns = max(hypothesis.last_seen_ns, before[id_].last_seen_ns)
+
+    def is_touched(now: Hypothesis) -> bool:
+        then = before.get(now.id, now).observations
+        return len(then) != len(now.observations) or any(o.keyframe >= first for o in (*then, *now.observations))
+
+    return list(filter(is_touched, tracker.hypotheses.values())), merged_into
+
+
+def _choose_witnesses(ledger: Ledger, hypothesis: Hypothesis) -> None:
+    observations, hypothesis.witnesses = hypothesis.observations, []
+    for batch in np.array_split(np.arange(len(observations)), len(observations) // NEW_WITNESSES + 1):
+        hypothesis.witnesses += [observations[i] for i in batch]
+        ledger.measure([hypothesis])

@@ -1,0 +1,94 @@
+"""Knowing an object again after it has been moved, so that it keeps its id and its name."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import voxel_keys
+from cityvg_ros.mapping.rgbd.association import Changes
+from cityvg_ros.mapping.rgbd.keyframe_database import Atlas
+from cityvg_ros.mapping.rgbd.keyframe_selection import CELL_METRES
+from cityvg_ros.mapping.rgbd.track_store import Ledger
+from cityvg_ros.mapping.rgbd.visibility import is_vacant
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.storage import change_store, object_store
+from cityvg_ros.scene.storage.change_store import Departed
+
+RECENT = 512  # objects that may turn out to have come from elsewhere
+LEAST_COSINE, MOST_COLOR, MOST_SIZE = 0.85, 40.0, 1.35
+EARLIER_VIEWS = 8
+
+
+class Arrivals:
+    """The old place may be found empty before the new one is seen, or after."""
+
+    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger) -> None:
+        self._connection, self._atlas, self._ledger = connection, atlas, ledger
+        self._recent: dict[int, SceneObject] = {}
+        self._departed = change_store.read_departed(connection)
+
+    def note_objects(self, revision: int, described: list[SceneObject]) -> None:
+        for thing in described:
+            self._recent.pop(thing.id, None)
+            self._recent[thing.id] = thing
+        for id_ in list(self._recent)[:-RECENT]:
+            del self._recent[id_]
+        self._link(revision, self._departed, described)
+
+    def note_departures(self, revision: int, ids: list[int]) -> None:
+        if ids:
+            self._departed = change_store.read_departed(self._connection)
+            self._link(revision, [each for each in self._departed if each.id in ids], list(self._recent.values()))
+
+    def _link(self, revision: int, departed: list[Departed], things: list[SceneObject]) -> None:
+        hypotheses = self._ledger.tracker.hypotheses
+        things = [thing for thing in things if thing.id in hypotheses]
+        if not departed or not things:
+            return
+        first = [min(o.keyframe for o in hypotheses[thing.id].observations) for thing in things]
+        cosines = np.array([d.embedding for d in departed], np.float32) @ np.array([o.embedding for o in things]).T
+        fits = (cosines > LEAST_COSINE) & (np.array([d.last_keyframe for d in departed])[:, None] < first)
+        pairs = [(departed[i], things[j], first[j]) for i, j in np.argwhere(fits) if _is_alike(departed[i], things[j])]
+        # A thing may have several overlapping objects. One with a name, or else the oldest, has the first choice.
+        alike = sorted(pairs, key=lambda p: (not p[0].name, p[0].id, np.abs(p[0].box[1] - p[1].box.size).sum()))
+        likely = [(old, new) for old, new, since in alike if _is_at(old, new) or self._has_come(new, since)]
+        for old, new in likely:
+            # Of two like things that both moved, nothing says which is which.
+            is_sure = all(_is_at(old, a) if b is new else _is_at(b, new) for a, b in likely if a is old or b is new)
+            if is_sure and old.id not in hypotheses and new.id in hypotheses:
+                self._rename(revision, new.id, old)
+
+    def _has_come(self, thing: SceneObject, since: int) -> bool:
+        """Whether its place was seen empty before. If not, it may have stood there all along."""
+        probes = self._ledger.probes[thing.id]
+        around = probes[:, None] + CELL_METRES * np.array(
+            [(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 0)]
+        )
+        cells = np.unique(voxel_keys(np.concatenate([probes, *around]), CELL_METRES))
+        earlier = self._atlas.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
+        return any(is_vacant(self._atlas.sight(id_).judge(probes)) for id_ in earlier)
+
+    def _rename(self, revision: int, id_: int, old: Departed) -> None:
+        connection, tracker = self._connection, self._ledger.tracker
+        if (stored := object_store.read_object(connection, id_)) is None or stored.name:
+            return
+        tracker.add(hypothesis := replace(tracker.drop(id_), id=old.id))
+        self._ledger.write(revision, Changes([(old.id, hypothesis.witnesses[0])], merged_into={id_: old.id}))
+        object_store.rename_object(connection, revision, old.id, old.name)
+        change_store.drop_departed(connection, old.id)
+        self._departed = [each for each in self._departed if each.id != old.id]
+
+
+def _is_alike(old: Departed, new: SceneObject) -> bool:
+    sizes = np.array([old.box[1], new.box.size]) + 0.05
+    is_as_large = (sizes.max(0) < MOST_SIZE * sizes.min(0)).all()
+    return bool(is_as_large and np.linalg.norm(old.color - np.array(new.color)) < MOST_COLOR)
+
+
+def _is_at(a: Departed | SceneObject, b: Departed | SceneObject) -> bool:
+    """Whether their boxes lie mostly in each other, as a thing and its largest part do."""
+    (here, size), (there, _) = (o.box if isinstance(o, Departed) else (o.box.center, o.box.size) for o in (a, b))
+    return bool(np.linalg.norm(here - there) < 0.5 * size.max())

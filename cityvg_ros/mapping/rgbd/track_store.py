@@ -1,0 +1,183 @@
+"""Turns hypotheses into objects with a box, a label and a colour, writes them, and ranks the close-ups they need."""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import cv2
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.mapping.rgbd.association import Changes, Tracker
+from cityvg_ros.mapping.rgbd.box_fitting import Extents, Floor, measure
+from cityvg_ros.mapping.rgbd.keyframe_database import Atlas
+from cityvg_ros.mapping.rgbd.visibility import Probes, probes_of
+from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
+from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocabulary
+from cityvg_ros.scene.storage import keyframe_store, object_store
+
+BEST_VIEWS = 2
+CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
+MIN_WORTH = 0.027
+
+
+def score(hypothesis: Hypothesis) -> float:
+    """Belief that it is a real, whole thing: keyframes keep finding it, and one shows it well."""
+    hits = len(hypothesis.observations)
+    return hits / (hits + 0.3 * hypothesis.misses + 2) * math.sqrt(hypothesis.witnesses[0].merit)
+
+
+def is_described(hypothesis: Hypothesis) -> bool:
+    """Whether it is an object of the map."""
+    return any(o.close_up is not None for o in hypothesis.witnesses)
+
+
+def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
+    """The view to embed next, and what that is worth. A second view, or a slightly better one, is worth little."""
+    best = hypothesis.witnesses[:BEST_VIEWS]
+    done = [o.merit for o in hypothesis.witnesses if o.close_up is not None]
+    view = next((o for o in best if o.close_up is None), None)
+    if view is None:
+        return None
+    covered = sum(merit > 0.6 * view.merit for merit in done)
+    worth = score(hypothesis) ** 2 * (1, 0.15, 0)[min(covered, 2)]
+    # In the first keyframes nothing has been seen twice, and there is time to spare.
+    return (worth, view) if worth >= MIN_WORTH * min(1, (view.keyframe + 1) / 6) else None
+
+
+def crop(color: Array, mask: Array) -> tuple[Array, Array]:
+    """A picture of a working-resolution mask with a little of its surroundings, and the mask within it."""
+    mask = cv2.resize(mask.astype(np.uint8), (color.shape[1], color.shape[0]), interpolation=cv2.INTER_NEAREST)
+    x, y, width, height = cv2.boundingRect(mask)
+    half = np.maximum((height, width), 0.6 * max(width, height)) * 0.575 + 0.01 * color.shape[1]
+    middle = np.array([y + height / 2, x + width / 2])
+    (top, left), (bottom, right) = np.maximum(middle - half, 0).astype(int), np.ceil(middle + half).astype(int)
+    return color[top:bottom, left:right], mask[top:bottom, left:right]
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    kinds: Array  # (K, D) embeddings of the vocabulary
+    floor: Floor
+    poses: list[Array]  # of the keyframes
+
+    def describe(self, hypotheses: list[Hypothesis], extents: Extents) -> list[SceneObject]:
+        """Those that have a close-up."""
+        if not (rows := [row for row, hypothesis in enumerate(hypotheses) if is_described(hypothesis)]):
+            return []
+        boxes, bounds = extents.boxes[rows], extents.bounds[rows]
+        embeddings = _embeddings([hypotheses[row] for row in rows])
+        floors = [self.floor.under(*heights) for heights in bounds[:, :, 2].tolist()]
+        kinds, drop = classify(embeddings @ self.kinds.T, boxes.size, bounds[:, 0, 2] - np.array(floors, float))
+        cameras = np.array([self._seen_from(hypotheses[row]) for row in rows])
+        boxes, bounds = deepened(*lowered(boxes, bounds, drop), kinds, cameras)
+        return [
+            _object(hypotheses[row], boxes[i], bounds[i], kinds[i], embeddings[i], floors[i], cameras[i])
+            for i, row in enumerate(rows)
+        ]
+
+    def _seen_from(self, hypothesis: Hypothesis) -> Array:
+        merit = np.array([o.merit for o in hypothesis.witnesses])
+        return np.asarray(merit @ [self.poses[o.keyframe][:3, 3] for o in hypothesis.witnesses] / merit.sum())
+
+
+def _object(
+    hypothesis: Hypothesis, box: Boxes, bounds: Array, kind: int, embedding: Array, floor: float | None, camera: Array
+) -> SceneObject:
+    witnesses = hypothesis.witnesses
+    merit = np.array([o.merit for o in witnesses])
+    red, green, blue = (merit @ [o.color for o in witnesses] / merit.sum()).round().astype(int).tolist()
+    return SceneObject(
+        hypothesis.id,
+        vocabulary().names[kind],
+        box,
+        bounds,
+        score(hypothesis),
+        vocabulary().categories[kind],
+        color=(red, green, blue),
+        embedding=embedding,
+        last_seen_ns=hypothesis.last_seen_ns,
+        seen_from=camera,
+        floor=floor,
+    )
+
+
+def _embeddings(hypotheses: list[Hypothesis]) -> Array:
+    """(N, D), each from all its witnesses' patches and its best close-ups."""
+    patches = [[(o.merit, o.embedding) for o in each.witnesses] for each in hypotheses]
+    close_ups = [[(o.merit, o.close_up) for o in each.witnesses if o.close_up is not None] for each in hypotheses]
+    return unit(_means(patches) + CLOSE_UP_WEIGHT * _means([best[:BEST_VIEWS] for best in close_ups]))
+
+
+def _means(groups: list[list[tuple[float, Array]]]) -> Array:
+    """(N, D) of unit length, from groups of weights and float16 vectors."""
+    weights, vectors = zip(*chain.from_iterable(groups), strict=True)
+    weighted = np.array(vectors).astype(np.float32) * np.array(weights, np.float32)[:, None]
+    return unit(np.add.reduceat(weighted, np.cumsum([0, *map(len, groups[:-1])])))
+
+
+MAX_WITNESSES = 8
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, kinds: Array) -> None:
+        self._connection, self._atlas = connection, atlas
+        self._describer = Describer(kinds, atlas.floor, atlas.poses)
+        self.tracker = Tracker(
+            keyframe_store.read_hypotheses(connection), atlas.mask_counts, partial(object_store.has_name, connection)
+        )
+        self.probes = Probes()
+        hypotheses = self.tracker.hypotheses.values()
+        self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h))}
+        for hypothesis in sorted(hypotheses, key=lambda h: h.witnesses[0].keyframe):  # each view is then read once
+            best = hypothesis.witnesses[0]
+            self.probes.put([hypothesis.id], probes_of(atlas.view(best.keyframe).points(best.mask))[None])
+
+    def write(self, revision: int, changes: Changes) -> list[SceneObject]:
+        """Returns the objects that were described anew."""
+        connection, hypotheses = self._connection, self.tracker.hypotheses
+        seen = [hypotheses[id_] for id_ in dict(changes.observed)]
+        missed = [hypotheses[id_] for id_ in changes.missed]
+        extents = self.measure(seen)
+        described = self._describer.describe(seen, extents)
+        for id_ in changes.merged_into:
+            self.wanted.pop(id_, None)
+            self.probes.drop(id_)
+        self.probes.put([hypothesis.id for hypothesis in seen], extents.probes)
+        for hypothesis in (*seen, *missed):
+            self.wanted.pop(hypothesis.id, None)
+            if wish := wanted_close_up(hypothesis):
+                self.wanted[hypothesis.id] = wish
+        keyframe_store.remove_hypotheses(connection, changes.merged_into)
+        keyframe_store.put_observations(connection, changes.observed)
+        keyframe_store.put_hypotheses(connection, seen)
+        keyframe_store.put_misses(connection, missed)
+        object_store.put_objects(connection, revision, described)  # first, so that an heir is there to take a name
+        object_store.remove_objects(connection, revision, changes.merged_into)
+        object_store.rescore_objects(connection, revision, {hypothesis.id: score(hypothesis) for hypothesis in missed})
+        object_store.write_next_id(connection, self.tracker.next_id)
+        return described
+
+    def measure(self, hypotheses: list[Hypothesis]) -> Extents:
+        """Measure their boxes, and keep as witnesses the best views and those that mark the ends."""
+        view = self._atlas.view
+        extents = measure([[(view(o.keyframe), o.mask) for o in each.witnesses] for each in hypotheses])
+        for hypothesis, coverage, outermost in zip(hypotheses, extents.coverage, extents.outermost, strict=True):
+            hypothesis.witnesses = _best(hypothesis.witnesses, coverage, outermost)
+        return extents
+
+
+def _best(witnesses: list[Observation], coverage: list[float], outermost: list[bool]) -> list[Observation]:
+    for observation, share in zip(witnesses, coverage, strict=True):
+        observation.merit = observation.quality * share**2
+    ranked = sorted(range(len(witnesses)), key=lambda i: -witnesses[i].merit)
+    if len(ranked) > MAX_WITNESSES:
+        embedded = next((i for i in ranked if witnesses[i].close_up is not None), None)
+        needed = sorted(ranked, key=lambda i: not (i in ranked[:2] or i == embedded or outermost[i]))
+        ranked = [i for i in ranked if i in needed[:MAX_WITNESSES]]
+    return [witnesses[i] for i in ranked]

@@ -1,0 +1,1 @@
+"""Masks and their embeddings for one RGB-D frame."""

@@ -1,0 +1,82 @@
+"""The masks of one frame, with an embedding and a rating each. It needs no map, so frames are perceived in parallel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, Segmenter
+from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.models.runtime import pick_device
+from cityvg_ros.scene.model.sensor_data import Frame, Masks
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings:
+    quality: Array  # (M,) from 0 to 1: high for a large, solid, sharp and uncut mask
+    colors: Array  # (M, 3) mean RGB
+    embeddings: Array  # (M, D)
+
+
+def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
+    labels, members = masks.atoms, masks.members.astype(np.float32)
+
+    def total(where: Array, values: Array | None = None) -> Array:
+        return np.asarray(
+            members @ np.bincount(where.ravel(), None if values is None else values.ravel(), members.shape[1])
+        )
+
+    area = np.maximum(total(labels), 1)
+    colors = np.stack([total(labels, surface.color[..., channel]) for channel in range(3)], 1) / area[:, None]
+    cut = total(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])) / np.sqrt(area)
+    # A mask that fills its convex outline has the second moments of a solid shape.
+    v, u = np.mgrid[: labels.shape[0], : labels.shape[1]].astype(np.float64)
+    mu, mv, uu, vv, uv = (total(labels, moment) / area for moment in (u, v, u * u, v * v, u * v))
+    solidity = np.minimum(
+        area / (4 * np.pi * np.sqrt(np.maximum((uu - mu**2) * (vv - mv**2) - (uv - mu * mv) ** 2, 1))), 1
+    )
+    quality = area / (area + 1000) / (1 + 0.7 * cut) * _sharpness(surface) * solidity
+    return Ratings(quality, colors, patches.pool(masks))
+
+
+def _sharpness(surface: Surface) -> float:
+    lightness = np.ascontiguousarray(surface.lab[..., 0])
+    fine, coarse = (np.abs(lightness - cv2.blur(lightness, (size, size))).mean() for size in (3, 9))
+    return float(np.clip(fine / (0.42 * coarse + 1e-6), 0.3, 1)) ** 2
+
+
+class Percept(NamedTuple):
+    surface: Surface
+    found: Segmentation
+    ratings: Ratings
+    segmenter: str
+
+
+@dataclass(frozen=True)
+class Perception:
+    """The parts that hold networks, and so are worth sharing between maps."""
+
+    model: ImageTextModel
+    segmenter: Segmenter
+
+    @staticmethod
+    def of(config: Config) -> Perception:
+        model, choice = ImageTextModel(config.models.image_text, config.device), config.mapping.segmenter
+        if choice == "sam" or (choice == "auto" and pick_device(config.device) != "cpu"):
+            from cityvg_ros.mapping.segmentation.sam_segmenter import SamSegmenter  # torch takes a second to import
+
+            return Perception(model, SamSegmenter(config.models.sam, config.device, is_optional=choice == "auto"))
+        return Perception(model, GeometricSegmenter())
+
+    def perceive(self, frame: Frame, max_depth: float) -> Percept:
+        """After a first call, which loads the networks, any thread may call it."""
+        surface = Surface.of(frame, max_depth)
+        patches = Patches(self.model.embed_patches(frame.color), self.model.kinds)
+        found = self.segmenter.segment(frame, surface, patches)
+        return Percept(surface, found, rate_masks(surface, found.masks, patches), self.segmenter.name)

@@ -1,0 +1,101 @@
+"""The segmenter for a GPU: SAM, prompted once inside each thing that geometry suspects."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, distinct
+from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.models.runtime import fall_back, pick_device
+from cityvg_ros.models.sam import MAX_PROMPTS, SamModel
+from cityvg_ros.scene.model.sensor_data import Frame, Masks
+
+MIN_SPACING = 10  # pixels at the working resolution
+
+
+class SamSegmenter:
+    name = "sam"
+
+    def __init__(self, model: str, device: str, is_optional: bool = False) -> None:
+        """If it is optional, a GPU on which SAM fails leaves the geometric masks alone."""
+        self._name, self._device, self._is_optional = model, device, is_optional
+        self._has_failed = False
+
+    @cached_property
+    def _model(self) -> SamModel:
+        return SamModel(self._name, self._device)
+
+    def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
+        """SAM's masks, and the geometric ones that they do not repeat."""
+        rough = GeometricSegmenter().segment(frame, surface, patches)
+        height, width = surface.depth.shape
+        prompts = _prompts(rough.masks)
+        if not len(prompts) or (self._is_optional and pick_device(self._device) == "cpu") or self._has_failed:
+            return rough
+        try:
+            found = self._model.masks(frame.color, (prompts + 0.5) / (width, height), width, height)
+        except RuntimeError as error:  # as all of CUDA's are, running out of memory too
+            if not self._is_optional:
+                raise
+            self._has_failed = True
+            fall_back("sam", "segmenting by geometry alone, since SAM fails on the GPU", error)
+            return rough
+        return Segmentation(_overlay(found, rough.masks), rough.depth)
+
+
+def _prompts(masks: Masks) -> Array:
+    """(P, 2) pixels: the innermost point of each mask, larger masks first, none close to another."""
+    chosen: list[tuple[int, int]] = []
+    for u, v in _innermost(masks.atoms, masks.members).tolist():
+        if all(abs(u - x) + abs(v - y) >= MIN_SPACING for x, y in chosen):
+            chosen.append((u, v))
+        if len(chosen) == MAX_PROMPTS:
+            break
+    return np.reshape(chosen, (-1, 2))
+
+
+@njit(cache=True, nogil=True)
+def _innermost(atoms: Array, members: Array) -> Array:
+    """(M, 2) the pixel of each mask that is the most steps from its outline."""
+    height, width = atoms.shape
+    found, inward = np.zeros((len(members), 2), np.int64), np.zeros((height + 2, width + 2), np.int32)
+    rows = np.zeros((members.shape[1], 2), np.int64)  # the first and last of each atom
+    for v in range(height):
+        for u in range(width):
+            rows[atoms[height - 1 - v, u], 0], rows[atoms[v, u], 1] = height - 1 - v, v
+    for mask, member in enumerate(members):
+        top, bottom, most = rows[member, 0].min(), rows[member, 1].max() + 1, 0
+        inward[top], inward[bottom + 1] = 0, 0
+        for v in range(top, bottom):
+            for u in range(width):
+                inward[v + 1, u + 1] = min(inward[v, u + 1], inward[v + 1, u]) + 1 if member[atoms[v, u]] else 0
+        for v in range(bottom, top, -1):
+            for u in range(width, 0, -1):
+                if inward[v, u]:
+                    inward[v, u] = min(inward[v, u], inward[v + 1, u] + 1, inward[v, u + 1] + 1)
+                    if inward[v, u] >= most:
+                        most, found[mask, 0], found[mask, 1] = inward[v, u], u - 1, v - 1
+    return found
+
+
+def _overlay(found: Array, rough: Masks) -> Masks:
+    """Pixels that lie in the same masks make one atom. Sums of random numbers, one to a mask, tell which do."""
+    images, labels = found.reshape(len(found), rough.atoms.size), rough.atoms.ravel()
+    marks = np.random.default_rng(0).integers(2**54, size=len(found) + len(rough))
+    signatures = _marked(images, marks[: len(found)]) + _marked(rough.members, marks[len(found) :])[labels]
+    _, first, atoms, pixels = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
+    members = np.concatenate([images.take(first, 1), rough.members.take(labels[first], 1)])
+    return Masks(atoms.reshape(rough.atoms.shape).astype(np.uint16), distinct(members, pixels))
+
+
+@njit(cache=True, nogil=True)
+def _marked(members: Array, marks: Array) -> Array:
+    sums = np.zeros(members.shape[1], np.int64)
+    for mask in range(len(members)):
+        for i in range(len(sums)):
+            sums[i] += marks[mask] * members[mask, i]
+    return sums

@@ -1,0 +1,1 @@
+"""Language and vision-language models, in this process or at an endpoint."""

@@ -1,0 +1,91 @@
+"""SigLIP: pictures, parts of pictures and phrases in one space. Each tower loads on first use."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import numpy as np
+
+from cityvg_ros.errors import ModelError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.runtime import load_checked, model_folder
+from cityvg_ros.scene.model.vocabulary import vocabulary
+
+PROMPT = "a photo of a {}."
+REMEMBERED_PHRASES = 4096
+
+
+class ImageTextModel:
+    """Every embedding is float32 and of unit length."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self.name, self._device = name, device
+        self._phrases: dict[str, Array] = {}
+
+    def check_made(self, made_with: str) -> None:
+        """Embeddings from different models cannot be compared."""
+        if made_with and made_with != self.name:
+            raise ModelError(f"the map's embeddings are from {made_with!r}, but models.image_text is {self.name!r}")
+
+    @cached_property
+    def _vision(self) -> Any:
+        from cityvg_ros.models.encoders.siglip_vision import VisionTower  # torch takes a second to import
+
+        picture = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+        sample = partial(VisionTower.embed_crops, images=[picture], masks=[np.ones((8, 8), bool)])
+        return load_checked("the vision tower", partial(VisionTower, self.name), sample, self._device)
+
+    @cached_property
+    def _text(self) -> Any:
+        from cityvg_ros.models.encoders.siglip_tower import TextTower  # torch takes a second to import
+
+        sample = partial(TextTower.encode, texts=[PROMPT.format("chair")])
+        return load_checked("the text tower", partial(TextTower, self.name), sample, self._device)
+
+    @cached_property
+    def kinds(self) -> Array:
+        """(K, D) embeddings of the vocabulary. They take seconds on a CPU, so they are cached on disk."""
+        names = vocabulary().names
+        weights = (model_folder(self.name) / "model.safetensors").resolve()
+        version = weights.stat().st_mtime_ns if weights.exists() else 0
+        key = hashlib.sha256(repr((str(weights), version, PROMPT, names)).encode()).hexdigest()[:24]
+        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cityvg" / f"kinds-{key}.npy"
+        with suppress(OSError, ValueError, EOFError):
+            return np.asarray(np.load(path))
+        kinds = ImageTextModel(self.name, self._device)._encode(names)  # a mapper has no further use for the text tower
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                np.save(file, kinds)
+            Path(file.name).replace(path)
+        return kinds
+
+    def warm_text(self) -> None:
+        self.embed_phrases(["thing"])
+        _ = self.kinds
+
+    def embed_phrases(self, phrases: Sequence[str]) -> Array:
+        """(N, D) for noun phrases such as "red chair"."""
+        # Replaced rather than cleared, since another thread may be reading it.
+        known = self._phrases = {} if len(self._phrases) > REMEMBERED_PHRASES else self._phrases
+        if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
+            known.update(zip(new, self._encode(new), strict=True))
+        return np.array([known[phrase] for phrase in phrases])
+
+    def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
+        """(N, D) for (H, W, 3) uint8 RGB crops of any size, each with the (H, W) mask of its object."""
+        return np.asarray(self._vision.embed_crops(images, masks))
+
+    def embed_patches(self, image: Array) -> Array:
+        """(h, w, D): what each patch of an image shows."""
+        return np.asarray(self._vision.embed_patches(image))
+
+    def _encode(self, phrases: Sequence[str]) -> Array:
+        return np.asarray(self._text.encode([PROMPT.format(phrase.lower()) for phrase in phrases]))

@@ -1,0 +1,102 @@
+"""SigLIP's vision tower: an embedding for a thing in a crop, or for each patch of a picture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.acceleration import Replayed, padded
+from cityvg_ros.models.encoders import int8
+from cityvg_ros.models.encoders.siglip_tower import Tower
+from cityvg_ros.threads import spread
+
+PATCHES = 425  # per frame; SigLIP's patch features degrade when it is run much larger than it was trained
+CPU_BATCH, CUDA_BATCH = 2, 32  # on a CPU, what stays in one core's cache
+
+
+class VisionTower(Tower):
+    """Pictures are (H, W, 3) uint8 RGB. Embeddings are float32 and of unit length."""
+
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, "vision", device)
+        self._encoder = int8.Int8Encoder(self) if int8.is_quick(self.device) else self.encoder
+        self.place()
+        self._patch = self.weights["embeddings.patch_embedding.weight"].shape[-1]
+        self._grid = round(len(self.weights["embeddings.position_embedding.weight"]) ** 0.5)
+        self._crops, self._patches = Replayed(self._pool, self.device), Replayed(self._dense, self.device)
+
+    def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
+        """(N, D) for crops of any size, each with the (H, W) mask of its object."""
+        side, size = self._grid * self._patch, CPU_BATCH if self.device == "cpu" else CUDA_BATCH
+
+        def embed(first: int) -> Array:
+            pixels = np.stack([_resized(image, side, side) for image in images[first : first + size]])
+            cover = np.stack([_cover(mask, self._grid) for mask in masks[first : first + size]])
+            count = len(pixels) if self.device == "cpu" else 2 ** (len(pixels) - 1).bit_length()
+            return self._crops(padded(pixels, count), padded(cover, count))[0][: len(pixels)]
+
+        batches = range(0, len(images), size)
+        # A core to each batch beats sharing each product among cores, if there are batches for all.
+        return np.concatenate(list((spread if len(images) >= 2 * torch.get_num_threads() else map)(embed, batches)))
+
+    def embed_patches(self, image: Array) -> Array:
+        """(h, w, D): what each patch of a picture shows, from one pass over all of it."""
+        columns = min(max(round((PATCHES * image.shape[1] / image.shape[0]) ** 0.5), 1), PATCHES)
+        rows = round(PATCHES / columns)
+        pixels = _resized(image, columns * self._patch, rows * self._patch)
+        return self._patches(pixels[None])[0].reshape(rows, columns, -1)
+
+    def _pool(self, pixels: Tensor, cover: Tensor) -> list[Tensor]:
+        """One pass gives two readings, which are averaged: the whole crop, and the crop pooled over its mask alone.
+
+        The head has one fixed query, so it is cheaper to project the pooled tokens than each one.
+        """
+        tokens, per_head = self._tokens(pixels), (self.heads, -1)  # (N, L, D)
+        to_query, to_key, to_value = self.weights["head.attention.in_proj_weight"].chunk(3)
+        query_bias, _, value_bias = self.weights["head.attention.in_proj_bias"].chunk(3)
+        query = (to_query @ self.weights["head.probe"].flatten() + query_bias).view(per_head)  # (heads, d)
+        probes = torch.einsum("hd,hdc->hc", query, to_key.unflatten(0, per_head)) * query.shape[1] ** -0.5
+        scores = probes.float() @ tokens.float().mT  # (N, heads, L)
+        shares = torch.stack([scores, scores + 2 * (cover[:, None] + 1e-5).log()], 1).softmax(-1).to(tokens.dtype)
+        values = torch.einsum("nrhc,hdc->nrhd", shares @ tokens[:, None], to_value.unflatten(0, per_head))
+        return [functional.normalize(self._finish(values.flatten(2) + value_bias).sum(1), dim=-1)]
+
+    def _dense(self, pixels: Tensor) -> list[Tensor]:
+        """The pooling head attends over all patches. Given one alone, it reduces to its value path."""
+        to_value, bias = (self.weights[f"head.attention.in_proj_{x}"].chunk(3)[2] for x in ("weight", "bias"))
+        return [self._finish(functional.linear(self._tokens(pixels), to_value, bias))]
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        """(N, H, W, 3) to (N, L, D)."""
+        count, rows, columns = len(pixels), pixels.shape[1] // self._patch, pixels.shape[2] // self._patch
+        patches = pixels.view(count, rows, self._patch, columns, self._patch, 3).permute(0, 1, 3, 5, 2, 4)
+        patches = (patches.reshape(count, rows * columns, -1) / 127.5 - 1).to(self.dtype)
+        weight, bias = (self.weights[f"embeddings.patch_embedding.{x}"] for x in ("weight", "bias"))
+        places = self.weights["embeddings.position_embedding.weight"]
+        if (rows, columns) != (self._grid, self._grid):
+            grid = places.view(1, self._grid, self._grid, -1).permute(0, 3, 1, 2).float()
+            places = functional.interpolate(grid, (rows, columns), mode="bicubic")[0].flatten(1).T.to(self.dtype)
+        return self.norm(self._encoder(functional.linear(patches, weight.flatten(1), bias) + places), "post_layernorm")
+
+    def _finish(self, values: Tensor) -> Tensor:
+        pooled = self.linear(values, "head.attention.out_proj")
+        return functional.normalize(
+            (pooled + self.mlp(self.norm(pooled, "head.layernorm"), "head.mlp")).float(), dim=-1
+        )
+
+
+def _resized(image: Array, width: int, height: int) -> Array:
+    return cv2.resize(
+        image, (width, height), interpolation=cv2.INTER_AREA if image.shape[1] > width else cv2.INTER_CUBIC
+    )
+
+
+def _cover(mask: Array, grid: int) -> Array:
+    """(grid * grid,) the share of each patch that lies in the mask."""
+    return cv2.resize(mask.astype(np.float32), (grid, grid), interpolation=cv2.INTER_AREA).ravel()

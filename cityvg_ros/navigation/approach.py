@@ -1,0 +1,181 @@
+"""Where a robot can stand to face an object: on free ground, clear by its radius, in sight of it, and within reach."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import grown
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.navigation.floor_plan import OUTLINE_ERROR, SIDE, FloorPlan, FloorPlans, Sightlines
+from cityvg_ros.navigation.occupancy import HALF_DIAGONAL, Lattice, Occupancy, overlap
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene
+
+SEARCH_CELLS = 15  # of the floor plan, or 1.5 m if that is more, beyond the robot's radius
+PLACES = 90  # that are tried along each side, at most
+COMFORT = 0.2  # metres of clearance beyond the radius that are worth standing farther off for
+LAST_RESORT = 100.0  # a cost that outweighs all others
+SNAP = 1.5  # metres from where the robot or the sensor is, to where a robot could be
+BEST, SAMPLE = 16, 120  # places whose view is checked: the best ones, and failing those a sample of all
+TIE = 0.03  # metres by which two views may differ in how much hides the object
+OPEN_AREA = 4.0  # square metres that are taken to be within reach, when nothing says where the robot is
+
+
+@dataclass(frozen=True, eq=False)
+class Whereabouts:
+    """What is known beside the map, in its frame."""
+
+    robot: Array | None = None  # (3,)
+    costmap: Occupancy | None = None
+    problem: str = ""  # with a costmap that has come; the map's own geometry does not stand in for it
+
+
+@dataclass(frozen=True, eq=False)
+class Approach:
+    pose: Pose | None
+    remark: str = ""  # why there is none, or what was not checked
+
+
+@dataclass(frozen=True, eq=False)
+class _Places:
+    xy: Array  # (N, 2)
+    nearest: Array  # (N, 2) the point of the object's footprint that is nearest to each
+    regions: Array  # (N,) of the grid
+
+    def __getitem__(self, rows: Array | slice) -> _Places:
+        return _Places(self.xy[rows], self.nearest[rows], self.regions[rows])
+
+
+def no_returns() -> Array:
+    return np.empty((0, 3))
+
+
+class Approaches:
+    """To the things of one scene, for one robot."""
+
+    def __init__(self, scene: Scene, radius: float, height: float, returns: Callable[[], Array] = no_returns) -> None:
+        """`returns` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
+        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, returns)
+
+    def warm(self) -> None:
+        self._plans.warm()
+
+    def to(self, thing: SceneObject, whereabouts: Whereabouts, viewpoint: Pose | None = None) -> Approach:
+        """The way starts at the robot, else where the sensor stood, else at the viewpoint."""
+        if self._scene.info.misplaced:
+            return _none("the robot's origin is not known to be the map's")
+        if whereabouts.problem:
+            return _none(whereabouts.problem)
+        known = [whereabouts.robot, thing.seen_from, viewpoint.position if viewpoint else None]
+        start, is_robot = next((at[:2] for at in known if at is not None), None), whereabouts.robot is not None
+        wanted = self._surroundings(thing, start)
+        plan = self._plans.around(thing, wanted, start)
+        grid, source = whereabouts.costmap or plan.occupancy, "costmap" if whereabouts.costmap else "map"
+        sight = Sightlines(thing, plan, whereabouts.costmap, self._radius)
+
+        places = self._free_places(thing, wanted, plan, grid, start)
+        if not len(places.xy):
+            return _none(f"the {source} shows no free ground near it with {self._radius:g} m to spare")
+        regions, is_checked = _reachable(grid, sight, start, is_robot, is_cut=not whereabouts.costmap)
+        if not len(regions):
+            return _none(f"the {source} shows no free ground where the {'robot is' if is_robot else 'sensor stood'}")
+        place = _best_in_sight(places, np.isin(places.regions, regions), sight)
+        if place is None:
+            return _none(f"in the {source}, no free ground that the robot can reach has a view of it")
+        remark = "The robot is too far off for its way there to be checked." * (is_robot and not is_checked)
+        return Approach(Pose(np.append(place.xy[0], plan.floor), _heading(thing, place)), remark)
+
+    def _surroundings(self, thing: SceneObject, start: Array | None) -> Array:
+        """(2, 2) bounds of the places to try. Of a large thing, those near the start or near its middle."""
+        cell, outline, bounds = self._plans.cell(thing), thing.outline[0], thing.bounds[:, :2]
+        if np.ptp(bounds, axis=0).max() > SIDE * cell / 2:
+            focus = _nearest_on(outline, thing.box.center[:2] if start is None else start)
+            bounds = overlap(bounds, grown(np.array([focus, focus]), SIDE * cell / 4))
+        return grown(bounds, self._radius + max(SEARCH_CELLS * cell, 1.5))
+
+    def _free_places(
+        self, thing: SceneObject, wanted: Array, plan: FloorPlan, grid: Occupancy, start: Array | None
+    ) -> _Places:
+        """Best first: near the object, square on to it, with room to spare, and toward the start."""
+        own, radius = plan.occupancy, self._radius
+        lattice = Lattice.over(wanted, max(own.lattice.cell, np.ptp(wanted, axis=0).max() / PLACES))
+        lattice.draw(footprint := np.zeros(lattice.shape, np.uint8), thing.outline, 1)
+        rows, columns = distance_transform_edt(footprint == 0, return_distances=False, return_indices=True)
+        nearest = lattice.middles(np.stack([columns.ravel(), rows.ravel()], 1))
+        xy = lattice.middles(np.indices(lattice.shape)[::-1].reshape(2, -1).T)
+        xy = grid.lattice.middles(grid.lattice.cells(xy))  # where its clearance is exact
+        gap = np.linalg.norm(xy - nearest, axis=1) - 1.5 * lattice.cell
+        spare = grid.lattice.sample(grid.ground, xy) - (1.5 if grid is own else HALF_DIAGONAL) * grid.lattice.cell
+        if grid is not own:  # a costmap from a laser scanner has the legs of a table, but not its top
+            spare = np.minimum(spare, own.lattice.sample(own.room, xy) - (1.5 + HALF_DIAGONAL) * own.lattice.cell)
+        spare, regions = np.minimum(spare, gap) - radius, grid.lattice.sample(grid.regions, xy)
+        kept = np.flatnonzero((spare >= 0) & (regions > 0) & (gap < radius + max(SEARCH_CELLS * own.lattice.cell, 1.5)))
+        cost = gap[kept] + 6 * np.maximum(COMFORT - spare[kept], 0)
+        cost += 0.3 * np.linalg.norm(xy[kept] - thing.box.center[:2], axis=1)
+        if plan.quiet is not None and grid is own:  # most such depths are strays, but some are cables and chair legs
+            cost += LAST_RESORT * (own.lattice.sample(plan.quiet, xy[kept]) < radius + 1.5 * own.lattice.cell)
+        if start is not None:
+            cost += 0.2 * np.linalg.norm(xy[kept] - start, axis=1)
+        return _Places(xy, nearest, regions)[kept[np.argsort(cost, kind="stable")]]
+
+
+def _none(cause: str) -> Approach:
+    return Approach(None, f"There is no approach pose: {cause}.")
+
+
+def _reachable(
+    grid: Occupancy, sight: Sightlines, start: Array | None, is_robot: bool, is_cut: bool
+) -> tuple[Array, bool]:
+    """The regions that can be reached, and whether that is certain. A grid that `is_cut` goes on beyond its edges."""
+    regions = grid.regions
+    if start is None:
+        stride = 1 + max(regions.shape) // SIDE
+        areas = np.bincount(regions[::stride, ::stride].ravel(), minlength=2)[1:] * (stride * grid.lattice.cell) ** 2
+        return 1 + np.flatnonzero(areas >= min(areas.max(), OPEN_AREA)), False
+    if is_cut and not grid.lattice.holds(grid.lattice.cells(start)):
+        edges = np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
+        return np.unique(edges[edges > 0]), False
+    if is_robot and (here := grid.lattice.sample(regions, start[None])).all():
+        return here, True
+    offsets = np.mgrid[-SNAP:SNAP:41j, -SNAP:SNAP:41j].reshape(2, -1).T
+    around = start + offsets[np.argsort(np.linalg.norm(offsets, axis=1), kind="stable")]
+    found, first = np.unique(grid.lattice.sample(regions, around), return_index=True)
+    first = np.sort(first[found > 0])
+    near = around[first][sight.are_clear(np.tile(start, (len(first), 1)), around[first])]
+    return grid.lattice.sample(regions, near[: 1 if is_robot else None]), True
+
+
+def _best_in_sight(places: _Places, within_reach: Array, sight: Sightlines) -> _Places | None:
+    """A rough outline may hide every side a little. But where one side is open, what hides another is a wall."""
+    ours, others = places[within_reach], places[~within_reach]
+    if (is_open := sight.hindrance(ours.xy[:BEST], ours.nearest[:BEST]) == 0).any():
+        return ours[np.flatnonzero(is_open)[:1]]
+    ours, others = (each[:: len(each.xy) // SAMPLE + 1] for each in (ours, others))
+    hindrance = sight.hindrance(ours.xy, ours.nearest)
+    least = hindrance.min(initial=np.inf)
+    if least > OUTLINE_ERROR or (
+        least and sight.hindrance(others.xy, others.nearest).min(initial=np.inf) < least - TIE
+    ):
+        return None
+    return ours[np.flatnonzero(hindrance <= least + TIE)[:1]]
+
+
+def _nearest_on(ring: Array, xy: Array) -> Array:
+    sides = np.roll(ring, -1, 0) - ring
+    share = ((xy - ring) * sides).sum(1) / np.maximum((sides**2).sum(1), 1e-12)
+    points = ring + share.clip(0, 1)[:, None] * sides
+    return np.asarray(points[np.linalg.norm(points - xy, axis=1).argmin()])
+
+
+def _heading(thing: SceneObject, place: _Places) -> float:
+    """To its middle, unless that leads along the thing or past it, as with a fence or a river's bend."""
+    middle, edge = thing.box.center[:2] - place.xy[0], place.nearest[0] - place.xy[0]
+    is_ahead = middle @ edge > 0.5 * np.linalg.norm(middle) * np.linalg.norm(edge)
+    east, north = middle if is_ahead else edge
+    return math.atan2(north, east)

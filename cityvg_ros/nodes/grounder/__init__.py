@@ -1,0 +1,1 @@
+"""The `grounder` node: it answers goals and queries from the map file."""

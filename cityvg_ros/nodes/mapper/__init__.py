@@ -1,0 +1,1 @@
+"""The `mapper` node: it feeds a `MapBuilder` from topics."""

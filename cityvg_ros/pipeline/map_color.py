@@ -1,0 +1,90 @@
+"""Mapping the images of a capture that have no depth: Gaussians are fitted to them, and give them one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cityvg_ros.config import Config, MappingConfig
+from cityvg_ros.errors import InputError
+from cityvg_ros.fields.language.builder import RADIANCE_SHARE, FieldBuilder, shot_of
+from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
+from cityvg_ros.fields.radiance.base import Radiance, Shot
+from cityvg_ros.io.captures.capture import Capture
+from cityvg_ros.mapping.rgbd.depth_estimation import with_rendered_depth
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser, same_view
+from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.models.runtime import out_of_memory_explained
+from cityvg_ros.pipeline.map_rgbd import map_frames
+from cityvg_ros.progress import shown, stages
+from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.learned_store import read_field_info, write_field
+
+LEAST_VIEWS, MOST_VIEWS = 32, 200  # in one fit
+
+
+class Reconstruction:
+    """Only one stretch of a capture is in memory at a time, and only at the size that it is trained at."""
+
+    def __init__(self, file: MapFile, config: Config, perception: Perception, progress: bool) -> None:
+        self._file, self._config, self._perception, self._progress = file, config, perception, progress
+        self._device = radiance_device("gaussians", config.device)
+        self._radiance: Radiance | None = None  # of the latest stretch
+        self._earlier = 0  # keyframes that the map had before it
+
+    def add(self, capture: Capture) -> int:
+        """Returns the number of new keyframes. Images with depth help the fit, but are not mapped here."""
+        connection, keyframes = self._file.connection, 0
+        for views, chosen in _stretches(capture, self._config.mapping):
+            is_new = KeyframeChooser(self._config.mapping, keyframe_store.read_keyframes(connection)).is_new
+            entries = {i: capture.entries[i] for i in views}
+            wanted = [i for i in chosen if not entries[i].depth_file and is_new(entries[i].image.world_from_camera)]
+            if not wanted:
+                continue
+            shots = {i: shot_of(capture.read(entry), self._device) for i, entry in entries.items()}
+            with out_of_memory_explained():
+                self._radiance = radiance = self._fit(capture, list(shots.values()))
+                self._earlier = keyframe_store.count_keyframes(connection)
+                frames = (with_rendered_depth(capture.read(entries[i]), radiance, shots[i]) for i in wanted)
+                steps = shown(frames, "Mapping frames", len(wanted), self._progress)
+                keyframes += map_frames(self._file, steps, self._config, self._progress, self._perception)
+        return keyframes
+
+    def keep_as_field(self) -> None:
+        """With the masks lifted onto it. A field that the map already has may have taken long to train, and stays."""
+        connection, radiance = self._file.connection, self._radiance
+        if radiance is None or read_field_info(connection):
+            return
+        with out_of_memory_explained(), stages(self._progress) as report:
+            for id_ in range(self._earlier):
+                radiance.grow(shot_of(keyframe_store.read_frame(connection, id_), self._device))
+                report("Adding the other keyframes", (id_ + 1) / self._earlier)
+            builder = FieldBuilder(radiance, self._config.fields)
+            builder.lift_all(connection, report)
+            write_field(self._file, radiance.name, builder.snapshot(connection))
+
+    def _fit(self, capture: Capture, shots: list[Shot]) -> Radiance:
+        fields, origin = self._config.fields, shots[0].world_from_camera[:3, 3]
+        radiance = open_radiance("gaussians", self._device, origin, None, fields.max_primitives)
+        try:
+            with stages(self._progress) as report:
+                radiance.fit(shots, fields.effort, RADIANCE_SHARE * fields.seconds, partial(report, "Finding depth"))
+        except InputError as error:
+            raise InputError(f"{capture.path}: {error}") from error
+        return radiance
+
+
+def _stretches(capture: Capture, config: MappingConfig) -> Iterator[tuple[list[int], list[int]]]:
+    """The entries to fit together, and those of them that are keyframes by their poses."""
+    poses, is_chosen = capture.poses, np.zeros(len(capture), bool)
+    for i in sorted(range(len(capture)), key=lambda i: not capture.entries[i].depth_file):
+        is_chosen[i] = not same_view(poses[is_chosen], poses[i], config).any()
+    chosen = np.flatnonzero(is_chosen)
+    # Stereo needs partners, however little the camera moved.
+    partners = np.linspace(0, len(capture) - 1, max(LEAST_VIEWS - len(chosen), 0)).round().astype(int)
+    for stretch in np.array_split(chosen, math.ceil(len(chosen) / MOST_VIEWS)):
+        yield np.union1d(stretch, partners).tolist(), stretch.tolist()

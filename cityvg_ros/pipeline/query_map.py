@@ -1,0 +1,161 @@
+"""Asking a map or an objects file."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import CityVGError, InputError
+from cityvg_ros.files import as_path
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.geometry.transforms import Pose, apply, invert
+from cityvg_ros.grounding.answer import Answer
+from cityvg_ros.grounding.grounder import Grounder
+from cityvg_ros.grounding.retrieval.index import Retriever, open_retriever
+from cityvg_ros.io.captures.capture import Capture
+from cityvg_ros.io.datasets.queries import QueryLine, read_queries
+from cityvg_ros.io.sources import RawSceneError, open_source, read_scene
+from cityvg_ros.language.parser import open_parser
+from cityvg_ros.language.tree import Query
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.navigation.obstacles import Returns
+from cityvg_ros.pipeline.build_map import LandmarksOutsideError, build_map
+from cityvg_ros.pipeline.train_field import open_field, train_field
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.storage.object_store import load_scene
+
+if TYPE_CHECKING:
+    from cityvg_ros.fields.language.search import FieldSearch
+
+logger = logging.getLogger(__name__)
+
+
+def open_scene(scene: str | Path, config: Config | None = None) -> Grounder:
+    """Load a map or an objects file once, to ask it many times."""
+    path, config = as_path(scene), config or Config()
+    return Grounders(config).of(path, read_scene(path))
+
+
+class Grounders:
+    """Makes the grounders of one configuration, which share their models."""
+
+    def __init__(self, config: Config, model: ImageTextModel | None = None) -> None:
+        self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
+        self._latest: Retriever | None = None
+        self._returns = Returns()
+
+    def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
+        config, paint = self._config, None
+        if config.vlm.model and config.method != "spatial_reasoner":
+            from cityvg_ros.pipeline.draw_objects import painter  # numba takes a second to import
+
+            paint = painter(path, scene)
+        field = field or cache(partial(open_field, path, config, self._model))
+        retriever, returns = (
+            cache(partial(self._retriever, path, scene)),
+            partial(self._returns_of, path, scene.info.crs),
+        )
+        return Grounder(scene, config, self._model, field, retriever, paint, returns)
+
+    def _returns_of(self, path: Path, crs: str) -> Array:
+        points, datum = self._returns.of(path), self._config.datum
+        return apply(invert(world_from_map(datum, crs)), points) if datum and crs else points
+
+    def _retriever(self, path: Path, scene: Scene) -> Retriever:
+        self._latest = open_retriever(path, scene, self._config, self._latest)
+        return self._latest
+
+
+def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint: Pose | None = None) -> Answer:
+    return open_scene(scene, config).ground(text, viewpoint)
+
+
+def parse(text: str, config: Config | None = None) -> Query:
+    return open_parser(config or Config())(text, None).query
+
+
+def ground_batch(
+    queries: str | Path, scene: str | Path | None = None, config: Config | None = None
+) -> Iterator[Answer]:
+    """One answer per line, in order. A bad line gets an error answer. `scene` replaces each line's own."""
+    lines, batch = read_queries(as_path(queries)), Batch(scene, config or Config())
+    return map(batch.answer, lines)
+
+
+class Batch:
+    """Answers the lines of a queries file, sharing one model and the scenes used last."""
+
+    def __init__(
+        self,
+        scene: str | Path | None,
+        config: Config,
+        map_captures: bool = False,
+        progress: bool = False,
+        landmarks: Sequence[str | Path] = (),
+    ) -> None:
+        self._config, self._map_captures, self._progress = config, map_captures, progress
+        self._landmarks = landmarks
+        self._grounders = Grounders(config)
+        self._grounder = lru_cache(64)(self._open)
+        self._scene = as_path(scene) if scene else None
+        if self._scene:
+            self._grounder(self._scene)  # if this fails, no line can be answered
+
+    def grounder(self, line: QueryLine) -> Grounder:
+        scene = self._scene or line.question()[1]
+        if scene is None:
+            raise InputError(f"{line.where}: has no 'scene', and no --scene was given")
+        return self._grounder(scene)
+
+    def answer(self, line: QueryLine) -> Answer:
+        text = ""
+        try:
+            text = line.question()[0]
+            return self.grounder(line).ground(text)
+        except CityVGError as error:
+            return Answer.error(text, error)
+
+    def _open(self, path: Path) -> Grounder:
+        try:
+            scene = read_scene(path)
+        except RawSceneError:
+            if not self._map_captures:
+                raise
+            return self._map(path)
+        if self._landmarks:
+            raise InputError(
+                f"{path}: --landmarks is for raw scenes; add them to this one with `cityvg map --landmarks`"
+            )
+        grounder = self._grounders.of(path, scene)
+        if self._map_captures and self._config.method == "spatial_reasoner" and grounder.field() is None:
+            raise InputError(f"{path}: has no field, which method spatial_reasoner needs; run `cityvg fields` on a map")
+        return grounder
+
+    def _map(self, path: Path) -> Grounder:
+        if self._config.method == "spatial_reasoner" and not isinstance(open_source(path), Capture):
+            raise InputError(f"{path}: method spatial_reasoner needs a field, which only a capture can give")
+        with ExitStack() as scratch:
+            folder = scratch.enter_context(TemporaryDirectory())
+            built, landmarks = Path(folder, "map"), self._landmarks or list(path.parent.glob("landmarks.geojson"))
+            try:
+                build_map([path], built, self._config, self._progress, landmarks)
+            except LandmarksOutsideError as error:
+                if self._landmarks:
+                    raise
+                logger.warning("%s", error)  # nobody asked for the file that lay beside the scene
+            if self._config.method == "spatial_reasoner":
+                train_field(built, self._config, self._progress)
+            grounder = self._grounders.of(built, load_scene(built))
+            if self._config.vlm.model or self._config.method == "cityvg":  # which read captions and points later
+                weakref.finalize(grounder, scratch.pop_all().close)
+            grounder.field()  # while the file is there
+            grounder.approaches.warm()
+            return grounder

@@ -1,0 +1,1 @@
+"""Objects, sensor data and scenes in memory."""

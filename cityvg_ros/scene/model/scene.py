@@ -1,0 +1,254 @@
+"""An unchanging set of objects. A change makes a new scene, so queries need no lock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes, bounds_overlap, bounds_volume, grown
+from cityvg_ros.geometry.crs import world_from_map
+from cityvg_ros.geometry.transforms import apply, invert, yaw_of
+from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject
+from cityvg_ros.scene.model.vocabulary import ANYTHING, OUTDOOR_CATEGORIES, vocabulary
+
+STRAY_METRES = 10.0  # beyond the bulk of a building's things, and beyond its width again, a thing is no part of it
+
+
+@dataclass(frozen=True)
+class MapInfo:
+    uuid: str = ""  # tells a map from another that took its path
+    revision: int = 0  # counts transactions
+    frame: str = ""  # in TF; empty for a map that was built from files
+    crs: str = ""
+    image_text_model: str = ""  # made the embeddings
+    has_unfinished_survey: bool = False
+    stale_field: tuple[int, int] | None = None  # the field's keyframes and the map's, if the map has more
+    misplaced: str = ""  # why a robot's origin is known to differ from the map's
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    objects: list[SceneObject] | ObjectTable
+    info: MapInfo = field(default_factory=MapInfo)
+    cloud: Array = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3) surface points, one per voxel
+    cloud_colors: Array = field(default_factory=lambda: np.empty((0, 3), np.uint8))
+    east: float = 0.0  # the yaw of due east
+    on_earth: bool = False  # a datum ties it to a survey
+    picked_from: Scene | None = None  # the map, if these are only the things that one query is about
+
+    def in_map_frame(self, datum: tuple[float, ...]) -> Scene:
+        """As a robot whose map frame has that datum sees it. A map without a CRS is in that frame already."""
+        if not datum:
+            return self
+        if not self.info.crs:
+            return replace(self, east=-datum[3])
+        transform = invert(world_from_map(datum, self.info.crs))
+        objects, cloud = self.table.moved(transform), apply(transform, self.cloud)
+        return Scene(objects, replace(self.info, crs=""), cloud, self.cloud_colors, yaw_of(transform), on_earth=True)
+
+    def changed(self, info: MapInfo, put: ObjectTable, removed: Sequence[int], cloud: Array, colors: Array) -> Scene:
+        ordered = self.table.changed(put, removed)
+        if not len(cloud):
+            return Scene(ordered, info, self.cloud, self.cloud_colors)
+        return Scene(ordered, info, np.concatenate([self.cloud, cloud]), np.concatenate([self.cloud_colors, colors]))
+
+    def caveats(self, used_field: bool) -> list[str]:
+        """Sentences on what an answer may have missed."""
+        sentences = ["The map's survey is unfinished, so objects may be missing."] * self.info.has_unfinished_survey
+        if used_field and (counts := self.info.stale_field):
+            sentences.append(f"The field covers {counts[0]} of the map's {counts[1]} keyframes.")
+        if self.info.misplaced:
+            sentences.append(f"Places may be wrong for this robot: {self.info.misplaced}.")
+        return sentences
+
+    def gaps_from(self, window: Array) -> Array:
+        """(N,) metres along x or y between each object's bounds and (2, 2) others; 0 or less where they meet."""
+        (west, south, east, north), (low, high) = self.sides, window
+        gaps = np.maximum(west - high[0], low[0] - east)
+        return np.asarray(np.maximum(np.maximum(gaps, south - high[1], out=gaps), low[1] - north, out=gaps))
+
+    @cached_property
+    def sides(self) -> Array:
+        """(4, N) the least x and y of the bounds, then the greatest."""
+        return np.ascontiguousarray(self.table.head[:, (7, 8, 10, 11)].T)
+
+    @cached_property
+    def table(self) -> ObjectTable:
+        return self.objects if isinstance(self.objects, ObjectTable) else ObjectTable.of(map(Record.of, self.objects))
+
+    @property
+    def boxes(self) -> Boxes:
+        return self.table.boxes
+
+    @cached_property
+    def bounds(self) -> Array:
+        return self.table.head[:, 7:13].reshape(-1, 2, 3).copy()
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.table.column("score").astype(np.float64)
+
+    @cached_property
+    def labels(self) -> tuple[list[str], Array]:
+        """The distinct ones, and (N,) which of them each object has."""
+        return self.table.coded("label")
+
+    @cached_property
+    def _categories(self) -> tuple[list[str], Array]:
+        return self.table.coded("category")
+
+    @cached_property
+    def categories(self) -> Array:
+        words, codes = self._categories
+        return np.asarray(np.array(words, str)[codes])
+
+    def is_in(self, categories: Sequence[str], rows: Array | slice = slice(None)) -> Array:
+        """Whether each of these objects is of one of the categories."""
+        words, codes = self._categories
+        return np.asarray(np.array([word in categories for word in words], bool)[codes[rows]])
+
+    @cached_property
+    def floors(self) -> Array:
+        """(N,) the height of the floor under each object; NaN where unknown."""
+        return np.array(self.table.column("floor").tolist(), np.float64)
+
+    @cached_property
+    def is_mapped(self) -> Array:
+        """(N,) whether each object came from a camera, rather than being given as a box."""
+        return self.table.has("embedding")
+
+    @cached_property
+    def is_from_above(self) -> Array:
+        """(N,) whether no place on the ground is known from which it was seen."""
+        return np.asarray(np.isnan(self.table.head[:, 13]))
+
+    @cached_property
+    def is_certain(self) -> bool:
+        """Whether all objects were given as certain, rather than found by a camera or a detector."""
+        return bool((self.scores == 1).all() and not self.is_mapped.any())
+
+    @cached_property
+    def is_surveyed(self) -> Array:
+        """(N,) whether each object was cut from a point cloud by its geometry."""
+        return ~np.isnan(self.floors) & ~self.is_mapped
+
+    @cached_property
+    def is_aerial(self) -> bool:
+        """Whether most objects are from a survey, and so were seen from above."""
+        return bool((self.is_surveyed & self.is_from_above).mean() > 0.5)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Outdoors, with given boxes, colours and counts are as stated."""
+        return self.is_outdoors and not (self.is_surveyed.any() or self.is_mapped.any())
+
+    @cached_property
+    def names_all(self) -> bool:
+        return self.is_certain and not any(label.casefold() == ANYTHING for label in self.labels[0])
+
+    @cached_property
+    def colors(self) -> Array:
+        """(N, 3) RGB; NaN where unknown."""
+        colors, known = np.full((len(self.objects), 3), np.nan), self.table.has("color")
+        colors[known] = np.frombuffer(b"".join(self.table.column("color")[known].tolist()), np.uint8).reshape(-1, 3)
+        return colors
+
+    @cached_property
+    def extent(self) -> Array:
+        """(2, 2) the least and greatest x and y."""
+        return np.array([self.sides[:2].min(1), self.sides[2:].max(1)])
+
+    @cached_property
+    def seen_from(self) -> Array:
+        """(N, 2) where each object was seen from; the middle of the scene for those that no camera saw."""
+        sides = self.sides[:, self.bulk]
+        middle = (sides[:2].min(1) + sides[2:].max(1)) / 2
+        return np.where(self.is_from_above[:, None], middle, self.table.head[:, 13:15])
+
+    @cached_property
+    def bulk(self) -> Array | slice:
+        """The rows that say where the middle and the walls are: indoors, all but strays far from the rest."""
+        if self.is_outdoors:
+            return slice(None)
+        places = self.boxes.center[:, :2]
+        low, high = np.quantile(places, 0.1, 0, method="higher"), np.quantile(places, 0.9, 0, method="lower")
+        reach = STRAY_METRES + np.abs(high - low).max()
+        return (
+            np.flatnonzero(((places >= low - reach) & (places <= high + reach)).all(1))
+            if len(places) > 2
+            else slice(None)
+        )
+
+    @cached_property
+    def clearance(self) -> Array:
+        """(N,) metres between each object and the floor, which for plain boxes is the level of the lowest ones."""
+        lowest = np.quantile(self.boxes.bottom, 0.05, method="lower")
+        return np.maximum(self.boxes.bottom - np.nan_to_num(self.floors, nan=lowest), 0)
+
+    @cached_property
+    def is_outdoors(self) -> bool:
+        """Whether it has a survey, or more things of outdoor kinds than of indoor ones. Its size says nothing."""
+        if self.picked_from and self.picked_from.objects:
+            return self.picked_from.is_outdoors
+        labels, codes = self.labels
+        votes = np.array([vocabulary().outdoors_vote(label) for label in labels])[codes]
+        votes = np.where((votes == 0) & self.is_in(OUTDOOR_CATEGORIES), 1, votes)
+        is_on_earth = bool(self.info.crs or self.on_earth)
+        return bool(votes.sum() > 0 or (is_on_earth and (votes.sum() == 0 or self.is_surveyed.any())))
+
+
+MARGIN = 0.05  # gives flat things a volume
+# Shares of the smaller box. A detector's boxes are mostly whole things, so they must overlap more to be rivals.
+SAME_SPACE = 0.25
+CONTAINED = 0.65
+# A whole replaces its part when it is at most this much weaker, in log units, and its size is no odder.
+WEAKER, ODDER = 0.5, 0.0
+
+
+def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
+    """Positions in `rows`, best first, of the objects that share their space with no better one.
+
+    A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts.
+    """
+    mapped = scene.is_mapped[rows]
+    uncertain, keep = np.flatnonzero(mapped | (scene.scores[rows] < 1)), np.ones(len(rows), bool)
+    if len(uncertain) > 1:
+        keep[uncertain] = _unrivalled(scene, rows[uncertain], merit[uncertain], size_fit[uncertain])
+    kept = np.flatnonzero(keep)
+    return kept[np.argsort(-merit[kept], kind="stable")]
+
+
+def _unrivalled(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
+    from cityvg_ros.geometry.box_kernels import first_of_rivals, overlapping  # numba is slow to import
+
+    mapped, bounds = scene.is_mapped[rows], grown(scene.bounds.take(rows, 0), MARGIN)
+    volume, (one, other) = bounds_volume(bounds), overlapping(bounds)
+    swap = volume[one] > volume[other]
+    small, large = np.where(swap, other, one), np.where(swap, one, other)
+    common = bounds_overlap(bounds[small], bounds[large])
+    share, iou = common / volume[small], common / (volume[small] + volume[large] - common)
+    merit = _seconded(merit, small, large, iou * (mapped[small] & mapped[large]))
+    is_part = (share > CONTAINED) & (volume[large] > 1.3 * volume[small])
+    is_part &= (merit[large] > merit[small] - WEAKER) & (size_fit[large] > size_fit[small] - ODDER)
+    priority = merit + 0.1 * np.log(volume) * mapped
+    priority[small[is_part]] -= 100
+
+    same = share > np.where(mapped[small] & mapped[large], SAME_SPACE, CONTAINED)
+    small, large = small[same], large[same]
+    # Of two that are as good, the earlier one stays.
+    swap = (priority[large] > priority[small]) | ((priority[large] == priority[small]) & (large < small))
+    better, worse = np.where(swap, large, small), np.where(swap, small, large)
+    order = np.lexsort((better, -priority[better]))
+    return np.asarray(first_of_rivals(len(rows), better[order], worse[order]))
+
+
+def _seconded(merit: Array, one: Array, other: Array, iou: Array) -> Array:
+    """Each merit with those of the boxes like it. A box that spans two plants and a shelf has none to second it."""
+    gain = np.ones(len(merit))
+    for a, b in ((one, other), (other, one)):
+        gain += np.bincount(a, iou * np.exp(np.minimum(merit[b] - merit[a], 30)), len(merit))
+    return np.asarray(merit + np.log(gain))

@@ -1,0 +1,93 @@
+"""CityVG's pairwise scene graph: edges from each object to the landmarks near it, and indoors to its neighbours."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import TILE_METRES, tile_corner
+from cityvg_ros.geometry.boxes import gap, grown
+from cityvg_ros.geometry.neighbours import nearest
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.storage import object_store
+from cityvg_ros.scene.storage.database import MapFile
+
+LANDMARK_EDGES, LANDMARK_REACH = 3, 150.0  # at most so many, within so many metres
+NEIGHBOUR_EDGES, NEIGHBOUR_REACH = 4, 1.5
+LEAST_SCORE = 0.5  # of a neighbour
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: int
+    target: int
+    gap: float  # metres between them
+    bearing: float  # from the target's centre to the source's; radians from the x axis
+    rise: float  # of the source's centre over the target's
+
+
+def read_edges(connection: sqlite3.Connection, source: int | None = None) -> list[Edge]:
+    """All, or those of one object; the nearest first."""
+    where, values = ("", ()) if source is None else ("WHERE source = ?", (source,))
+    return [Edge(*row) for row in connection.execute(f"SELECT * FROM edges {where} ORDER BY source, gap", values)]
+
+
+def update_graph(file: MapFile) -> int:
+    """Relink the tiles where the map has changed since the last update, and say how many objects that was."""
+    connection = file.connection
+    since = connection.execute("SELECT coalesce(max(revision), -1) FROM graph").fetchone()[0]
+    tiles = _stale_tiles(connection, since)
+    gone = connection.execute("SELECT id FROM removed WHERE revision > ?", (since,)).fetchall()
+    if not tiles and not gone:
+        return 0
+    landmarks, relinked = Scene(object_store.read_landmarks(connection)), 0
+    outdoors = bool(file.info.crs) or object_store.is_mostly_outdoors(connection)
+    with file.transaction() as revision:
+        connection.executemany("DELETE FROM edges WHERE source = ?", gone)
+        for tile in sorted(tiles):
+            window = grown(np.array([tile_corner(tile)] * 2) + TILE_METRES / 2, TILE_METRES / 2 - 1e-6)
+            here = Scene(object_store.read_objects(connection, window))
+            edges = _link(here, landmarks, LANDMARK_EDGES, LANDMARK_REACH)
+            if not outdoors:
+                around = object_store.read_objects(connection, grown(window, 2 * NEIGHBOUR_REACH))
+                edges += _link(
+                    here, Scene([o for o in around if o.score >= LEAST_SCORE]), NEIGHBOUR_EDGES, NEIGHBOUR_REACH
+                )
+            connection.executemany("DELETE FROM edges WHERE source = ?", [(thing.id,) for thing in here.objects])
+            connection.executemany("INSERT OR REPLACE INTO edges VALUES (?, ?, ?, ?, ?)", map(astuple, edges))
+            relinked += len(here.objects)
+        connection.execute("DELETE FROM graph")
+        connection.execute("INSERT INTO graph VALUES (?)", (revision,))
+    return relinked
+
+
+def edges_among(scene: Scene, outdoors: bool) -> list[Edge]:
+    """The graph that a few objects would have by themselves."""
+    edges = _link(scene, Scene([thing for thing in scene.objects if thing.name]), LANDMARK_EDGES, LANDMARK_REACH)
+    return edges if outdoors else edges + _link(scene, scene, NEIGHBOUR_EDGES, NEIGHBOUR_REACH)
+
+
+def _stale_tiles(connection: sqlite3.Connection, since: int) -> set[int]:
+    """Those with an object that changed, that has an edge to one, or that may now be in reach of one."""
+    changed = "SELECT id FROM objects WHERE revision > :since UNION SELECT id FROM removed WHERE revision > :since"
+    query = f"""SELECT tile FROM objects WHERE revision > :since
+        UNION SELECT tile FROM objects WHERE id IN (SELECT source FROM edges WHERE target IN ({changed}))"""
+    tiles = {tile for (tile,) in connection.execute(query, {"since": since})}
+    for landmark in object_store.read_landmarks(connection, since) if since >= 0 else ():
+        tiles |= object_store.list_tiles(connection, grown(landmark.bounds[:, :2], LANDMARK_REACH))
+    return tiles
+
+
+def _link(sources: Scene, targets: Scene, count: int, reach: float) -> list[Edge]:
+    if not sources.objects or not targets.objects:
+        return []
+    close = nearest(sources.boxes, targets.boxes, 2 * count)
+    ids, target_ids = (scene.table.ids.astype(np.int64) for scene in (sources, targets))
+    gaps = np.where(ids[:, None] == target_ids[close], np.inf, gap(sources.boxes[:, None], targets.boxes[close]))
+    rows, ranks = np.nonzero((gaps <= reach) & (gaps.argsort(1, kind="stable").argsort(1) < count))
+    others = close[rows, ranks]
+    x, y, z = (sources.boxes.center[rows] - targets.boxes.center[others]).T
+    columns = (ids[rows], target_ids[others], gaps[rows, ranks], np.arctan2(y, x), z)
+    return [Edge(*edge) for edge in zip(*(column.tolist() for column in columns), strict=True)]

@@ -1,0 +1,242 @@
+"""Keyframes, observations and hypotheses in the map file: what a mapper needs to carry on."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
+from typing import Any
+
+import cv2
+import numpy as np
+
+from cityvg_ros.errors import MapError
+from cityvg_ros.geometry.arrays import Array, tile_keys
+from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.scene.model.objects import Hypothesis, Observation
+from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks, PosedImage
+
+
+def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str) -> tuple[Any, ...]:
+    """Compressing the images takes milliseconds and no lock, so it can run beside other work."""
+    masks, pose = keyframe.masks, frame.world_from_camera
+    return (
+        *(id_, int(tile_keys(pose[:3, 3])), frame.stamp_ns, frame.sensor, segmenter),
+        *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
+        *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
+        *(
+            _png(masks.atoms),
+            encode_depth(keyframe.depth),
+            encode_color(frame.color),
+            encode_depth(frame.depth),
+        ),
+        frame.is_estimated,
+    )
+
+
+def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
+    connection.execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row[:-1])
+    if row[-1]:
+        connection.execute("INSERT INTO estimated VALUES (?)", row[:1])
+
+
+def move_keyframe(connection: sqlite3.Connection, id_: int, pose: Array, cells: Array) -> None:
+    row = (int(tile_keys(pose[:3, 3])), pose.astype("<f8").tobytes(), cells.astype("<i8").tobytes(), id_)
+    connection.execute("UPDATE keyframes SET tile = ?, world_from_camera = ?, cells = ? WHERE id = ?", row)
+
+
+def read_stamps(connection: sqlite3.Connection) -> Array:
+    """(K,) by id."""
+    return np.array([stamp for (stamp,) in connection.execute("SELECT stamp_ns FROM keyframes ORDER BY id")], np.int64)
+
+
+def list_sources(connection: sqlite3.Connection) -> Iterator[tuple[int, str, int, Array]]:
+    """Each keyframe's id, sensor, stamp and pose."""
+    query = "SELECT id, sensor, stamp_ns, world_from_camera FROM keyframes ORDER BY id"
+    return ((id_, sensor, stamp_ns, _pose(pose)) for id_, sensor, stamp_ns, pose in connection.execute(query))
+
+
+def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
+    """In the order of their ids, which count from 0: pose, floor drop, cells in view, and the number of masks."""
+    query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
+    for pose, floor_drop, cells, masks in connection.execute(query):
+        yield _pose(pose), floor_drop, np.frombuffer(cells, "<i8"), masks
+
+
+def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
+    columns = "camera, world_from_camera, stamp_ns, floor_drop, mask_count, members, atoms, surface"
+    row = connection.execute(f"SELECT {columns} FROM keyframes WHERE id = ?", (id_,)).fetchone()
+    camera, pose, stamp_ns, floor_drop, count, members, atoms, surface = row
+    atoms = _image(atoms)
+    width = int(atoms.max()) + 1
+    members = np.unpackbits(np.frombuffer(members, np.uint8), count=count * width).astype(bool).reshape(count, width)
+    small = Camera(*json.loads(camera)).resized(atoms.shape[1], atoms.shape[0])
+    return Keyframe(small, _pose(pose), stamp_ns, decode_depth(surface), Masks(atoms, members), floor_drop)
+
+
+def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
+    return (read_keyframe(connection, id_) for (id_,) in connection.execute("SELECT id FROM keyframes ORDER BY id"))
+
+
+def count_keyframes(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT coalesce(max(id) + 1, 0) FROM keyframes").fetchone()[0])
+
+
+def has_keyframe(connection: sqlite3.Connection, frame: Frame) -> bool:
+    query = "SELECT 1 FROM keyframes WHERE stamp_ns = ? AND sensor = ? AND world_from_camera = ?"
+    row = (frame.stamp_ns, frame.sensor, frame.world_from_camera.astype("<f8").tobytes())
+    return connection.execute(query, row).fetchone() is not None
+
+
+def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
+    """A keyframe as its sensor gave it."""
+    query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
+    color, depth, camera, pose, stamp_ns, sensor = connection.execute(query, (id_,)).fetchone()
+    is_estimated = bool(connection.execute("SELECT 1 FROM estimated WHERE keyframe = ?", (id_,)).fetchone())
+    lens = Camera(*json.loads(camera))
+    return Frame(decode_color(color), decode_depth(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
+
+
+def read_depth(connection: sqlite3.Connection, id_: int) -> tuple[Array, Camera, Array]:
+    """A keyframe's depth as its sensor gave it, with a camera of that size, and its pose."""
+    query = "SELECT depth, camera, world_from_camera FROM keyframes WHERE id = ?"
+    depth, camera, pose = connection.execute(query, (id_,)).fetchone()
+    depth = decode_depth(depth)
+    return depth, Camera(*json.loads(camera)).resized(depth.shape[1], depth.shape[0]), _pose(pose)
+
+
+def put_images(connection: sqlite3.Connection, capture: str, images: Iterable[PosedImage]) -> None:
+    for image in images:
+        lens, pose = map(json.dumps, (astuple(image.camera), image.distortion)), image.world_from_camera.astype("<f8")
+        row = (capture, image.name, *lens, pose.tobytes())
+        connection.execute("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?)", row)
+
+
+def read_images(connection: sqlite3.Connection) -> list[PosedImage]:
+    """Of all captures, keyframes or not. One that was mapped from two paths counts once."""
+    rows = connection.execute("SELECT DISTINCT name, camera, distortion, world_from_camera FROM images")
+    return [
+        PosedImage(name, Camera(*json.loads(camera)), tuple(json.loads(distortion)), _pose(pose))
+        for name, camera, distortion, pose in rows
+    ]
+
+
+def read_color(connection: sqlite3.Connection, id_: int) -> Array:
+    """A keyframe's RGB image at the sensor's resolution."""
+    return decode_color(read_jpeg(connection, id_))
+
+
+def read_jpeg(connection: sqlite3.Connection, id_: int) -> bytes:
+    return bytes(connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()[0])
+
+
+def encode_color(image: Array) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+
+
+def decode_color(jpeg: bytes) -> Array:
+    return cv2.cvtColor(_image(jpeg), cv2.COLOR_BGR2RGB)
+
+
+def encode_depth(depth: Array) -> bytes:
+    """Encode metres as a 16-bit PNG of millimetres."""
+    millimetres = np.where((depth > 0) & (depth < 65.535), depth * np.float32(1000) + np.float32(0.5), 0)
+    return _png(millimetres.astype(np.uint16))
+
+
+def decode_depth(png: bytes) -> Array:
+    return _image(png).astype(np.float32) / np.float32(1000)
+
+
+def read_witnesses(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
+    """The keyframe and mask of an object's best views."""
+    rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
+    return [(keyframe, mask) for (witnesses,) in rows for keyframe, mask, _ in json.loads(witnesses)]
+
+
+def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO observations VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (
+            (
+                o.keyframe,
+                o.mask,
+                owner,
+                o.quality,
+                bytes(o.color),
+                o.embedding.tobytes(),
+                None if o.close_up is None else o.close_up.tobytes(),
+            )
+            for owner, o in owned
+        ),
+    )
+
+
+def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> None:
+    """Those that belong to a hypothesis."""
+    connection.execute("DELETE FROM observations WHERE keyframe >= ? AND hypothesis >= 0", (first_keyframe,))
+
+
+def put_hypotheses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?)",
+        ((h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.witnesses])) for h in hypotheses),
+    )
+
+
+def put_misses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
+    connection.executemany("UPDATE hypotheses SET misses = ? WHERE id = ?", ((h.misses, h.id) for h in hypotheses))
+
+
+def remove_hypotheses(connection: sqlite3.Connection, merged_into: dict[int, int | None]) -> None:
+    """In order, since an heir may itself have been merged later."""
+    for id_, heir in merged_into.items():
+        connection.execute("DELETE FROM hypotheses WHERE id = ?", (id_,))
+        if heir is None:
+            connection.execute("DELETE FROM observations WHERE hypothesis = ?", (id_,))
+        else:
+            connection.execute("UPDATE observations SET hypothesis = ? WHERE hypothesis = ?", (heir, id_))
+
+
+def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
+    rows = connection.execute("SELECT id, misses, witnesses FROM hypotheses").fetchall()
+    hypotheses = {id_: Hypothesis(id_, misses=misses) for id_, misses, _ in rows}
+    stamps = dict(connection.execute("SELECT id, stamp_ns FROM keyframes"))
+    observations = {}
+    for keyframe, mask, owner, quality, color, embedding, close_up in connection.execute(
+        "SELECT * FROM observations WHERE hypothesis >= 0 ORDER BY keyframe, mask"
+    ):
+        observations[keyframe, mask] = Observation(
+            keyframe,
+            mask,
+            stamps[keyframe],
+            quality,
+            tuple(color),
+            np.frombuffer(embedding, "<f2"),
+            np.frombuffer(close_up, "<f2") if close_up else None,
+        )
+        hypotheses[owner].observations.append(observations[keyframe, mask])
+        hypotheses[owner].last_seen_ns = stamps[keyframe]
+    for id_, stamp_ns in connection.execute("SELECT id, last_seen_ns FROM objects JOIN hypotheses USING (id)"):
+        hypotheses[id_].last_seen_ns = stamp_ns
+    for id_, _, witnesses in rows:
+        for keyframe, mask, merit in json.loads(witnesses):
+            observations[keyframe, mask].merit = merit
+            hypotheses[id_].witnesses.append(observations[keyframe, mask])
+    return list(hypotheses.values())
+
+
+def _pose(data: bytes) -> Array:
+    return np.frombuffer(data, "<f8").reshape(4, 4).copy()
+
+
+def _png(image: Array) -> bytes:
+    return cv2.imencode(".png", image)[1].tobytes()
+
+
+def _image(data: bytes) -> Array:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if image is None:
+        raise MapError("a keyframe image in the map is damaged")
+    return image

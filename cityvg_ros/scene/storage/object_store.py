@@ -1,0 +1,211 @@
+"""Objects and the map cloud in the map file: what a grounder reads."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cityvg_ros.geometry.arrays import Array, tile_keys, tile_ranges
+from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import OUTDOOR_CATEGORIES, vocabulary
+from cityvg_ros.scene.storage.change_store import note_rewrite, read_rewrite
+from cityvg_ros.scene.storage.database import read_info, snapshot
+from cityvg_ros.scene.storage.learned_store import read_staleness
+
+_COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor"
+_SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
+
+
+def load_scene(path: Path, known: Scene | None = None) -> Scene:
+    """The map's scene. Given an earlier one, it reads only the changes, and returns the same one if there are none."""
+    with snapshot(path) as connection:
+        info = read_info(connection)
+        if known is None or known.info.uuid != info.uuid or known.info.revision > info.revision:
+            known = Scene([])
+        if (known.info.uuid, known.info.revision) == (info.uuid, info.revision):
+            return known
+        unfinished = connection.execute("SELECT 1 FROM surveys WHERE NOT finished").fetchone()
+        info = replace(info, has_unfinished_survey=bool(unfinished), stale_field=read_staleness(connection))
+        since = known.info.revision
+        put = ObjectTable.of(
+            connection.execute(f"{_SELECT} WHERE revision > ?", (since,)) if since else connection.execute(_SELECT)
+        )
+        removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", (since,))]
+        if read_rewrite(connection, "cloud") > known.info.revision:
+            known = Scene(known.objects)
+        return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))
+
+
+def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
+    row = connection.execute(f"{_SELECT} WHERE id = ?", (id_,)).fetchone()
+    return Record(*row).to_object() if row else None
+
+
+def has_name(connection: sqlite3.Connection, id_: int) -> bool:
+    return connection.execute("SELECT 1 FROM objects WHERE id = ? AND name != ''", (id_,)).fetchone() is not None
+
+
+def read_objects(
+    connection: sqlite3.Connection, bounds: Array, categories: Collection[str] | None = None, name: str | None = None
+) -> list[SceneObject]:
+    """Those centred in a tile that touches (2, 2) bounds; if asked, only those of some categories or a name."""
+    query = f"{_SELECT} WHERE tile BETWEEN ? AND ?"
+    wanted = () if categories is None else (name, *categories)
+    if wanted:
+        query += f" AND (name = ? OR category IN ({', '.join('?' * (len(wanted) - 1))}))"
+    return [
+        Record(*row).to_object() for keys in tile_ranges(bounds) for row in connection.execute(query, (*keys, *wanted))
+    ]
+
+
+def usual_bottom(connection: sqlite3.Connection) -> float:
+    """The median height of the undersides of some objects; 0 if there are none."""
+    bottoms = [float(Record(*row).to_object().box.bottom) for row in connection.execute(f"{_SELECT} LIMIT 200")]
+    return float(np.median(bottoms or 0))
+
+
+def list_tiles(connection: sqlite3.Connection, bounds: Array) -> set[int]:
+    query = "SELECT DISTINCT tile FROM objects WHERE tile BETWEEN ? AND ?"
+    return {tile for keys in tile_ranges(bounds) for (tile,) in connection.execute(query, keys)}
+
+
+def read_changed(connection: sqlite3.Connection, since: int) -> list[SceneObject]:
+    return [Record(*row).to_object() for row in connection.execute(f"{_SELECT} WHERE revision > ?", (since,))]
+
+
+def read_landmarks(connection: sqlite3.Connection, since: int = -1) -> list[SceneObject]:
+    return [
+        Record(*row).to_object() for row in connection.execute(f"{_SELECT} WHERE name != '' AND revision > ?", (since,))
+    ]
+
+
+def is_mostly_outdoors(connection: sqlite3.Connection) -> bool:
+    kinds = connection.execute("SELECT label, category, count(*) FROM objects GROUP BY label, category")
+    vote = vocabulary().outdoors_vote
+    return bool(sum((vote(label) or category in OUTDOOR_CATEGORIES) * count for label, category, count in kinds) > 0)
+
+
+def count_objects(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT count(*) FROM objects").fetchone()[0])
+
+
+def id_was_used(connection: sqlite3.Connection, id_: int) -> bool:
+    query = " UNION ALL ".join(
+        f"SELECT 1 FROM {table} WHERE id = :id" for table in ("objects", "hypotheses", "removed")
+    )
+    return connection.execute(query, {"id": id_}).fetchone() is not None
+
+
+def shape_of(thing: SceneObject) -> tuple[str, bytes]:
+    return thing.label, Record.of(thing).geometry
+
+
+def list_shapes(connection: sqlite3.Connection) -> set[tuple[str, bytes]]:
+    return set(connection.execute("SELECT label, geometry FROM objects"))
+
+
+def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable[SceneObject]) -> None:
+    """An object that is described anew keeps the name that it was given."""
+    objects = list(objects)
+    records = [Record.of(thing) for thing in objects]
+    values = "?, ?, ?, ?, coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), ''), ?, ?, ?, ?, ?, ?, ?"
+    connection.executemany(
+        f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES ({values})",
+        ((revision, int(tile_keys(o.box.center)), *record[:-2]) for o, record in zip(objects, records, strict=True)),
+    )
+    connection.executemany("DELETE FROM removed WHERE id = ?", ((thing.id,) for thing in objects))
+    details = [(r.id, r.aliases, r.look) for r in records if r.aliases != "[]" or r.look]
+    connection.executemany("INSERT OR REPLACE INTO details VALUES (?, ?, ?)", details)
+
+
+def add_objects(connection: sqlite3.Connection, revision: int, objects: list[SceneObject]) -> list[SceneObject]:
+    """Give them new ids, and store them."""
+    first = read_next_id(connection)
+    numbered = [replace(thing, id=first + index) for index, thing in enumerate(objects)]
+    put_objects(connection, revision, numbered)
+    write_next_id(connection, first + len(objects))
+    return numbered
+
+
+def rename_object(connection: sqlite3.Connection, revision: int, id_: int, name: str) -> None:
+    connection.execute("UPDATE objects SET revision = ?, name = ? WHERE id = ?", (revision, name, id_))
+
+
+def rescore_objects(connection: sqlite3.Connection, revision: int, scores: dict[int, float]) -> None:
+    rows = ((revision, score, id_) for id_, score in scores.items())
+    connection.executemany("UPDATE objects SET revision = ?, score = ? WHERE id = ?", rows)
+
+
+def put_photo(connection: sqlite3.Connection, id_: int, worth: float, jpeg: bytes) -> None:
+    connection.execute("INSERT OR REPLACE INTO photos VALUES (?, ?, ?)", (id_, worth, jpeg))
+
+
+def read_photo_worth(connection: sqlite3.Connection, id_: int) -> float:
+    return float(connection.execute("SELECT total(worth) FROM photos WHERE id = ?", (id_,)).fetchone()[0])
+
+
+def write_crs(connection: sqlite3.Connection, crs: str) -> None:
+    connection.execute("UPDATE info SET crs = ?", (crs,))
+
+
+def write_model_name(connection: sqlite3.Connection, name: str) -> None:
+    connection.execute("UPDATE info SET image_text_model = ?", (name,))
+
+
+def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: dict[int, int | None]) -> None:
+    for id_, heir in merged_into.items():
+        for (name,) in connection.execute("DELETE FROM objects WHERE id = ? RETURNING name", (id_,)).fetchall():
+            inherit = "UPDATE objects SET name = ?1, revision = ?2 WHERE id = ?3 AND name = '' AND ?1 != ''"
+            connection.execute(inherit, (name, revision, heir))
+            connection.execute("DELETE FROM photos WHERE id = ?", (id_,))
+            connection.execute("DELETE FROM details WHERE id = ?", (id_,))
+            connection.execute("INSERT OR REPLACE INTO removed VALUES (?, ?, ?)", (id_, revision, heir))
+
+
+def read_next_id(connection: sqlite3.Connection) -> int:
+    """No object has had this id or a higher one."""
+    return int(connection.execute("SELECT next_id FROM info").fetchone()[0])
+
+
+def write_next_id(connection: sqlite3.Connection, next_id: int) -> None:
+    connection.execute("UPDATE info SET next_id = max(next_id, ?)", (next_id,))
+
+
+def add_cloud(
+    connection: sqlite3.Connection, revision: int, keyframe: int | None, points: Array, colors: Array
+) -> None:
+    tiles = tile_keys(points)
+    for tile in np.unique(tiles):
+        inside = points[tiles == tile]
+        row = (
+            inside[0].astype("<f8").tobytes(),
+            (inside - inside[0]).astype("<f4").tobytes(),
+            colors[tiles == tile].tobytes(),
+        )
+        connection.execute("INSERT INTO cloud VALUES (?, ?, ?, ?, ?, ?)", (revision, keyframe, int(tile), *row))
+
+
+def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, Array]:
+    """(P, 3) float64 points and (P, 3) uint8 colours that were added after a revision."""
+    return _cloud(connection.execute("SELECT origin, offsets, colors FROM cloud WHERE revision > ?", (since,)))
+
+
+def take_cloud(connection: sqlite3.Connection, revision: int, keyframe: int) -> tuple[Array, Array]:
+    """Remove the points that a keyframe added, and return them."""
+    note_rewrite(connection, revision, "cloud")
+    return _cloud(
+        connection.execute("DELETE FROM cloud WHERE keyframe = ? RETURNING origin, offsets, colors", (keyframe,))
+    )
+
+
+def _cloud(rows: Iterable[tuple[bytes, bytes, bytes]]) -> tuple[Array, Array]:
+    points, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
+    for origin, offsets, rgb in rows:
+        points.append(np.frombuffer(origin, "<f8") + np.frombuffer(offsets, "<f4").reshape(-1, 3))
+        colors.append(np.frombuffer(rgb, np.uint8).reshape(-1, 3))
+    return np.concatenate(points), np.concatenate(colors)

@@ -1,1 +1,0 @@
-"""Readers that turn files and messages into frames, objects and queries."""

@@ -1,1 +1,0 @@
-"""Objects from the sweeps of a LiDAR on the ground."""

@@ -1,1 +1,0 @@
-"""Objects from aerial point clouds, one tile at a time."""

@@ -1,0 +1,174 @@
+"""The scenes and queries that the user may choose among, and the scene that is open."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cityvg_ros.config import Config
+from cityvg_ros.errors import InputError, MapError
+from cityvg_ros.files import as_path, as_paths
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.grounding.answer import Answer
+from cityvg_ros.io.datasets.queries import QueryLine, Truth, read_queries
+from cityvg_ros.io.objects_file import BoxRecord
+from cityvg_ros.io.sources import read_scene
+from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.follow_map import MapFollower
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.storage.database import is_database, read_info, snapshot
+from cityvg_ros.viewer.cards import printable
+from cityvg_ros.viewer.level_of_detail import Levels
+from cityvg_ros.views.thinning import MapCloud, notable_objects
+
+MAX_EXAMPLES = 1000  # of a scene
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    line: QueryLine
+    text: str
+    scene: str  # its real path; empty if the line names none
+
+    @property
+    def truth(self) -> Truth | None:
+        with suppress(InputError):
+            return self.line.truth()
+        return None
+
+
+class Library:
+    def __init__(self, scenes: Sequence[str | Path], queries: str | Path | None) -> None:
+        """Raises if any cannot be used."""
+        paths = list(dict.fromkeys(as_paths(scenes)))
+        if not paths:
+            raise InputError("there is no map to view")
+        for path in paths:
+            _check(path)
+        is_plain = len({path.name for path in paths}) == len(paths)
+        self.scenes = {printable(path.name if is_plain else str(path)): path for path in paths}
+        self._examples = _read_examples(as_path(queries)) if queries else []
+
+    def examples(self, scene: Path) -> dict[str, Example]:
+        """By title. Lines often name the raw data of a map, so if none names this scene, all but the others' do."""
+        own, listed = os.path.realpath(scene), {os.path.realpath(path) for path in self.scenes.values()}
+        found = [example for example in self._examples if example.scene == own]
+        found = found or [example for example in self._examples if example.scene not in listed]
+        return {f"{example.line.number}. {example.text}": example for example in found[:MAX_EXAMPLES]}
+
+
+def _check(path: Path) -> None:
+    if os.path.isfile(path) and is_database(path):  # noqa: PTH113  # unlike Path's, it never raises
+        with snapshot(path):
+            return
+    read_scene(path)
+
+
+def _read_examples(path: Path) -> list[Example]:
+    examples, problems = [], []
+    for line in read_queries(path):
+        try:
+            text, scene = line.question()
+            examples.append(Example(line, printable(text), os.path.realpath(scene) if scene else ""))
+        except InputError as error:
+            problems.append(str(error))
+        except ValueError:
+            problems.append(f"{line.where}: 'scene' is not a path")
+    if not examples:
+        raise InputError(problems[0] if problems else f"{path}: has no queries")
+    if problems:
+        logger.warning("leaving out %d bad lines, such as %s", len(problems), problems[0])
+    return examples
+
+
+LISTED = 5  # the answer and its runners-up, unless `max_results` is set
+HEADROOM, ROOM_HEIGHT = 0.6, 2.0  # metres
+MAX_THINGS = 10_000
+MAX_MAPPED, MAX_MAPPED_DRAWN = 500, 60  # a camera's map holds many more hypotheses than things
+
+
+class Opened:
+    def __init__(self, path: Path, config: Config, model: ImageTextModel) -> None:
+        changes = {"map": str(path), "max_results": config.max_results or LISTED}
+        with suppress(MapError), snapshot(path) as connection:  # a survey's points are in its own coordinates
+            changes |= {"datum": ()} if read_info(connection).crs else {}
+        self.path, self.follower = path, MapFollower(config.model_copy(update=changes), model)
+        self.scene, self.levels = Scene([]), Levels.of(MapCloud(path, Scene([])))
+        self.things: list[SceneObject] = []  # that can be clicked
+        self.drawn: list[SceneObject] = []
+
+    def refresh(self) -> bool:
+        """Whether it has changed."""
+        self.follower.refresh()
+        if (scene := self.follower.grounder.scene) is self.scene:
+            return False
+        if not (cloud := MapCloud.of(self.path, scene)).is_same(self.levels.cloud):
+            self.levels = Levels.of(cloud)
+        self.scene, is_mapped = scene, scene.is_mapped.all()
+        self.things = notable_objects(scene, MAX_MAPPED if is_mapped else MAX_THINGS)
+        self.drawn = self.things[: MAX_MAPPED_DRAWN if is_mapped else None]
+        return True
+
+    @property
+    def bounds(self) -> Array | None:
+        """(2, 3) around nearly all of it; None while it is empty."""
+        if len(points := self.levels.overview.xyz):
+            return np.quantile(points[:: len(points) // 5000 + 1], (0.01, 0.99), 0)
+        corners = self.scene.bounds.reshape(-1, 3)
+        return np.array([corners.min(0), corners.max(0)]) if len(corners) else None
+
+    def height(self, share: float) -> float:
+        """That much of the way from its lowest point to its highest."""
+        z = self.levels.overview.xyz[:, 2]
+        return float(z.min() + share * np.ptp(z)) if share < 1 and len(z) else np.inf
+
+    def share_for(self, things: list[SceneObject]) -> float:
+        """Of its height, to see some things from above; with none, to see into its rooms."""
+        z = self.levels.overview.xyz[:, 2]
+        if not (len(z) and self.scene.objects) or self.scene.is_outdoors:
+            return 1.0
+        top = max((thing.bounds[1, 2] + HEADROOM for thing in things), default=np.quantile(z, 0.02) + ROOM_HEIGHT)
+        return float(np.clip((top - z.min()) / max(np.ptp(z), 1e-3), 0, 1))
+
+    def find(self, id_: int) -> SceneObject | None:
+        return next((thing for thing in self.scene.objects if thing.id == id_), None)
+
+    def true_box(self, truth: Truth | None) -> Boxes | None:
+        target = truth.target if truth else None
+        if target and target.id is not None and (thing := self.find(target.id)):
+            return thing.box
+        return target.geometry()[0] if isinstance(target, BoxRecord) else None
+
+    def heading(self, things: list[SceneObject]) -> float:
+        """The yaw at which cameras saw them; else north."""
+        rays = [thing.box.center[:2] - thing.seen_from[:2] for thing in things if thing.seen_from is not None]
+        return float(np.arctan2(*np.sum(rays, 0)[::-1])) if rays else np.pi / 2
+
+    def frame(self, answer: Answer, truth: Boxes | None) -> Array | None:
+        """(2, 3) around what an answer is about, with some surroundings."""
+        corners = [thing.bounds for best in answer.matches[:1] for thing in (best.object, *best.anchors)]
+        corners += [truth.bounds] if truth else []
+        corners += [answer.approach.position[None]] if answer.approach else []
+        if not corners:
+            return None
+        points = np.concatenate(corners)
+        margin = np.array([1, 1, 0]) * (15 if self.scene.objects and self.scene.is_outdoors else 0.4)
+        return np.array([points.min(0) - margin, points.max(0) + margin])
+
+    def suggestions(self) -> list[str]:
+        """Queries about things that it has."""
+        counts = Counter(thing.label.replace("_", " ").lower() for thing in self.drawn if not thing.name)
+        nouns, names = [noun for noun, _ in counts.most_common()], [thing.name for thing in self.drawn if thing.name]
+        anchors = names or [f"the {noun}" for noun in nouns[1:] if counts[noun] == 1]
+        nearest = [f"the {noun} closest to {anchor}" for noun in nouns[:1] for anchor in anchors[:1]]
+        return [*(f"the largest {noun}" for noun in nouns[:2]), *nearest]

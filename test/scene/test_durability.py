@@ -1,0 +1,91 @@
+"""A map outlives kills, a full disk and a new release."""
+
+import json
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rgbd_maps import best_match, extend
+from room import THINGS, orbit
+
+from cityvg_ros import pipeline
+from cityvg_ros.config import Config
+from cityvg_ros.errors import MapError, ModelError
+from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import FORMAT_VERSION, MapFile, snapshot
+from cityvg_ros.scene.storage.object_store import load_scene
+
+MAPS = Path(__file__).with_name(
+    "maps"
+)  # of the synthetic room, each as the release of its format wrote and exported it
+
+
+@pytest.fixture
+def old_map(tmp_path):
+    return Path(shutil.copy(MAPS / "format_1.map", tmp_path / "map"))
+
+
+def test_a_hundred_kills_lose_nothing_that_was_committed(tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks" / "kills.py"
+    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert (report["kills"], report["whole"]) == (100, 100)
+    assert report["acknowledged commits"] > 0
+
+
+@pytest.mark.parametrize("name", ["format_1", "format_4"])
+def test_a_released_map_opens_unchanged_and_can_be_extended(name, perception, tmp_path):
+    old_map = Path(shutil.copy(MAPS / f"{name}.map", tmp_path / "map"))
+    before, exported = old_map.read_bytes(), json.loads((MAPS / f"{name}.json").read_text())["objects"]
+    pipeline.export(old_map, old_map.with_suffix(".json"))
+    again = json.loads(old_map.with_suffix(".json").read_text())["objects"]
+    assert [{key: new[key] for key in old} for old, new in zip(exported, again, strict=True)] == exported
+    assert pipeline.ground(old_map, "the Fire Exit", Config(device="cpu")).matches[0].object.id == 900
+    assert old_map.read_bytes() == before
+
+    red = best_match(load_scene(old_map), THINGS["red"][0].bounds)[0]
+    scene, keyframes = extend(old_map, orbit()[1:4], perception)
+    assert (keyframes, best_match(scene, THINGS["red"][0].bounds)[0].id) == (1, red.id)
+    with closing(sqlite3.connect(old_map)) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+
+
+def test_another_embedding_model_is_refused(old_map):
+    other = Config.of({"device": "cpu", "models.image_text": "google/siglip-base-patch16-224"})
+    with pytest.raises(ModelError, match="the map's embeddings are from"):
+        pipeline.ground(old_map, "a box", other)
+    with closing(MapFile(old_map)) as file, pytest.raises(ModelError, match="the map's embeddings are from"):
+        Mapper(file, other)
+
+
+@pytest.mark.parametrize("limit", ["pages", "file size"])
+def test_a_full_disk_is_named_and_mapping_goes_on_after_it(old_map, perception, limit):
+    """SQLite takes its limit on pages for a full disk. The system's limit makes the writes themselves fail."""
+    before, usual = load_scene(old_map), resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN
+    with closing(MapFile(old_map)) as file:
+        mapper = Mapper(file, Config(), perception)
+        if limit == "pages":
+            file.connection.execute("PRAGMA max_page_count = 1")
+        try:
+            if limit == "file size":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{old_map}-wal").stat().st_size + 9000, usual[1]))
+            with pytest.raises(MapError, match=r"map: (database or disk is full|disk I/O error)"):
+                mapper.integrate(orbit()[3])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    after = load_scene(old_map)
+    assert [o.to_json() for o in after.objects] == [o.to_json() for o in before.objects]
+    assert np.array_equal(after.cloud, before.cloud)
+    assert extend(old_map, orbit()[3:4], perception)[1] == 1
+    with snapshot(old_map) as connection:
+        assert keyframe_store.count_keyframes(connection) == 3
