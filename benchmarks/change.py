@@ -15,12 +15,12 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trajectory import Trail, powers
+from cityvg_ros.geometry.trajectory import Trajectory, powers
 from cityvg_ros.geometry.transforms import displacement, invert, rigid
 from cityvg_ros.mapping.loop_closure.drift import Drift, judge_jump
 from cityvg_ros.mapping.loop_closure.jumps import Jump
-from cityvg_ros.mapping.rgbd.mapper import Mapper
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.change_store import read_departed
 from cityvg_ros.scene.storage.database import MapFile
@@ -79,14 +79,14 @@ def changed(mapper, path, seed):
 def closed(mapper, latest):
     """The correction for a jump that takes all of the drift out of the latest frame."""
     jump = Jump(invert(DRIFT), latest.stamp_ns, latest.stamp_ns, travelled=0, is_extrapolated=False)
-    return judge_jump(jump, mapper.views(0), Sight.of(latest))
+    return judge_jump(jump, mapper.views(0), DepthView.of(latest))
 
 
 def drifted(mapper, path, seed, shares, by_path):
     """Two laps whose poses have so much of the drift each, and then the correction."""
     things, drift = furnished(seed), Drift()
     frames = [*lap(things), *lap(things, number=1, phase=0.3)]
-    truth = Trail(np.array([f.stamp_ns for f in frames]), np.array([f.world_from_camera for f in frames]))
+    truth = Trajectory(np.array([f.stamp_ns for f in frames]), np.array([f.world_from_camera for f in frames]))
     for frame, slip in zip(frames, powers(DRIFT, shares(np.linspace(0, 1, len(frames)))), strict=True):
         frame = replace(frame, world_from_camera=slip @ frame.world_from_camera)
         drift.note("camera", frame.stamp_ns, frame.world_from_camera)
@@ -130,5 +130,5 @@ if __name__ == "__main__":
         total = Counter()
         for seed in options.seeds:
             with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-                total.update(TRIALS[trial](Mapper(file, Config(), perception), file.path, seed))
+                total.update(TRIALS[trial](RgbdMapper(file, Config(), perception), file.path, seed))
         print(f"{trial}: {dict(total)}", flush=True)

@@ -94,11 +94,11 @@ def city(count, kind, seed, model=None):
         color = (60, 100, 50) if category == "vegetation" else tuple(colors[row].tolist())
         facts = {"category": category, "name": name, "color": color}
         if kind == "survey":
-            facts |= {"score": 0.9, "floor": 0.0}
+            facts |= {"score": 0.9, "floor": 0.0, "source": "survey"}
             if category in ("building", "ground"):
                 facts |= {"rings": (_ragged(footprints[row], rng),), "look": None if looks is None else looks[row]}
         elif kind == "camera":
-            facts |= {"score": rng.uniform(0.4, 0.9), "floor": 0.0, "embedding": looks[row]}
+            facts |= {"score": rng.uniform(0.4, 0.9), "floor": 0.0, "embedding": looks[row], "source": "camera"}
         thing = SceneObject(row, label, boxes[row], bounds[row], **facts)
         yield replace(thing, seen_from=boxes.center[row] - (0, 9, 0)) if kind == "camera" else thing
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.mapper import FORESEEN
+from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
 from cityvg_ros.models.runtime import pick_device, pick_precision
 
 
@@ -44,7 +44,7 @@ def as_the_node_maps(mapper, frames, config):
     """With a full queue. Returns the numbers of keyframes and of close-ups."""
     keyframes = close_ups = 0
     for index, frame in enumerate(frames):
-        mapper.foresee(frames[index : index + 1 + FORESEEN])
+        mapper.prefetch(frames[index : index + 1 + PREFETCHED])
         if mapper.integrate(frame):
             keyframes, close_ups = keyframes + 1, close_ups + mapper.look_closer(config.mapping.close_ups)
     return keyframes, close_ups

@@ -14,7 +14,7 @@ from common import arguments, as_the_node_maps
 from stock import stock_generator, stock_keyframe
 
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.pipeline.map_rgbd import CLOSE_UP_BATCH
 from cityvg_ros.pipeline.warm_up import warm_perception
@@ -25,7 +25,7 @@ BASELINE_FRAMES = 2
 capture, config = arguments(__doc__)
 perception, frames = warm_perception(config), list(open_source(capture))
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-    mapper, started = Mapper(file, config, perception), time.perf_counter()
+    mapper, started = RgbdMapper(file, config, perception), time.perf_counter()
     keyframes, close_ups = as_the_node_maps(mapper, frames, config)
     live = (time.perf_counter() - started) / keyframes
     while count := mapper.look_closer(CLOSE_UP_BATCH):

@@ -78,7 +78,7 @@ def is_whole(path, revision, keyframes):
     scene = load_scene(path)
     with snapshot(path) as connection:
         stamps = [keyframe.stamp_ns for keyframe in keyframe_store.read_keyframes(connection)]
-        hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.witnesses}
+        hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.best_views}
         is_sound = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     has_all = scene.info.revision >= revision and len(stamps) >= keyframes and stamps == list(range(len(stamps)))
     return is_sound and has_all and {thing.id for thing in scene.objects} <= hypotheses

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cityvg_ros.geometry.pose_buffer import PoseBuffer
-from cityvg_ros.geometry.trajectory import Trail
+from cityvg_ros.geometry.trajectory import Trajectory
 from cityvg_ros.geometry.transforms import displacement, invert
-from cityvg_ros.io.ros.tf_lookup import Poser
+from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.mapping.loop_closure.drift import Views
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.mapping.rgbd.alignment import misfit
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 
 SECOND = 10**9
@@ -36,7 +36,7 @@ class Robot:
     def __init__(self, source, period=0.5):
         self._source, self._period, self._tf = source, period, PoseBuffer()
         self.seconds, self._published = 10.0, 5.0
-        self.closer = LoopCloser(Poser(self._tf, "map", np.eye(4)), "base_link", "odom", lambda: self.seconds)
+        self.closer = LoopCloser(TfLookup(self._tf, "map", np.eye(4)), "base_link", "odom", lambda: self.seconds)
         self.stamps, self.poses, self.truth, self._sights = [], [], [], []
         self.base_from_sensor = np.eye(4)
 
@@ -54,7 +54,7 @@ class Robot:
         pose = self._tf.lookup("map", "base_link", stamp) @ self.base_from_sensor
         if isinstance(reading, Frame):
             pose = self.closer.pose_frame(replace(reading, world_from_camera=pose, stamp_ns=stamp)).world_from_camera
-            self._sights.append(Sight.of(reading))
+            self._sights.append(DepthView.of(reading))
         else:
             pose = self.closer.pose_sweep((reading[0], pose, stamp))[1]
         self.stamps.append(stamp)
@@ -82,7 +82,7 @@ class Robot:
     def path(self, rows, frame="map", has_stamps=True, likely=()):
         """Publish the true poses of some readings as a path, and say whether it corrected anything."""
         stamps = np.array(self.stamps)[rows] if has_stamps else np.full(len(rows), self.stamps[rows[-1]])
-        path = Trail(stamps, np.array(self.truth)[rows] @ invert(self.base_from_sensor))
+        path = Trajectory(stamps, np.array(self.truth)[rows] @ invert(self.base_from_sensor))
         likely_ns = np.array(self.stamps)[[*likely, rows[-1]]]
         return self._apply(self.closer.of_path(path, frame, self.stamps[-1], likely_ns))
 

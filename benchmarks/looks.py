@@ -20,10 +20,10 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.change_detection import Departures
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
-from cityvg_ros.mapping.rgbd.track_store import Ledger
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector
+from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
+from cityvg_ros.mapping.rgbd.track_store import TrackStore
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.object_store import load_scene
@@ -56,8 +56,8 @@ def painted_out(frame, thing):
 
 
 def gone(frames):
-    departures = Departures(file.connection, atlas, ledger, FilledVoxels(np.empty((0, 3))), kinds)
-    return {id_ for frame in frames for id_ in departures.review(frame, Sight.of(frame)).gone}
+    departures = ChangeDetector(file.connection, keyframe_db, track_store, FilledVoxels(np.empty((0, 3))), kinds)
+    return {id_ for frame in frames for id_ in departures.review(frame, DepthView.of(frame)).gone}
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -69,7 +69,7 @@ with TemporaryDirectory() as folder:
     shutil.copy(options.map, path) if options.map else pipeline.map(options.capture, path)
     things = {thing.id: thing for thing in load_scene(path).objects}
     with closing(MapFile(path)) as file:
-        ledger = Ledger(file.connection, atlas := Atlas(file.connection), kinds)
+        track_store = TrackStore(file.connection, keyframe_db := KeyframeDatabase(file.connection), kinds)
         by_depth = gone(lit(frame, np.zeros_like) for frame in frames)
         print(f"in the dark, by depth alone: {len(by_depth & things.keys())} of {len(things)} objects go", flush=True)
         for name, light in LIGHTS.items():

@@ -12,7 +12,7 @@ from common import arguments, as_the_node_maps
 from cityvg_ros import pipeline
 from cityvg_ros.fields.language.builder import BACKEND, GrowingField
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.pipeline.draw_relevance import Shading
 from cityvg_ros.pipeline.warm_up import warm_perception
@@ -30,7 +30,7 @@ def grow(field, is_mapping):
 capture, config = arguments(__doc__)
 perception, frames, is_cuda = warm_perception(config), list(open_source(capture)), pick_device(config.device) != "cpu"
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file, ThreadPoolExecutor(1) as thread:
-    mapper, field, mapped = Mapper(file, config, perception), GrowingField(file.path, config), None
+    mapper, field, mapped = RgbdMapper(file, config, perception), GrowingField(file.path, config), None
     mapper.integrate(frames[0])
     field.step()  # compiles
     started, growing = time.perf_counter(), thread.submit(grow, field, lambda: mapped is None)

@@ -20,8 +20,8 @@ from cityvg_ros.geometry.trajectory import powers
 from cityvg_ros.geometry.transforms import displacement, rigid
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.admission import Admission
-from cityvg_ros.mapping.rgbd.mapper import Mapper
-from cityvg_ros.mapping.rgbd.place_recognition import Origin
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.rgbd.place_recognition import KeyframeReference
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.database import MapFile
 
@@ -41,7 +41,7 @@ def posed(frame, motion):
 
 
 def check_origins(file, frames):
-    origin, rng = Origin(file.connection), np.random.default_rng(0)
+    origin, rng = KeyframeReference(file.connection), np.random.default_rng(0)
     for name, (metres, yaw) in FAULTS.items():
         first, later = 0, 0
         for start in (starts := range(len(frames) - RUN)):
@@ -81,6 +81,6 @@ def close_loop(mapper, path, frames):
 capture, config = arguments(__doc__)
 every, perception = list(open_source(capture)), Perception.of(config)
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "a"))) as a, closing(MapFile(Path(folder, "b"))) as b:
-    list(map(Mapper(a, config, perception).integrate, every[::2]))
+    list(map(RgbdMapper(a, config, perception).integrate, every[::2]))
     check_origins(a, every[1::2])
-    close_loop(Mapper(b, config, perception), b.path, every)
+    close_loop(RgbdMapper(b, config, perception), b.path, every)

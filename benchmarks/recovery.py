@@ -44,8 +44,8 @@ def theirs(frame):
     with torch.autocast(generator.predictor.device.type, torch.bfloat16, is_halved):
         masks = stock_masks(generator, frame)
     small = [cv2.resize(mask.astype(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST) for mask in masks]
-    atoms = np.arange(height * width, dtype=np.uint16).reshape(height, width)
-    known = Masks(atoms, np.reshape(small, (len(small), -1)) > 0)
+    superpixels = np.arange(height * width, dtype=np.uint16).reshape(height, width)
+    known = Masks(superpixels, np.reshape(small, (len(small), -1)) > 0)
     return Keyframe(surface.camera, frame.world_from_camera, 0, surface.depth, known, None)
 
 

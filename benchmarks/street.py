@@ -19,7 +19,7 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.io.clouds.cloud import open_cloud
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage.database import MapFile
@@ -67,7 +67,7 @@ def score(objects, labels):
 
 def map_sweep(path, points, pictures=(), model=None):
     with closing(MapFile(path)) as file:
-        mapper = StreetMapper(file, Config().lidar)
+        mapper = LidarMapper(file, Config().lidar)
         mapper.integrate(points, np.eye(4), 0, still=True)
         for picture in pictures:
             mapper.add_picture(picture)
@@ -80,7 +80,7 @@ def time_stream(path, sweeps, count):
     """The sweeps in turn, each half a metre further on. They do not fit together, so more is new than on a road."""
     seconds = []
     with closing(MapFile(path)) as file:
-        mapper, pose = StreetMapper(file, Config().lidar), np.eye(4)
+        mapper, pose = LidarMapper(file, Config().lidar), np.eye(4)
         for index in range(count):
             pose = pose + np.outer((0, -0.5, 0, 0), (0, 0, 0, 1))
             started = time.process_time()

@@ -20,7 +20,7 @@ from cityvg_ros import pipeline
 from cityvg_ros.io.clouds.cloud import open_cloud
 from cityvg_ros.mapping.aerial.mapper import segment_all, workers
 from cityvg_ros.mapping.aerial.stitching import stitch
-from cityvg_ros.mapping.aerial.tiling import Spill
+from cityvg_ros.mapping.aerial.tiling import TileSorter
 
 
 def geometry(data, scratch):
@@ -29,7 +29,7 @@ def geometry(data, scratch):
     chunks = list(open_cloud(data / "autzen" / "autzen.laz").chunks())
     for name, some in (("warm", [chunks[0][:100_000]]), ("timed", chunks)):
         (scratch / name).mkdir()
-        started, spill = time.perf_counter(), Spill(scratch / name)
+        started, spill = time.perf_counter(), TileSorter(scratch / name)
         for points in some:
             spill.add(points)
         with workers() as pool:

@@ -16,7 +16,7 @@ STILL = 0.01  # so do poses that differ by less, in metres and radians
 
 
 @dataclass(frozen=True, eq=False)
-class Trail:
+class Trajectory:
     stamps: Array  # (N,) int64, rising
     poses: Array  # (N, 4, 4)
 
@@ -46,7 +46,7 @@ class Trail:
 class Correction:
     """Of what was posed between two times, both included."""
 
-    motions: Trail  # the corrected world from the world as it was believed to be
+    motions: Trajectory  # the corrected world from the world as it was believed to be
     start_ns: int
     until_ns: int
 

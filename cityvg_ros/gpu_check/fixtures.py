@@ -28,7 +28,7 @@ class UnavailableError(Exception):
     """This machine lacks something that a check needs, and the product does without it too."""
 
 
-class Bench:
+class Fixtures:
     def __init__(self, folder: Path, device: str, is_small: bool) -> None:
         self.device, self.is_small, self._folder = device, is_small, folder
         self._made: dict[str, Any] = {}

@@ -13,7 +13,16 @@ import torch
 from PIL import Image
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.gpu_check.fixtures import Bench, Run, picture, write_bert, write_qwen, write_sam, write_siglip, write_t5
+from cityvg_ros.gpu_check.fixtures import (
+    Fixtures,
+    Run,
+    picture,
+    write_bert,
+    write_qwen,
+    write_sam,
+    write_siglip,
+    write_t5,
+)
 from cityvg_ros.models.acceleration import MOST_GRAPHS
 from cityvg_ros.models.chat.calls import Patience, Question
 from cityvg_ros.models.chat.constrained_decoding import LocalChat
@@ -27,19 +36,19 @@ from cityvg_ros.threads import spread
 PHRASES = ("a red chair", "the lamp on the desk", "kitchen sink", "a van by the gate")
 
 
-def crops(bench: Bench, device: str) -> Run:
+def crops(bench: Fixtures, device: str) -> Run:
     """Embed six close-ups, which a GPU pads to eight."""
     tower, images = VisionTower(bench.model(write_siglip), device), [picture(90, 120, seed) for seed in range(6)]
     return lambda: {"embeddings": tower.embed_crops(images, [image[..., 0] > 100 for image in images])}
 
 
-def patches(bench: Bench, device: str) -> Run:
+def patches(bench: Fixtures, device: str) -> Run:
     """Embed the patches of one frame."""
     tower, image = VisionTower(bench.model(write_siglip), device), picture(640, 480)
     return lambda: {"embeddings": tower.embed_patches(image)}
 
 
-def shapes(bench: Bench, device: str) -> Run:
+def shapes(bench: Fixtures, device: str) -> Run:
     """Embed more sizes of picture than there are graphs, from several threads, with freed memory handed back."""
     tower = VisionTower(bench.model(write_siglip, is_small=True), device)
     images = [picture(200 + 90 * (i % (MOST_GRAPHS + 2)), 400, i) for i in range(2 * (MOST_GRAPHS + 2))]
@@ -51,12 +60,12 @@ def shapes(bench: Bench, device: str) -> Run:
     return run
 
 
-def text(bench: Bench, device: str) -> Run:
+def text(bench: Fixtures, device: str) -> Run:
     tower = TextTower(bench.model(write_siglip), device)
     return lambda: {"embeddings": tower.encode(PHRASES)}
 
 
-def sam(bench: Bench, device: str) -> Run:
+def sam(bench: Fixtures, device: str) -> Run:
     """Random weights give masks whose edges are everywhere, so their areas are compared and not their pixels."""
     model, image = SamModel(bench.model(write_sam), device), picture(640, 480)
     prompts = np.random.default_rng(0).uniform(size=(8, 2))
@@ -68,7 +77,7 @@ def sam(bench: Bench, device: str) -> Run:
     return run
 
 
-def sentences(bench: Bench, device: str) -> Run:
+def sentences(bench: Fixtures, device: str) -> Run:
     """Embed sentences, and take a gradient as `cityvg adapt` does."""
     import sentence_transformers  # noqa: F401  # without it the check is skipped
 
@@ -84,7 +93,7 @@ def sentences(bench: Bench, device: str) -> Run:
     return run
 
 
-def parser(bench: Bench, device: str) -> Run:
+def parser(bench: Fixtures, device: str) -> Run:
     """Train a T5 for three steps as `cityvg train-parser` does, and let it write."""
     folder = bench.model(write_t5)
 
@@ -97,7 +106,7 @@ def parser(bench: Bench, device: str) -> Run:
     return run
 
 
-def vlm(bench: Bench, device: str) -> Run:
+def vlm(bench: Fixtures, device: str) -> Run:
     """Ask a local VLM about a picture."""
     chat = LocalChat(bench.model(write_qwen), device)
     schema = {"type": "object", "properties": {"is_red": {"type": "boolean"}}}

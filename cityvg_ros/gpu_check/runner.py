@@ -16,14 +16,14 @@ import torch
 from cityvg_ros.errors import CityVGError, InputError, one_line
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.gpu_check import networks, scenes
-from cityvg_ros.gpu_check.fixtures import Bench, Run, UnavailableError
+from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError
 from cityvg_ros.models.runtime import fallbacks, pick_device, pick_precision, relative_error
 
 BUDGET_SECONDS = 280.0  # for all checks, so that the command ends within five minutes
 
 
 class Check(NamedTuple):
-    prepare: Callable[[Bench, str], Run]  # loads what it needs on a device
+    prepare: Callable[[Fixtures, str], Run]  # loads what it needs on a device
     tolerance: float  # the relative error that each of its results may have
 
 
@@ -73,12 +73,12 @@ def main(device: str, names: Sequence[str], is_small: bool, seconds: float) -> N
 def run_checks(device: str, names: Sequence[str], is_small: bool, seconds: float) -> Iterator[Outcome]:
     deadline = time.monotonic() + seconds
     with TemporaryDirectory(prefix="cityvg-", ignore_cleanup_errors=True) as folder:
-        bench = Bench(Path(folder), device, is_small)
+        bench = Fixtures(Path(folder), device, is_small)
         for name in names:
             yield _in_time(bench, name, deadline)
 
 
-def _in_time(bench: Bench, name: str, deadline: float) -> Outcome:
+def _in_time(bench: Fixtures, name: str, deadline: float) -> Outcome:
     outcomes = [Outcome(name, "FAILED", "out of time; run it alone, by its name, or with more --seconds")]
     if (left := deadline - time.monotonic()) > 0:
         thread = threading.Thread(target=lambda: outcomes.append(_outcome(bench, name)), daemon=True)
@@ -87,7 +87,7 @@ def _in_time(bench: Bench, name: str, deadline: float) -> Outcome:
     return outcomes[-1]
 
 
-def _outcome(bench: Bench, name: str) -> Outcome:
+def _outcome(bench: Fixtures, name: str) -> Outcome:
     """Each side runs twice. The device's first run captures its graphs, and the second replays them and is timed."""
     check = CHECKS[name]
     fallbacks.clear()

@@ -23,7 +23,7 @@ from cityvg_ros.fields.radiance.gaussians import InView
 from cityvg_ros.fields.radiance.splat_cuda import gsplat_problem
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.gpu_check.fixtures import Bench, Run, UnavailableError, picture
+from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError, picture
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
 
 STEPS = 10  # of training, which must lower the error
@@ -32,7 +32,7 @@ EMBEDDINGS = unit(np.random.default_rng(0).normal(size=(2 * MASKS, 64))).astype(
 ORIGIN = np.zeros(3)
 
 
-def gaussians(bench: Bench, device: str) -> Run:
+def gaussians(bench: Fixtures, device: str) -> Run:
     """Compare gsplat with the CPU splatter: pictures, weights and gradients, and the scene after training."""
     if device != "cpu" and (problem := gsplat_problem(device)):
         if problem.startswith("its results"):
@@ -52,7 +52,7 @@ def gaussians(bench: Bench, device: str) -> Run:
     return run
 
 
-def _volume(backend: str, bench: Bench, device: str) -> Run:
+def _volume(backend: str, bench: Fixtures, device: str) -> Run:
     """The devices train on different numbers of rays, so both render what the device under test has trained."""
     shot = _shot(bench)
 
@@ -68,7 +68,7 @@ def _volume(backend: str, bench: Bench, device: str) -> Run:
 ngp, nerf = partial(_volume, "ngp"), partial(_volume, "nerf")
 
 
-def lifting(bench: Bench, device: str) -> Run:
+def lifting(bench: Fixtures, device: str) -> Run:
     """Lift a view's masks onto the primitives."""
     lesson, weights, primitives = _taught(bench, device)
 
@@ -80,7 +80,7 @@ def lifting(bench: Bench, device: str) -> Run:
     return run
 
 
-def search(bench: Bench, device: str) -> Run:
+def search(bench: Fixtures, device: str) -> Run:
     """Train the field's heads on the device under test, and ask both kinds of features for the first mask."""
     lesson, weights, primitives = _taught(bench, device)
     heads = deepcopy(bench.once("heads", partial(_trained_heads, bench))).to(device).requires_grad_(False)
@@ -107,7 +107,7 @@ def search(bench: Bench, device: str) -> Run:
     return run
 
 
-def _trained_heads(bench: Bench) -> Heads:
+def _trained_heads(bench: Fixtures) -> Heads:
     torch.manual_seed(0)
     learner, (lesson, weights, primitives) = (
         Learner(Heads(EMBEDDINGS.shape[1]), bench.device),
@@ -127,7 +127,7 @@ def _trained_heads(bench: Bench) -> Heads:
     return heads.cpu()
 
 
-def _shot(bench: Bench) -> Shot:
+def _shot(bench: Fixtures) -> Shot:
     width, height = (64, 48) if bench.is_small else (256, 192)
     depth = np.full((height, width), 3, np.float32)
     depth[height // 3 : -height // 3, width // 3 : -width // 3] = 2
@@ -135,19 +135,19 @@ def _shot(bench: Bench) -> Shot:
     return Shot.of(picture(width, height), depth, camera, np.eye(4), width)
 
 
-def _grown(bench: Bench) -> Radiance:
+def _grown(bench: Fixtures) -> Radiance:
     radiance = open_radiance("gaussians", "cpu", ORIGIN)
     radiance.grow(_shot(bench))
     return radiance
 
 
-def _taught(bench: Bench, device: str) -> tuple[Lesson, Weights, Primitives]:
+def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
     """The CPU's Gaussians are moved to the device, so that the field is checked also where gsplat cannot run."""
     shot, radiance = _shot(bench), _grown(bench)
     quarters = np.arange(MASKS, dtype=np.uint16).reshape(2, 2)
-    atoms = quarters.repeat(shot.camera.height // 2, 0).repeat(shot.camera.width // 2, 1)
+    superpixels = quarters.repeat(shot.camera.height // 2, 0).repeat(shot.camera.width // 2, 1)
     keyframe = Keyframe(
-        shot.camera, shot.world_from_camera, 0, shot.depth, Masks(atoms, np.eye(MASKS, dtype=bool)), None
+        shot.camera, shot.world_from_camera, 0, shot.depth, Masks(superpixels, np.eye(MASKS, dtype=bool)), None
     )
     with closing(_observations()) as connection:
         lesson = Lesson.of(connection, 0, keyframe, shot.depth, ORIGIN)

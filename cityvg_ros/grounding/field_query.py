@@ -75,7 +75,7 @@ SURE_PART = 4.0  # log-odds; a small mask resembles many things
 
 
 @dataclass(frozen=True, eq=False)
-class Fieldwork:
+class FieldQuery:
     search: FieldSearch
     model: ImageTextModel
     objects: Reasoner  # over the map's objects, in the frame of the answers

@@ -16,13 +16,13 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer, Match, Status
 from cityvg_ros.grounding.evidence import field_candidates
-from cityvg_ros.grounding.field_query import Fieldwork, Sighted, find_part, is_on
+from cityvg_ros.grounding.field_query import FieldQuery, Sighted, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.reasons import last_seen, scores_of, unseen_words
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
 from cityvg_ros.grounding.vlm.shortlist import Retriever, Shortlist
 from cityvg_ros.grounding.vlm.tie_break import break_tie
-from cityvg_ros.grounding.vlm.vlm_judge import Judge, Painter
+from cityvg_ros.grounding.vlm.vlm_judge import Painter, VlmJudge
 from cityvg_ros.language.intent.utterance import Utterance, understand
 from cityvg_ros.language.parser import open_parser, parse
 from cityvg_ros.language.tree import Parse, Query
@@ -72,7 +72,7 @@ class Grounder:
         self._model.check_made(scene.info.image_text_model)
         self._objects, self._parse = Reasoner(scene, self._model), open_parser(config)
         self.approaches = Approaches(scene, config.robot_radius, config.robot_height, returns)
-        self._judge = Judge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
+        self._judge = VlmJudge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
 
     def warm(self) -> None:
         """Load now what the first query would have to."""
@@ -219,10 +219,10 @@ class Grounder:
         self._objects.evidence.prepare(query)
         if refusal := self._objects.refusal(query):
             return refusal
-        if is_paper and (field := self._fieldwork()):
+        if is_paper and (field := self._field_query()):
             return field.decide(query, field_candidates.sought(query), pose)
         decision = self._objects.decide(query, pose)
-        if not self.scene.is_mapped.any():
+        if not self.scene.seen_by("camera").any():
             return decision
         try:
             return self._looked_closer(parsed, decision, pose)
@@ -239,7 +239,7 @@ class Grounder:
                 return found
             if query.target != part.target and verdict.status is not Status.NOT_FOUND:
                 return decision.doubted(f"The map does not show its {part.target!r}.")
-        if verdict.lacks_kind and query in field_candidates.sought(query) and (field := self._fieldwork()):
+        if verdict.lacks_kind and query in field_candidates.sought(query) and (field := self._field_query()):
             return field.uncovered(query, pose) or decision
         return decision
 
@@ -247,8 +247,8 @@ class Grounder:
         sighted = [
             (thing, p) for thing, p in self.kind_scores(part) if p >= PRESENT_IF_CONFIRMED and is_on(thing, whole)
         ]
-        return sighted or (field.part(part, noun, whole) if (field := self._fieldwork()) else [])
+        return sighted or (field.part(part, noun, whole) if (field := self._field_query()) else [])
 
-    def _fieldwork(self) -> Fieldwork | None:
+    def _field_query(self) -> FieldQuery | None:
         search = self.field()
-        return Fieldwork(search, self._model, self._objects, self.stored, self._config.datum) if search else None
+        return FieldQuery(search, self._model, self._objects, self.stored, self._config.datum) if search else None

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.evidence.candidates import Evidence
 from cityvg_ros.grounding.spatial.layout import Layout
-from cityvg_ros.grounding.spatial.query_context import Setting
+from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import Viewpoint
 from cityvg_ros.grounding.spatial.solution import Solution, is_place
 from cityvg_ros.grounding.spatial.solver import Solver
@@ -103,11 +103,11 @@ class Reasoner:
 
     def decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:
         """Among the landmarks and these rows of the scene, or among everything."""
-        setting = Setting(self.scene, self._layout, Viewpoint.default(self.scene, pose), self.evidence, rows)
-        solver = Solver(replace(setting))
+        context = QueryContext(self.scene, self._layout, Viewpoint.default(self.scene, pose), self.evidence, rows)
+        solver = Solver(replace(context))
         solution, rival = solver.solve(query), -1
         if solver.was_literal and len(solution.candidates.rows):
-            broad = Solver(setting, literal=False).solve(query)
+            broad = Solver(context, literal=False).solve(query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = judge(self.scene, query, solution, rival)
         return Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)

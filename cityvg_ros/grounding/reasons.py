@@ -66,7 +66,7 @@ def last_seen(thing: SceneObject) -> list[str]:
 
 def unseen_words(scene: Scene, query: Query) -> list[str]:
     """The attributes that only a picture could judge, in a scene that has none."""
-    if scene.is_mapped.any() or scene.info.image_text_model:
+    if scene.seen_by("camera").any() or scene.info.image_text_model:
         return []
     words = [word for thing in query.walk() for word in thing.attributes if not word.startswith("not ")]
     words = [word for word in dict.fromkeys(words) if word not in (*COLORS, *BOUNDS) and not is_measure(word)]

@@ -85,7 +85,7 @@ def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) 
     # That the speaker is wrong is one chance, however many things would then fit.
     failed = solution.agreement[listed] < FAILED * solution.agreement[listed[0]]
     weight = np.minimum.accumulate(np.where(failed, weight * CROWD / max(weight[failed].sum(), CROWD), weight))
-    best, is_detected = listed[0], not (scene.is_certain or scene.is_outdoors or scene.is_mapped.any())
+    best, is_detected = listed[0], not (scene.is_certain or scene.is_outdoors or scene.seen_by("camera").any())
     misread = (0.01 if scene.is_outdoors else 0.03) + MISFIT * (1 - solution.agreement[best]) * (not scene.is_outdoors)
     misread += MISFIT * any(clause.fit is None for clause in solution.clauses)
     missed = is_detected * UNDETECTED * (1 if len(listed) > 1 else 0.3)
@@ -116,10 +116,10 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
     is_region = thing.id >= FIRST_REGION_ID  # of the field, which has pooled all views already
     if is_region and answer.status is not Status.FOUND:
         return False
-    if thing.embedding is not None and best.scores and best.scores[0].fit is not None:
-        presence = presence_in_a_full_map(best.scores[0].fit, int(scene.is_mapped.sum()))
+    if thing.source == "camera" and best.scores and best.scores[0].fit is not None:
+        presence = presence_in_a_full_map(best.scores[0].fit, int(scene.seen_by("camera").sum()))
         return presence >= (PRESENT_AFTER_WAITING if earlier and not is_region else PRESENT)
-    if earlier and thing.embedding is None and thing.seen_from is not None:
+    if earlier and thing.source == "lidar":
         sightings = (match.object for match in earlier.matches if match.object.id == thing.id)
         return any(before.last_seen_ns < thing.last_seen_ns for before in sightings)
     return True

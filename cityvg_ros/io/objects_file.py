@@ -14,7 +14,7 @@ from cityvg_ros.files import Record, validate
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.model.objects import MAX_ID, MAX_NAME, SceneObject
+from cityvg_ros.scene.model.objects import MAX_ID, MAX_NAME, SceneObject, Source
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 _Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
@@ -59,6 +59,13 @@ class _Entry(BoxRecord):
             raise ValueError("a footprint or hole needs at least 3 points")
         return self
 
+    @property
+    def source(self) -> Source:
+        """`export` marks what was cut from a point cloud with `floor`, and a LiDAR's objects also with `seen_from`."""
+        if self.floor is None:
+            return "given"
+        return "survey" if self.seen_from is None else "lidar"
+
     def rings(self, of_box: Array) -> tuple[Array, ...]:
         """None for an outline that only repeats the box, as `export` writes it."""
         rings = tuple(np.array(ring) for ring in [self.footprint, *(self.holes or ())]) if self.footprint else ()
@@ -100,6 +107,7 @@ class ObjectsFile:
                 floor=entry.floor,
                 rings=entry.rings(boxes.footprint[row]),
                 aliases=tuple(entry.aliases or ()),
+                source=entry.source,
             )
             for row, entry in enumerate(entries)
         ]

@@ -44,7 +44,7 @@ class FloorPlans:
     def warm(self) -> None:
         """Flatten the cloud now, so that no answer waits for it."""
         scene = self._scene
-        if len(scene.cloud) and len(rows := np.flatnonzero(scene.is_mapped)):
+        if len(scene.cloud) and len(rows := np.flatnonzero(scene.seen_by("camera"))):
             latest = scene.objects[rows[scene.table.column("last_seen_ns")[rows].argmax()]]
             self.around(latest, np.tile(latest.box.center[:2], (2, 1)), None)
 
@@ -64,7 +64,7 @@ class FloorPlans:
         if has_cloud:
             free, obstacles, heights, specks = self._storeys.cut(level, window, cell)
             free *= floor is not None  # else it may be a table top
-            drivable, rows = _bridged(lattice, free, start), rows[~self._scene.is_mapped[rows]]
+            drivable, rows = _bridged(lattice, free, start), rows[~self._scene.seen_by("camera")[rows]]
             free = cv2.morphologyEx(free, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8), borderValue=0)
             free[specks > 0] = 0  # they close no way, but the robot does not stand in one
         else:
@@ -88,7 +88,7 @@ class FloorPlans:
         return Storeys(points, self._height) if len(points := self._read_returns()) else None
 
     def _is_in_cloud(self, thing: SceneObject) -> bool:
-        return bool(len(self._scene.cloud)) and (thing.embedding is not None or not self._scene.is_outdoors)
+        return bool(len(self._scene.cloud)) and (thing.source == "camera" or not self._scene.is_outdoors)
 
     def _rows_in(self, window: Array) -> Array:
         return np.flatnonzero(self._scene.gaps_from(window) <= 0)

@@ -143,10 +143,10 @@ def _survey(
     if not clouds:
         yield lambda *_: None
         return
-    from cityvg_ros.mapping.aerial.mapper import Survey  # numba takes a second to import
+    from cityvg_ros.mapping.aerial.mapper import AerialMapper  # numba takes a second to import
 
     with TemporaryDirectory(prefix="cityvg-") as folder:
-        yield Survey(clouds, output, crs, Path(folder), config, progress).add_to
+        yield AerialMapper(clouds, output, crs, Path(folder), config, progress).add_to
 
 
 def _placed(capture: Capture, crs: str, config: Config) -> Capture:

@@ -76,8 +76,8 @@ def _objects_file(scene: Scene, connection: sqlite3.Connection | None) -> Iterat
     objects: list[dict[str, Any]] = [
         _record(thing)
         | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
-        | (_origin(thing) if is_surveyed else {})
-        for thing, is_surveyed in zip(scene.objects, scene.is_surveyed, strict=True)
+        | (_origin(thing) if thing.source in ("lidar", "survey") else {})
+        for thing in scene.objects
     ]
     edges = [vars(edge) for edge in read_edges(connection)] if connection else []
     yield json.dumps(

@@ -87,9 +87,9 @@ class Bags:
         """Maps the sweeps and pictures that come between them."""
         from cityvg_ros.io.ros.replay import Picture
         from cityvg_ros.mapping.lidar.local_map import lidar_admission
-        from cityvg_ros.mapping.lidar.mapper import SAME_MOMENT_NS, WAITING_CROPS, StreetMapper
+        from cityvg_ros.mapping.lidar.mapper import SAME_MOMENT_NS, WAITING_CROPS, LidarMapper
 
-        street: StreetMapper | None = None
+        street: LidarMapper | None = None
         pictures: deque[Frame] = deque(maxlen=WAITING_PICTURES)  # until the sweep of their moment has come
         sweeps = mapped = 0
         admission = lidar_admission(file.connection, self._config.mapping)
@@ -101,7 +101,7 @@ class Bags:
             elif isinstance(reading, Picture):
                 pictures.append(reading.frame)
             else:
-                street, (points, _, stamp) = street or StreetMapper(file, self._config.lidar, admission), reading
+                street, (points, _, stamp) = street or LidarMapper(file, self._config.lidar, admission), reading
                 sweeps, mapped = sweeps + 1, mapped + street.integrate(*reading)
                 self.points += len(points)
                 while pictures and pictures[0].stamp_ns <= stamp + SAME_MOMENT_NS // 2:

@@ -15,7 +15,7 @@ from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import Radiance, Shot
 from cityvg_ros.io.captures.capture import Capture
 from cityvg_ros.mapping.rgbd.depth_estimation import with_rendered_depth
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser, same_view
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, same_view
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.pipeline.map_rgbd import map_frames
@@ -40,7 +40,7 @@ class Reconstruction:
         """Returns the number of new keyframes. Images with depth help the fit, but are not mapped here."""
         connection, keyframes = self._file.connection, 0
         for views, chosen in _stretches(capture, self._config.mapping):
-            is_new = KeyframeChooser(self._config.mapping, keyframe_store.read_keyframes(connection)).is_new
+            is_new = KeyframeSelector(self._config.mapping, keyframe_store.read_keyframes(connection)).is_new
             entries = {i: capture.entries[i] for i in views}
             wanted = [i for i in chosen if not entries[i].depth_file and is_new(entries[i].image.world_from_camera)]
             if not wanted:

@@ -59,12 +59,12 @@ class Sweeps:
     def add_to(self, file: MapFile) -> None:
         if not self._sweeps:
             return
-        from cityvg_ros.mapping.lidar.mapper import StreetMapper  # numba takes a second to import
+        from cityvg_ros.mapping.lidar.mapper import LidarMapper  # numba takes a second to import
 
         if self._crs != file.info.crs:
             with file.transaction():
                 object_store.write_crs(file.connection, self._crs)
-        mapper = StreetMapper(file, self._config.lidar)
+        mapper = LidarMapper(file, self._config.lidar)
         for points, pose in self._sweeps:
             mapper.integrate(points, pose, 0, still=True)
 
@@ -91,14 +91,14 @@ def compile_kernels() -> None:
     """Register a made-up depth and map a made-up sweep, so that a robot's first ones do not wait for the compiler."""
     from cityvg_ros.io.sensors.depth_registration import registered
     from cityvg_ros.io.sensors.deskew import Motion
-    from cityvg_ros.mapping.lidar.mapper import StreetMapper
+    from cityvg_ros.mapping.lidar.mapper import LidarMapper
 
     camera = Camera(16, 16, 16, 16, 8, 8)
     registered(np.ones((16, 16)), camera, camera, np.eye(4))
     xyz = np.random.default_rng(0).uniform((4, -2, -2), (8, 2, 0), (2000, 3))
     Motion(np.zeros(len(xyz)), 0, 1, np.array([np.eye(4)] * 2)).undone(xyz)
     with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-        StreetMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)
+        LidarMapper(file, Config().lidar).integrate(Points(xyz), np.eye(4), 0)
 
 
 def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] | None:

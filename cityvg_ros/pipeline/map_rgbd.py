@@ -11,7 +11,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.admission import MisplacedError
 from cityvg_ros.mapping.rgbd.keyframe_selection import NoDepthError, Repeats
-from cityvg_ros.mapping.rgbd.mapper import FORESEEN, Mapper
+from cityvg_ros.mapping.rgbd.mapper import PREFETCHED, RgbdMapper
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.progress import shown
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -27,7 +27,7 @@ def map_frames(
     file: MapFile, frames: Iterable[Frame], config: Config, progress: bool = False, perception: Perception | None = None
 ) -> int:
     """Close-ups wait until the end, when each object's best views are known. Returns the number of keyframes."""
-    mapper, keyframes, usable, blind = Mapper(file, config, perception), 0, 0, []
+    mapper, keyframes, usable, blind = RgbdMapper(file, config, perception), 0, 0, []
     misplaced, repeats = 0, Repeats(file.connection)
     for frame in _foreseen(frames, mapper):
         try:
@@ -53,7 +53,7 @@ def map_frames(
     return keyframes
 
 
-def _foreseen(frames: Iterable[Frame], mapper: Mapper) -> Iterator[Frame]:
+def _foreseen(frames: Iterable[Frame], mapper: RgbdMapper) -> Iterator[Frame]:
     """The same frames, each new view being perceived while earlier ones are fused."""
     waiting: deque[Frame] = deque()
     new: list[Frame] = []
@@ -62,9 +62,9 @@ def _foreseen(frames: Iterable[Frame], mapper: Mapper) -> Iterator[Frame]:
         if mapper.is_new(frame, new):
             new.append(frame)
         # Reading on also maps a bag's sweeps, which must not run ahead of a check that may refuse them.
-        while waiting and (len(waiting) > MOST_AHEAD or len(new) > FORESEEN or not mapper.admission.is_settled):
-            mapper.foresee(new)
+        while waiting and (len(waiting) > MOST_AHEAD or len(new) > PREFETCHED or not mapper.admission.is_settled):
+            mapper.prefetch(new)
             new = [other for other in new if other is not waiting[0]]
             yield waiting.popleft()
-    mapper.foresee(new)
+    mapper.prefetch(new)
     yield from waiting

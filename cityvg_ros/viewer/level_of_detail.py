@@ -42,11 +42,11 @@ class CloseUp:
     @staticmethod
     def of(path: Path, thing: SceneObject) -> CloseUp | None:
         """None if no keyframe that is still true shows it."""
-        if thing.embedding is None or thing.id >= FIRST_REGION_ID:
+        if thing.source != "camera" or thing.id >= FIRST_REGION_ID:
             return None
         with snapshot(path) as connection:
             outdated = read_outdated(connection)
-            keyframes = [id_ for id_, _ in keyframe_store.read_witnesses(connection, thing.id) if id_ not in outdated]
+            keyframes = [id_ for id_, _ in keyframe_store.read_best_views(connection, thing.id) if id_ not in outdated]
             if not keyframes:
                 return None
             frame = keyframe_store.read_frame(connection, keyframes[0])

@@ -114,7 +114,7 @@ class Opened:
             return False
         if not (cloud := MapCloud.of(self.path, scene)).is_same(self.levels.cloud):
             self.levels = Levels.of(cloud)
-        self.scene, is_mapped = scene, scene.is_mapped.all()
+        self.scene, is_mapped = scene, scene.seen_by("camera").all()
         self.things = notable_objects(scene, MAX_MAPPED if is_mapped else MAX_THINGS)
         self.drawn = self.things[: MAX_MAPPED_DRAWN if is_mapped else None]
         return True

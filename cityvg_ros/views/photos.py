@@ -37,7 +37,7 @@ RED = (255, 40, 40)
 def read_photos(connection: sqlite3.Connection, id_: int) -> list[Array]:
     """The best first, each with the object in a red frame."""
     photos = []
-    for keyframe, mask in keyframe_store.read_witnesses(connection, id_)[:3]:
+    for keyframe, mask in keyframe_store.read_best_views(connection, id_)[:3]:
         image, pixels = (
             keyframe_store.read_color(connection, keyframe),
             keyframe_store.read_keyframe(connection, keyframe).masks[mask],

@@ -23,7 +23,7 @@ def notable_objects(scene: Scene, most: int) -> list[SceneObject]:
     """All that have a name, then the surest distinct ones, the larger first. Walls and floors would hide the rest."""
     things = scene.objects
     named = [thing for thing in things if thing.name][:most]
-    rows = np.flatnonzero([not o.name and (o.embedding is None or o.category not in BACKDROP) for o in things])
+    rows = np.flatnonzero([not o.name and (o.source != "camera" or o.category not in BACKDROP) for o in things])
     if not len(rows):
         return named
     rows = rows[np.lexsort((-scene.boxes.volume[rows], -scene.scores[rows]))[: CONSIDERED * most]]

@@ -21,7 +21,7 @@ def found(presence=1.0, **fields):
 
 
 def camera_map(hypotheses):
-    return Scene([SceneObject(i, "box", BOX, BOX.bounds, embedding=np.ones(4) / 2) for i in range(hypotheses)])
+    return Scene([SceneObject(i, "box", BOX, BOX.bounds, source="camera") for i in range(hypotheses)])
 
 
 @pytest.mark.parametrize(
@@ -36,11 +36,11 @@ def camera_map(hypotheses):
     ],
 )
 def test_a_young_maps_low_bar_confirms_nothing(presence, hypotheses, earlier, expected):
-    assert is_confirmed(camera_map(hypotheses), found(presence, embedding=np.ones(4) / 2), earlier) == expected
+    assert is_confirmed(camera_map(hypotheses), found(presence, source="camera"), earlier) == expected
 
 
 def test_a_lidar_must_see_a_new_thing_again():
-    first, again = (found(seen_from=np.zeros(3), last_seen_ns=second * 10**9) for second in (1, 2))
+    first, again = (found(source="lidar", last_seen_ns=second * 10**9) for second in (1, 2))
     pairs = ((first, WAITING), (first, first), (again, first), (first, None))
     assert [is_confirmed(Scene([]), *pair) for pair in pairs] == [False, False, True, True]
 

@@ -117,10 +117,10 @@ def test_any_line_gives_a_tree_or_an_error():
         "anchors",
         "relations",
     ]
-    chooser = random.Random(0)
+    selector = random.Random(0)
     for _ in range(5000):
         with suppress(ModelError):
-            vet(read_tree(" ".join(chooser.choices(pieces, k=chooser.randint(0, 9)))), "the cup on the left")
+            vet(read_tree(" ".join(selector.choices(pieces, k=selector.randint(0, 9)))), "the cup on the left")
 
 
 @pytest.mark.parametrize(

@@ -104,12 +104,12 @@ def test_workers_keep_to_one_core_and_leave_other_threads_theirs():
 @pytest.mark.parametrize("seed", range(5))
 def test_prompts_lie_innermost_and_an_overlay_keeps_every_mask(seed):
     random = np.random.default_rng(seed)
-    atoms = random.permutation(48).reshape(6, 8).repeat(7, 0).repeat(5, 1).astype(np.uint16)
-    rough = Masks(atoms, random.random((4, 48)) < 0.5)
-    for mask, (u, v) in enumerate(_innermost(rough.atoms, rough.members)):
+    superpixels = random.permutation(48).reshape(6, 8).repeat(7, 0).repeat(5, 1).astype(np.uint16)
+    rough = Masks(superpixels, random.random((4, 48)) < 0.5)
+    for mask, (u, v) in enumerate(_innermost(rough.superpixels, rough.members)):
         inward = cv2.distanceTransform(np.pad(rough[mask], 1).view(np.uint8), cv2.DIST_L1, 3)[1:-1, 1:-1]
         assert v * inward.shape[1] + u == inward.argmax()
-    found = random.random((3, *atoms.shape)) < 0.3
+    found = random.random((3, *superpixels.shape)) < 0.3
     both = _overlay(found, rough)
     assert {both[i].tobytes() for i in range(len(both))} == {
         m.tobytes() for m in (*found, *(rough[i] for i in range(4)))

@@ -133,7 +133,7 @@ def sampled(*things):
 
 
 def test_in_a_cloud_the_pose_is_on_seen_floor_and_on_the_cameras_side_of_a_wall():
-    seen = {"floor": 0.0, "seen_from": np.array([-2.5, 0, 1]), "embedding": np.ones(1)}
+    seen = {"floor": 0.0, "seen_from": np.array([-2.5, 0, 1]), "source": "camera"}
     picture, partition = thing("picture", (0, 0, 1.4), (0.16, 0.8, 0.6), **seen), wall(0, -0.5, 0.1, 3)
     stool = thing("stool", (-0.8, 0, 0.25), (0.5, 0.5, 0.5))
     cloud = sampled(partition, stool)
@@ -148,7 +148,7 @@ def test_in_a_cloud_the_pose_is_on_seen_floor_and_on_the_cameras_side_of_a_wall(
 
 
 def test_specks_close_no_way_and_raw_returns_are_avoided_where_there_is_a_choice():
-    cabinet = thing("cabinet", (2.6, 0, 0.5), (0.6, 0.6, 1), floor=0.0, embedding=np.ones(1))
+    cabinet = thing("cabinet", (2.6, 0, 0.5), (0.6, 0.6, 1), floor=0.0, source="camera")
     specks = np.array([(0, y, 0.8) for y in np.arange(-2, 2, 0.4)])
     scene, robot = Scene([cabinet], cloud=np.concatenate([sampled(cabinet), specks])), Whereabouts(np.array([-2, 0, 0]))
 
@@ -161,8 +161,8 @@ def test_specks_close_no_way_and_raw_returns_are_avoided_where_there_is_a_choice
 
 
 def test_a_table_that_a_few_objects_took_for_the_floor_is_not_stood_on():
-    table = thing("table", (0, 0, 0.8), (2, 2, 0.04), floor=0.0, embedding=np.ones(1))
-    lamp = thing("ceiling light", (0, 0, 3.2), (0.3, 0.3, 0.1), floor=0.8, embedding=np.ones(1))
+    table = thing("table", (0, 0, 0.8), (2, 2, 0.04), floor=0.0, source="camera")
+    lamp = thing("ceiling light", (0, 0, 3.2), (0.3, 0.3, 0.1), floor=0.8, source="camera")
     pose = approach(lamp, [table, replace(table, id=1)], cloud=sampled(table)).pose
     check(pose, lamp, [table])
 

@@ -30,8 +30,8 @@ from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.io.ros.messages import decode_color
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.conversions import OPTICAL_FRAME, FramePublisher, image_message, pose_message
 from cityvg_ros.nodes.harness import Harness
@@ -160,7 +160,7 @@ def test_a_lidar_grows_gaussians_and_the_last_snapshot_is_saved(ros, tmp_path, i
     points, (low, high) = field.points[field.solid].numpy(), grown(STREET[0].box.bounds, 0.1)
     on_car = ((points[:, :3] + field.origin > low) & (points[:, :3] + field.origin < high)).all(1)
     assert (on_car.sum() > 100, np.median(points[on_car, 4:], 0).argmax()) == (True, 0), "the red car"
-    assert not load_scene(tmp_path / "map").is_mapped.any()
+    assert not load_scene(tmp_path / "map").seen_by("camera").any()
 
 
 def test_live_colour_is_mapped_though_the_field_runs_out_of_memory(ros, tmp_path, inject, log):
@@ -194,11 +194,11 @@ def test_diagnostics_say_why_colour_alone_is_not_mapped(ros, inject, code, onlin
 
 def test_views_beside_a_lidar_leave_its_objects_alone(tmp_path, perception):
     with closing(MapFile(tmp_path / "map")) as file:
-        street, pose = StreetMapper(file, CONFIG.lidar), lidar_pose(0)
+        street, pose = LidarMapper(file, CONFIG.lidar), lidar_pose(0)
         street.integrate(sweep(STREET, pose), pose, 0)
         before, frame = load_scene(file.path), picture(STREET, pose @ MOUNTS["color"])
         for _ in range(2):  # the second mapper finds the view in the file
-            mapper = Mapper(file, CONFIG, perception)
+            mapper = RgbdMapper(file, CONFIG, perception)
             mapper.add_view(replace(frame, depth=street.depth_of(frame)), CONFIG.lidar.max_range)
         assert (keyframe_store.count_keyframes(file.connection), mapper.fusion.backlog) == (1, 0)
         assert [o.to_json() for o in load_scene(file.path).objects] == [o.to_json() for o in before.objects]

@@ -110,12 +110,14 @@ def test_an_instance_is_measured_by_its_own_points_across_tiles(tmp_path):
 def test_an_export_tells_a_surveys_objects_from_a_lidars_and_a_cameras(tmp_path, sensor):
     box, place = Boxes.of((5, 5, 1), (4, 2, 1.5), 0), None if sensor == "survey" else np.zeros(3)
     embedding = np.ones(4) / 2 if sensor == "camera" else None
-    car = SceneObject(0, "car", box, box.bounds, 0.9, "vehicle", embedding=embedding, seen_from=place, floor=0.0)
+    car = SceneObject(
+        0, "car", box, box.bounds, 0.9, "vehicle", embedding=embedding, seen_from=place, floor=0.0, source=sensor
+    )
     with closing(MapFile(tmp_path / "map")) as file, file.transaction() as revision:
         object_store.add_objects(file.connection, revision, [car])
     pipeline.export(tmp_path / "map", tmp_path / "out.json")
     scene = read_scene(tmp_path / "out.json")
-    assert (scene.is_surveyed[0], scene.is_aerial) == (sensor != "camera", sensor == "survey")
+    assert scene.objects[0].source == ("given" if sensor == "camera" else sensor)
 
 
 def test_answers_say_that_a_survey_is_unfinished(tmp_path, monkeypatch):
@@ -194,8 +196,8 @@ def test_sigterm_leaves_no_temporary_folder(tmp_path):
     script = """
 import signal
 from cityvg_ros.cli.main import main
-from cityvg_ros.mapping.aerial.mapper import Survey
-Survey.add_to = lambda *_: signal.raise_signal(signal.SIGTERM)
+from cityvg_ros.mapping.aerial.mapper import AerialMapper
+AerialMapper.add_to = lambda *_: signal.raise_signal(signal.SIGTERM)
 main()
 """
     (scratch := tmp_path / "scratch").mkdir()

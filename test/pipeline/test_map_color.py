@@ -19,9 +19,9 @@ from cityvg_ros.fields.language.field import read_field
 from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import Leftovers, keep
+from cityvg_ros.mapping.builder.pending import PendingReadings, keep
 from cityvg_ros.mapping.rgbd.depth_estimation import WINDOW, Window
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.pipeline import map_color
 from cityvg_ros.scene.model.sensor_data import Frame, no_depth
@@ -111,7 +111,7 @@ def test_one_picture_gives_no_guess(tmp_path, build):
 def test_pictures_that_a_stopped_mapper_kept_get_their_depth_at_the_next_start(tmp_path, perception):
     with closing(MapFile(tmp_path / "map")) as file:
         keep(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
-        leftovers, mapper = Leftovers(file, QUICK, OriginGate(file, QUICK)), Mapper(file, QUICK, perception)
+        leftovers, mapper = PendingReadings(file, QUICK, OriginGate(file, QUICK)), RgbdMapper(file, QUICK, perception)
         leftovers.map_frames(mapper)
         leftovers.drop_frames()
     stored = keyframes(tmp_path / "map")

@@ -18,14 +18,15 @@ from room import THINGS, orbit
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.scene.model.objects import Record, SceneObject
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import FORMAT_VERSION, MapFile, snapshot
 from cityvg_ros.scene.storage.object_store import load_scene
 
-MAPS = Path(__file__).with_name(
-    "maps"
-)  # of the synthetic room, each as the release of its format wrote and exported it
+# The synthetic room, as the release of each format wrote and exported it.
+MAPS = Path(__file__).with_name("maps")
 
 
 @pytest.fixture
@@ -59,12 +60,27 @@ def test_a_released_map_opens_unchanged_and_can_be_extended(name, perception, tm
         assert connection.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
 
 
+@pytest.mark.parametrize("name", ["format_1", "format_4"])
+def test_an_older_map_knows_what_saw_each_object_before_and_after_it_is_written(name, tmp_path):
+    path, box = Path(shutil.copy(MAPS / f"{name}.map", tmp_path / "map")), Boxes.of((9, 9, 1), (4, 2, 2))
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for id_, seen_from in ((1000, None), (1001, np.zeros(3))):
+            geometry = Record.of(SceneObject(id_, "car", box, box.bounds, seen_from=seen_from)).geometry
+            row = "?, 1, 0, 'car', '', 'vehicle', 0.9, 0, ?, NULL, NULL, 0.0"
+            connection.execute(f"INSERT INTO objects VALUES ({row})", (id_, geometry))
+    read = {thing.id: thing.source for thing in load_scene(path).objects}
+    MapFile(path).close()
+    assert {thing.id: thing.source for thing in load_scene(path).objects} == read
+    assert [read.pop(id_) for id_ in (900, 1000, 1001)] == ["given", "survey", "lidar"]
+    assert "camera" in read.values()
+
+
 def test_another_embedding_model_is_refused(old_map):
     other = Config.of({"device": "cpu", "models.image_text": "google/siglip-base-patch16-224"})
     with pytest.raises(ModelError, match="the map's embeddings are from"):
         pipeline.ground(old_map, "a box", other)
     with closing(MapFile(old_map)) as file, pytest.raises(ModelError, match="the map's embeddings are from"):
-        Mapper(file, other)
+        RgbdMapper(file, other)
 
 
 @pytest.mark.parametrize("limit", ["pages", "file size"])
@@ -73,7 +89,7 @@ def test_a_full_disk_is_named_and_mapping_goes_on_after_it(old_map, perception, 
     before, usual = load_scene(old_map), resource.getrlimit(resource.RLIMIT_FSIZE)
     assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN
     with closing(MapFile(old_map)) as file:
-        mapper = Mapper(file, Config(), perception)
+        mapper = RgbdMapper(file, Config(), perception)
         if limit == "pages":
             file.connection.execute("PRAGMA max_page_count = 1")
         try:

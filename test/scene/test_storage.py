@@ -95,7 +95,7 @@ def test_a_copy_of_a_closed_map_keeps_its_keyframes_and_observations(garage_map,
     assert np.allclose(keyframe.world_from_camera, frame.world_from_camera)
     assert scene.info.image_text_model == "google/siglip2-base-patch16-224"
     assert len(scene.cloud) > 1000
-    assert all(keyframe.masks[hypotheses[o.id].witnesses[0].mask].any() for o in scene.objects)
+    assert all(keyframe.masks[hypotheses[o.id].best_views[0].mask].any() for o in scene.objects)
 
 
 def test_looking_at_a_map_in_its_writers_process_keeps_the_writers_locks(office, tmp_path, cityvg):

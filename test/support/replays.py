@@ -22,7 +22,7 @@ from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.io.ros.bag import Bag
 from cityvg_ros.io.ros.feeds import CameraFeed, CameraTopics, CloudFeed
 from cityvg_ros.io.ros.replay import Replay
-from cityvg_ros.io.ros.tf_lookup import Poser
+from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.io.sources import open_source
 
 LOUNGE = Path(__file__).parents[2] / "../shared/data/lounge"
@@ -33,7 +33,7 @@ FRAMES = orbit(3)
 
 
 def feed_at(frame, kind=CameraFeed, topics=TOPICS, **settings):
-    poser = Poser(PoseBuffer(), "map", np.eye(4))
+    poser = TfLookup(PoseBuffer(), "map", np.eye(4))
     poser.tf.add("map", "optical", 0, frame.world_from_camera, static=True)
     if kind is CloudFeed:
         return CloudFeed(MappingConfig(**settings), poser)

@@ -40,16 +40,18 @@ class Lesson:
         keys = (id_ << MASK_BITS) + np.arange(len(keyframe.masks), dtype=np.int32)
         depth = np.where(keyframe.depth > 0, keyframe.depth, rendered)
         points = apply(keyframe.world_from_camera, keyframe.camera.unproject(depth)[depth > 0]) - origin
-        atoms, members = keyframe.masks.atoms[depth > 0], keyframe.masks.members
+        superpixels, members = keyframe.masks.superpixels[depth > 0], keyframe.masks.members
         columns = (np.ones(len(points)), *points.T, (points**2).sum(1))
-        sums = members @ np.stack([np.bincount(atoms, column, members.shape[1]) for column in columns], 1)  # (M, 5)
+        sums = members @ np.stack(
+            [np.bincount(superpixels, column, members.shape[1]) for column in columns], 1
+        )  # (M, 5)
         means = sums / np.maximum(sums[:, :1], 1)
         scale = 2 * np.sqrt(np.maximum(means[:, 4] - (means[:, 1:4] ** 2).sum(1), 0))
         meanings = read_meanings(connection, keys)
         kept = (meanings.score > 0) & (sums[:, 0] > 0)
         return Lesson(
             keys[kept],
-            Masks(keyframe.masks.atoms, members[kept]),
+            Masks(keyframe.masks.superpixels, members[kept]),
             means[kept, 1:4].astype(np.float32),
             np.maximum(scale[kept], LEAST_SCALE).astype(np.float32),
             Meanings(meanings.embedding[kept], meanings.score[kept], meanings.quality[kept]),

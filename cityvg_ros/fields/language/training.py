@@ -41,7 +41,7 @@ class Learner:
     def add(self, lesson: Lesson, weights: Weights, primitives: Primitives) -> None:
         """Once the replay is full, every mask so far has the same chance of being in it."""
         weight, index = (x[..., :SAMPLES].flatten(0, 1) for x in (weights.weight, weights.index))
-        solid = (weight.sum(1) > 0.2).cpu().numpy().reshape(lesson.masks.atoms.shape)
+        solid = (weight.sum(1) > 0.2).cpu().numpy().reshape(lesson.masks.superpixels.shape)
         chosen: dict[int, tuple[int, Array]] = {}
         for mask in range(len(lesson.keys)):
             slot = self._offered if self._offered < REPLAY else int(self._random.integers(self._offered + 1))
@@ -137,12 +137,14 @@ class Lifted:
         device, meanings = self.id.device, lesson.meanings
         hit = weights.weight > 0  # (h, w, K)
         rows, visible = torch.unique(weights.index[hit], return_inverse=True)
-        atoms = torch.as_tensor(lesson.masks.atoms.astype("i8"), device=device)[..., None].expand_as(hit)[hit]
+        superpixels = torch.as_tensor(lesson.masks.superpixels.astype("i8"), device=device)[..., None].expand_as(hit)[
+            hit
+        ]
         members = torch.as_tensor(lesson.masks.members.T.copy(), device=device)  # (A, M)
         weight = weights.weight[hit]
         total = torch.zeros(len(rows), device=device).index_add_(0, visible, weight)
         inside = torch.zeros(len(rows), members.shape[1], device=device)
-        inside.index_add_(0, visible, members[atoms] * weight[:, None])
+        inside.index_add_(0, visible, members[superpixels] * weight[:, None])
         seen = (total / FULL_WEIGHT).clamp(max=1)
         self.seen[rows] += seen
         worth = torch.as_tensor(meanings.score * meanings.quality**0.5, device=device)

@@ -171,7 +171,7 @@ COLORS = {*HUES, *_MEASURED}
 
 def true_colors(scene: Scene) -> Array:
     """(N, 3). Pictures from the air are hazy and tinted; the darkest things and the roofs and paving tell how."""
-    (labels, codes), aerial = scene.labels, scene.is_surveyed & ~np.isnan(scene.colors[:, 0])
+    (labels, codes), aerial = scene.labels, scene.seen_by("lidar", "survey") & ~np.isnan(scene.colors[:, 0])
     built = aerial & (scene.is_in(["building"]) | np.isin(labels, ("road", "parking lot"))[codes])
     if built.sum() < 20:
         return scene.colors

@@ -64,7 +64,7 @@ class Evidence:
 
     @cached_property
     def _embeddings(self) -> Embeddings | None:
-        return Embeddings(self._scene, self._model) if self._scene.is_mapped.any() else None
+        return Embeddings(self._scene, self._model) if self._scene.seen_by("camera").any() else None
 
     @cached_property
     def _clear(self) -> Array:
@@ -105,7 +105,7 @@ class Evidence:
             presence, guessed = np.maximum(presence, seen_as * (seen_as > 0.3)), bool((seen_as > 0.3).any())
         pictured = np.zeros((4, len(rows)))
         if self._embeddings and is_thing:
-            likeness = self._embeddings.read(query, rows[seen := scene.is_mapped[rows]])
+            likeness = self._embeddings.read(query, rows[seen := scene.seen_by("camera")[rows]])
             pictured[:, seen] = likeness.strength, likeness.size_fit, likeness.attributes, likeness.description
             # A close match of the whole description also speaks for the kind.
             presence[seen] = expit(
@@ -115,8 +115,8 @@ class Evidence:
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = pictured.take(at, 1)
         # A LiDAR track's score says how often it was seen, which tells little of whether it is meant.
-        score = np.where(scene.is_surveyed[rows], np.sqrt(scene.scores[rows]), scene.scores[rows] ** 2)
-        strength = np.where(scene.is_mapped[rows], strength, np.log(np.maximum(presence**2 * score, 1e-9)))
+        score = np.where(scene.seen_by("lidar", "survey")[rows], np.sqrt(scene.scores[rows]), scene.scores[rows] ** 2)
+        strength = np.where(scene.seen_by("camera")[rows], strength, np.log(np.maximum(presence**2 * score, 1e-9)))
         log_suitability, contradicted, details = self._looks(query, rows, attributes, description)
         log_suitability += np.log(aptness)
         log_weight = strength + log_suitability + SIZE_WEIGHT * self._wholeness(query, rows)
@@ -150,16 +150,16 @@ class Evidence:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= 0.3 if scene.is_certain else 1
         bridges = ["structure"] * (vocabulary().kind_of("bridge") in kinds)
-        wide = scene.is_surveyed[rows] & scene.is_in(["building", "ground", "water", *bridges], rows)
+        wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water", *bridges], rows)
         usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
-        return np.where(scene.is_mapped[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
+        return np.where(scene.seen_by("camera")[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _looks(
         self, query: Query, rows: Array, attributes: Array, description: Array
     ) -> tuple[Array, Array, dict[str, Array]]:
         """The log of each object's suitability, whether it is contradicted, and the details."""
         scene, (short, full) = self._scene, phrases(query)
-        mapped, details = scene.is_mapped[rows], {}
+        mapped, details = scene.seen_by("camera")[rows], {}
         # Where nothing else is said, the looks were chosen to tell it from the rest.
         is_all = all(relation.type == "with" for relation in query.relations)
         log_suitability = (TELLING_LOOKS if is_all else LOOKS_WEIGHT) * description

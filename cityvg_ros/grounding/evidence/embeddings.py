@@ -79,9 +79,9 @@ class Embeddings:
     """All `rows` that it is given are in ascending order."""
 
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
-        self._model, self._scene, rows, kinds = model, scene, np.flatnonzero(scene.is_mapped), model.kinds
+        self._model, self._scene, rows, kinds = model, scene, np.flatnonzero(scene.seen_by("camera")), model.kinds
         vectors = np.empty((len(rows), kinds.shape[1]), np.float32)
-        self._embeddings, sizes = Vectors(scene.is_mapped, vectors), scene.boxes.size[rows].astype(np.float32)
+        self._embeddings, sizes = Vectors(scene.seen_by("camera"), vectors), scene.boxes.size[rows].astype(np.float32)
         self._cosines, self._rivals = np.empty((len(kinds), len(rows)), np.float32), np.empty(len(rows))
 
         def work(part: slice) -> None:
@@ -92,7 +92,7 @@ class Embeddings:
 
         keep_blas_to_one_core()
         share(work, len(rows), 8 * BLOCK)
-        self._bar = _bar(int((scene.picked_from or scene).is_mapped.sum()))
+        self._bar = _bar(int((scene.picked_from or scene).seen_by("camera").sum()))
 
     def prepare(self, queries: list[Query]) -> None:
         """Embed in one batch every phrase that `read` will need."""
@@ -177,8 +177,8 @@ class Looks:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._model, has_look = model, scene.table.has("look")
         angles = (
-            _Angle(scene, has_look & scene.is_from_above, FROM_ABOVE, RIVALS),
-            _Angle(scene, has_look & ~scene.is_from_above, "{}", STREET_RIVALS),
+            _Angle(scene, has_look & scene.seen_by("survey"), FROM_ABOVE, RIVALS),
+            _Angle(scene, has_look & scene.seen_by("lidar"), "{}", STREET_RIVALS),
         )
         self._angles = [angle for angle in angles if angle.has.any()]
 

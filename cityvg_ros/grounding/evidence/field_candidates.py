@@ -50,6 +50,7 @@ def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene, part: str
             last_seen_ns=region.last_seen_ns,
             seen_from=region.seen_from,
             floor=None if np.isnan(floors[i]) else float(floors[i]),
+            source="camera",
         )
         for i, region in enumerate(regions)
     ]

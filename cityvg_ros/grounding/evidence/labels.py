@@ -22,14 +22,14 @@ NARROWER, RELATED, FAINT = 0.85, 0.55, 0.15
 class Labels:
     def __init__(self, scene: Scene) -> None:
         self._inapt = INAPT if scene.is_certain else 1  # a detector mixes the two up
-        self._is_surveyed, self._sure = scene.is_surveyed.any(), scene.scores > 0.5
+        self._is_surveyed, self._sure = scene.seen_by("lidar", "survey").any(), scene.scores > 0.5
         labels, codes = scene.labels
         # Arrays by label have one entry more, for the objects that have an embedding instead.
-        self._codes = np.where(scene.is_mapped, len(labels), codes)
+        self._codes = np.where(scene.seen_by("camera"), len(labels), codes)
         self._sure_counts = np.bincount(self._codes[self._sure], minlength=len(labels) + 1)
         self._plural = [label.casefold().endswith("s") != noun_of(label).endswith("s") for label in labels]
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)  # the codes of each noun
-        for code in np.flatnonzero(np.bincount(codes[~scene.is_mapped])).tolist():
+        for code in np.flatnonzero(np.bincount(codes[~scene.seen_by("camera")])).tolist():
             self._labelled[noun_of(labels[code])].append(code)
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)

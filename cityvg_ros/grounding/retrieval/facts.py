@@ -54,8 +54,8 @@ def gather(scene: Scene) -> dict[int, Facts]:
     nouns = np.array([noun_of(thing.label) for thing in scene.objects])
     facts: dict[int, Facts] = {}
     for noun in np.unique(nouns).tolist():
-        rows = np.flatnonzero((nouns == noun) & (~scene.is_mapped | (scene.scores >= LEAST_SCORE)))
-        if scene.is_mapped[rows].any():
+        rows = np.flatnonzero((nouns == noun) & (~scene.seen_by("camera") | (scene.scores >= LEAST_SCORE)))
+        if scene.seen_by("camera")[rows].any():
             rows = rows[distinct_objects(scene, rows, np.log(scene.scores[rows] + 1e-9), 0 * rows)]
         kind = {row: Facts(row, noun, scene.objects[row].name) for row in rows.tolist()}
         facts |= _measured(scene, rows, kind) if kind else {}

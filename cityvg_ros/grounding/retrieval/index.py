@@ -75,7 +75,7 @@ def _prominence(scene: Scene, rows: Array, nouns: Array) -> Array:
     """To add to a cosine. People name a survey's large things; and of a camera's, those that it is sure of."""
     size, kinds = np.log(scene.boxes.area[rows] + 1), np.unique(nouns, return_inverse=True)[1]
     usual = np.array([np.median(size[kinds == kind]) for kind in range(kinds.max() + 1)])[kinds]
-    sizes = (LARGE * size + LARGE_OF_ITS_KIND * (size - usual)) * scene.is_surveyed[rows]
+    sizes = (LARGE * size + LARGE_OF_ITS_KIND * (size - usual)) * scene.seen_by("lidar", "survey")[rows]
     return np.asarray(sizes + SURE * np.log(scene.scores[rows] + 0.01))
 
 

@@ -224,7 +224,11 @@ class Layout:
     def _outdoor_fronts(self, rows: Array) -> Array:
         """A building faces its nearest road, and a listed vehicle along its yaw."""
         scene, boxes = self._scene, self._scene.boxes[rows]
-        heads = (scene.categories[rows] == "vehicle") & ~scene.is_mapped[rows] & (boxes.size[:, 0] > boxes.size[:, 1])
+        heads = (
+            (scene.categories[rows] == "vehicle")
+            & ~scene.seen_by("camera")[rows]
+            & (boxes.size[:, 0] > boxes.size[:, 1])
+        )
         built = np.isin(scene.categories[rows], ("building", "object"))
         return np.where(heads[:, None], boxes.axes[:, 0], unit(self.to_road(rows)) * built[:, None])
 
@@ -239,7 +243,7 @@ class Layout:
         )
         gaps = self.wall_gaps(boxes)
         sight = unit(boxes.center[:, :2] - scene.seen_from[rows])
-        pull = np.where(scene.is_mapped[rows], 4, 2.5)[:, None] * sight - 3 * self._toward_partners(rows, nouns)
+        pull = np.where(scene.seen_by("camera")[rows], 4, 2.5)[:, None] * sight - 3 * self._toward_partners(rows, nouns)
         odds = 1.5 * thin[:, None] * (1, -1, 1, -1) + 5 * np.exp(-gaps / 0.4) + (normals @ pull[..., None])[..., 0]
         return np.asarray(-(softmax(odds, 1)[:, None] @ normals)[:, 0])
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.grounding.evidence.attributes import ranks_at
 from cityvg_ros.grounding.spatial.layout import Groups
-from cityvg_ros.grounding.spatial.query_context import Setting
+from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import SIDES, bearing, separation, side_direction, toward
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.tree import COMPASS_POINTS, Relation
@@ -26,35 +26,35 @@ class Counting:
     by_row: bool  # along the thing's own row, past all that stand in it, rather than among those that fit the rest
 
 
-def by_place(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
+def by_place(context: QueryContext, relation: Relation, solution: Solution, counting: Counting) -> Clause:
     """Leftmost, northernmost, in the middle, at the end, in the corner, nearest to the speaker."""
     kind, places, belief = relation.type, solution.boxes.center[:, :2], solution.belief
     if kind in COMPASS_POINTS or kind in SIDES:
-        return _by_side(setting, relation, solution, counting)
+        return _by_side(context, relation, solution, counting)
     in_row = None
     if kind in ("middle", "end"):
-        middle = setting.layout.room.center[:2] if relation.anchors else np.average(places, 0, belief + 1e-9)
+        middle = context.layout.room.center[:2] if relation.anchors else np.average(places, 0, belief + 1e-9)
         key = np.linalg.norm(places - middle, axis=1) * (1 if kind == "middle" else -1)
         if not (relation.anchors or solution.groups):
             in_row = _inner_or_outer(kind, solution.candidates.rows, counting)
     elif kind == "corner":
-        key = _from_corner(setting, solution)
-    elif setting.viewpoint.position is None:
+        key = _from_corner(context, solution)
+    elif context.viewpoint.position is None:
         return Clause(str(relation), None)
     else:
-        key = np.linalg.norm(places - setting.viewpoint.position, axis=1) * (1 if kind == "closest" else -1)
+        key = np.linalg.norm(places - context.viewpoint.position, axis=1) * (1 if kind == "closest" else -1)
     fit = ranks_at(key, _softness(solution), belief, counting.rank)
-    if kind == "corner" and not setting.scene.is_outdoors:  # a room has several
+    if kind == "corner" and not context.scene.is_outdoors:  # a room has several
         fit = 0.3 * fit + 0.7 * np.exp(-(key - key.min()) / 0.6)
-    return _clause(setting, relation, counting, fit, in_row, LOOSE if kind == "end" else FIRM)
+    return _clause(context, relation, counting, fit, in_row, LOOSE if kind == "end" else FIRM)
 
 
-def _by_side(setting: Setting, relation: Relation, solution: Solution, counting: Counting) -> Clause:
-    kind, rows, boxes, viewpoint = relation.type, solution.candidates.rows, solution.boxes, setting.viewpoint
+def _by_side(context: QueryContext, relation: Relation, solution: Solution, counting: Counting) -> Clause:
+    kind, rows, boxes, viewpoint = relation.type, solution.candidates.rows, solution.boxes, context.viewpoint
     way = (
-        bearing(kind, setting.scene.east)
+        bearing(kind, context.scene.east)
         if kind in COMPASS_POINTS
-        else side_direction(kind, setting.view_of_all(rows, boxes, solution.belief))
+        else side_direction(kind, context.view_of_all(rows, boxes, solution.belief))
     )
     origin, sideways = np.average(boxes.center[:, :2], 0, solution.belief + 1e-9), kind in ("left", "right")
     key = (origin - boxes.center[:, :2]) @ way
@@ -66,18 +66,18 @@ def _by_side(setting: Setting, relation: Relation, solution: Solution, counting:
         if kind in COMPASS_POINTS:
             return np.broadcast_to(way, groups.axes.shape)
         middles = groups.members[groups.starts + groups.sizes // 2]
-        return side_direction(kind, setting.view_of_each(middles, groups.boxes))
+        return side_direction(kind, context.view_of_each(middles, groups.boxes))
 
     fit = ranks_at(key, _softness(solution), solution.belief, counting.rank)
-    is_clear = setting.scene.is_outdoors or (sideways and not viewpoint.is_guess)
-    return _clause(setting, relation, counting, fit, _from_end(solution, counting, start), FIRM if is_clear else LOOSE)
+    is_clear = context.scene.is_outdoors or (sideways and not viewpoint.is_guess)
+    return _clause(context, relation, counting, fit, _from_end(solution, counting, start), FIRM if is_clear else LOOSE)
 
 
 def by_distance(
-    setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting
+    context: QueryContext, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting
 ) -> Clause:
     """Closest to, or farthest from, the nearest of the anchors."""
-    pairs, belief, sign = setting.pair(solution, anchors), solution.belief, 1 if relation.type == "closest" else -1
+    pairs, belief, sign = context.pair(solution, anchors), solution.belief, 1 if relation.type == "closest" else -1
     distance, softness = separation(pairs.things, pairs.others), _softness(solution)
     likely = pairs.belief > 0.6 * pairs.belief.max(1, keepdims=True)
     nearest = np.where(likely, distance, np.inf).argmin(1)[:, None]
@@ -94,19 +94,21 @@ def by_distance(
         within = bool((steps * pairs.belief > 0.5).any()) and sign > 0
         in_row = ((steps == counting.rank) * pairs.belief).max(1) if within else _from_end(solution, counting, start)
     rows = np.take_along_axis(pairs.rows, nearest, 1)
-    return _clause(setting, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
+    return _clause(context, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
 
 
-def by_steps(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting) -> Clause:
+def by_steps(
+    context: QueryContext, relation: Relation, solution: Solution, anchors: Anchors, counting: Counting
+) -> Clause:
     """An ordinal with a direction and an anchor: "the second car to the left of the van"."""
-    pairs, kind = setting.pair(solution, anchors), relation.type
+    pairs, kind = context.pair(solution, anchors), relation.type
     way = (
-        bearing(kind, setting.scene.east)
+        bearing(kind, context.scene.east)
         if kind in COMPASS_POINTS
-        else side_direction(kind, setting.view_of_each(pairs.rows, pairs.others))
+        else side_direction(kind, context.view_of_each(pairs.rows, pairs.others))
     )
-    if kind in ("front", "behind") and not setting.viewpoint.stated:
-        fronts = setting.layout.fronts(pairs.rows)
+    if kind in ("front", "behind") and not context.viewpoint.stated:
+        fronts = context.layout.fronts(pairs.rows)
         way = np.where(fronts.any(-1, keepdims=True), side_direction(kind, -unit(fronts)), way)
     offset = unit(pairs.things.center[..., :2] - pairs.others.center[..., :2])
     steps = counting.rows().steps(solution.candidates.rows[:, None], pairs.rows) * ((offset * way).sum(-1) > 0.05)
@@ -114,7 +116,7 @@ def by_steps(setting: Setting, relation: Relation, solution: Solution, anchors: 
     fit = ranks_at(key, _softness(solution), solution.belief * side * (pairs.belief[:, 0] > 0), counting.rank) * side
     in_row = ((steps == counting.rank) * pairs.belief).max(1) if (steps * pairs.belief > 0.5).any() else None
     rows = np.take_along_axis(pairs.rows, ((steps == counting.rank) * pairs.belief).argmax(1)[:, None], 1)
-    return _clause(setting, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
+    return _clause(context, relation, counting, fit, in_row, FIRM, rows, pairs.trust.max(1))
 
 
 def _from_end(solution: Solution, counting: Counting, start: Callable[[Groups], Array]) -> Array | None:
@@ -137,10 +139,10 @@ def _inner_or_outer(kind: str, rows: Array, counting: Counting) -> Array | None:
     return np.where(row >= 0, fit, np.nan)
 
 
-def _from_corner(setting: Setting, solution: Solution) -> Array:
-    if setting.scene.is_outdoors:
-        return np.asarray(solution.boxes.distance_to(setting.layout.room.footprint).min(1))
-    return np.asarray(setting.layout.wall_gaps(solution.boxes).reshape(-1, 2, 2).min(1).sum(1))
+def _from_corner(context: QueryContext, solution: Solution) -> Array:
+    if context.scene.is_outdoors:
+        return np.asarray(solution.boxes.distance_to(context.layout.room.footprint).min(1))
+    return np.asarray(context.layout.wall_gaps(solution.boxes).reshape(-1, 2, 2).min(1).sum(1))
 
 
 def _softness(solution: Solution) -> float:
@@ -150,11 +152,11 @@ def _softness(solution: Solution) -> float:
 
 
 def _clause(
-    setting: Setting, relation: Relation, counting: Counting, overall: Array, in_row: Array | None,
+    context: QueryContext, relation: Relation, counting: Counting, overall: Array, in_row: Array | None,
     doubt: float, anchors: Array | None = None, trust: Array | None = None,
 ) -> Clause:  # fmt: skip
     """Weighs the two readings of an ordinal: along the thing's row, and among all that fit the rest of the text."""
-    exact = setting.scene.is_outdoors and in_row is not None and counting.by_row
+    exact = context.scene.is_outdoors and in_row is not None and counting.by_row
     fit = possible = overall
     if in_row is not None:
         row_weight, overall_weight = (1, 0.3 if exact else 0.7) if counting.by_row else (0.3, 1)

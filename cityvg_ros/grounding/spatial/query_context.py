@@ -40,7 +40,7 @@ class Pairs:
 
 
 @dataclass(eq=False)
-class Setting:
+class QueryContext:
     scene: Scene
     layout: Layout
     viewpoint: Viewpoint
@@ -78,7 +78,7 @@ class Setting:
         west, east = self.scene.sides[0], self.scene.sides[2]
         i, k = np.nonzero((west[others] < east[rows, None] + 0.05) & (east[others] > west[rows, None] - 0.05))
         one, other = rows[i], others[i, k]
-        same = np.where(self.scene.is_mapped[other], 0.2, 0.6)  # a camera's hypotheses of one thing differ more
+        same = np.where(self.scene.seen_by("camera")[other], 0.2, 0.6)  # a camera's hypotheses of one thing differ more
         are_one[i, k] = bounds_iou(grown(bounds.take(one, 0), 0.02), grown(bounds.take(other, 0), 0.02)) >= same
         return are_one
 
@@ -95,14 +95,16 @@ class Setting:
         return self.viewpoint.sight(np.average(boxes.center[:, :2], 0, belief + 1e-9))
 
 
-def stated_viewpoint(setting: Setting, solution: Solution, stances: list[tuple[Relation, Anchors | None]]) -> Viewpoint:
+def stated_viewpoint(
+    context: QueryContext, solution: Solution, stances: list[tuple[Relation, Anchors | None]]
+) -> Viewpoint:
     """A stance has no anchors if it names a point of the compass."""
     position, heading = None, None
     subject = np.average(solution.boxes.center[:, :2], 0, solution.belief + 1e-9)
     for relation, anchors in sorted(stances, key=lambda stance: stance[0].type != "standing_at"):
         sign = 1 if relation.type == "facing" else -1
         if anchors is None:
-            position, heading = None, sign * bearing(relation.anchors[0].target, setting.scene.east)
+            position, heading = None, sign * bearing(relation.anchors[0].target, context.scene.east)
             continue
         places = anchors.boxes.center[:, :2]
         # Of several windows, the speaker faces one that the things are by.
@@ -113,8 +115,8 @@ def stated_viewpoint(setting: Setting, solution: Solution, stances: list[tuple[R
             position, heading = place, unit(subject - place)
         elif position is not None:
             position, heading = None, sign * unit(place - position)
-        elif setting.scene.is_outdoors and np.linalg.norm(place - subject) > 1:
+        elif context.scene.is_outdoors and np.linalg.norm(place - subject) > 1:
             heading = sign * unit(place - subject)
         else:
-            heading = sign * facing_all(places, setting.layout.fronts(anchors.rows), np.sqrt(weights))
+            heading = sign * facing_all(places, context.layout.fronts(anchors.rows), np.sqrt(weights))
     return Viewpoint(" and ".join(str(relation) for relation, _ in stances), position, heading, stated=True)

@@ -19,7 +19,7 @@ _MAP_WORDS = {"highest": "north", "lowest": "south"}  # on a map, the top is nor
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class QueryPlan:
     noun: str  # for a row or group, that of its members
     attributes: list[str]
     viewpoints: list[Relation]
@@ -31,7 +31,7 @@ class Reading:
     by_row: bool  # the rank is a place in the thing's own row
 
 
-def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Reading:
+def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> QueryPlan:
     is_group = query.target in (ROW, GROUP)
     members = [r.anchors[0].target for r in query.relations if r.type == "with" and r.anchors and r.anchors[0].plural]
     noun = next(iter(members), noun or ANYTHING) if is_group else query.target
@@ -75,7 +75,9 @@ def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Reading
     filters = [r for r in relations if r not in orderings]
     twins = [(a, b) for a in filters for b in filters if _is_close_bearing(a, b)]
     filters = [r for r in filters if r not in [near for _, near in twins]]
-    return Reading(noun, attributes, viewpoints, filters, orderings, query.rank, ranked, [a for a, _ in twins], by_row)
+    return QueryPlan(
+        noun, attributes, viewpoints, filters, orderings, query.rank, ranked, [a for a, _ in twins], by_row
+    )
 
 
 def _is_close_bearing(bearing: Relation, near: Relation) -> bool:

@@ -125,7 +125,7 @@ def tempered(scene: Scene, anchor: Query, found: Anchors, clause: Clause) -> Cla
     """The clause, less what it cannot prove: the anchor that was meant may be one that the map lacks."""
     if anchor.target == GROUP or not (scene.is_outdoors or _is_solid(scene, anchor)):
         return replace(clause, doubt=max(clause.doubt, LOOSE), force=Force.RANKS, confirms=False)
-    only_alike = found.trust.max() < 0.5 and not scene.is_mapped.any()  # a brown book for "the red book"
+    only_alike = found.trust.max() < 0.5 and not scene.seen_by("camera").any()  # a brown book for "the red book"
     if clause.force is Force.REFUTES and (only_alike or _may_lack(scene, anchor)):
         return replace(clause, possible=np.ones_like(clause.fit))
     return clause
@@ -151,7 +151,7 @@ def _is_small(anchor: Query) -> bool:
 
 def _is_fixture(scene: Scene, anchor: Query) -> bool:
     """Lists of boxes often leave out windows, counters and the like."""
-    return bool(vocabulary().trait(anchor.target, "fixed") and not scene.is_mapped.any())
+    return bool(vocabulary().trait(anchor.target, "fixed") and not scene.seen_by("camera").any())
 
 
 def _is_solid(scene: Scene, anchor: Query) -> bool:

@@ -13,8 +13,8 @@ from cityvg_ros.grounding.evidence.candidates import Candidates
 from cityvg_ros.grounding.evidence.embeddings import is_look
 from cityvg_ros.grounding.spatial import ordering, spatial_constraints
 from cityvg_ros.grounding.spatial import solution as absence
-from cityvg_ros.grounding.spatial.query_context import Setting, stated_viewpoint
-from cityvg_ros.grounding.spatial.query_plan import Reading, read
+from cityvg_ros.grounding.spatial.query_context import QueryContext, stated_viewpoint
+from cityvg_ros.grounding.spatial.query_plan import QueryPlan, read
 from cityvg_ros.grounding.spatial.relations import SIDES
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.grounding.spatial.spatial_constraints import by_measure, by_part, by_surface
@@ -47,9 +47,9 @@ MIN_ANCHOR_PRESENCE = 0.1
 class Solver:
     """Serves one query."""
 
-    def __init__(self, setting: Setting, literal: bool = True) -> None:
+    def __init__(self, context: QueryContext, literal: bool = True) -> None:
         """With `literal`, a noun favours the objects that have just that label over narrower kinds."""
-        self._setting, self._scene, self._evidence, self._literal = setting, setting.scene, setting.evidence, literal
+        self._context, self._scene, self._evidence, self._literal = context, context.scene, context.evidence, literal
         self.was_literal = False  # whether that made a difference to any noun
 
     def solve(self, query: Query, noun: str = "") -> Solution:
@@ -57,32 +57,32 @@ class Solver:
 
         `noun` is what a row consists of, if its own description does not say.
         """
-        reading = read(query, noun, self._scene, self._setting.viewpoint)
+        reading = read(query, noun, self._scene, self._context.viewpoint)
         solution = self._candidates(query, reading, is_anchor=bool(noun))
         if not len(solution.candidates.rows):
             return solution
         self._adopt_viewpoint(reading, solution)
-        pictured = self._scene.is_mapped[solution.candidates.rows].any()
+        pictured = self._scene.seen_by("camera")[solution.candidates.rows].any()
         relations = [relation for relation in reading.filters if not (pictured and is_look(relation))]
         filters = [self._filter(relation, solution, reading) for relation in relations]
         solution.clauses += map(_negate, relations, bind_apart(relations, filters))
         for word in filter(is_measure, reading.attributes):
-            solution.clauses.append(by_measure(self._setting, word, solution, reading))
+            solution.clauses.append(by_measure(self._context, word, solution, reading))
         for relation in reading.orderings:
             solution.clauses.append(_negate(relation, self._order(relation, solution, reading)))
         if any(relation.type in SIDES for relation in reading.filters + reading.orderings):
-            solution.viewpoint = self._setting.viewpoint.description
+            solution.viewpoint = self._context.viewpoint.description
         return solution
 
-    def _candidates(self, query: Query, reading: Reading, is_anchor: bool) -> Solution:
+    def _candidates(self, query: Query, reading: QueryPlan, is_anchor: bool) -> Solution:
         if query.target not in (ROW, GROUP):
             # Words that tell one chair from another imply that there are several.
             candidates = self._evidence.candidates(
-                query, (1 if is_anchor else 2) if self._literal else 0, self._setting.among
+                query, (1 if is_anchor else 2) if self._literal else 0, self._context.among
             )
             self.was_literal |= candidates.narrowed
             return Solution(candidates, self._scene.boxes[candidates.rows])
-        groups = self._setting.groups(query.target, reading.noun, query.count)
+        groups = self._context.groups(query.target, reading.noun, query.count)
         solution = Solution(Candidates.certain(groups.members[groups.starts]), groups.boxes, groups)
         if query.count:
             fit = np.exp(-(((groups.sizes - query.count) / (0.5 if self._scene.is_outdoors else 1)) ** 2))
@@ -126,7 +126,7 @@ class Solver:
                 return replace(found, trust=0 * found.trust)
         return None
 
-    def _adopt_viewpoint(self, reading: Reading, solution: Solution) -> None:
+    def _adopt_viewpoint(self, reading: QueryPlan, solution: Solution) -> None:
         stances = []
         for relation in reading.viewpoints:
             anchor = relation.anchors[0]
@@ -137,43 +137,43 @@ class Solver:
                 solution.clauses.append(Clause(str(relation), None))
                 solution.is_guess = True
         if stances:
-            self._setting.viewpoint = stated_viewpoint(self._setting, solution, stances)
+            self._context.viewpoint = stated_viewpoint(self._context, solution, stances)
 
-    def _filter(self, relation: Relation, solution: Solution, reading: Reading) -> Clause:
-        setting, kind, anchor, noun = self._setting, relation.type, relation.anchors[0], reading.noun
+    def _filter(self, relation: Relation, solution: Solution, reading: QueryPlan) -> Clause:
+        context, kind, anchor, noun = self._context, relation.type, relation.anchors[0], reading.noun
         if anchor.target == SPEAKER:
-            return spatial_constraints.by_speaker(setting, relation, solution)
-        if clause := by_surface(setting, relation, solution) or by_part(setting, relation, solution):
+            return spatial_constraints.by_speaker(context, relation, solution)
+        if clause := by_surface(context, relation, solution) or by_part(context, relation, solution):
             return clause
         unbounded = [replace(a, attributes=[w for w in a.attributes if w not in BOUNDS]) for a in relation.anchors]
         found = [self._anchors(anchor, noun) for anchor in unbounded]
         sides = [anchors for anchors in found if anchors]
         has_some = kind == "with" and (
-            anchor.count or relation.negated or solution.groups or spatial_constraints.is_filled(setting, relation)
+            anchor.count or relation.negated or solution.groups or spatial_constraints.is_filled(context, relation)
         )
         if (has_some or kind in ("most", "fewest")) and (sides or absence.is_complete(self._scene, relation)):
-            return spatial_constraints.tally(setting, relation, solution, found[0])
+            return spatial_constraints.tally(context, relation, solution, found[0])
         if len(sides) < len(found):
             return absence.unchecked(self._scene, relation)
         if kind == "except":
             excluded = sides[0].rows[sides[0].belief > 0.7]
             return Clause(str(relation), 1.0 - np.isin(solution.candidates.rows, excluded), force=Force.DECIDES)
         if kind == "between":
-            clause = spatial_constraints.between(setting, relation, solution, sides, noun)
+            clause = spatial_constraints.between(context, relation, solution, sides, noun)
         else:
-            clause = spatial_constraints.relate(setting, relation, solution, sides[0], noun, relation in reading.close)
+            clause = spatial_constraints.relate(context, relation, solution, sides[0], noun, relation in reading.close)
         return absence.tempered(self._scene, anchor, sides[0], clause)
 
-    def _order(self, relation: Relation, solution: Solution, reading: Reading) -> Clause:
-        rows = partial(self._setting.groups, ROW, reading.noun)
+    def _order(self, relation: Relation, solution: Solution, reading: QueryPlan) -> Clause:
+        rows = partial(self._context.groups, ROW, reading.noun)
         is_ranked = reading.ranked is relation
         counting = ordering.Counting(reading.rank if is_ranked else 1, rows, is_ranked and reading.by_row)
         if not relation.anchors or relation.anchors[0].target == ROOM:
-            return ordering.by_place(self._setting, relation, solution, counting)
+            return ordering.by_place(self._context, relation, solution, counting)
         if not (anchors := self._anchors(relation.anchors[0], reading.noun)):
             return absence.unchecked(self._scene, relation)
         order = ordering.by_distance if relation.type in DISTANCES else ordering.by_steps
-        return order(self._setting, relation, solution, anchors, counting)
+        return order(self._context, relation, solution, anchors, counting)
 
 
 def _negate(relation: Relation, clause: Clause) -> Clause:

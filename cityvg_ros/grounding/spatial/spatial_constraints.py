@@ -10,8 +10,8 @@ from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.evidence.attributes import COLORS, PLAIN, SHAPES, measure, ranks_at
 from cityvg_ros.grounding.spatial import relations
 from cityvg_ros.grounding.spatial.layout import Groups, family
-from cityvg_ros.grounding.spatial.query_context import Pairs, Setting
-from cityvg_ros.grounding.spatial.query_plan import Reading
+from cityvg_ros.grounding.spatial.query_context import Pairs, QueryContext
+from cityvg_ros.grounding.spatial.query_plan import QueryPlan
 from cityvg_ros.grounding.spatial.relations import PAIRWISE, SIDES, beside, scale, separation, side_direction, toward
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, VAGUE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Relation
@@ -26,24 +26,24 @@ _BLOCK = 2048  # candidates whose triples stay in a core's cache
 
 
 def relate(
-    setting: Setting, relation: Relation, solution: Solution, anchors: Anchors, noun: str, close: bool = False
+    context: QueryContext, relation: Relation, solution: Solution, anchors: Anchors, noun: str, close: bool = False
 ) -> Clause:
     """With `close`, a direction holds only near that same anchor: "just north of"."""
-    kind, pairs = relation.type, setting.pair(solution, anchors)
-    holds = _geometry(setting, kind, pairs, anchors, noun, solution)
+    kind, pairs = relation.type, context.pair(solution, anchors)
+    holds = _geometry(context, kind, pairs, anchors, noun, solution)
     measured = relation.min_distance is not None or relation.max_distance is not None
     if measured:
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        anywhere = (0.7 if setting.scene.is_exact else 0.2) * (kind in COMPASS_POINTS and not close)
-        reach = 7 if anywhere and setting.scene.is_aerial else 2
+        anywhere = (0.7 if context.scene.is_exact else 0.2) * (kind in COMPASS_POINTS and not close)
+        reach = 7 if anywhere and context.scene.is_aerial else 2
         fits = holds * np.maximum(beside(pairs.things, pairs.others, reach), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _alike(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
-    guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not setting.scene.is_outdoors
-    guessed &= setting.viewpoint.is_guess or kind not in SIDES
+    guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not context.scene.is_outdoors
+    guessed &= context.viewpoint.is_guess or kind not in SIDES
     possible = holds
     if guessed and not relation.negated:  # the speaker may have stood elsewhere
         near = beside(pairs.things, pairs.others)
@@ -52,13 +52,13 @@ def relate(
         possible, fits = beside(pairs.things, pairs.others, 4), fits / max(np.sqrt((fits * pairs.belief).max()), 0.1)
     exact = (
         measured
-        or (kind in COMPASS_POINTS and setting.scene.is_outdoors)
+        or (kind in COMPASS_POINTS and context.scene.is_outdoors)
         or (kind == "inside" and bool(anchors.groups))
     )
-    vague = not setting.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS) and not measured
+    vague = not context.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS) and not measured
     doubt = VAGUE * 0.5 if vague else LOOSE if kind == "across" else FIRM
     force = (
-        Force.DECIDES if exact and (measured or setting.scene.is_outdoors) else Force.RANKS if vague else Force.REFUTES
+        Force.DECIDES if exact and (measured or context.scene.is_outdoors) else Force.RANKS if vague else Force.REFUTES
     )
     return _clause(relation, pairs, fits * _several(pairs, fits, relation), possible, holds, doubt, force)
 
@@ -68,8 +68,8 @@ def _alike(pairs: Pairs) -> bool:
     return bool(np.median(pairs.others.span) < 2 * np.median(pairs.things.span))
 
 
-def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun: str, solution: Solution) -> Array:
-    things, others, layout, scene = pairs.things, pairs.others, setting.layout, setting.scene
+def _geometry(context: QueryContext, kind: str, pairs: Pairs, anchors: Anchors, noun: str, solution: Solution) -> Array:
+    things, others, layout, scene = pairs.things, pairs.others, context.layout, context.scene
     rows = solution.candidates.rows[:, None]
     if anchors.groups and kind == "inside" and (groups := anchors.groups.locate(rows)[0]).max() >= 0:
         return (groups == anchors.groups.locate(pairs.rows)[0]).astype(float)
@@ -78,17 +78,19 @@ def _geometry(setting: Setting, kind: str, pairs: Pairs, anchors: Anchors, noun:
     if kind in COMPASS_POINTS:
         return relations.compass(things, others, kind, scene.east)
     if kind in SIDES:
-        return _side(setting, kind, pairs)
+        return _side(context, kind, pairs)
     if kind in ("own_left", "own_right"):
         return toward(things, others, side_direction(kind.removeprefix("own_"), unit(layout.fronts(pairs.rows))))
     if kind == "faces":
         return toward(others, things, unit(layout.fronts(rows))) * beside(things, others, 6)
     if kind == "in_line" and scene.is_outdoors:
-        row, other_row = (setting.groups(ROW, noun).locate(these)[0] for these in (rows, pairs.rows))
+        row, other_row = (context.groups(ROW, noun).locate(these)[0] for these in (rows, pairs.rows))
         return ((row == other_row) & (row >= 0)).astype(float)
     if kind == "in_line":
         return relations.in_line(things, others, unit(layout.fronts(pairs.rows)))
-    if kind == "inside" and scene.is_surveyed.any():  # a lawn's outline goes around the house that stands in it
+    if (
+        kind == "inside" and scene.seen_by("lidar", "survey").any()
+    ):  # a lawn's outline goes around the house that stands in it
         around = (scene.categories[rows] == "building") & (scene.categories[pairs.rows] == "ground")
         return np.maximum(relations.inside(things, others), 0.7 * around * beside(things, others, 0.5))
     if kind == "across":
@@ -103,17 +105,17 @@ def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
     return np.asarray(clear * unit(fronts) * (anchors.boxes.reach(unit(fronts))[:, None] + 0.05))
 
 
-def _side(setting: Setting, side: str, pairs: Pairs) -> Array:
+def _side(context: QueryContext, side: str, pairs: Pairs) -> Array:
     """Left and right are the viewer's. Front and back are the anchor's own, unless the text has a viewer."""
     things, others = pairs.things, pairs.others
-    seen = toward(things, others, side_direction(side, setting.view_of_each(pairs.rows, others)))
-    if side in ("left", "right") or setting.viewpoint.is_guess:
+    seen = toward(things, others, side_direction(side, context.view_of_each(pairs.rows, others)))
+    if side in ("left", "right") or context.viewpoint.is_guess:
         return seen
-    fronts = setting.layout.fronts(pairs.rows)
+    fronts = context.layout.fronts(pairs.rows)
     own, clear = toward(things, others, side_direction(side, -unit(fronts))), np.linalg.norm(fronts, axis=-1)
-    if setting.viewpoint.stated or not setting.scene.is_outdoors:
+    if context.viewpoint.stated or not context.scene.is_outdoors:
         return np.maximum(seen, 0.5 * clear * own)
-    built = setting.scene.categories[pairs.rows] == "building"
+    built = context.scene.categories[pairs.rows] == "building"
     return np.maximum(clear * own, seen * np.where(clear > 0, 0.4 * ~built, 1))
 
 
@@ -156,17 +158,17 @@ def _clause(
     )
 
 
-def between(setting: Setting, relation: Relation, solution: Solution, sides: list[Anchors], noun: str) -> Clause:
+def between(context: QueryContext, relation: Relation, solution: Solution, sides: list[Anchors], noun: str) -> Clause:
     """Two distinct anchors, the snugger the better. "Between two cars" takes both from one description."""
-    first = _flanks(setting.pair(solution, sides[0]))
-    second = first if len(sides) == 1 else _flanks(setting.pair(solution, sides[-1]))
+    first = _flanks(context.pair(solution, sides[0]))
+    second = first if len(sides) == 1 else _flanks(context.pair(solution, sides[-1]))
     rows, is_own_kind = solution.candidates.rows, all(family(a.target) == family(noun) for a in relation.anchors)
-    in_rows = setting.groups(ROW, noun) if is_own_kind else None
+    in_rows = context.groups(ROW, noun) if is_own_kind else None
     scores, anchors = np.empty((3, len(rows))), np.empty((len(rows), 2), int)
 
     def work(part: slice) -> None:
         scores[:, part], anchors[part] = _flanked(
-            first[part], second[part], rows[part], in_rows, setting.scene.is_outdoors
+            first[part], second[part], rows[part], in_rows, context.scene.is_outdoors
         )
 
     share(work, len(rows), _BLOCK)
@@ -205,12 +207,12 @@ def _flanks(pairs: Pairs) -> Pairs:
     return Pairs(pairs.things, pairs.anchors, *kept_only)
 
 
-def is_filled(setting: Setting, relation: Relation) -> bool:
+def is_filled(context: QueryContext, relation: Relation) -> bool:
     """A survey finds a stray car in any car park, so "with cars" must mean many."""
-    return relation.anchors[0].plural and bool(setting.scene.is_surveyed.any())
+    return relation.anchors[0].plural and bool(context.scene.seen_by("lidar", "survey").any())
 
 
-def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause:
+def tally(context: QueryContext, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause:
     """ "With three chairs", "with the most cars", "with no lamp". Each anchor counts for the one that has it most."""
     counts, wanted = np.zeros(len(solution.candidates.rows)), relation.anchors[0].count
     if anchors:
@@ -222,7 +224,7 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
             held = held * (solution.candidates.rows[owners] != anchors.rows[:, None])
         shares = np.clip(2 * held - 0.2, 0, 1) * (held / (held.max(1, keepdims=True) + 1e-9)) ** 4
         counts += np.bincount(owners.ravel(), (shares * (anchors.belief * anchors.trust)[:, None]).ravel(), len(counts))
-    exact = setting.scene.is_exact
+    exact = context.scene.is_exact
     if relation.type != "with":
         key = -counts if relation.type == "most" else counts
         possible = np.minimum(counts, 1) if relation.type == "most" else None
@@ -232,20 +234,20 @@ def tally(setting: Setting, relation: Relation, solution: Solution, anchors: Anc
         counts = wanted + 2 * (np.minimum if "at least" in bound else np.maximum)(counts - wanted, 0)
     fit = np.exp(-(((counts - wanted) / (0.55 if exact else 0.6 + 0.2 * wanted)) ** 2))
     if not wanted:
-        strays = np.maximum(solution.boxes.area / 100, 1) if setting.scene.is_surveyed.any() else 1
+        strays = np.maximum(solution.boxes.area / 100, 1) if context.scene.seen_by("lidar", "survey").any() else 1
         fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
     return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 
 
-def by_speaker(setting: Setting, relation: Relation, solution: Solution) -> Clause:
-    position, heading, things = setting.viewpoint.position, setting.viewpoint.heading, solution.boxes
+def by_speaker(context: QueryContext, relation: Relation, solution: Solution) -> Clause:
+    position, heading, things = context.viewpoint.position, context.viewpoint.heading, solution.boxes
     if position is None or heading is None:
         return Clause(str(relation), None)
     places = np.column_stack([np.tile(position, (len(things.center), 1)), things.center[:, 2]])
     speaker, kind = Boxes.of(places, np.full(places.shape, 0.8), np.zeros(len(places))), relation.type
     fit = beside(things, speaker, 2) ** 0.5
     if kind in COMPASS_POINTS:
-        fit = relations.compass(things, speaker, kind, setting.scene.east)
+        fit = relations.compass(things, speaker, kind, context.scene.east)
     elif kind in SIDES:  # a speaker's front is where they look, unlike that of a thing which they look at
         direction = side_direction(kind, heading if kind in ("left", "right") else -heading)
         fit = toward(things, speaker, direction) * beside(things, speaker, 15)
@@ -256,9 +258,9 @@ def by_speaker(setting: Setting, relation: Relation, solution: Solution) -> Clau
     return Clause(str(relation), fit, FIRM, Force.DECIDES)
 
 
-def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading) -> Clause:
+def by_measure(context: QueryContext, word: str, solution: Solution, reading: QueryPlan) -> Clause:
     rank = reading.rank if reading.ranked is word else 1
-    colors = setting.scene.colors[solution.candidates.rows]
+    colors = context.scene.colors[solution.candidates.rows]
     if solution.groups and word in ("largest", "longest", "smallest", "shortest"):
         sizes = solution.groups.sizes * (-1 if word in ("largest", "longest") else 1)
         fit: Array | None = ranks_at(sizes, 0.1, solution.belief, rank)
@@ -267,36 +269,36 @@ def by_measure(setting: Setting, word: str, solution: Solution, reading: Reading
     # Beside a relation, "the tall plant" more often describes than compares.
     describes = word in PLAIN and bool(reading.filters or reading.orderings)
     # Among a city's halls, any house is smaller than "the small building".
-    is_vague = word in SHAPES or (word in ("small", "alone") and setting.scene.is_surveyed.any())
+    is_vague = word in SHAPES or (word in ("small", "alone") and context.scene.seen_by("lidar", "survey").any())
     doubt = VAGUE if is_vague else LOOSE if describes else FIRM
     exact = word.startswith(("over ", "under "))
     return Clause(word, fit, doubt, Force.DECIDES if exact else Force.REFUTES if rank > 1 else Force.RANKS)
 
 
-def by_surface(setting: Setting, relation: Relation, solution: Solution) -> Clause | None:
+def by_surface(context: QueryContext, relation: Relation, solution: Solution) -> Clause | None:
     """The floor, the ceiling and the walls are there whether or not the map lists them."""
-    anchor, kind, layout = relation.anchors[0], relation.type, setting.layout
+    anchor, kind, layout = relation.anchors[0], relation.type, context.layout
     if kind not in ("on", "near", "beside", "inside", "against", "along") or anchor.relations:
         return None
     if anchor.target in ("floor", "ground"):
-        fit = np.exp(-((setting.scene.clearance[solution.candidates.rows] / 0.28) ** 2))
+        fit = np.exp(-((context.scene.clearance[solution.candidates.rows] / 0.28) ** 2))
         return Clause(str(relation), fit, FIRM, Force.REFUTES if kind == "on" else Force.RANKS)
-    if setting.scene.is_outdoors or set(anchor.attributes) & COLORS:
+    if context.scene.is_outdoors or set(anchor.attributes) & COLORS:
         return None
-    if anchor.target == "ceiling" and not setting.scene.is_mapped.any():
+    if anchor.target == "ceiling" and not context.scene.seen_by("camera").any():
         return Clause(str(relation), np.exp(-(layout.room.top - solution.boxes.top) / 0.6), LOOSE)
     if anchor.target == "wall":
         return Clause(str(relation), 1 / (1 + (layout.wall_gaps(solution.boxes).min(1) / 0.3) ** 2), LOOSE)
     return None
 
 
-def by_part(setting: Setting, relation: Relation, solution: Solution) -> Clause | None:
+def by_part(context: QueryContext, relation: Relation, solution: Solution) -> Clause | None:
     """The colour of a part speaks for the colour of the whole, and a roof's is what a survey sees."""
     anchor, rows = relation.anchors[0], solution.candidates.rows
     is_part = anchor.target in listed("parts") or anchor.target in ("wall", "seat")
     if relation.type != "with" or not is_part:
         return None
-    fit = setting.evidence.color_fit(anchor.attributes, rows)
+    fit = context.evidence.color_fit(anchor.attributes, rows)
     if np.isnan(fit).all():
         return Clause(str(relation), None)
     doubt, force = (FIRM, Force.DECIDES) if anchor.target in ROOFS else (VAGUE, Force.RANKS)

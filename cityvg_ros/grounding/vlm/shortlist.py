@@ -13,7 +13,7 @@ from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import name
 from cityvg_ros.grounding.verdict import Verdict
-from cityvg_ros.grounding.vlm.vlm_judge import Judge, Trajectory
+from cityvg_ros.grounding.vlm.vlm_judge import Trajectory, VlmJudge
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.scene.model.scene import Scene
 
@@ -54,7 +54,7 @@ class Shortlist:
         )
         return Decision(self.scene, verdict, self.rows)
 
-    def judged(self, judge: Judge, patience: Patience) -> Decision:
+    def judged(self, judge: VlmJudge, patience: Patience) -> Decision:
         """Algorithm 1. Equal rewards keep the order of retrieval."""
         things = [self.scene.objects[row] for row in self.rows[: self.count]]
         draws = [(thing, sample) for thing in things for sample in range(judge.settings.trajectories)]

@@ -14,7 +14,7 @@ from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import name
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.grounding.verdict import DOUBTFUL, LIKELY, REFUTED
-from cityvg_ros.grounding.vlm.vlm_judge import Judge, Trajectory
+from cityvg_ros.grounding.vlm.vlm_judge import Trajectory, VlmJudge
 from cityvg_ros.language.tree import Parse
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.scene.model.scene import Scene
@@ -89,7 +89,7 @@ class Tally:
         return self.carries(side, self.trajectories - len(self.votes) - len(self.silences))
 
 
-def break_tie(judge: Judge, text: str, parsed: Parse, decision: Decision, patience: Patience) -> Decision:
+def break_tie(judge: VlmJudge, text: str, parsed: Parse, decision: Decision, patience: Patience) -> Decision:
     """`decision` is the solver's, with two or more candidates tied."""
     scene, verdict, count = decision.scene, decision.verdict, judge.settings.trajectories
     assert decision.solution

@@ -82,7 +82,7 @@ class Trajectory:
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class VlmJudge:
     chat: ChatModel
     settings: VlmConfig
     paint: Painter

@@ -24,7 +24,7 @@ from cityvg_ros.io.ros.messages import (
     decode_depth,
     stamp_ns,
 )
-from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Mount, NotYetError, Poser
+from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Mount, NotYetError, TfLookup
 from cityvg_ros.io.sensors.camera_checks import AxesCheck, Glimpse, UnitCheck, optical_twin
 from cityvg_ros.io.sensors.depth_registration import registered
 from cityvg_ros.io.sensors.images import (
@@ -136,7 +136,7 @@ class CameraTopics:
 class Feed:
     """A sensor that is posed, and checked until it has shown that it is set up right."""
 
-    def __init__(self, config: MappingConfig, poser: Poser) -> None:
+    def __init__(self, config: MappingConfig, poser: TfLookup) -> None:
         self._config, self.mount = config, Mount(poser)
         self._axes, self._unit = AxesCheck(), UnitCheck(poser.world_from_map[2, 3])
         self._level, self._turns = CameraLevelCheck(), 0
@@ -180,7 +180,7 @@ class Feed:
 
 
 class CloudFeed(Feed):
-    def __init__(self, config: MappingConfig, poser: Poser) -> None:
+    def __init__(self, config: MappingConfig, poser: TfLookup) -> None:
         super().__init__(config, poser)
         self._sweeps = SweepReader(self.mount, config.check_cameras)
 
@@ -195,7 +195,7 @@ class CloudFeed(Feed):
 
 
 class CameraFeed(Feed):
-    def __init__(self, config: MappingConfig, poser: Poser, topics: CameraTopics) -> None:
+    def __init__(self, config: MappingConfig, poser: TfLookup, topics: CameraTopics) -> None:
         super().__init__(config, poser)
         self._topics = topics
         self.color_infos: deque[Any] = deque(maxlen=WAITING_MESSAGES)

@@ -9,7 +9,7 @@ import numpy as np
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.geometry.trajectory import Trail
+from cityvg_ros.geometry.trajectory import Trajectory
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.io.clouds.columns import Columns, Peaks, roles_of, to_points, xyz_of
 from cityvg_ros.io.ros import image_encodings
@@ -150,10 +150,10 @@ def _depth_pixels(image: Any) -> Array:
 MAX_POSES = 5000  # that are read of a longer path, evenly
 
 
-def decode_path(message: Any) -> Trail:
+def decode_path(message: Any) -> Trajectory:
     """Read a path. If all its poses have one stamp, as RTAB-Map's do, they stay in the order of the message."""
     chosen = list(message.poses)[:: -(len(message.poses) // MAX_POSES + 1)][::-1]
     stamps = np.array([stamp_ns(each.header) for each in chosen], np.int64)
     poses = np.reshape([pose_matrix(each.pose.position, each.pose.orientation) for each in chosen], (-1, 4, 4))
     rising, rows = np.unique(stamps, return_index=True)
-    return Trail(rising, poses[rows]) if len(rising) > 1 else Trail(stamps, poses)
+    return Trajectory(rising, poses[rows]) if len(rising) > 1 else Trajectory(stamps, poses)

@@ -28,7 +28,7 @@ from cityvg_ros.io.ros.bag import (
 )
 from cityvg_ros.io.ros.feeds import CameraFeed, CloudFeed, Pairer, PosedSweep, stamp_and_pose
 from cityvg_ros.io.ros.messages import check_image, decode_depth, stamp_ns
-from cityvg_ros.io.ros.tf_lookup import Backlog, Poser, add_transforms
+from cityvg_ros.io.ros.tf_lookup import Backlog, TfLookup, add_transforms
 from cityvg_ros.io.sensors.camera_checks import is_blind
 from cityvg_ros.io.sensors.images import undistorted
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -93,7 +93,7 @@ class Replay:
 
     def readings(self, report: Callable[[float], None]) -> Iterator[Reading]:
         """`report` is told the fraction that has been read."""
-        poser = Poser(static_transforms(self._bag), self.map_frame, self.world_from_map)
+        poser = TfLookup(static_transforms(self._bag), self.map_frame, self.world_from_map)
         self._run = run = _Run(self._bag, self._config, self._sensors, self._pose_topic, poser)
         total = self._bag.count(run.topics)
         for number, record in enumerate(self._bag.records(run.topics), 1):
@@ -109,7 +109,7 @@ class Replay:
 class _Run:
     """One pass through a bag. It waits for transforms by the recorder's clock."""
 
-    def __init__(self, bag: Bag, config: Config, sensors: Sensors, pose_topic: str, poser: Poser) -> None:
+    def __init__(self, bag: Bag, config: Config, sensors: Sensors, pose_topic: str, poser: TfLookup) -> None:
         self._bag, self._sensors, self._now, topics = bag, sensors, 0.0, sensors.camera
         self._camera, self._cloud = CameraFeed(config.mapping, poser, topics), CloudFeed(config.mapping, poser)
         self._pairer: Pairer[Any] = Pairer(round(config.mapping.sync_tolerance * 1e9))

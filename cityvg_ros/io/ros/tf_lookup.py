@@ -47,7 +47,7 @@ def add_transforms(tf: PoseBuffer, message: Any, static: bool) -> list[str]:
     return problems
 
 
-class Poser:
+class TfLookup:
     """TF, in the coordinates of a map."""
 
     def __init__(self, tf: PoseBuffer, map_frame: str, world_from_map: Array) -> None:
@@ -60,7 +60,7 @@ class Poser:
 class Mount:
     """One sensor's poses: from TF, until a PoseStamped has come for it."""
 
-    def __init__(self, poser: Poser) -> None:
+    def __init__(self, poser: TfLookup) -> None:
         self.poser, self._poses = poser, PoseBuffer()
         self._parent: str | None = None  # the frame that the poses are given in
 

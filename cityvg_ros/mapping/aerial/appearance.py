@@ -73,7 +73,9 @@ def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: f
     box, bounds = box_around(shape, low, high)
     label, color = _by_shape(narrowed(kind, box), shape), None if rgb is None else tuple(rgb.astype(int).tolist())
     category = vocabulary().category_of(label)
-    return SceneObject(0, label, box, bounds, SCORE, category, color=color, floor=floor, rings=rings_of(shape))
+    return SceneObject(
+        0, label, box, bounds, SCORE, category, color=color, floor=floor, rings=rings_of(shape), source="survey"
+    )
 
 
 def _by_shape(kind: str, shape: shapely.Polygon) -> str:

@@ -26,7 +26,7 @@ from cityvg_ros.mapping.aerial.inspection import Inspection
 from cityvg_ros.mapping.aerial.resume import Progress, distinct, lacking
 from cityvg_ros.mapping.aerial.stitching import stitch
 from cityvg_ros.mapping.aerial.tile_segmentation import Body, Findings, Piece, add_bodies, segment
-from cityvg_ros.mapping.aerial.tiling import MAX_COORDINATE, Key, Spill, Tile
+from cityvg_ros.mapping.aerial.tiling import MAX_COORDINATE, Key, Tile, TileSorter
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.progress import shown
 from cityvg_ros.scene.model.objects import SceneObject
@@ -79,19 +79,19 @@ INSTANCE_BITS = 40  # each file's instance ids get a range of their own
 ALIGNED = 0.95  # the cosine between a cloud's up and an axis, from which that axis is advised
 FOOT = 0.3048  # metres
 TALLEST_TREES = 70.0  # metres, that the tallest tenth of a tile's trees do not pass
-LEAST_WITNESSES = 3  # trees or cars that speak for a unit
+LEAST_BEST_VIEWS = 3  # trees or cars that speak for a unit
 LEAST_FEET = 4.0  # of height, that a car in feet needs
 logger = logging.getLogger(__name__)
 
 
-class Survey:
+class AerialMapper:
     """Reads every file to its end when it is made, so that damage shows before the map is touched."""
 
     def __init__(
         self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
     ) -> None:
         self._files, self._bodies = distinct(clouds), dict[int, Body]()
-        self._crs, self._config, self._progress, self.spill = crs, config, progress, Spill(folder)
+        self._crs, self._config, self._progress, self.spill = crs, config, progress, TileSorter(folder)
         self._segmented: dict[Key, Findings] = {}  # by the check of the unit
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
@@ -141,14 +141,14 @@ class Survey:
         cloud = next(cloud for cloud in self._clouds if not cloud.has_unit)
         self._segmented[key] = found = segment(tile := self.spill.tile(key))
         trees = [float(thing.box.size[2]) for thing in found.objects if thing.label == "tree"]
-        if len(trees) >= LEAST_WITNESSES and (height := np.percentile(trees, 90)) > TALLEST_TREES:
+        if len(trees) >= LEAST_BEST_VIEWS and (height := np.percentile(trees, 90)) > TALLEST_TREES:
             raise _unit_error(cloud, f"its trees would be {height:.0f} m tall")
-        if _vehicles(found) < LEAST_WITNESSES and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
+        if _vehicles(found) < LEAST_BEST_VIEWS and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
             (folder / "feet").mkdir()
-            in_feet = Spill(folder / "feet")
+            in_feet = TileSorter(folder / "feet")
             in_feet.add_file(replace(points, xyz=points.xyz * FOOT) for points in islice(cloud.chunks(), 1))
             count = _vehicles(segment(in_feet.tile(other))) if (other := in_feet.fullest) else 0
-            if count >= LEAST_WITNESSES * (1 + _vehicles(found)):
+            if count >= LEAST_BEST_VIEWS * (1 + _vehicles(found)):
                 raise _unit_error(cloud, f"it has {count} cars if it is in feet, but {_vehicles(found)} in metres")
 
     def add_to(self, file: MapFile, landmarks: list[Landmark], ray: str | None = None) -> None:

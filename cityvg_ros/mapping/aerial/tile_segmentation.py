@@ -147,9 +147,8 @@ def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array
         )
         color = None if raster.color is None else np.median(raster.color[window][mask], 0).astype(int).tolist()
         name = narrowed(kind, box)
-        yield SceneObject(
-            0, name, box, bounds, SCORE, vocabulary().category_of(name), color=color and tuple(color), floor=ground
-        )
+        category, rgb = vocabulary().category_of(name), color and tuple(color)
+        yield SceneObject(0, name, box, bounds, SCORE, category, color=rgb, floor=ground, source="survey")
 
 
 def narrowed(kind: str, box: Boxes) -> str:

@@ -131,7 +131,7 @@ class Tile:
     is_searchable: bool  # its points are enough to find objects by
 
 
-class Spill:
+class TileSorter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own: Counter[Key] = Counter()  # the points in each tile, without its halo

@@ -171,7 +171,7 @@ def object_in_front(connection: sqlite3.Connection, world_from_base: Array) -> S
     things = [
         thing
         for thing in object_store.read_objects(connection, np.array([place - CENTRES, place + CENTRES]))
-        if thing.category not in (("ground",) if thing.embedding is None else BACKDROP)
+        if thing.category not in (BACKDROP if thing.source == "camera" else ("ground",))
         and thing.box.bottom < world_from_base[2, 3] + OVERHEAD
     ]
     outlines = shapely.make_valid(Scene(things).boxes.polygons) if things else np.empty(0, object)

@@ -14,7 +14,7 @@ from cityvg_ros.mapping.admission import Admission, Comparison, needs_confirmati
 from cityvg_ros.mapping.lidar import local_map as street_origin
 from cityvg_ros.mapping.lidar.clustering import thinned
 from cityvg_ros.mapping.lidar.sweep import Sweep
-from cityvg_ros.mapping.rgbd.place_recognition import Origin
+from cityvg_ros.mapping.rgbd.place_recognition import KeyframeReference
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -58,7 +58,7 @@ class OriginGate:
 
     def read_keyframes(self) -> None:
         """Compare frames with the keyframes that the map has now, as when an earlier run's last have been mapped."""
-        self._origin, self._trust_due = Origin(self._connection, self.trusted_keyframes.end()), math.inf
+        self._origin, self._trust_due = KeyframeReference(self._connection, self.trusted_keyframes.end()), math.inf
         self._compared: WeakSet[Frame] = WeakSet()
 
     def read_sweeps(self) -> None:

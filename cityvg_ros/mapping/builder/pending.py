@@ -14,8 +14,8 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.io.ros.feeds import PosedSweep
 from cityvg_ros.mapping.admission import Comparison
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
-from cityvg_ros.mapping.rgbd.mapper import FORESEEN, Mapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
+from cityvg_ros.mapping.rgbd.mapper import PREFETCHED, RgbdMapper
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -60,7 +60,7 @@ def keep(
     file.checkpoint()  # the process may end before the file is closed
 
 
-class Leftovers:
+class PendingReadings:
     """What an earlier run kept. It has that run's origin, so it confirms nothing about this run's.
 
     After each `map_` call, the matching `drop_` call takes what it mapped out of the map's list.
@@ -88,7 +88,7 @@ class Leftovers:
             with suppress(InputError):  # a damaged one is reported when its turn comes
                 yield row.frame()
 
-    def map_sweep(self, mapper: StreetMapper) -> None:
+    def map_sweep(self, mapper: LidarMapper) -> None:
         for _, row in self._next("sweep", 1):
             sweep = row.sweep()
             if row.is_admitted or _admits(self._gate.compare_sweep(sweep), self._gate.trusted_pages):
@@ -99,15 +99,15 @@ class Leftovers:
         if not self.has_sweeps:
             self._gate.read_sweeps()
 
-    def map_frames(self, mapper: Mapper) -> None:
+    def map_frames(self, mapper: RgbdMapper) -> None:
         """Map the next keyframe, or if there is none the next batch of pictures."""
-        if rows := self._next("keyframe", 1 + FORESEEN):
+        if rows := self._next("keyframe", 1 + PREFETCHED):
             known, self._decoded = self._decoded, {}
             frames = [known.get(rows[0][0]) or rows[0][1].frame()]
             for id_, row in rows[1:]:
                 with suppress(InputError):
                     self._decoded[id_] = known.get(id_) or row.frame()
-            mapper.foresee([*frames, *self._decoded.values()])
+            mapper.prefetch([*frames, *self._decoded.values()])
         else:
             rows = self._next("picture", BATCH)
             frames = self._with_depth([row for _, row in rows])

@@ -46,7 +46,7 @@ class Surroundings:
                 continue
             if is_from_lidar(thing):
                 self._tracks[thing.id] = held.get(thing.id) or self._restore(thing)
-            elif thing.embedding is None:
+            elif thing.source != "camera":
                 self._given.append(thing)
         outlines = [padded(shapely.Polygon(thing.outline[0]), SURVEY_SLACK) for thing in self._given]
         self._outlines, self._tops = np.array(outlines, object), np.full(len(outlines), np.inf)
@@ -75,7 +75,7 @@ class Surroundings:
 
 
 def is_from_lidar(thing: SceneObject) -> bool:
-    return thing.seen_from is not None and thing.embedding is None
+    return thing.source == "lidar"
 
 
 def _is_alike(label: str, thing: SceneObject) -> bool:

@@ -33,7 +33,7 @@ WAITING_CROPS = 256
 _Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, and what it saw
 
 
-class StreetMapper:
+class LidarMapper:
     """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
 
     def __init__(self, file: MapFile, config: LidarConfig, admission: Admission | None = None) -> None:

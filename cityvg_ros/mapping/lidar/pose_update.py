@@ -50,7 +50,7 @@ class Swept:
             self._stretches.append(_Stretch(stamp_ns, pages))
 
     def correct(self, correction: Correction) -> bool:
-        """Say whether anything has moved. A `StreetMapper` of this map is then out of step."""
+        """Say whether anything has moved. A `LidarMapper` of this map is then out of step."""
         connection, stamps = self._file.connection, np.array([each.stamp_ns for each in self._stretches], np.int64)
         if np.allclose(correction.at(stamps), np.eye(4), atol=1e-6):
             return False

@@ -136,7 +136,7 @@ class Track:
         return SceneObject(
             self.id, label, box, bounds, self.score, vocabulary().category_of(label), color=self.color,
             last_seen_ns=self.last_seen_ns, seen_from=self.seen_from, floor=self.floor, aliases=self.aliases,
-            rings=() if self.family == "vehicle" else rings_of(self.outline), look=self.look,
+            rings=() if self.family == "vehicle" else rings_of(self.outline), look=self.look, source="lidar",
         )  # fmt: skip
 
     def _take(self, seen: Detection, origin: Array) -> None:

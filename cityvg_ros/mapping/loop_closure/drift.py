@@ -21,12 +21,12 @@ from scipy.spatial import cKDTree
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.trajectory import Correction, Trail, powers
+from cityvg_ros.geometry.trajectory import Correction, Trajectory, powers
 from cityvg_ros.geometry.transforms import displacement, invert
 from cityvg_ros.mapping.loop_closure.jumps import LEAST_JUMP, Jump
 from cityvg_ros.mapping.loop_closure.matching import Scan, match_path
 from cityvg_ros.mapping.rgbd.alignment import CHANCE_ERROR
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 
 TRIALS = np.linspace(-0.25, 1.25, 61)  # how much more of the jump the later of two views may need
 NO_FIT = 0.37  # the mean error from which two views do not show the same
@@ -146,7 +146,7 @@ LEAST_MOVE = 0.08  # metres
 MAX_VIEWS = 400  # that a jump is spread by
 CACHED_VIEWS = 16  # views that are kept decoded meanwhile
 FOR_EVER_NS = 2**63 - 1  # the end of a correction that covers all that has been posed
-V = TypeVar("V", bound=Sight | Scan)
+V = TypeVar("V", bound=DepthView | Scan)
 MOUNT_METRES = 0.03
 _Sample = tuple[int, Array, Array]  # a stamp, the pose as corrected, and the pose as it came
 PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
@@ -216,14 +216,14 @@ class Drift:
     def note_jump(self, at_ns: int) -> None:
         self._jumps.append(at_ns)
 
-    def stamped(self, poses: Array, likely_ns: Array) -> Trail:
+    def stamped(self, poses: Array, likely_ns: Array) -> Trajectory:
         """Find the stamps of a path that has only (N, 4, 4) poses in order. `likely_ns` are stamps that it may have."""
         matches = [match_path(poses, trail, likely_ns) for trail in self._trails().values()]
         if not matches or not len((path := min(matches, key=lambda match: match[0])[1]).stamps):
             raise InputError("its poses all have one stamp, and it is not shaped like the robot's way in this run")
         return path
 
-    def of_path(self, path: Trail, until_ns: int) -> Correction:
+    def of_path(self, path: Trajectory, until_ns: int) -> Correction:
         """A path does not say whose it is, so it is compared with the trail that is most like it."""
         fits = {frame: fit for frame, trail in self._trails().items() if (fit := _compare(path, trail))}
         if not fits:
@@ -255,16 +255,16 @@ class Drift:
                 self._samples[frame] = deque(samples, MAX_SAMPLES)
         return True
 
-    def _trails(self, column: Literal[1, 2] = 1) -> dict[str, Trail]:
+    def _trails(self, column: Literal[1, 2] = 1) -> dict[str, Trajectory]:
         with self._lock:
             copies = {frame: samples.copy() for frame, samples in self._samples.items()}
         return {
-            frame: Trail(np.array([s[0] for s in each]), np.array([s[column] for s in each]))
+            frame: Trajectory(np.array([s[0] for s in each]), np.array([s[column] for s in each]))
             for frame, each in copies.items()
         }
 
 
-def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | None:
+def _compare(path: Trajectory, trail: Trajectory) -> tuple[float, Array, Array, Array] | None:
     """How unlike they are; then the stamps that both know, and the trail's and the path's poses at those."""
     stamps = np.union1d(path.stamps, trail.stamps[:: len(trail.stamps) // 5000 + 1])
     if not len(stamps := stamps[path.knows(stamps) & trail.knows(stamps)]):
@@ -273,7 +273,7 @@ def _compare(path: Trail, trail: Trail) -> tuple[float, Array, Array, Array] | N
     return float(np.abs(now - was).sum((1, 2)).mean()), stamps, was, now
 
 
-def _leaps(trail: Trail, stamps: Array, motions: Array) -> Iterator[int]:
+def _leaps(trail: Trajectory, stamps: Array, motions: Array) -> Iterator[int]:
     """Find where the trail leaps by what the path's corrections differ by, between two poses of the path."""
     poses = trail.at(stamps[1:])
     sizes = displacement(motions[:-1] @ poses, motions[1:] @ poses)
@@ -297,7 +297,7 @@ def _mount(came: Array, path: Array) -> Array | None:
 
 def _correction(knots: dict[int, Array], start_ns: int, until_ns: int) -> Correction:
     stamps = sorted(knots)
-    return Correction(Trail(np.array(stamps), np.array([knots[stamp] for stamp in stamps])), start_ns, until_ns)
+    return Correction(Trajectory(np.array(stamps), np.array([knots[stamp] for stamp in stamps])), start_ns, until_ns)
 
 
 def _thinned(ids: list[int]) -> list[int]:

@@ -14,15 +14,15 @@ import numpy as np
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.pose_buffer import RESTART_NS, TransformError
-from cityvg_ros.geometry.trajectory import Correction, Trail
+from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import displacement
 from cityvg_ros.io.ros.feeds import PosedSweep
-from cityvg_ros.io.ros.tf_lookup import Poser
+from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.mapping.loop_closure import matching
 from cityvg_ros.mapping.loop_closure.drift import Drift, Views, judge_jump, of_poses_after
 from cityvg_ros.mapping.loop_closure.jumps import Jump, JumpWatch
 from cityvg_ros.mapping.loop_closure.matching import Scan
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 
 TRUSTED_SECONDS = 10.0  # after a path has moved the map, in which it accounts for a jump too
@@ -37,7 +37,7 @@ class LoopCloser:
     """One thread poses readings, and holds `lock` until it has queued each. Another takes the corrections."""
 
     def __init__(
-        self, poser: Poser, base_frame: str, odom_frame: str, clock: Callable[[], float] = time.monotonic
+        self, poser: TfLookup, base_frame: str, odom_frame: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._poser, self._base_frame, self._odom_frame, self._clock = poser, base_frame, odom_frame, clock
         self.lock = RLock()
@@ -94,7 +94,7 @@ class LoopCloser:
     def is_jump_due(self) -> bool:
         return self._clock() >= self._watch.due
 
-    def of_jump(self, keyframes: Views[Sight] | None, has_past: bool, is_misplaced: bool) -> Correction | None:
+    def of_jump(self, keyframes: Views[DepthView] | None, has_past: bool, is_misplaced: bool) -> Correction | None:
         """Judge the open jump. `has_past`: an earlier run has mapped sweeps. `is_misplaced`: this run disagrees."""
         with self.lock:
             watch, jump, frame, sweep = self._watch, self._watch.jump(), self._frame, self._sweep
@@ -112,24 +112,24 @@ class LoopCloser:
                 views = Views(stamps, poses, lambda row: kept[row][1], matching.misfit, is_anchored=has_past)
                 verdicts.append(judge_jump(jump, views, Scan.of(sweep[0].xyz, sweep[1])))
             if keyframes and frame and keyframes.poses and not any(verdicts):
-                verdicts.append(judge_jump(jump, keyframes, Sight.of(frame)))
+                verdicts.append(judge_jump(jump, keyframes, DepthView.of(frame)))
         correction = next(filter(None, verdicts), None) if verdicts else of_poses_after(jump.held_ns, jump)
         return self._conclude(watch, jump, correction, started, is_misplaced)
 
-    def of_path(self, path: Trail, frame: str, until_ns: int, likely_ns: Array) -> Correction | None:
+    def of_path(self, path: Trajectory, frame: str, until_ns: int, likely_ns: Array) -> Correction | None:
         """Correct what was posed up to a stamp by a path. One without stamps may have those in `likely_ns`."""
         if not len(path.stamps):
             return None
         poses = self._fixed(frame) @ path.poses
         is_unstamped = len(poses) > 1 and path.stamps[0] == path.stamps[-1]
-        path = self._drift.stamped(poses, likely_ns) if is_unstamped else Trail(path.stamps, poses)
+        path = self._drift.stamped(poses, likely_ns) if is_unstamped else Trajectory(path.stamps, poses)
         with self.lock:
             jump = self._watch.jump()
         if jump:  # later poses lack the jump, and get it when that is judged
             until_ns, is_before = min(until_ns, jump.at_ns), path.stamps <= jump.at_ns
             if not is_before.any():
                 return None
-            path = Trail(path.stamps[is_before], path.poses[is_before])
+            path = Trajectory(path.stamps[is_before], path.poses[is_before])
         correction = self._drift.of_path(path, until_ns)
         if not self._drift.apply(correction):
             return None

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.trajectory import Trail
+from cityvg_ros.geometry.trajectory import Trajectory
 from cityvg_ros.geometry.transforms import displacement, invert
 
 MOST_POSES = 300  # poses of a longer path that are matched, evenly
@@ -26,7 +26,7 @@ UNLIKELY = 0.03  # metres; the cost of a moment that is none of the likely ones,
 _PROBES = np.array([[0, 2, 0], [0, 0, 2], [0, 0, 0], [1, 1, 1]], float)  # the origin, and 2 m along x and y
 
 
-def match_path(poses: Array, trail: Trail, likely_ns: Array) -> tuple[float, Trail]:
+def match_path(poses: Array, trail: Trajectory, likely_ns: Array) -> tuple[float, Trajectory]:
     """Return the cost of the best match of (N, 4, 4) poses in order, and those of them that it gives a sure stamp."""
     poses = poses[:: -(len(poses) // MOST_POSES + 1)][::-1]
     likely_ns = likely_ns[(likely_ns >= trail.stamps[0]) & (likely_ns <= trail.stamps[-1])]
@@ -51,10 +51,10 @@ def match_path(poses: Array, trail: Trail, likely_ns: Array) -> tuple[float, Tra
     fits = displacement(invert(poses[:-1]) @ poses[1:], invert(believed[:-1]) @ believed[1:]) < UNMATCHED
     is_sure = np.append(fits, False) | np.append(False, fits) | np.isin(stamps, likely_ns)
     rising, first = np.unique(stamps[is_sure], return_index=True)
-    return float(cost.min()), Trail(rising, poses[is_sure][first])
+    return float(cost.min()), Trajectory(rising, poses[is_sure][first])
 
 
-def _candidates(poses: Array, trail: Trail, likely_ns: Array) -> Array:
+def _candidates(poses: Array, trail: Trajectory, likely_ns: Array) -> Array:
     """Return (N, K) stamps at which the trail is near each pose."""
     way = np.cumsum(np.append(0, displacement(trail.poses[1:], trail.poses[:-1]) + 1e-9))
     marks = np.linspace(0, way[-1], min(int(way[-1] / SPACING), 100_000) + 2)

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import invert
-from cityvg_ros.mapping.rgbd.visibility import THROUGH, UNSEEN, Sight, verdict
+from cityvg_ros.mapping.rgbd.visibility import THROUGH, UNSEEN, DepthView, verdict
 
 STEP, STEPS = 0.1, 8  # metres between the shifts that are tried, and how many each way
 TURNS = (0, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)  # radians
@@ -35,7 +35,7 @@ class Tally:
         return np.asarray(self.agree + self.conflict)
 
 
-def tally(others: Sequence[Sight], sight: Sight, poses: Array) -> Tally:
+def tally(others: Sequence[DepthView], sight: DepthView, poses: Array) -> Tally:
     """If `sight` had each of (T, 4, 4) poses."""
     sums = np.zeros((3, len(poses)))
     for other in others:
@@ -45,7 +45,7 @@ def tally(others: Sequence[Sight], sight: Sight, poses: Array) -> Tally:
     return Tally(*sums)
 
 
-def misfit(other: Sight, sight: Sight, poses: Array) -> Array:
+def misfit(other: DepthView, sight: DepthView, poses: Array) -> Array:
     """Return the (T,) mean error between two sights if the second had each pose; NaN where they hardly overlap.
 
     It is shrunk towards that of chance, since a corner of one room fits many places.
@@ -63,7 +63,7 @@ def nearby_poses(pose: Array) -> Array:
     return poses
 
 
-def better_pose(others: Sequence[Sight], sight: Sight) -> Array | None:
+def better_pose(others: Sequence[DepthView], sight: DepthView) -> Array | None:
     """The nearest pose that turns its conflicts with the others into agreement. A room that has changed has none."""
     now = tally(others, sight, sight.pose[None])
     agree, conflict = now.agree[0], now.conflict[0]

@@ -40,9 +40,9 @@ def overlap(view: View, earlier: list[tuple[View, Array]]) -> Overlap:
     for other, owners in earlier:
         column = np.where(owners == NO_OWNER, -1, np.searchsorted(ids, owners))
         _accumulate(
-            now.depth, now.masks.atoms, view.lens, view.starts, view.covering,
+            now.depth, now.masks.superpixels, view.lens, view.starts, view.covering,
             other.camera_from_world @ now.world_from_camera,
-            other.keyframe.depth, other.keyframe.masks.atoms, other.lens, other.starts, other.covering,
+            other.keyframe.depth, other.keyframe.masks.superpixels, other.lens, other.starts, other.covering,
             column, shared, union, visible,
         )  # fmt: skip
     return Overlap(ids, shared / np.maximum(union, MIN_SHARED_PIXELS), visible)
@@ -50,16 +50,16 @@ def overlap(view: View, earlier: list[tuple[View, Array]]) -> Overlap:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _accumulate(
-    depth: Array, atoms: Array, lens: Array, starts: Array, covering: Array,
+    depth: Array, superpixels: Array, lens: Array, starts: Array, covering: Array,
     other_from_this: Array,
-    other_depth: Array, other_atoms: Array, other_lens: Array, other_starts: Array, other_covering: Array,
+    other_depth: Array, other_superpixels: Array, other_lens: Array, other_starts: Array, other_covering: Array,
     column: Array, shared: Array, union: Array, visible: Array,
 ) -> None:  # fmt: skip
     masks, others = shared.shape[0], len(column)
     both, here, there = np.zeros((masks, others)), np.zeros(masks), np.zeros(others)
     for v in range(0, depth.shape[0], STRIDE):
-        # Neighbouring pixels mostly join the same two atoms, so they are counted in runs.
-        atom, other_atom, run = 0, 0, 0
+        # Neighbouring pixels mostly join the same two superpixels, so they are counted in runs.
+        superpixel, other_superpixel, run = 0, 0, 0
         for u in range(0, depth.shape[1] + STRIDE, STRIDE):
             a, b = -1, -1
             if u < depth.shape[1]:
@@ -76,15 +76,15 @@ def _accumulate(
                 )
                 if row < 0 or abs(behind) > 1:
                     continue
-                a, b = atoms[v, u] + 0, other_atoms[row, col] + 0  # as signed integers
-            if a != atom or b != other_atom:
-                for j in range(other_starts[other_atom], other_starts[other_atom + 1]):
+                a, b = superpixels[v, u] + 0, other_superpixels[row, col] + 0  # as signed integers
+            if a != superpixel or b != other_superpixel:
+                for j in range(other_starts[other_superpixel], other_starts[other_superpixel + 1]):
                     there[other_covering[j]] += run
-                for i in range(starts[atom], starts[atom + 1]):
+                for i in range(starts[superpixel], starts[superpixel + 1]):
                     here[covering[i]] += run
-                    for j in range(other_starts[other_atom], other_starts[other_atom + 1]):
+                    for j in range(other_starts[other_superpixel], other_starts[other_superpixel + 1]):
                         both[covering[i], other_covering[j]] += run
-                atom, other_atom, run = a, b, 0
+                superpixel, other_superpixel, run = a, b, 0
             run += STRIDE * STRIDE
     for j in range(others):
         if column[j] >= 0 and there[j] > 0:
@@ -129,7 +129,7 @@ class Tracker:
                 self.next_id += 1
             hypothesis = self.hypotheses[int(owners[mask])]
             hypothesis.observations.append(observation)
-            hypothesis.witnesses.append(observation)
+            hypothesis.best_views.append(observation)
             hypothesis.last_seen_ns = observation.stamp_ns
             changes.observed.append((hypothesis.id, observation))
         for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
@@ -174,7 +174,7 @@ class Tracker:
         heir, gone = (a, b) if a.id < b.id else (b, a)
         self._assign(gone.observations, heir.id)
         heir.observations += gone.observations
-        heir.witnesses += gone.witnesses
+        heir.best_views += gone.best_views
         heir.misses = min(heir.misses, gone.misses)
         del self.hypotheses[gone.id]
         changes.merged_into[gone.id] = heir.id

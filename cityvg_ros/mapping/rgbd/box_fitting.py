@@ -136,7 +136,7 @@ def measure(things: list[list[tuple[View, int]]]) -> Extents:
         _gather(view.samples, view.counts, view.keyframe.world_from_camera, rows, points)
     for view, rows in tables:
         depth, known = view.keyframe.depth, view.keyframe.masks
-        _vote(points, rows, view.camera_from_world, view.lens, depth, known.atoms, known.members, votes)
+        _vote(points, rows, view.camera_from_world, view.lens, depth, known.superpixels, known.members, votes)
     origin, yaw, spans, probes, coverage, outermost = _fit(points, votes, starts, firsts)
     per_view = (
         [values[a:b] for a, b in pairwise(firsts.tolist())] for values in (coverage.tolist(), outermost.tolist())
@@ -166,7 +166,7 @@ def _gather(samples: Array, counts: Array, pose: Array, rows: Array, points: Arr
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _vote(
-    points: Array, rows: Array, pose: Array, lens: Array, depth: Array, atoms: Array, members: Array, votes: Array
+    points: Array, rows: Array, pose: Array, lens: Array, depth: Array, superpixels: Array, members: Array, votes: Array
 ) -> None:
     height, width = depth.shape
     for mask, _, _, first, last in rows:
@@ -176,11 +176,11 @@ def _vote(
                 continue
             # Poses and masks are a little off, so a mask two pixels away still counts.
             inside = (
-                members[mask, atoms[v, u]]
-                or members[mask, atoms[max(v - 2, 0), u]]
-                or members[mask, atoms[min(v + 2, height - 1), u]]
-                or members[mask, atoms[v, max(u - 2, 0)]]
-                or members[mask, atoms[v, min(u + 2, width - 1)]]
+                members[mask, superpixels[v, u]]
+                or members[mask, superpixels[max(v - 2, 0), u]]
+                or members[mask, superpixels[min(v + 2, height - 1), u]]
+                or members[mask, superpixels[v, max(u - 2, 0)]]
+                or members[mask, superpixels[v, min(u + 2, width - 1)]]
             )
             votes[i] += 2 if inside else -1
 

@@ -17,10 +17,10 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, displacement
 from cityvg_ros.mapping.rgbd.alignment import better_pose
 from cityvg_ros.mapping.rgbd.association import Changes
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Look, Picture
-from cityvg_ros.mapping.rgbd.track_store import Ledger, is_described, score
-from cityvg_ros.mapping.rgbd.visibility import NEAR, ON, THROUGH, Sight, View, is_vacant, judge_roughly, probes_of
+from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described, score
+from cityvg_ros.mapping.rgbd.visibility import NEAR, ON, THROUGH, DepthView, View, is_vacant, judge_roughly, probes_of
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
@@ -35,33 +35,40 @@ def remove_hypothesis(connection: sqlite3.Connection, revision: int, id_: int) -
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
     if id_ not in hypotheses:
         return []
-    atlas, whole = Atlas(connection), hypotheses.pop(id_)
+    keyframe_db, whole = KeyframeDatabase(connection), hypotheses.pop(id_)
     cells = [each for _, _, each, _ in keyframe_store.list_keyframes(connection)]
-    own = np.concatenate([cells[o.keyframe] for o in whole.witnesses])
+    own = np.concatenate([cells[o.keyframe] for o in whole.best_views])
     is_near = [np.isin(each, own).any() for each in cells]
-    others = sorted((h for h in hypotheses.values() if is_near[h.witnesses[0].keyframe]), key=_best_keyframe)
-    gone = [whole, *(part for part in parts_of(atlas, whole, others) if not object_store.has_name(connection, part.id))]
+    others = sorted((h for h in hypotheses.values() if is_near[h.best_views[0].keyframe]), key=_best_keyframe)
+    gone = [
+        whole,
+        *(part for part in parts_of(keyframe_db, whole, others) if not object_store.has_name(connection, part.id)),
+    ]
     # A point belongs to the first keyframe that saw it, which may have had no mask of the thing.
     for keyframe in np.flatnonzero(is_near).tolist():
         points, colors = object_store.take_cloud(connection, revision, keyframe)
-        kept = ~_lie_on(atlas, whole, points, margin=1)
+        kept = ~_lie_on(keyframe_db, whole, points, margin=1)
         object_store.add_cloud(connection, revision, keyframe, points[kept], colors[kept])
-    erase_points(connection, revision, atlas, gone)
+    erase_points(connection, revision, keyframe_db, gone)
     keyframe_store.remove_hypotheses(connection, dict.fromkeys(hypothesis.id for hypothesis in gone))
     return [hypothesis.id for hypothesis in gone]
 
 
-def parts_of(atlas: Atlas, whole: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
+def parts_of(keyframe_db: KeyframeDatabase, whole: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
     """Return those whose best view lies mostly on the whole's masks."""
     if not (others := list(others)):
         return []
-    points = [atlas.view(_best_keyframe(other)).points(other.witnesses[0].mask)[::4] for other in others]
-    shares = np.split(_lie_on(atlas, whole, np.concatenate(points)), np.cumsum(list(map(len, points)))[:-1])
+    points = [keyframe_db.view(_best_keyframe(other)).points(other.best_views[0].mask)[::4] for other in others]
+    shares = np.split(_lie_on(keyframe_db, whole, np.concatenate(points)), np.cumsum(list(map(len, points)))[:-1])
     return [other for other, share in zip(others, shares, strict=True) if share.mean() > PART_SHARE]
 
 
 def erase_points(
-    connection: sqlite3.Connection, revision: int, atlas: Atlas, gone: list[Hypothesis], sight: Sight | None = None
+    connection: sqlite3.Connection,
+    revision: int,
+    keyframe_db: KeyframeDatabase,
+    gone: list[Hypothesis],
+    sight: DepthView | None = None,
 ) -> Array:
     """Erase the points that their masks added to the cloud, except where `sight` has a surface. Return them."""
     masks, erased = defaultdict(list), [np.empty((0, 3))]
@@ -69,7 +76,7 @@ def erase_points(
         masks[observation.keyframe].append(observation.mask)
     for id_, own in masks.items():
         points, colors = object_store.take_cloud(connection, revision, id_)
-        is_erased = _are_covered(points, atlas.view(id_), own, margin=1)
+        is_erased = _are_covered(points, keyframe_db.view(id_), own, margin=1)
         if sight:
             is_erased &= sight.judge(points) != ON
         erased.append(points[is_erased])
@@ -78,14 +85,14 @@ def erase_points(
 
 
 def _best_keyframe(hypothesis: Hypothesis) -> int:
-    return hypothesis.witnesses[0].keyframe
+    return hypothesis.best_views[0].keyframe
 
 
-def _lie_on(atlas: Atlas, whole: Hypothesis, points: Array, margin: int = 0) -> Array:
+def _lie_on(keyframe_db: KeyframeDatabase, whole: Hypothesis, points: Array, margin: int = 0) -> Array:
     """Say for (N, 3) points whether its mask covers them in at least half of the best views that see them."""
     seen, covered = np.zeros((2, len(points)), int)
-    for witness in whole.witnesses:
-        view = atlas.view(witness.keyframe)
+    for witness in whole.best_views:
+        view = keyframe_db.view(witness.keyframe)
         rows = np.flatnonzero(np.isin(judge_roughly(points, view), (ON, NEAR)))
         seen[rows] += 1
         covered[rows] += _are_covered(points[rows], view, [witness.mask], margin)
@@ -96,7 +103,7 @@ def _are_covered(points: Array, view: View, masks: list[int], margin: int) -> Ar
     """Say for (N, 3) points whether they fall within `margin` pixels of any of a view's masks."""
     camera, known = view.keyframe.camera, view.keyframe.masks
     kernel = np.ones((2 * margin + 1,) * 2, np.uint8)
-    covered = cv2.dilate(known.members[masks].max(0)[known.atoms].astype(np.uint8), kernel)
+    covered = cv2.dilate(known.members[masks].max(0)[known.superpixels].astype(np.uint8), kernel)
     u, v = camera.project(apply(view.camera_from_world, points)).round().astype(int).T
     return np.asarray(covered[v.clip(0, camera.height - 1), u.clip(0, camera.width - 1)] > 0)
 
@@ -126,21 +133,31 @@ class News:
         return bool(self.gone or self.sighted)
 
 
-class Departures:
+class ChangeDetector:
     def __init__(
-        self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger, cloud: FilledVoxels, kinds: Array
+        self,
+        connection: sqlite3.Connection,
+        keyframe_db: KeyframeDatabase,
+        track_store: TrackStore,
+        cloud: FilledVoxels,
+        kinds: Array,
     ) -> None:
         self._kinds = kinds  # (K, D) embeddings of the vocabulary
-        self._connection, self._atlas, self._ledger, self._cloud = connection, atlas, ledger, cloud
+        self._connection, self._keyframe_db, self._track_store, self._cloud = (
+            connection,
+            keyframe_db,
+            track_store,
+            cloud,
+        )
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
-        self._alignments: dict[int, Sight] = {}  # of the frame under review, by keyframe
+        self._alignments: dict[int, DepthView] = {}  # of the frame under review, by keyframe
 
-    def review(self, frame: Frame, sight: Sight, matches: Iterable[tuple[int, View, int]] = ()) -> News:
+    def review(self, frame: Frame, sight: DepthView, matches: Iterable[tuple[int, View, int]] = ()) -> News:
         """`matches` are the id, view and mask of each thing that a keyframe seems to show again.
 
         What has come nearer hides its old place, but its mask then reaches into space that was empty.
         """
-        hypotheses, probes, news = self._ledger.tracker.hypotheses, self._ledger.probes, News()
+        hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, News()
         findings, self._alignments = probes.look(sight), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
         looks, stamp_ns = self._compare_looks(findings.there, frame, sight), frame.stamp_ns
@@ -162,9 +179,9 @@ class Departures:
         news.sighted = [id_ for id_ in due if is_described(hypotheses[id_])]
         return news
 
-    def write(self, revision: int, news: News, sight: Sight, stamp_ns: int) -> list[int]:
+    def write(self, revision: int, news: News, sight: DepthView, stamp_ns: int) -> list[int]:
         """Returns the keyframes that are worth taking again, since they show an object which has gone."""
-        connection, tracker = self._connection, self._ledger.tracker
+        connection, tracker = self._connection, self._track_store.tracker
         for id_ in news.sighted:
             tracker.hypotheses[id_].last_seen_ns = stamp_ns
         change_store.add_sightings(connection, revision, news.sighted, stamp_ns)
@@ -175,50 +192,50 @@ class Departures:
             keyframes = {o.keyframe for o in hypothesis.observations}
             if thing := object_store.read_object(connection, hypothesis.id):
                 change_store.add_departed(connection, thing, max(keyframes))
-            if thing or hypothesis.id in self._ledger.wanted:  # or it was about to become one
+            if thing or hypothesis.id in self._track_store.wanted:  # or it was about to become one
                 # Noise keeps taking weak ones away, and their other views would then be mapped over and over.
-                is_strong, poses = score(hypothesis) >= STRONG, self._atlas.poses
+                is_strong, poses = score(hypothesis) >= STRONG, self._keyframe_db.poses
                 outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
         change_store.add_outdated(connection, outdated)
-        self._ledger.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
-        self._cloud.release(erase_points(connection, revision, self._atlas, gone, sight))
+        self._track_store.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
+        self._cloud.release(erase_points(connection, revision, self._keyframe_db, gone, sight))
         renumber_field(connection, revision)
         return sorted(outdated)
 
-    def _aligned(self, id_: int, sight: Sight) -> Sight:
+    def _aligned(self, id_: int, sight: DepthView) -> DepthView:
         """A pose that has drifted sees through everything, until it is aligned with the view that saw the thing."""
-        keyframe = self._ledger.tracker.hypotheses[id_].witnesses[0].keyframe
+        keyframe = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
         if keyframe not in self._alignments:
-            pose = better_pose([self._atlas.sight(keyframe)], sight)
+            pose = better_pose([self._keyframe_db.sight(keyframe)], sight)
             self._alignments[keyframe] = sight if pose is None else sight.at(pose)
         return self._alignments[keyframe]
 
-    def _has_shifted(self, id_: int, view: View, mask: int, sight: Sight) -> bool:
-        witness = self._ledger.tracker.hypotheses[id_].witnesses[0].keyframe
-        then, probes = self._atlas.view(witness), probes_of(view.points(mask))
+    def _has_shifted(self, id_: int, view: View, mask: int, sight: DepthView) -> bool:
+        witness = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
+        then, probes = self._keyframe_db.view(witness), probes_of(view.points(mask))
         if not is_vacant(judge_roughly(probes, then)):  # as is usual, and quick to tell
             return False
         probes = apply(self._aligned(id_, sight).pose @ view.camera_from_world, probes)
-        return bool((self._atlas.sight(witness).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
+        return bool((self._keyframe_db.sight(witness).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
 
     def _parts(self, wholes: list[int], candidates: list[int]) -> list[int]:
         """Those whose best mask lies in a mask of one of the wholes."""
-        tracker, parts = self._ledger.tracker, []
+        tracker, parts = self._track_store.tracker, []
         for id_ in set(candidates) - set(wholes) if wholes else ():
-            best = tracker.hypotheses[id_].witnesses[0]
-            members = self._atlas.view(best.keyframe).keyframe.masks.members
+            best = tracker.hypotheses[id_].best_views[0]
+            members = self._keyframe_db.view(best.keyframe).keyframe.masks.members
             parts += [id_] * bool(
                 members[np.isin(tracker.owners[best.keyframe], wholes)][:, members[best.mask]].all(1).any()
             )
         return parts
 
-    def _compare_looks(self, ids: list[int], frame: Frame, sight: Sight) -> dict[int, Look]:
+    def _compare_looks(self, ids: list[int], frame: Frame, sight: DepthView) -> dict[int, Look]:
         """Compare the colours of those that are in their places, and are objects or about to be."""
-        hypotheses, picture = self._ledger.tracker.hypotheses, Picture(frame.color, sight.camera)
-        ids = [id_ for id_ in ids if id_ in self._ledger.wanted or is_described(hypotheses[id_])]
+        hypotheses, picture = self._track_store.tracker.hypotheses, Picture(frame.color, sight.camera)
+        ids = [id_ for id_ in ids if id_ in self._track_store.wanted or is_described(hypotheses[id_])]
         best = {id_: self._nearest_witness(hypotheses[id_], sight) for id_ in ids}
         swatches = {
-            id_: self._atlas.swatch(view.keyframe, view.mask)
+            id_: self._keyframe_db.swatch(view.keyframe, view.mask)
             for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
         }
         looks = {id_: swatch.compare(sight, picture) for id_, swatch in swatches.items()}
@@ -232,13 +249,13 @@ class Departures:
                 looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
         return looks
 
-    def _nearest_witness(self, hypothesis: Hypothesis, sight: Sight) -> Observation:
-        good = [o for o in hypothesis.witnesses if o.merit >= GOOD_WITNESS * hypothesis.witnesses[0].merit]
-        return min(good, key=lambda o: math.dist(self._atlas.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
+    def _nearest_witness(self, hypothesis: Hypothesis, sight: DepthView) -> Observation:
+        good = [o for o in hypothesis.best_views if o.merit >= GOOD_WITNESS * hypothesis.best_views[0].merit]
+        return min(good, key=lambda o: math.dist(self._keyframe_db.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
 
     def _doubt_looks(self, there: list[int], looks: dict[int, Look]) -> list[int]:
         """Return those that have now looked like something else often enough, and their parts."""
-        hypotheses, replaced = self._ledger.tracker.hypotheses, set()
+        hypotheses, replaced = self._track_store.tracker.hypotheses, set()
         for id_ in there:
             if looks.get(id_) in _CHANGED:
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, LOOK_DOUBTS)
@@ -247,7 +264,7 @@ class Departures:
         others = [hypotheses[id_] for id_ in there if looks.get(id_) is not Look.RECOGNISED]
         for id_ in there:
             if self.doubts.get(id_, 0) >= 1 and id_ not in replaced:
-                replaced |= {id_, *(part.id for part in parts_of(self._atlas, hypotheses[id_], others))}
+                replaced |= {id_, *(part.id for part in parts_of(self._keyframe_db, hypotheses[id_], others))}
         return sorted(replaced)
 
     def _may_change_its_look(self, hypothesis: Hypothesis) -> bool:
@@ -255,6 +272,6 @@ class Departures:
         thing = object_store.read_object(self._connection, hypothesis.id)
         if thing and any(vocabulary().kind_of(thing.label) in vocabulary().covered_by(noun) for noun in SCREENS):
             return True
-        embedding = hypothesis.witnesses[0].embedding if thing is None or thing.embedding is None else thing.embedding
+        embedding = hypothesis.best_views[0].embedding if thing is None or thing.embedding is None else thing.embedding
         kinds = list({kind for noun in CHANGING_KINDS for kind in vocabulary().covered_by(noun)})
         return bool(softmax(SHARPNESS * (self._kinds @ embedding))[kinds].sum() > CHANGING_CHANCE)

@@ -11,12 +11,12 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.rgbd.association import MATCH_IOU, NO_OWNER, Changes, overlap
 from cityvg_ros.mapping.rgbd.box_fitting import floor_drop
-from cityvg_ros.mapping.rgbd.change_detection import Departures, News
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, News
+from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
-from cityvg_ros.mapping.rgbd.reidentification import Arrivals
-from cityvg_ros.mapping.rgbd.track_store import Ledger
-from cityvg_ros.mapping.rgbd.visibility import Sight, View
+from cityvg_ros.mapping.rgbd.reidentification import Reidentifier
+from cityvg_ros.mapping.rgbd.track_store import TrackStore
+from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.perception import Percept, Ratings
 from cityvg_ros.scene.model.objects import Observation
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe
@@ -36,12 +36,15 @@ class Fusion:
     ) -> None:
         """`outdated` is told of each keyframe that shows an object which has gone, and the pose that saw so."""
         self._file, self._model_name, self._outdated, connection = file, model_name, outdated, file.connection
-        self._atlas, self._cloud = Atlas(connection), FilledVoxels(object_store.read_cloud(connection)[0])
-        self._ledger = Ledger(connection, self._atlas, kinds)
-        self._departures = Departures(connection, self._atlas, self._ledger, self._cloud, kinds)
-        self._arrivals = Arrivals(connection, self._atlas, self._ledger)
+        self._keyframe_db, self._cloud = (
+            KeyframeDatabase(connection),
+            FilledVoxels(object_store.read_cloud(connection)[0]),
+        )
+        self._track_store = TrackStore(connection, self._keyframe_db, kinds)
+        self._departures = ChangeDetector(connection, self._keyframe_db, self._track_store, self._cloud, kinds)
+        self._arrivals = Reidentifier(connection, self._keyframe_db, self._track_store)
         self._encoder = ThreadPoolExecutor(1)
-        self.poses, self.view, self.sight = self._atlas.poses, self._atlas.view, self._atlas.sight
+        self.poses, self.view, self.sight = self._keyframe_db.poses, self._keyframe_db.view, self._keyframe_db.sight
 
     def add_keyframe(self, frame: Frame, percept: Percept) -> None:
         surface, found, ratings, segmenter = percept
@@ -56,7 +59,7 @@ class Fusion:
             self._write(revision, changes)
             keyframe_store.add_keyframe(connection, row.result())
 
-    def glance(self, frame: Frame) -> None:
+    def update_presence(self, frame: Frame) -> None:
         """A frame that shows nothing new still shows what has gone, and what is still there."""
         sight, news = self._review(frame)
         if news:
@@ -68,8 +71,10 @@ class Fusion:
         surface, found, ratings, segmenter = percept
         id_, pose, cells = len(self.poses), frame.world_from_camera, np.empty(0, np.int64)
         keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, None)
-        unowned = [(NO_OWNER, each) for each in _observations(id_, self._atlas.add(keyframe, cells), ratings).values()]
-        self._ledger.tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
+        unowned = [
+            (NO_OWNER, each) for each in _observations(id_, self._keyframe_db.add(keyframe, cells), ratings).values()
+        ]
+        self._track_store.tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
         with self._file.transaction():
             object_store.write_model_name(self._file.connection, self._model_name)
             keyframe_store.put_observations(self._file.connection, unowned)
@@ -80,11 +85,11 @@ class Fusion:
     @property
     def backlog(self) -> int:
         """How many close-ups are wanted."""
-        return len(self._ledger.wanted)
+        return len(self._track_store.wanted)
 
     def wanted_close_ups(self, limit: int) -> list[tuple[int, Observation]]:
         """The most valuable views to embed, with the ids of their hypotheses."""
-        wanted = heapq.nlargest(limit, self._ledger.wanted.items(), key=lambda item: item[1][0])
+        wanted = heapq.nlargest(limit, self._track_store.wanted.items(), key=lambda item: item[1][0])
         return [(id_, view) for id_, (_, view) in wanted]
 
     def add_close_ups(self, views: list[tuple[int, Observation]], embeddings: Array) -> None:
@@ -95,9 +100,11 @@ class Fusion:
 
     def _associate(self, revision: int, frame: Frame, keyframe: Keyframe, cells: Array, ratings: Ratings) -> Changes:
         """What is in doubt takes no masks, or a thing that has moved a little would stretch over both places."""
-        tracker, id_ = self._ledger.tracker, len(self.poses)
-        earlier = [(self.view(other), tracker.owners[other]) for other in self._atlas.covisibility.neighbours(cells)]
-        view = self._atlas.add(keyframe, cells)
+        tracker, id_ = self._track_store.tracker, len(self.poses)
+        earlier = [
+            (self.view(other), tracker.owners[other]) for other in self._keyframe_db.covisibility.neighbours(cells)
+        ]
+        view = self._keyframe_db.add(keyframe, cells)
         seen, observations = overlap(view, earlier), _observations(id_, view, ratings)
         masks, columns = np.nonzero((seen.iou >= MATCH_IOU) & view.placed[:, None])
         matches = [(int(seen.ids[column]), view, int(mask)) for mask, column in zip(masks, columns, strict=True)]
@@ -107,18 +114,18 @@ class Fusion:
         usable = [each in tracker.hypotheses and each not in self._departures.doubts for each in seen.ids.tolist()]
         return tracker.update(observations, seen.only(np.array(usable, bool)))
 
-    def _review(self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()) -> tuple[Sight, News]:
+    def _review(self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()) -> tuple[DepthView, News]:
         """Depth that no sensor measured proves nothing."""
-        sight = Sight.of(frame)
+        sight = DepthView.of(frame)
         return sight, News() if frame.is_estimated else self._departures.review(frame, sight, matches)
 
-    def _write_news(self, revision: int, frame: Frame, sight: Sight, news: News) -> None:
+    def _write_news(self, revision: int, frame: Frame, sight: DepthView, news: News) -> None:
         for id_ in self._departures.write(revision, news, sight, frame.stamp_ns):
             self._outdated(self.view(id_).keyframe, sight.pose)
         self._arrivals.note_departures(revision, news.gone)
 
     def _write(self, revision: int, changes: Changes) -> None:
-        self._arrivals.note_objects(revision, self._ledger.write(revision, changes))
+        self._arrivals.note_objects(revision, self._track_store.write(revision, changes))
 
 
 def _observations(id_: int, view: View, ratings: Ratings) -> dict[int, Observation]:

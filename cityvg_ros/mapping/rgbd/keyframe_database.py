@@ -11,7 +11,7 @@ from cityvg_ros.geometry.arrays import Array, voxel_keys
 from cityvg_ros.mapping.rgbd.box_fitting import Floor
 from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
 from cityvg_ros.mapping.rgbd.photometry import Picture, Swatch
-from cityvg_ros.mapping.rgbd.visibility import Sight, View
+from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.surface import Surface
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage import keyframe_store
@@ -20,7 +20,7 @@ CACHED_VIEWS, CACHED_SIGHTS = 512, 32
 CACHED_SWATCHES = 2048  # of about 10 kB each
 
 
-class Atlas:
+class KeyframeDatabase:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.poses: list[Array] = []
@@ -28,7 +28,7 @@ class Atlas:
         self.covisibility, self.floor = Covisibility(), Floor()
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
-        self.sight = lru_cache(CACHED_SIGHTS)(lambda id_: Sight.of(self.view(id_).keyframe))
+        self.sight = lru_cache(CACHED_SIGHTS)(lambda id_: DepthView.of(self.view(id_).keyframe))
         self.swatch, self._picture = (
             lru_cache(CACHED_SWATCHES)(self._swatch),
             lru_cache(CACHED_SIGHTS)(self._load_picture),

@@ -40,7 +40,7 @@ def same_view(others: Sequence[Array] | Array, pose: Array, config: MappingConfi
     return np.asarray(near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(config.keyframe_angle)))
 
 
-class KeyframeChooser:
+class KeyframeSelector:
     """Wants a frame unless a keyframe was taken from about its pose, and nothing in view has come or gone since.
 
     All keyframes count, not just the last, so a robot that stays in a room that does not change adds nothing.
@@ -51,7 +51,7 @@ class KeyframeChooser:
         self._config, self._last_stamp_ns = config, -CHANGE_INTERVAL_NS
         self._chosen, self._busy_until_ns = self._index(earlier), 0
 
-    def load(self, connection: sqlite3.Connection, waiting: Iterable[Frame] = ()) -> KeyframeChooser:
+    def load(self, connection: sqlite3.Connection, waiting: Iterable[Frame] = ()) -> KeyframeSelector:
         """Know the keyframes of a map and those that wait to be mapped, and forget all others."""
         keyframes: Iterable[Frame | Keyframe] = itertools.chain(keyframe_store.read_keyframes(connection), waiting)
         self._chosen = self._index(keyframes, change_store.read_outdated(connection))

@@ -16,7 +16,7 @@ from numba import njit
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.mapping.rgbd.visibility import ON, Sight
+from cityvg_ros.mapping.rgbd.visibility import ON, DepthView
 from cityvg_ros.scene.model.sensor_data import Keyframe
 
 RADII = np.array([1, 2, 3, 5, 8])  # pixels; those of the box filters that an image is blurred with
@@ -92,7 +92,7 @@ class Swatch:
         radius = RADII[level] * float(z[: len(rows[0]) or None].mean()) / camera.fx
         return Swatch(apply(pose, local), _LOG[picture.levels[level][v, u]], parts, radius, pose[:3, 3], pixels)
 
-    def compare(self, sight: Sight, picture: Picture, reach: float = SLACK_METRES) -> Look:
+    def compare(self, sight: DepthView, picture: Picture, reach: float = SLACK_METRES) -> Look:
         """Compare it with a frame whose pose may be off by `reach` metres. What is hidden in the frame is left out."""
         is_seen = sight.judge(self.points) == ON
         inside, around, elsewhere = (self.parts[is_seen] == part for part in (INSIDE, AROUND, ELSEWHERE))
@@ -145,7 +145,7 @@ class Swatch:
             return Look.UNSURE
         return Look.BACKGROUND if blended > BACKGROUND_SHARE and _quartile(new[inside]) < PATTERN else Look.OTHER
 
-    def _is_fair(self, seen: Array, sight: Sight, leeway: float) -> bool:
+    def _is_fair(self, seen: Array, sight: DepthView, leeway: float) -> bool:
         """Say whether the frame shows most of the thing, large enough and from about the same place."""
         rays = np.array([self.seen_from, sight.pose[:3, 3]]) - seen.mean(0)
         zoom = float(np.linalg.norm(rays[1]) / np.linalg.norm(rays[0]))

@@ -13,7 +13,7 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import displacement, invert
 from cityvg_ros.mapping.admission import Comparison
 from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, better_pose, nearby_poses, tally
-from cityvg_ros.mapping.rgbd.visibility import Sight
+from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import change_store, keyframe_store
 
@@ -22,7 +22,7 @@ WIDTH = 480  # pixels
 LEAST_INLIERS = 40
 
 
-class Places:
+class PlaceRecognizer:
     def __init__(self, connection: sqlite3.Connection, keyframes: list[int]) -> None:
         self._connection = connection
         self._ids = keyframes[:: len(keyframes) // MOST_KEYFRAMES + 1]
@@ -41,7 +41,7 @@ class Places:
 
 
 def _solve(known: Frame, frame: Frame, pixels: Array, descriptors: Array) -> tuple[int, Array | None]:
-    sight, (theirs, their_descriptors) = Sight.of(known), _features(known)
+    sight, (theirs, their_descriptors) = DepthView.of(known), _features(known)
     if len(theirs) < LEAST_INLIERS:
         return 0, None
     matches = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors, their_descriptors, k=2)
@@ -84,7 +84,7 @@ MOST_CONFLICT = 0.5
 VIEWS, REACH = 6, 8.0  # of the map, that a frame is compared with; and the metres within which they lie
 
 
-class Origin:
+class KeyframeReference:
     def __init__(self, connection: sqlite3.Connection, among: Container[int] | None = None) -> None:
         """With `among`, only the keyframes with those ids count."""
         self._connection = connection
@@ -96,10 +96,10 @@ class Origin:
         self._poses: Array = np.reshape([known[id_] for id_ in self.ids], (-1, 4, 4))
 
     def compare(self, frame: Frame) -> Comparison:
-        sight = Sight.of(frame)
+        sight = DepthView.of(frame)
         apart = displacement(self._poses, sight.pose)
         near = [self.ids[row] for row in np.argsort(apart)[:VIEWS] if apart[row] < REACH]
-        others = [Sight.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
+        others = [DepthView.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
         if (better := better_pose(others, sight)) is not None:
             return _off_by(float(displacement(better, sight.pose)), TOLERANCE)
         now = tally(others, sight, sight.pose[None])
@@ -114,8 +114,8 @@ class Origin:
         return Comparison(agrees=is_pinned())
 
     @cached_property
-    def _places(self) -> Places:
-        return Places(self._connection, self.ids)
+    def _places(self) -> PlaceRecognizer:
+        return PlaceRecognizer(self._connection, self.ids)
 
 
 def _off_by(metres: float, tolerance: float) -> Comparison:
@@ -123,7 +123,7 @@ def _off_by(metres: float, tolerance: float) -> Comparison:
     return Comparison(f"the camera's view fits it {metres:.1f} m from the camera's pose" * is_off, not is_off)
 
 
-def _is_pinned(others: list[Sight], sight: Sight, error: float) -> bool:
+def _is_pinned(others: list[DepthView], sight: DepthView, error: float) -> bool:
     """Whether it fits clearly worse at every pose that is well beyond the tolerance."""
     poses = nearby_poses(sight.pose)
     far = tally(others, sight, poses[displacement(poses, sight.pose) > 1.5 * TOLERANCE])

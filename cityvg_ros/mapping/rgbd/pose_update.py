@@ -11,31 +11,31 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.rgbd.association import Changes, Tracker, overlap
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas, FilledVoxels
+from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
-from cityvg_ros.mapping.rgbd.track_store import Ledger, is_described
+from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.storage import keyframe_store, object_store
 
-NEW_WITNESSES = 4  # that are measured at a time
+NEW_BEST_VIEWS = 4  # that are measured at a time
 
 
 def correct(connection: sqlite3.Connection, revision: int, poses: dict[int, Array], kinds: Array) -> None:
     """`poses` are by keyframe. A `Fusion` of this map is out of step afterwards."""
     _move(connection, revision, poses)
-    atlas = Atlas(connection)
-    ledger = Ledger(connection, atlas, kinds)
-    ledger.tracker.next_id = object_store.read_next_id(connection)
-    before = {id_: replace(hypothesis) for id_, hypothesis in ledger.tracker.hypotheses.items()}
-    _associate_again(connection, atlas, ledger.tracker, min(poses))
-    touched, merged_into = _hand_on_ids(ledger.tracker, before, min(poses))
+    keyframe_db = KeyframeDatabase(connection)
+    track_store = TrackStore(connection, keyframe_db, kinds)
+    track_store.tracker.next_id = object_store.read_next_id(connection)
+    before = {id_: replace(hypothesis) for id_, hypothesis in track_store.tracker.hypotheses.items()}
+    _associate_again(connection, keyframe_db, track_store.tracker, min(poses))
+    touched, merged_into = _hand_on_ids(track_store.tracker, before, min(poses))
     for hypothesis in touched:
-        _choose_witnesses(ledger, hypothesis)
+        _choose_best_views(track_store, hypothesis)
     # First, since an observation may have gone to another heir than the rest of its hypothesis.
     keyframe_store.remove_hypotheses(connection, merged_into)
     keyframe_store.remove_observations(connection, min(poses))
     observed = [(hypothesis.id, observation) for hypothesis in touched for observation in hypothesis.observations]
-    ledger.write(revision, Changes(observed, merged_into=merged_into))
+    track_store.write(revision, Changes(observed, merged_into=merged_into))
     object_store.remove_objects(connection, revision, {h.id: None for h in touched if not is_described(h)})
 
 
@@ -51,23 +51,25 @@ def _move(connection: sqlite3.Connection, revision: int, poses: dict[int, Array]
             keyframe_store.move_keyframe(connection, id_, poses[id_], cells)
 
 
-def _associate_again(connection: sqlite3.Connection, atlas: Atlas, tracker: Tracker, first: int) -> None:
+def _associate_again(
+    connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, tracker: Tracker, first: int
+) -> None:
     """As if the keyframes from `first` on had come with the poses that they have now. What is new gets new ids."""
-    loose: list[dict[int, Observation]] = [{} for _ in atlas.poses]
+    loose: list[dict[int, Observation]] = [{} for _ in keyframe_db.poses]
     for hypothesis in list(tracker.hypotheses.values()):
         for observation in hypothesis.observations:
             loose[observation.keyframe][observation.mask] = observation
         kept = [o for o in hypothesis.observations if o.keyframe < first]
         hypothesis.misses = hypothesis.misses * len(kept) // len(hypothesis.observations)
-        hypothesis.observations, hypothesis.witnesses = kept, list(hypothesis.witnesses)
+        hypothesis.observations, hypothesis.best_views = kept, list(hypothesis.best_views)
         if not kept:
             del tracker.hypotheses[hypothesis.id]
     del tracker.owners[first:]
     covisibility = Covisibility()
     for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
         if id_ >= first:
-            earlier = [(atlas.view(other), tracker.owners[other]) for other in covisibility.neighbours(cells)]
-            tracker.update(loose[id_], overlap(atlas.view(id_), earlier))
+            earlier = [(keyframe_db.view(other), tracker.owners[other]) for other in covisibility.neighbours(cells)]
+            tracker.update(loose[id_], overlap(keyframe_db.view(id_), earlier))
         covisibility.add(id_, cells)
 
 
@@ -98,8 +100,8 @@ def _hand_on_ids(
     return list(filter(is_touched, tracker.hypotheses.values())), merged_into
 
 
-def _choose_witnesses(ledger: Ledger, hypothesis: Hypothesis) -> None:
-    observations, hypothesis.witnesses = hypothesis.observations, []
-    for batch in np.array_split(np.arange(len(observations)), len(observations) // NEW_WITNESSES + 1):
-        hypothesis.witnesses += [observations[i] for i in batch]
-        ledger.measure([hypothesis])
+def _choose_best_views(track_store: TrackStore, hypothesis: Hypothesis) -> None:
+    observations, hypothesis.best_views = hypothesis.observations, []
+    for batch in np.array_split(np.arange(len(observations)), len(observations) // NEW_BEST_VIEWS + 1):
+        hypothesis.best_views += [observations[i] for i in batch]
+        track_store.measure([hypothesis])

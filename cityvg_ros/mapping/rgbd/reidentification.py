@@ -9,9 +9,9 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import voxel_keys
 from cityvg_ros.mapping.rgbd.association import Changes
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas
+from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import CELL_METRES
-from cityvg_ros.mapping.rgbd.track_store import Ledger
+from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import is_vacant
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import change_store, object_store
@@ -22,11 +22,11 @@ LEAST_COSINE, MOST_COLOR, MOST_SIZE = 0.85, 40.0, 1.35
 EARLIER_VIEWS = 8
 
 
-class Arrivals:
+class Reidentifier:
     """The old place may be found empty before the new one is seen, or after."""
 
-    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, ledger: Ledger) -> None:
-        self._connection, self._atlas, self._ledger = connection, atlas, ledger
+    def __init__(self, connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, track_store: TrackStore) -> None:
+        self._connection, self._keyframe_db, self._track_store = connection, keyframe_db, track_store
         self._recent: dict[int, SceneObject] = {}
         self._departed = change_store.read_departed(connection)
 
@@ -44,7 +44,7 @@ class Arrivals:
             self._link(revision, [each for each in self._departed if each.id in ids], list(self._recent.values()))
 
     def _link(self, revision: int, departed: list[Departed], things: list[SceneObject]) -> None:
-        hypotheses = self._ledger.tracker.hypotheses
+        hypotheses = self._track_store.tracker.hypotheses
         things = [thing for thing in things if thing.id in hypotheses]
         if not departed or not things:
             return
@@ -63,20 +63,20 @@ class Arrivals:
 
     def _has_come(self, thing: SceneObject, since: int) -> bool:
         """Whether its place was seen empty before. If not, it may have stood there all along."""
-        probes = self._ledger.probes[thing.id]
+        probes = self._track_store.probes[thing.id]
         around = probes[:, None] + CELL_METRES * np.array(
             [(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 0)]
         )
         cells = np.unique(voxel_keys(np.concatenate([probes, *around]), CELL_METRES))
-        earlier = self._atlas.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
-        return any(is_vacant(self._atlas.sight(id_).judge(probes)) for id_ in earlier)
+        earlier = self._keyframe_db.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
+        return any(is_vacant(self._keyframe_db.sight(id_).judge(probes)) for id_ in earlier)
 
     def _rename(self, revision: int, id_: int, old: Departed) -> None:
-        connection, tracker = self._connection, self._ledger.tracker
+        connection, tracker = self._connection, self._track_store.tracker
         if (stored := object_store.read_object(connection, id_)) is None or stored.name:
             return
         tracker.add(hypothesis := replace(tracker.drop(id_), id=old.id))
-        self._ledger.write(revision, Changes([(old.id, hypothesis.witnesses[0])], merged_into={id_: old.id}))
+        self._track_store.write(revision, Changes([(old.id, hypothesis.best_views[0])], merged_into={id_: old.id}))
         object_store.rename_object(connection, revision, old.id, old.name)
         change_store.drop_departed(connection, old.id)
         self._departed = [each for each in self._departed if each.id != old.id]

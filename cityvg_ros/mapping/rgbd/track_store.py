@@ -15,7 +15,7 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.rgbd.association import Changes, Tracker
 from cityvg_ros.mapping.rgbd.box_fitting import Extents, Floor, measure
-from cityvg_ros.mapping.rgbd.keyframe_database import Atlas
+from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
 from cityvg_ros.mapping.rgbd.visibility import Probes, probes_of
 from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
 from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocabulary
@@ -29,18 +29,18 @@ MIN_WORTH = 0.027
 def score(hypothesis: Hypothesis) -> float:
     """Belief that it is a real, whole thing: keyframes keep finding it, and one shows it well."""
     hits = len(hypothesis.observations)
-    return hits / (hits + 0.3 * hypothesis.misses + 2) * math.sqrt(hypothesis.witnesses[0].merit)
+    return hits / (hits + 0.3 * hypothesis.misses + 2) * math.sqrt(hypothesis.best_views[0].merit)
 
 
 def is_described(hypothesis: Hypothesis) -> bool:
     """Whether it is an object of the map."""
-    return any(o.close_up is not None for o in hypothesis.witnesses)
+    return any(o.close_up is not None for o in hypothesis.best_views)
 
 
 def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
     """The view to embed next, and what that is worth. A second view, or a slightly better one, is worth little."""
-    best = hypothesis.witnesses[:BEST_VIEWS]
-    done = [o.merit for o in hypothesis.witnesses if o.close_up is not None]
+    best = hypothesis.best_views[:BEST_VIEWS]
+    done = [o.merit for o in hypothesis.best_views if o.close_up is not None]
     view = next((o for o in best if o.close_up is None), None)
     if view is None:
         return None
@@ -82,16 +82,16 @@ class Describer:
         ]
 
     def _seen_from(self, hypothesis: Hypothesis) -> Array:
-        merit = np.array([o.merit for o in hypothesis.witnesses])
-        return np.asarray(merit @ [self.poses[o.keyframe][:3, 3] for o in hypothesis.witnesses] / merit.sum())
+        merit = np.array([o.merit for o in hypothesis.best_views])
+        return np.asarray(merit @ [self.poses[o.keyframe][:3, 3] for o in hypothesis.best_views] / merit.sum())
 
 
 def _object(
     hypothesis: Hypothesis, box: Boxes, bounds: Array, kind: int, embedding: Array, floor: float | None, camera: Array
 ) -> SceneObject:
-    witnesses = hypothesis.witnesses
-    merit = np.array([o.merit for o in witnesses])
-    red, green, blue = (merit @ [o.color for o in witnesses] / merit.sum()).round().astype(int).tolist()
+    best_views = hypothesis.best_views
+    merit = np.array([o.merit for o in best_views])
+    red, green, blue = (merit @ [o.color for o in best_views] / merit.sum()).round().astype(int).tolist()
     return SceneObject(
         hypothesis.id,
         vocabulary().names[kind],
@@ -104,13 +104,14 @@ def _object(
         last_seen_ns=hypothesis.last_seen_ns,
         seen_from=camera,
         floor=floor,
+        source="camera",
     )
 
 
 def _embeddings(hypotheses: list[Hypothesis]) -> Array:
-    """(N, D), each from all its witnesses' patches and its best close-ups."""
-    patches = [[(o.merit, o.embedding) for o in each.witnesses] for each in hypotheses]
-    close_ups = [[(o.merit, o.close_up) for o in each.witnesses if o.close_up is not None] for each in hypotheses]
+    """(N, D), each from all its best_views' patches and its best close-ups."""
+    patches = [[(o.merit, o.embedding) for o in each.best_views] for each in hypotheses]
+    close_ups = [[(o.merit, o.close_up) for o in each.best_views if o.close_up is not None] for each in hypotheses]
     return unit(_means(patches) + CLOSE_UP_WEIGHT * _means([best[:BEST_VIEWS] for best in close_ups]))
 
 
@@ -121,22 +122,24 @@ def _means(groups: list[list[tuple[float, Array]]]) -> Array:
     return unit(np.add.reduceat(weighted, np.cumsum([0, *map(len, groups[:-1])])))
 
 
-MAX_WITNESSES = 8
+MAX_BEST_VIEWS = 8
 
 
-class Ledger:
-    def __init__(self, connection: sqlite3.Connection, atlas: Atlas, kinds: Array) -> None:
-        self._connection, self._atlas = connection, atlas
-        self._describer = Describer(kinds, atlas.floor, atlas.poses)
+class TrackStore:
+    def __init__(self, connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, kinds: Array) -> None:
+        self._connection, self._keyframe_db = connection, keyframe_db
+        self._describer = Describer(kinds, keyframe_db.floor, keyframe_db.poses)
         self.tracker = Tracker(
-            keyframe_store.read_hypotheses(connection), atlas.mask_counts, partial(object_store.has_name, connection)
+            keyframe_store.read_hypotheses(connection),
+            keyframe_db.mask_counts,
+            partial(object_store.has_name, connection),
         )
         self.probes = Probes()
         hypotheses = self.tracker.hypotheses.values()
         self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h))}
-        for hypothesis in sorted(hypotheses, key=lambda h: h.witnesses[0].keyframe):  # each view is then read once
-            best = hypothesis.witnesses[0]
-            self.probes.put([hypothesis.id], probes_of(atlas.view(best.keyframe).points(best.mask))[None])
+        for hypothesis in sorted(hypotheses, key=lambda h: h.best_views[0].keyframe):  # each view is then read once
+            best = hypothesis.best_views[0]
+            self.probes.put([hypothesis.id], probes_of(keyframe_db.view(best.keyframe).points(best.mask))[None])
 
     def write(self, revision: int, changes: Changes) -> list[SceneObject]:
         """Returns the objects that were described anew."""
@@ -164,20 +167,20 @@ class Ledger:
         return described
 
     def measure(self, hypotheses: list[Hypothesis]) -> Extents:
-        """Measure their boxes, and keep as witnesses the best views and those that mark the ends."""
-        view = self._atlas.view
-        extents = measure([[(view(o.keyframe), o.mask) for o in each.witnesses] for each in hypotheses])
+        """Measure their boxes, and keep as best_views the best views and those that mark the ends."""
+        view = self._keyframe_db.view
+        extents = measure([[(view(o.keyframe), o.mask) for o in each.best_views] for each in hypotheses])
         for hypothesis, coverage, outermost in zip(hypotheses, extents.coverage, extents.outermost, strict=True):
-            hypothesis.witnesses = _best(hypothesis.witnesses, coverage, outermost)
+            hypothesis.best_views = _best(hypothesis.best_views, coverage, outermost)
         return extents
 
 
-def _best(witnesses: list[Observation], coverage: list[float], outermost: list[bool]) -> list[Observation]:
-    for observation, share in zip(witnesses, coverage, strict=True):
+def _best(best_views: list[Observation], coverage: list[float], outermost: list[bool]) -> list[Observation]:
+    for observation, share in zip(best_views, coverage, strict=True):
         observation.merit = observation.quality * share**2
-    ranked = sorted(range(len(witnesses)), key=lambda i: -witnesses[i].merit)
-    if len(ranked) > MAX_WITNESSES:
-        embedded = next((i for i in ranked if witnesses[i].close_up is not None), None)
+    ranked = sorted(range(len(best_views)), key=lambda i: -best_views[i].merit)
+    if len(ranked) > MAX_BEST_VIEWS:
+        embedded = next((i for i in ranked if best_views[i].close_up is not None), None)
         needed = sorted(ranked, key=lambda i: not (i in ranked[:2] or i == embedded or outermost[i]))
-        ranked = [i for i in ranked if i in needed[:MAX_WITNESSES]]
-    return [witnesses[i] for i in ranked]
+        ranked = [i for i in ranked if i in needed[:MAX_BEST_VIEWS]]
+    return [best_views[i] for i in ranked]

@@ -24,11 +24,11 @@ class View:
         camera, masks = keyframe.camera, keyframe.masks
         self.lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy])
         self.camera_from_world = invert(keyframe.world_from_camera)
-        # The masks over atom a are covering[starts[a] : starts[a + 1]].
-        atom, self.covering = (np.ascontiguousarray(column) for column in np.nonzero(masks.members.T))
-        self.starts = np.searchsorted(atom, np.arange(masks.members.shape[1] + 1))
+        # The masks over superpixel a are covering[starts[a] : starts[a + 1]].
+        superpixel, self.covering = (np.ascontiguousarray(column) for column in np.nonzero(masks.members.T))
+        self.starts = np.searchsorted(superpixel, np.arange(masks.members.shape[1] + 1))
         self.samples, self.counts = _sample(
-            keyframe.depth, masks.atoms, self.lens, self.starts, self.covering, len(masks)
+            keyframe.depth, masks.superpixels, self.lens, self.starts, self.covering, len(masks)
         )
 
     def points(self, mask: int) -> Array:
@@ -58,7 +58,9 @@ def land(x: float, y: float, z: float, pose: Array, lens: Array, depth: Array) -
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _sample(depth: Array, atoms: Array, lens: Array, starts: Array, covering: Array, masks: int) -> tuple[Array, Array]:
+def _sample(
+    depth: Array, superpixels: Array, lens: Array, starts: Array, covering: Array, masks: int
+) -> tuple[Array, Array]:
     """(M, S, 3) points in the optical frame, and (M,) how many of them each mask has."""
     height, width = depth.shape
     samples, counts = np.zeros((masks, SAMPLES_PER_MASK, 3), np.float32), np.zeros(masks, np.int64)
@@ -73,7 +75,7 @@ def _sample(depth: Array, atoms: Array, lens: Array, starts: Array, covering: Ar
                 )
                 if z == 0 or 0.02 + 0.03 * z < bend < 0.9 * z:
                     continue
-                for mask in covering[starts[atoms[v, u]] : starts[atoms[v, u] + 1]]:
+                for mask in covering[starts[superpixels[v, u]] : starts[superpixels[v, u] + 1]]:
                     if not emit:
                         area[mask] += z * z
                         continue
@@ -115,7 +117,7 @@ UPRIGHT_SAMPLES, LEVEL_SAMPLES = 150, 40
 FARTHEST = 65.0  # metres
 
 
-class Sight:
+class DepthView:
     def __init__(self, camera: Camera, depth: Array, world_from_camera: Array) -> None:
         self.camera, self.depth, self.pose = camera, depth, world_from_camera
         self.lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy])
@@ -123,12 +125,12 @@ class Sight:
         self.free = cv2.erode(depth, np.ones((5, 5), np.uint8))
 
     @staticmethod
-    def of(frame: Frame | Keyframe) -> Sight:
+    def of(frame: Frame | Keyframe) -> DepthView:
         camera = working_camera(frame.camera)
-        return Sight(camera, shrink_depth(frame.depth, camera, FARTHEST), frame.world_from_camera)
+        return DepthView(camera, shrink_depth(frame.depth, camera, FARTHEST), frame.world_from_camera)
 
-    def at(self, world_from_camera: Array) -> Sight:
-        return Sight(self.camera, self.depth, world_from_camera)
+    def at(self, world_from_camera: Array) -> DepthView:
+        return DepthView(self.camera, self.depth, world_from_camera)
 
     def judge(self, points: Array) -> Array:
         """(..., 3) world points to (...) verdicts."""
@@ -157,7 +159,7 @@ class Sight:
 
 
 def judge_roughly(points: Array, view: View) -> Array:
-    """As a `Sight` of it would, but with no margin at edges."""
+    """As a `DepthView` of it would, but with no margin at edges."""
     return np.asarray(_judge(points, view.camera_from_world, view.lens, view.keyframe.depth, view.keyframe.depth))
 
 
@@ -224,7 +226,7 @@ class Probes:
             for column in (self._ids, self._points, self._spheres):
                 column[row] = column[last]
 
-    def look(self, sight: Sight) -> Findings:
+    def look(self, sight: DepthView) -> Findings:
         spheres = self._spheres[: len(self._rows)]
         ahead, radius = (spheres[:, :3] - sight.pose[:3, 3]) @ sight.pose[:3, :3], spheres[:, 3]
         distance = np.linalg.norm(ahead, axis=1)

@@ -59,42 +59,44 @@ class GeometricSegmenter:
 
     def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
         pieces = _Pieces(surface, patches)
-        atoms, borders = pieces.atoms, pieces.borders
-        depth, panels = fill_panels(surface, atoms, borders, pieces.planes, pieces.faces)
+        superpixels, borders = pieces.superpixels, pieces.borders
+        depth, panels = fill_panels(surface, superpixels, borders, pieces.planes, pieces.faces)
         members = np.concatenate([*pieces.solids(), *pieces.flats(), panels])
         outline = (members[:, borders.a] != members[:, borders.b]) @ (borders.length * borders.in_image)
-        members = members[members @ atoms.pixels > MIN_THICKNESS * outline]
-        return Segmentation(Masks(atoms.labels.astype(np.uint16), distinct(members, atoms.pixels)), depth)
+        members = members[members @ superpixels.pixels > MIN_THICKNESS * outline]
+        return Segmentation(Masks(superpixels.labels.astype(np.uint16), distinct(members, superpixels.pixels)), depth)
 
 
 class _Pieces:
-    """The atoms of one frame, and the several ways of grouping them. No one way suits every object."""
+    """The superpixels of one frame, and the several ways of grouping them. No one way suits every object."""
 
     def __init__(self, surface: Surface, patches: Patches) -> None:
-        self.atoms, self.borders = atoms, borders = over_segment(surface)
-        self.planes = find_planes(atoms)
-        self._likeness = patches.likeness(atoms.labels)
-        self._alone = np.arange(len(atoms.pixels))
+        self.superpixels, self.borders = superpixels, borders = over_segment(surface)
+        self.planes = find_planes(superpixels)
+        self._likeness = patches.likeness(superpixels.labels)
+        self._alone = np.arange(len(superpixels.pixels))
         self._strange = self._unlike(self._alone)
-        bent = self._within(atoms.measured) * (30 * borders.jump + 20 * (borders.concave + borders.convex))
+        bent = self._within(superpixels.measured) * (30 * borders.jump + 20 * (borders.concave + borders.convex))
         self.faces = group(
             self._alone, borders, borders.in_image, borders.contrast + bent, 5.0
         )  # smooth, of one colour
 
     def solids(self) -> list[Array]:
         """Things that stand out from the floor and walls, from wholes down to convex parts."""
-        atoms, borders, alone = self.atoms, self.borders, self._alone
-        solid, tops = atoms.measured.copy(), np.zeros(len(alone), bool)
+        superpixels, borders, alone = self.superpixels, self.borders, self._alone
+        solid, tops = superpixels.measured.copy(), np.zeros(len(alone), bool)
         for plane in self.planes:
             if plane.is_shell:
                 # The floor's rim has no clear normal, and would tie together all that stands on it.
-                solid &= ~(plane.members | (plane.is_level & (atoms.center @ plane.normal - plane.offset < 0.025)))
+                solid &= ~(
+                    plane.members | (plane.is_level & (superpixels.center @ plane.normal - plane.offset < 0.025))
+                )
             elif plane.is_level:
                 tops |= plane.members
         inside = self._within(solid)
         adjacent, contact = inside & borders.in_image, inside & borders.touching
         crease = borders.jump + (1 - borders.jump) * 2 * borders.concave
-        hue = _color_distance(atoms.lab[borders.a], atoms.lab[borders.b])
+        hue = _color_distance(superpixels.lab[borders.a], superpixels.lab[borders.b])
 
         alike = [group(alone, borders, adjacent, crease + borders.contrast / 40 + self._strange, 0.5)]
         for limit in (0.35, 0.5, 0.65):
@@ -112,14 +114,14 @@ class _Pieces:
 
     def flats(self) -> list[Array]:
         """The planes themselves, and what lies flush with them: doors, posters, rugs."""
-        atoms, borders, faces = self.atoms, self.borders, self.faces
+        superpixels, borders, faces = self.superpixels, self.borders, self.faces
         plane_of = np.full(len(faces), -1)
         marked, large, upright = np.zeros((3, len(faces)), bool)
-        mean_lab, row = _means(faces, atoms.pixels, atoms.lab)
+        mean_lab, row = _means(faces, superpixels.pixels, superpixels.lab)
         face_lab = mean_lab[row]
         for index, plane in enumerate(self.planes):
             plane_of[plane.members] = index
-            cover = np.bincount(faces, atoms.pixels * plane.members, len(faces))
+            cover = np.bincount(faces, superpixels.pixels * plane.members, len(faces))
             background = (_color_distance(face_lab, face_lab[cover.argmax()]) < 8) & (cover[faces] > 300)
             marked |= plane.members & ~background & (faces != cover.argmax())
             upright |= plane.members & (not plane.is_level)
@@ -144,27 +146,27 @@ class _Pieces:
         return group(self._alone, self.borders, usable, 0.0, 1.0)
 
     def _masks(self, groups: Array, chosen: Array) -> Array:
-        """(M, A): the groups of chosen atoms that are large enough to be a thing."""
-        large = np.flatnonzero(np.bincount(groups, self.atoms.pixels * chosen) >= MIN_MASK_PIXELS)
+        """(M, A): the groups of chosen superpixels that are large enough to be a thing."""
+        large = np.flatnonzero(np.bincount(groups, self.superpixels.pixels * chosen) >= MIN_MASK_PIXELS)
         return np.asarray((groups == large[:, None]) & chosen)
 
     def _unlike(self, groups: Array) -> Array:
         """(E,) from 0, where the groups on both sides of a border look like the same kinds of thing, to 1."""
-        likeness, row = _means(groups, self.atoms.pixels, self._likeness)
+        likeness, row = _means(groups, self.superpixels.pixels, self._likeness)
         roots = unit(np.exp(SHARPNESS / 2 * (likeness - likeness.max(1, keepdims=True))))  # of the chance of each kind
         return np.asarray(1 - np.einsum("ek,ek->e", roots[row[self.borders.a]], roots[row[self.borders.b]]))
 
 
 @njit(cache=True, nogil=True)
 def _means(groups: Array, pixels: Array, values: Array) -> tuple[Array, Array]:
-    """(G, C) means of the atoms' (A, C) values over each group's pixels, and (A,) the row of each atom."""
+    """(G, C) means of the superpixels' (A, C) values over each group's pixels, and (A,) the row of each superpixel."""
     totals = np.bincount(groups, pixels)
     rows = (np.cumsum(totals > 0) - 1)[groups]
     means = np.zeros((rows.max() + 1, values.shape[1]), values.dtype)
-    for atom in range(len(groups)):
-        share = np.float32(pixels[atom] / totals[groups[atom]])
+    for superpixel in range(len(groups)):
+        share = np.float32(pixels[superpixel] / totals[groups[superpixel]])
         for column in range(values.shape[1]):
-            means[rows[atom], column] += share * values[atom, column]
+            means[rows[superpixel], column] += share * values[superpixel, column]
     return means, rows
 
 

@@ -25,7 +25,7 @@ class Ratings:
 
 
 def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
-    labels, members = masks.atoms, masks.members.astype(np.float32)
+    labels, members = masks.superpixels, masks.members.astype(np.float32)
 
     def total(where: Array, values: Array | None = None) -> Array:
         return np.asarray(

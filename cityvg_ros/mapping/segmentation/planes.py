@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.segmentation.superpixels import Atoms, Borders
+from cityvg_ros.mapping.segmentation.superpixels import Borders, Superpixels
 from cityvg_ros.mapping.segmentation.surface import Surface
 
 MAX_PLANES = 10
@@ -27,21 +27,21 @@ class Plane:
         return bool(abs(self.normal[2]) > 0.7)
 
 
-def find_planes(atoms: Atoms) -> list[Plane]:
-    """Each large flat atom proposes a plane, and the planes that explain the most pixels win."""
-    flatness = np.linalg.norm(atoms.normal, axis=1)
-    normal = atoms.normal / np.maximum(flatness, 1e-6)[:, None]
-    tolerance = 0.015 + 0.008 * np.linalg.norm(atoms.center, axis=1)
+def find_planes(superpixels: Superpixels) -> list[Plane]:
+    """Each large flat superpixel proposes a plane, and the planes that explain the most pixels win."""
+    flatness = np.linalg.norm(superpixels.normal, axis=1)
+    normal = superpixels.normal / np.maximum(flatness, 1e-6)[:, None]
+    tolerance = 0.015 + 0.008 * np.linalg.norm(superpixels.center, axis=1)
     aligned = (np.abs(normal[:, 2]) > 0.95) | (np.abs(normal[:, 2]) < 0.25)
-    seeds = np.flatnonzero(atoms.measured & (flatness > 0.85) & aligned)
-    seeds = seeds[np.argsort(-atoms.pixels[seeds])[:60]]
+    seeds = np.flatnonzero(superpixels.measured & (flatness > 0.85) & aligned)
+    seeds = seeds[np.argsort(-superpixels.pixels[seeds])[:60]]
 
     def near(normals: Array, centers: Array) -> Array:
-        distance = np.abs(normals @ atoms.center.T - (normals * centers).sum(-1, keepdims=True))
-        return np.asarray((distance < tolerance) & (normals @ normal.T > 0.8) & atoms.measured)
+        distance = np.abs(normals @ superpixels.center.T - (normals * centers).sum(-1, keepdims=True))
+        return np.asarray((distance < tolerance) & (normals @ normal.T > 0.8) & superpixels.measured)
 
-    support = near(normal[seeds], atoms.center[seeds]).astype(np.float64)  # (S, A)
-    free = atoms.pixels * atoms.measured
+    support = near(normal[seeds], superpixels.center[seeds]).astype(np.float64)  # (S, A)
+    free = superpixels.pixels * superpixels.measured
     planes: list[Plane] = []
     while len(seeds) and len(planes) < MAX_PLANES:
         explained = support @ free
@@ -51,21 +51,21 @@ def find_planes(atoms: Atoms) -> list[Plane]:
         members = support[best] > 0
         for _ in range(2):
             weight = members * free + 1e-9
-            direction, center = weight @ atoms.normal, weight @ atoms.center / weight.sum()
+            direction, center = weight @ superpixels.normal, weight @ superpixels.center / weight.sum()
             direction /= max(np.linalg.norm(direction), 1e-9)
             members = near(direction, center) & (free > 0)
         support[best] = 0
         free = free * ~members
-        if atoms.area[members].sum() >= MIN_AREA:
+        if superpixels.area[members].sum() >= MIN_AREA:
             offset = float(direction @ center)
-            planes.append(Plane(direction, offset, members, _is_shell(atoms, direction, offset, members)))
+            planes.append(Plane(direction, offset, members, _is_shell(superpixels, direction, offset, members)))
     return planes
 
 
-def _is_shell(atoms: Atoms, normal: Array, offset: float, members: Array) -> bool:
-    area = atoms.area[members].sum()
-    beyond = atoms.measured & (atoms.center @ normal - offset < -0.15)
-    closes_view = atoms.pixels[beyond].sum() < 0.08 * atoms.pixels[members].sum()
+def _is_shell(superpixels: Superpixels, normal: Array, offset: float, members: Array) -> bool:
+    area = superpixels.area[members].sum()
+    beyond = superpixels.measured & (superpixels.center @ normal - offset < -0.15)
+    closes_view = superpixels.pixels[beyond].sum() < 0.08 * superpixels.pixels[members].sum()
     if abs(normal[2]) > 0.7:
         return bool(closes_view)
     return bool(area > 1.5 or (closes_view and area > 0.3))
@@ -76,26 +76,28 @@ MIN_FRAMED = 0.4  # share of a hole's outline that must lie on one upright plane
 
 
 def fill_panels(
-    surface: Surface, atoms: Atoms, borders: Borders, planes: list[Plane], faces: Array
+    surface: Surface, superpixels: Superpixels, borders: Borders, planes: list[Plane], faces: Array
 ) -> tuple[Array, Array]:
     """Fill each evenly coloured hole that an upright plane frames.
 
-    `faces` (A,) groups atoms by colour. Returns (h, w) depth and the (P, A) masks of the filled panels.
+    `faces` (A,) groups superpixels by colour. Returns (h, w) depth and the (P, A) masks of the filled panels.
     """
     depth, panels = surface.depth.copy(), []
     upright = [plane for plane in planes if not plane.is_level]
-    missing = np.bincount(faces, atoms.pixels * ~atoms.measured, len(faces))
-    total = np.bincount(faces, atoms.pixels, len(faces))
+    missing = np.bincount(faces, superpixels.pixels * ~superpixels.measured, len(faces))
+    total = np.bincount(faces, superpixels.pixels, len(faces))
     for face in np.flatnonzero((missing >= MIN_PANEL_PIXELS) & (missing > 0.4 * total)) if upright else ():
         inside = faces == face
         outline = (inside[borders.a] != inside[borders.b]) & borders.in_image
         beside, length = np.where(inside[borders.a], borders.b, borders.a)[outline], borders.length[outline]
-        known = atoms.measured[beside]
-        framed = [length[known & (np.abs(atoms.center[beside] @ p.normal - p.offset) < 0.1)].sum() for p in upright]
+        known = superpixels.measured[beside]
+        framed = [
+            length[known & (np.abs(superpixels.center[beside] @ p.normal - p.offset) < 0.1)].sum() for p in upright
+        ]
         if max(framed) < max(MIN_FRAMED * length.sum(), 0.6 * length[known].sum(), 20):
             continue
         plane = upright[int(np.argmax(framed))]
-        v, u = np.nonzero(inside[atoms.labels] & (depth == 0))
+        v, u = np.nonzero(inside[superpixels.labels] & (depth == 0))
         nx, ny, nz = plane.normal @ surface.rotation
         slope = nx * (u - surface.camera.cx) / surface.camera.fx + ny * (v - surface.camera.cy) / surface.camera.fy + nz
         # A ray that grazes the plane would land anywhere on it.

@@ -50,7 +50,7 @@ class SamSegmenter:
 def _prompts(masks: Masks) -> Array:
     """(P, 2) pixels: the innermost point of each mask, larger masks first, none close to another."""
     chosen: list[tuple[int, int]] = []
-    for u, v in _innermost(masks.atoms, masks.members).tolist():
+    for u, v in _innermost(masks.superpixels, masks.members).tolist():
         if all(abs(u - x) + abs(v - y) >= MIN_SPACING for x, y in chosen):
             chosen.append((u, v))
         if len(chosen) == MAX_PROMPTS:
@@ -59,20 +59,20 @@ def _prompts(masks: Masks) -> Array:
 
 
 @njit(cache=True, nogil=True)
-def _innermost(atoms: Array, members: Array) -> Array:
+def _innermost(superpixels: Array, members: Array) -> Array:
     """(M, 2) the pixel of each mask that is the most steps from its outline."""
-    height, width = atoms.shape
+    height, width = superpixels.shape
     found, inward = np.zeros((len(members), 2), np.int64), np.zeros((height + 2, width + 2), np.int32)
-    rows = np.zeros((members.shape[1], 2), np.int64)  # the first and last of each atom
+    rows = np.zeros((members.shape[1], 2), np.int64)  # the first and last of each superpixel
     for v in range(height):
         for u in range(width):
-            rows[atoms[height - 1 - v, u], 0], rows[atoms[v, u], 1] = height - 1 - v, v
+            rows[superpixels[height - 1 - v, u], 0], rows[superpixels[v, u], 1] = height - 1 - v, v
     for mask, member in enumerate(members):
         top, bottom, most = rows[member, 0].min(), rows[member, 1].max() + 1, 0
         inward[top], inward[bottom + 1] = 0, 0
         for v in range(top, bottom):
             for u in range(width):
-                inward[v + 1, u + 1] = min(inward[v, u + 1], inward[v + 1, u]) + 1 if member[atoms[v, u]] else 0
+                inward[v + 1, u + 1] = min(inward[v, u + 1], inward[v + 1, u]) + 1 if member[superpixels[v, u]] else 0
         for v in range(bottom, top, -1):
             for u in range(width, 0, -1):
                 if inward[v, u]:
@@ -83,13 +83,13 @@ def _innermost(atoms: Array, members: Array) -> Array:
 
 
 def _overlay(found: Array, rough: Masks) -> Masks:
-    """Pixels that lie in the same masks make one atom. Sums of random numbers, one to a mask, tell which do."""
-    images, labels = found.reshape(len(found), rough.atoms.size), rough.atoms.ravel()
+    """Pixels that lie in the same masks make one superpixel. Sums of random numbers, one to a mask, tell which do."""
+    images, labels = found.reshape(len(found), rough.superpixels.size), rough.superpixels.ravel()
     marks = np.random.default_rng(0).integers(2**54, size=len(found) + len(rough))
     signatures = _marked(images, marks[: len(found)]) + _marked(rough.members, marks[len(found) :])[labels]
-    _, first, atoms, pixels = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
+    _, first, superpixels, pixels = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
     members = np.concatenate([images.take(first, 1), rough.members.take(labels[first], 1)])
-    return Masks(atoms.reshape(rough.atoms.shape).astype(np.uint16), distinct(members, pixels))
+    return Masks(superpixels.reshape(rough.superpixels.shape).astype(np.uint16), distinct(members, pixels))
 
 
 @njit(cache=True, nogil=True)

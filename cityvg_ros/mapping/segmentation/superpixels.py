@@ -10,13 +10,13 @@ from numba import njit
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.segmentation.surface import Surface
 
-MIN_ATOM_PIXELS = 16
+MIN_SUPERPIXEL_PIXELS = 16
 CONTACT_METRES = 0.05
 _LEVELS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Atoms:
+class Superpixels:
     labels: Array  # (h, w) int32
     pixels: Array  # (A,)
     measured: Array  # (A,) bool: most of its pixels have depth
@@ -28,7 +28,7 @@ class Atoms:
 
 @dataclass(frozen=True, eq=False)
 class Borders:
-    """Pairs of atoms that meet in the image or touch in space. The cues run from 0 up."""
+    """Pairs of superpixels that meet in the image or touch in space. The cues run from 0 up."""
 
     a: Array  # (E,)
     b: Array
@@ -42,13 +42,13 @@ class Borders:
     contrast: Array  # colour step across the border, in CIELAB units
 
 
-def over_segment(surface: Surface) -> tuple[Atoms, Borders]:
+def over_segment(surface: Surface) -> tuple[Superpixels, Borders]:
     labels = _label(surface.bridged, surface.normals, surface.lab)
     count = int(labels.max()) + 1
     sums = _sums(labels, count, surface.bridged, surface.points, surface.normals, surface.lab)
     pixels, with_depth = sums[:, 0], np.maximum(sums[:, 1:2], 1)
     area = sums[:, 11] / (surface.camera.fx * surface.camera.fy)
-    atoms = Atoms(
+    superpixels = Superpixels(
         labels, pixels, sums[:, 1] > pixels / 2, sums[:, 2:5] / with_depth, sums[:, 5:8] / with_depth,
         sums[:, 8:11] / pixels[:, None], area,
     )  # fmt: skip
@@ -61,7 +61,7 @@ def over_segment(surface: Surface) -> tuple[Atoms, Borders]:
         np.where(cues[:, 1] > 0, cues[:, 7] / with_depth, np.inf),
         cues[:, 3] / smooth, cues[:, 4] / smooth, cues[:, 5] / np.maximum(length, 1),
     )  # fmt: skip
-    return atoms, borders
+    return superpixels, borders
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -122,7 +122,7 @@ def _label(depth: Array, normals: Array, lab: Array) -> Array:
                 continue
             weight = level[edge] / 8
             if absorb_small:
-                join = min(pixels[a], pixels[b]) < MIN_ATOM_PIXELS
+                join = min(pixels[a], pixels[b]) < MIN_SUPERPIXEL_PIXELS
             else:
                 join = weight <= min(inner[a] + 30 / pixels[a], inner[b] + 30 / pixels[b])
             if join:
@@ -147,20 +147,20 @@ def _sums(labels: Array, count: int, depth: Array, points: Array, normals: Array
     sums = np.zeros((count, 12))
     for v in range(labels.shape[0]):
         for u in range(labels.shape[1]):
-            atom = labels[v, u]
-            sums[atom, 0] += 1
-            sums[atom, 1] += depth[v, u] > 0
-            sums[atom, 11] += depth[v, u] ** 2
+            superpixel = labels[v, u]
+            sums[superpixel, 0] += 1
+            sums[superpixel, 1] += depth[v, u] > 0
+            sums[superpixel, 11] += depth[v, u] ** 2
             for k in range(3):
-                sums[atom, 2 + k] += points[v, u, k]
-                sums[atom, 5 + k] += normals[v, u, k]
-                sums[atom, 8 + k] += lab[v, u, k]
+                sums[superpixel, 2 + k] += points[v, u, k]
+                sums[superpixel, 5 + k] += normals[v, u, k]
+                sums[superpixel, 8 + k] += lab[v, u, k]
     return sums
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _slot(slots: Array, pairs: Array, used: int, a: int, b: int) -> tuple[int, int]:
-    """The row of a pair of atoms, and how many rows are now in use."""
+    """The row of a pair of superpixels, and how many rows are now in use."""
     a, b = min(a, b), max(a, b)
     if slots[a, b] == 0:
         pairs[used, 0], pairs[used, 1] = a, b
@@ -174,7 +174,7 @@ def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Ar
     """(E, 2) pairs, and (E, 8) sums: length, length with depth, jumps, concave, convex, contrast, contacts, steps."""
     height, width = labels.shape
     size = height * width
-    atom, z, c = labels.ravel(), depth.ravel(), lab.reshape(size, 3)
+    superpixel, z, c = labels.ravel(), depth.ravel(), lab.reshape(size, 3)
     x, n = points.reshape(size, 3), normals.reshape(size, 3)
     slots, used = np.zeros((count, count), np.int32), 0
     rows = min(3 * size, count * count)
@@ -184,9 +184,9 @@ def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Ar
             p = v * width + u
             for step, at, end in ((1, u, width), (width, v, height)):
                 q = p + step
-                if at + 1 == end or atom[p] == atom[q]:
+                if at + 1 == end or superpixel[p] == superpixel[q]:
                     continue
-                row, used = _slot(slots, pairs, used, atom[p], atom[q])
+                row, used = _slot(slots, pairs, used, superpixel[p], superpixel[q])
                 cues[row, 0] += 1
                 # Colour and normals are blurred at the border itself, so read them a little further in.
                 cues[row, 5] += _color_step(c, p - step * min(1, at), q + step * min(1, end - at - 2))
@@ -199,9 +199,9 @@ def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Ar
                     continue
                 i, j = p, q
                 for k in range(1, 4):
-                    if k <= at and atom[p - k * step] == atom[p] and z[p - k * step] > 0:
+                    if k <= at and superpixel[p - k * step] == superpixel[p] and z[p - k * step] > 0:
                         i = p - k * step
-                    if at + 1 + k < end and atom[q + k * step] == atom[q] and z[q + k * step] > 0:
+                    if at + 1 + k < end and superpixel[q + k * step] == superpixel[q] and z[q + k * step] > 0:
                         j = q + k * step
                 bend, span = 0.0, 1e-12
                 for k in range(3):
@@ -223,18 +223,18 @@ def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Ar
             )
             bucket = (i * 73856093 ^ j * 19349663 ^ k * 83492791) & 0xFFFF
             q, first[bucket] = first[bucket], p
-            if q < 0 or atom[p] == atom[q]:
+            if q < 0 or superpixel[p] == superpixel[q]:
                 continue
             if abs(x[p, 0] - x[q, 0]) + abs(x[p, 1] - x[q, 1]) + abs(x[p, 2] - x[q, 2]) < 3 * cell:
-                row, used = _slot(slots, pairs, used, atom[p], atom[q])
+                row, used = _slot(slots, pairs, used, superpixel[p], superpixel[q])
                 cues[row, 6] += 1
     return pairs[:used], cues[:used]
 
 
 def group(start: Array, borders: Borders, usable: Array, cost: Array | float, limit: float) -> Array:
-    """Merge groups of atoms while the mean cost along their common border is under the limit.
+    """Merge groups of superpixels while the mean cost along their common border is under the limit.
 
-    `start` (A,) names each atom's group by one of its atoms, and so does the result.
+    `start` (A,) names each superpixel's group by one of its superpixels, and so does the result.
     """
     length = borders.length[usable]
     total = np.broadcast_to(cost, usable.shape)[usable] * length

@@ -159,19 +159,21 @@ class Patches:
         self._embeddings = embeddings.reshape(-1, embeddings.shape[-1])
         self._likeness = self._embeddings @ kinds.T
 
-    def likeness(self, atoms: Array) -> Array:
-        """(A, K) mean cosine between each atom's pixels and each kind of thing."""
-        cover = self._cover(atoms)
+    def likeness(self, superpixels: Array) -> Array:
+        """(A, K) mean cosine between each superpixel's pixels and each kind of thing."""
+        cover = self._cover(superpixels)
         return np.asarray(cover / cover.sum(1, keepdims=True) @ self._likeness)
 
     def pool(self, masks: Masks) -> Array:
         """(M, D). Squaring the weights favours the patches that a mask fills over those it shares."""
-        return unit((masks.members.astype(np.float32) @ self._cover(masks.atoms)) ** 2 @ self._embeddings)
+        return unit((masks.members.astype(np.float32) @ self._cover(masks.superpixels)) ** 2 @ self._embeddings)
 
-    def _cover(self, atoms: Array) -> Array:
-        """(A, h * w) pixels of each atom in each patch."""
-        (rows, columns), (height, width) = self._shape, atoms.shape
+    def _cover(self, superpixels: Array) -> Array:
+        """(A, h * w) pixels of each superpixel in each patch."""
+        (rows, columns), (height, width) = self._shape, superpixels.shape
         patch = (np.arange(height) * rows // height)[:, None] * columns + np.arange(width) * columns // width
         count = rows * columns
-        pixels = np.bincount((atoms.astype(np.int64) * count + patch).ravel(), minlength=(int(atoms.max()) + 1) * count)
+        pixels = np.bincount(
+            (superpixels.astype(np.int64) * count + patch).ravel(), minlength=(int(superpixels.max()) + 1) * count
+        )
         return pixels.reshape(-1, count).astype(np.float32)

@@ -13,7 +13,7 @@ from rclpy.serialization import deserialize_message
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.trajectory import Correction
 from cityvg_ros.io.ros.messages import MAX_POSES, decode_path
-from cityvg_ros.io.ros.tf_lookup import Poser
+from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.nodes.base import CityVGNode
 
@@ -25,7 +25,7 @@ POLL_SECONDS = 0.05  # between two looks at the newest TF
 class LoopClosure(LoopCloser):
     """The executor's thread listens and poses readings. The writer's takes the corrections."""
 
-    def __init__(self, node: CityVGNode, poser: Poser) -> None:
+    def __init__(self, node: CityVGNode, poser: TfLookup) -> None:
         super().__init__(poser, node.config.base_frame, node.config.mapping.odom_frame)
         self._node, self._path_due = node, 0.0
         self._paths: deque[tuple[bytes, int, int]] = deque(maxlen=1)  # with `stamp_ns` and `restarts` when it came

@@ -11,7 +11,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.io.sensors.images import undistorted
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser, same_view
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, same_view
 from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.mapper.camera_input import UNPAIRED_SECONDS
@@ -26,8 +26,8 @@ PAUSE_SECONDS = 2.0  # without a new view, after which a smaller batch is taken
 class ColorOnly:
     """`offer` and `take` run on the executor's thread."""
 
-    def __init__(self, node: CityVGNode, counts: Counter[str], chooser: KeyframeChooser) -> None:
-        self._node, self._counts, self._chooser = node, counts, chooser
+    def __init__(self, node: CityVGNode, counts: Counter[str], selector: KeyframeSelector) -> None:
+        self._node, self._counts, self._selector = node, counts, selector
         self.refusal = why_not_online(node.config)  # empty while it works
         self.has_begun = False
         self._batch: list[Frame] = []  # the pictures that are getting their depth
@@ -45,7 +45,7 @@ class ColorOnly:
     def offer(self, picture: Frame, distortion: tuple[float, ...], is_alone: Callable[[], bool]) -> None:
         """It is dropped if by its turn the camera has got depth or a LiDAR."""
         pose, config = picture.world_from_camera, self._node.config.mapping
-        if not self._chooser.is_new(pose) or same_view(list(self._offered), pose, config).any():
+        if not self._selector.is_new(pose) or same_view(list(self._offered), pose, config).any():
             self._counts["frames_redundant"] += 1
         elif self.queued >= config.queue:
             self._counts["color_skipped"] += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cityvg_ros.geometry.trajectory import Correction
 from cityvg_ros.mapping.lidar.pose_update import Swept
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.nodes.mapper.closure import LoopClosure
 from cityvg_ros.nodes.mapper.inbox import Inbox
 from cityvg_ros.scene.storage.database import MapFile
@@ -21,7 +21,7 @@ class Corrector:
         self._has_past: bool  # an earlier run has mapped sweeps
         self._begin()
 
-    def is_due(self, cameras: Mapper | None, is_misplaced: bool) -> bool:
+    def is_due(self, cameras: RgbdMapper | None, is_misplaced: bool) -> bool:
         inbox, closure = self._inbox, self._closure
         if self._restarts != self._closure.restarts:
             self._begin()
@@ -39,8 +39,8 @@ class Corrector:
             self._owed, self._has_swept = correction, False
         return bool(correction)
 
-    def correct(self, cameras: Mapper | None) -> bool:
-        """Say whether the map has moved. A `StreetMapper` is out of step afterwards."""
+    def correct(self, cameras: RgbdMapper | None) -> bool:
+        """Say whether the map has moved. A `LidarMapper` is out of step afterwards."""
         assert self._owed
         if not self._has_swept:
             self._has_moved, self._has_swept = self.swept.correct(self._owed), True

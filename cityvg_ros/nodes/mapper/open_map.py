@@ -78,9 +78,9 @@ class OpenMap:
             self.writer = Writer(scope, file, self._counts, networks, self._closure, self.gate)
             networks.wants_perception |= self.writer.leftovers.has_frames
             undo.pop_all()
-        self._chooser, self._inbox = self.writer.chooser, self.writer.inbox
+        self._selector, self._inbox = self.writer.selector, self.writer.inbox
         self._field = FieldThread(scope, self.path, self._counts, self.writer)
-        self._color_only = ColorOnly(scope, self._counts, self._chooser)
+        self._color_only = ColorOnly(scope, self._counts, self._selector)
         self.adapting = Adapting(scope, self.path, self.writer.edits)
         self._sensors: CityVGNode | None = None
         self._cameras: list[CameraInput] = []
@@ -151,13 +151,13 @@ class OpenMap:
             self._choose(self._closure.pose_frame(frame), distortion)
 
     def _choose(self, frame: Frame, distortion: tuple[float, ...]) -> None:
-        if not self._chooser.wants(frame):
+        if not self._selector.wants(frame):
             self._counts["frames_redundant"] += 1
             self._inbox.offer_glance(frame, distortion)
         elif self._inbox.keyframes.full():
-            self._counts["frames_skipped"] += 1  # the chooser has not noted it, so the view can be taken later
+            self._counts["frames_skipped"] += 1  # the selector has not noted it, so the view can be taken later
         else:
-            self._chooser.add(frame)
+            self._selector.add(frame)
             self._inbox.put_keyframe(frame, distortion)
 
     def _offer_sweep(self, sweep: PosedSweep) -> None:

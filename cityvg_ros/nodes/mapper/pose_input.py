@@ -12,7 +12,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.pose_buffer import TransformError
 from cityvg_ros.geometry.pose_outliers import PoseGate
-from cityvg_ros.io.ros.tf_lookup import Backlog, Poser
+from cityvg_ros.io.ros.tf_lookup import Backlog, TfLookup
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.subscriptions import listen_to_tf, unlatched_static
 
@@ -22,7 +22,7 @@ RETRY_SECONDS = 0.05
 PAUSE_SECONDS = 2.5  # without a message, after which no later pose is waited for
 
 
-class Locator(Poser):
+class Locator(TfLookup):
     """Where the map has a CRS, `datum` says where `map_frame` lies in it."""
 
     def __init__(self, node: CityVGNode, crs: str) -> None:

@@ -15,10 +15,10 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.io.sensors.images import undistorted
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import Leftovers, keep
-from cityvg_ros.mapping.lidar.mapper import SAME_MOMENT_NS, StreetMapper
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser
-from cityvg_ros.mapping.rgbd.mapper import FORESEEN, Mapper
+from cityvg_ros.mapping.builder.pending import PendingReadings, keep
+from cityvg_ros.mapping.lidar.mapper import SAME_MOMENT_NS, LidarMapper
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
+from cityvg_ros.mapping.rgbd.mapper import PREFETCHED, RgbdMapper
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.mapper.closure import LoopClosure
 from cityvg_ros.nodes.mapper.corrector import Corrector
@@ -53,10 +53,10 @@ class Writer:
         gate: OriginGate,
     ) -> None:
         self._node, self._file, self._counts, self._networks, self._gate = node, file, counts, networks, gate
-        self._closure, self.leftovers = closure, Leftovers(file, node.config, gate)
+        self._closure, self.leftovers = closure, PendingReadings(file, node.config, gate)
         self.inbox = Inbox(node.config, closure.holds, self._passes)
-        self.chooser = KeyframeChooser(node.config.mapping).load(file.connection, self.leftovers.keyframes())
-        self._has_dropped = False  # the chooser knows a view that will not be mapped
+        self.selector = KeyframeSelector(node.config.mapping).load(file.connection, self.leftovers.keyframes())
+        self._has_dropped = False  # the selector knows a view that will not be mapped
         self._corrector = Corrector(file, closure, self.inbox)
         self.displacement: MapDisplacedError | None = None  # once it is set, nothing more is written
         self.edits: queue.Queue[Callable[[MapFile], None]] = queue.Queue()
@@ -65,8 +65,8 @@ class Writer:
         self.snapshots, self.close_ups = Snapshots(), 0  # so many have been embedded
         self.is_busy = self.wants_views = False
         self.is_paused = True  # it makes only edits
-        self._cameras: Mapper | None = None
-        self._street: StreetMapper | None = None
+        self._cameras: RgbdMapper | None = None
+        self._street: LidarMapper | None = None
         self._swept_ns = 0
         self._due: dict[Callable[[], bool], float] = {}  # when a job that rests or has failed is next tried
         self._looked = 0.0
@@ -180,10 +180,10 @@ class Writer:
                 inbox.keyframes.get()
                 dropped, self._has_dropped = dropped + 1, True
                 self._counts["frames_rejected"] += 1
-        if not gate.is_camera_settled and (glance := inbox.take_glance()):
-            gate.check_frame(glance, is_keyframe=False)
+        if not gate.is_camera_settled and (update_presence := inbox.take_glance()):
+            gate.check_frame(update_presence, is_keyframe=False)
         if self._has_dropped and not gate.problem:  # those views can be taken again
-            self.chooser.load(self._file.connection, chain(self.leftovers.keyframes(), inbox.next_keyframes()))
+            self.selector.load(self._file.connection, chain(self.leftovers.keyframes(), inbox.next_keyframes()))
             self._has_dropped = False
         return has_worked
 
@@ -223,8 +223,8 @@ class Writer:
                 self._node.report("range", "sweep not mapped: it has too few points within lidar.max_range")
         return bool(count)
 
-    def _street_mapper(self) -> StreetMapper:
-        self.is_busy, self._street = True, self._street or StreetMapper(self._file, self._node.config.lidar)
+    def _street_mapper(self) -> LidarMapper:
+        self.is_busy, self._street = True, self._street or LidarMapper(self._file, self._node.config.lidar)
         return self._street
 
     def _map_pictures(self) -> bool:
@@ -248,8 +248,8 @@ class Writer:
         if self._networks.perception is None:
             return False
         config, inbox = self._node.config, self.inbox
-        mapper = self._cameras = self._cameras or Mapper(
-            self._file, _without_origin_check(config), self._networks.perception, self.chooser
+        mapper = self._cameras = self._cameras or RgbdMapper(
+            self._file, _without_origin_check(config), self._networks.perception, self.selector
         )
         if self.leftovers.has_frames:
             self.is_busy = True
@@ -261,9 +261,9 @@ class Writer:
             self.close_ups += mapper.look_closer(config.mapping.close_ups)
             return True
         if inbox.has_keyframe:
-            self.is_busy, frames = True, inbox.next_keyframes(1 + FORESEEN)
+            self.is_busy, frames = True, inbox.next_keyframes(1 + PREFETCHED)
             with self._taking(inbox.keyframes.get):
-                mapper.foresee(frames if len(frames) > 1 else ())
+                mapper.prefetch(frames if len(frames) > 1 else ())
                 self._gate.note_mapping(self._gate.trusted_keyframes)
                 is_added = mapper.add_keyframe(frames[0])
             if is_added:
@@ -272,8 +272,8 @@ class Writer:
                 self._counts["frames_rejected"] += 1
             return True
         may_glance = inbox.keyframes.empty() and self._gate.is_camera_settled and not self.misplaced
-        if may_glance and (glance := inbox.take_glance()):
-            mapper.glance(glance)
+        if may_glance and (update_presence := inbox.take_glance()):
+            mapper.update_presence(update_presence)
         if self.misplaced:
             return False
         if self._views and inbox.sweeps.empty():
@@ -316,5 +316,5 @@ class Writer:
 
 
 def _without_origin_check(config: Config) -> Config:
-    """The gate does that check, since it outlives a `Mapper` and needs no network."""
+    """The gate does that check, since it outlives a `RgbdMapper` and needs no network."""
     return config.model_copy(update={"mapping": config.mapping.model_copy(update={"check_origin": False})})

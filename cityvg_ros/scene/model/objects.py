@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import shapely
@@ -20,6 +20,9 @@ from cityvg_ros.geometry.transforms import apply, yaw_of
 MAX_NAME = 200  # characters, of a label too
 MAX_ID = 2**62  # of a given id; SQLite counts to 2**63, and new ids follow the highest
 FIRST_REGION_ID = 2**63  # the things that the field finds for one query count from here
+
+# What saw an object: an RGB-D camera, a LiDAR on the ground, or an aerial survey. A user gives the others as boxes.
+Source = Literal["given", "camera", "lidar", "survey"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ class SceneObject:
     rings: tuple[Array, ...] = ()  # (P, 2) its outline, then its holes; none when the box's footprint is the outline
     aliases: tuple[str, ...] = ()  # other names of a landmark
     look: Array | None = None  # (D,) unit length: how a thing that geometry has labelled looks
+    source: Source = "given"
 
     @property
     def outline(self) -> tuple[Array, ...]:
@@ -91,7 +95,7 @@ class Hypothesis:
 
     id: int
     observations: list[Observation] = field(default_factory=list)
-    witnesses: list[Observation] = field(default_factory=list)  # the few that the box is measured from, best first
+    best_views: list[Observation] = field(default_factory=list)  # the few that the box is measured from, best first
     misses: int = 0  # keyframes that saw its place and gave no such mask
     last_seen_ns: int = 0
 
@@ -112,6 +116,7 @@ class Record(NamedTuple):
     color: bytes | None
     embedding: bytes | None
     floor: float | None
+    source: Source
     aliases: str | None
     look: bytes | None
 
@@ -131,6 +136,7 @@ class Record(NamedTuple):
             bytes(thing.color) if thing.color else None,
             _halves(thing.embedding),
             thing.floor,
+            thing.source,
             json.dumps(thing.aliases) if thing.aliases else "[]",
             _halves(thing.look),
         )
@@ -153,6 +159,7 @@ class Record(NamedTuple):
             _rings(values[HEAD:].reshape(-1, 2)) if len(values) > HEAD else (),
             tuple(json.loads(self.aliases)) if self.aliases else (),
             _floats(self.look),
+            self.source,
         )
 
 
@@ -160,7 +167,7 @@ class ObjectTable(Sequence[SceneObject]):
     """A row becomes an object when it is first asked for, and stays that same object in the tables that follow."""
 
     def __init__(self, cells: Array, made: Array | None = None) -> None:
-        """From an (N, 12) array of the fields of records."""
+        """From an (N, 13) array of the fields of records."""
         self._cells, self._lock = cells, threading.Lock()
         self._made = np.full(len(cells), None) if made is None else made
 

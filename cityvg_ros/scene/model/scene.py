@@ -12,7 +12,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, bounds_overlap, bounds_volume, grown
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.transforms import apply, invert, yaw_of
-from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject
+from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject, Source
 from cityvg_ros.scene.model.vocabulary import ANYTHING, OUTDOOR_CATEGORIES, vocabulary
 
 STRAY_METRES = 10.0  # beyond the bulk of a building's things, and beyond its width again, a thing is no part of it
@@ -116,35 +116,31 @@ class Scene:
         """(N,) the height of the floor under each object; NaN where unknown."""
         return np.array(self.table.column("floor").tolist(), np.float64)
 
-    @cached_property
-    def is_mapped(self) -> Array:
-        """(N,) whether each object came from a camera, rather than being given as a box."""
-        return self.table.has("embedding")
+    def seen_by(self, *sources: Source) -> Array:
+        """(N,) whether each object came from one of these sources. Callers must not change the array."""
+        if sources not in self._seen_by:
+            words, codes = self.table.coded("source")
+            self._seen_by[sources] = np.array([word in sources for word in words], bool)[codes]
+        return self._seen_by[sources]
 
     @cached_property
-    def is_from_above(self) -> Array:
-        """(N,) whether no place on the ground is known from which it was seen."""
-        return np.asarray(np.isnan(self.table.head[:, 13]))
+    def _seen_by(self) -> dict[tuple[Source, ...], Array]:
+        return {}
 
     @cached_property
     def is_certain(self) -> bool:
         """Whether all objects were given as certain, rather than found by a camera or a detector."""
-        return bool((self.scores == 1).all() and not self.is_mapped.any())
-
-    @cached_property
-    def is_surveyed(self) -> Array:
-        """(N,) whether each object was cut from a point cloud by its geometry."""
-        return ~np.isnan(self.floors) & ~self.is_mapped
+        return bool((self.scores == 1).all() and not self.seen_by("camera").any())
 
     @cached_property
     def is_aerial(self) -> bool:
         """Whether most objects are from a survey, and so were seen from above."""
-        return bool((self.is_surveyed & self.is_from_above).mean() > 0.5)
+        return bool(self.seen_by("survey").mean() > 0.5)
 
     @cached_property
     def is_exact(self) -> bool:
         """Outdoors, with given boxes, colours and counts are as stated."""
-        return self.is_outdoors and not (self.is_surveyed.any() or self.is_mapped.any())
+        return self.is_outdoors and bool(self.seen_by("given").all())
 
     @cached_property
     def names_all(self) -> bool:
@@ -167,7 +163,7 @@ class Scene:
         """(N, 2) where each object was seen from; the middle of the scene for those that no camera saw."""
         sides = self.sides[:, self.bulk]
         middle = (sides[:2].min(1) + sides[2:].max(1)) / 2
-        return np.where(self.is_from_above[:, None], middle, self.table.head[:, 13:15])
+        return np.where(np.isnan(places := self.table.head[:, 13:15]), middle, places)
 
     @cached_property
     def bulk(self) -> Array | slice:
@@ -198,7 +194,7 @@ class Scene:
         votes = np.array([vocabulary().outdoors_vote(label) for label in labels])[codes]
         votes = np.where((votes == 0) & self.is_in(OUTDOOR_CATEGORIES), 1, votes)
         is_on_earth = bool(self.info.crs or self.on_earth)
-        return bool(votes.sum() > 0 or (is_on_earth and (votes.sum() == 0 or self.is_surveyed.any())))
+        return bool(votes.sum() > 0 or (is_on_earth and (votes.sum() == 0 or self.seen_by("lidar", "survey").any())))
 
 
 MARGIN = 0.05  # gives flat things a volume
@@ -214,7 +210,7 @@ def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -
 
     A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts.
     """
-    mapped = scene.is_mapped[rows]
+    mapped = scene.seen_by("camera")[rows]
     uncertain, keep = np.flatnonzero(mapped | (scene.scores[rows] < 1)), np.ones(len(rows), bool)
     if len(uncertain) > 1:
         keep[uncertain] = _unrivalled(scene, rows[uncertain], merit[uncertain], size_fit[uncertain])
@@ -225,7 +221,7 @@ def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -
 def _unrivalled(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
     from cityvg_ros.geometry.box_kernels import first_of_rivals, overlapping  # numba is slow to import
 
-    mapped, bounds = scene.is_mapped[rows], grown(scene.bounds.take(rows, 0), MARGIN)
+    mapped, bounds = scene.seen_by("camera")[rows], grown(scene.bounds.take(rows, 0), MARGIN)
     volume, (one, other) = bounds_volume(bounds), overlapping(bounds)
     swap = volume[one] > volume[other]
     small, large = np.where(swap, other, one), np.where(swap, one, other)

@@ -64,9 +64,9 @@ class PosedImage:
 
 @dataclass(frozen=True, eq=False)
 class Masks:
-    """Overlapping masks of one image, each a set of the disjoint atoms that tile it."""
+    """Overlapping masks of one image, each a set of the disjoint superpixels that tile it."""
 
-    atoms: Array  # (h, w) uint16
+    superpixels: Array  # (h, w) uint16
     members: Array  # (M, A) bool
 
     def __len__(self) -> int:
@@ -74,7 +74,7 @@ class Masks:
 
     def __getitem__(self, mask: int) -> Array:
         """(h, w) bool."""
-        return self.members[mask][self.atoms]
+        return self.members[mask][self.superpixels]
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,10 @@ from cityvg_ros.scene.storage.journal import Mirror
 # Each makes a map of the format before it one of the next.
 SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql", "schema_4.sql", "schema_5.sql")
 FORMAT_VERSION = len(SCHEMAS)
+# Format 5 also adds the column `objects.source`. In older maps it follows from the columns that each mapper left empty.
+_SOURCE_FORMAT = 5
+_OLDER_SOURCE = """CASE WHEN embedding IS NOT NULL THEN 'camera' WHEN floor IS NULL THEN 'given'
+    WHEN substr(geometry, 111, 2) IN (x'f87f', x'f8ff') THEN 'survey' ELSE 'lidar' END"""  # `seen_from` is NaN
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 CHECKPOINT_BYTES = 1 << 22  # of write-ahead log, after which it is moved into the file
 WATCH_SECONDS = 0.02  # between two looks at whether an open map is still in its place
@@ -61,7 +65,7 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
         stack.callback(_recover, real)  # a writer that closes meanwhile has to leave its log
         connection = stack.enter_context(closing(_open_to_read(real)))
         _check_format(connection, path)
-        connection.executescript(_upgrade(connection).replace("CREATE TABLE", "CREATE TEMP TABLE"))
+        _stand_in_for_upgrade(connection)
         connection.execute("PRAGMA query_only = ON")
         connection.execute("BEGIN")
         yield connection
@@ -276,7 +280,7 @@ def _open_to_read(path: Path) -> sqlite3.Connection:
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise MapError(f"{path}: not a cityvg map")
-    if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+    if (version := _read_format(connection)) > FORMAT_VERSION:
         raise MapError(f"{path}: map format {version} is newer than this release, which reads {FORMAT_VERSION}")
 
 
@@ -304,14 +308,29 @@ def _recover(path: Path) -> None:
             _fold_log(connection)
 
 
-def _upgrade(connection: sqlite3.Connection) -> str:
-    """The statements that a map lacks."""
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
+def _read_format(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _tables_after(version: int) -> str:
+    """Return the statements that create the tables which a map of that format lacks."""
     return "".join(files(__package__).joinpath(name).read_text("utf-8") for name in SCHEMAS[version:])
 
 
+def _stand_in_for_upgrade(connection: sqlite3.Connection) -> None:
+    """Make an older map read as a current one through temporary tables and views, which leave the file as it is."""
+    statements = _tables_after(version := _read_format(connection)).replace("CREATE TABLE", "CREATE TEMP TABLE")
+    if version < _SOURCE_FORMAT:
+        statements += f"CREATE TEMP VIEW objects AS SELECT *, {_OLDER_SOURCE} AS source FROM main.objects;"
+    connection.executescript(statements)
+
+
 def _bring_up_to_date(connection: sqlite3.Connection) -> None:
-    if statements := _upgrade(connection):
+    statements = _tables_after(version := _read_format(connection))
+    if version < _SOURCE_FORMAT:
+        statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
+        statements += f"UPDATE objects SET source = {_OLDER_SOURCE};"
+    if statements:
         connection.executescript(f"BEGIN IMMEDIATE; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
 

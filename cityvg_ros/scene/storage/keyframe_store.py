@@ -26,7 +26,7 @@ def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segme
         *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
         *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
         *(
-            _png(masks.atoms),
+            _png(masks.superpixels),
             encode_depth(keyframe.depth),
             encode_color(frame.color),
             encode_depth(frame.depth),
@@ -67,12 +67,12 @@ def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, floa
 def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
     columns = "camera, world_from_camera, stamp_ns, floor_drop, mask_count, members, atoms, surface"
     row = connection.execute(f"SELECT {columns} FROM keyframes WHERE id = ?", (id_,)).fetchone()
-    camera, pose, stamp_ns, floor_drop, count, members, atoms, surface = row
-    atoms = _image(atoms)
-    width = int(atoms.max()) + 1
+    camera, pose, stamp_ns, floor_drop, count, members, superpixels, surface = row
+    superpixels = _image(superpixels)
+    width = int(superpixels.max()) + 1
     members = np.unpackbits(np.frombuffer(members, np.uint8), count=count * width).astype(bool).reshape(count, width)
-    small = Camera(*json.loads(camera)).resized(atoms.shape[1], atoms.shape[0])
-    return Keyframe(small, _pose(pose), stamp_ns, decode_depth(surface), Masks(atoms, members), floor_drop)
+    small = Camera(*json.loads(camera)).resized(superpixels.shape[1], superpixels.shape[0])
+    return Keyframe(small, _pose(pose), stamp_ns, decode_depth(surface), Masks(superpixels, members), floor_drop)
 
 
 def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
@@ -149,10 +149,10 @@ def decode_depth(png: bytes) -> Array:
     return _image(png).astype(np.float32) / np.float32(1000)
 
 
-def read_witnesses(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
+def read_best_views(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
     """The keyframe and mask of an object's best views."""
     rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
-    return [(keyframe, mask) for (witnesses,) in rows for keyframe, mask, _ in json.loads(witnesses)]
+    return [(keyframe, mask) for (best_views,) in rows for keyframe, mask, _ in json.loads(best_views)]
 
 
 def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
@@ -181,7 +181,7 @@ def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> 
 def put_hypotheses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
     connection.executemany(
         "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?)",
-        ((h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.witnesses])) for h in hypotheses),
+        ((h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.best_views])) for h in hypotheses),
     )
 
 
@@ -220,10 +220,10 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
         hypotheses[owner].last_seen_ns = stamps[keyframe]
     for id_, stamp_ns in connection.execute("SELECT id, last_seen_ns FROM objects JOIN hypotheses USING (id)"):
         hypotheses[id_].last_seen_ns = stamp_ns
-    for id_, _, witnesses in rows:
-        for keyframe, mask, merit in json.loads(witnesses):
+    for id_, _, best_views in rows:
+        for keyframe, mask, merit in json.loads(best_views):
             observations[keyframe, mask].merit = merit
-            hypotheses[id_].witnesses.append(observations[keyframe, mask])
+            hypotheses[id_].best_views.append(observations[keyframe, mask])
     return list(hypotheses.values())
 
 

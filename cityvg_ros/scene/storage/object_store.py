@@ -17,7 +17,7 @@ from cityvg_ros.scene.storage.change_store import note_rewrite, read_rewrite
 from cityvg_ros.scene.storage.database import read_info, snapshot
 from cityvg_ros.scene.storage.learned_store import read_staleness
 
-_COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor"
+_COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor, source"
 _SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
 
 
@@ -113,7 +113,8 @@ def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable
     """An object that is described anew keeps the name that it was given."""
     objects = list(objects)
     records = [Record.of(thing) for thing in objects]
-    values = "?, ?, ?, ?, coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), ''), ?, ?, ?, ?, ?, ?, ?"
+    name = "coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), '')"
+    values = f"?, ?, ?, ?, {name}, ?, ?, ?, ?, ?, ?, ?, ?"
     connection.executemany(
         f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES ({values})",
         ((revision, int(tile_keys(o.box.center)), *record[:-2]) for o, record in zip(objects, records, strict=True)),

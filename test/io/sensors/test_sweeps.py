@@ -21,7 +21,7 @@ from cityvg_ros.io.ros.replay import Replay
 from cityvg_ros.io.sensors.deskew import point_times
 from cityvg_ros.io.sensors.level_checks import find_tilt
 from cityvg_ros.mapping.lidar.accumulation import Accumulator
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import MapFile
 
@@ -195,7 +195,7 @@ def scattered(things, place, seed, count):
 
 @pytest.mark.parametrize("metres_a_sweep", [0, 0.15])
 def test_sparse_sweeps_add_up(file, metres_a_sweep):
-    mapper = StreetMapper(file, LidarConfig())
+    mapper = LidarMapper(file, LidarConfig())
     for step in range(12):
         place = lidar_pose(metres_a_sweep * step, yaw=0.02 * step)
         mapper.integrate(scattered(STREET, place, step, 3500), place, step * TENTH)
@@ -206,7 +206,7 @@ def test_sparse_sweeps_add_up(file, metres_a_sweep):
 
 @pytest.mark.parametrize("metres_a_sweep", [-0.8, 0.3])
 def test_a_car_that_passes_a_sparse_lidar_stays_one_car(file, metres_a_sweep):
-    mapper = StreetMapper(file, LidarConfig())
+    mapper = LidarMapper(file, LidarConfig())
     for step in range(10):
         things = moved(STREET[:1], 0, metres_a_sweep * (step - 5))
         mapper.integrate(scattered(things, HERE, step, 20_000), HERE, step * TENTH)
@@ -253,7 +253,7 @@ CARS = [replace(STREET[0], x=5), Thing("car", -5, -4.5, (4.4, 1.8, 1.5))]
 )
 def test_indoors_only_a_garage_has_cars(file, things, cars, is_open):
     low = rigid((0, 0, 1.2), (0, 0, 0, 1))
-    assert StreetMapper(file, LidarConfig()).integrate(sweep(things, low), low, 0)
+    assert LidarMapper(file, LidarConfig()).integrate(sweep(things, low), low, 0)
     assert len(objects(file, "car")) == cars
     if not is_open:
         assert len(objects(file)) == cars

@@ -11,14 +11,14 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.builder.edits import remove_object
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.object_store import load_scene, read_object
 
 
 def test_a_lidars_object_goes_with_its_points_while_its_mapper_runs(tmp_path):
     with closing(MapFile(tmp_path / "map")) as file:
-        mapper, car = StreetMapper(file, LidarConfig()), STREET[0]
+        mapper, car = LidarMapper(file, LidarConfig()), STREET[0]
         mapper.integrate(sweep(STREET, lidar_pose(0)), lidar_pose(0), SECOND, still=True)
         id_, before = found(file, car).id, stored_points(file)
         remove_object(file, id_)

@@ -9,8 +9,8 @@ from room import orbit
 
 from cityvg_ros.config import Config
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import Leftovers, keep
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.builder.pending import PendingReadings, keep
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.scene.model.sensor_data import no_depth
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -28,7 +28,7 @@ def seen(second, east=0.0):
 def drive(path, *sweeps):
     """Map as the node's writer does, and say after each sweep whether the origin is confirmed."""
     with closing(MapFile(path)) as file:
-        gate, mapper, states = OriginGate(file, CONFIG), StreetMapper(file, CONFIG.lidar), []
+        gate, mapper, states = OriginGate(file, CONFIG), LidarMapper(file, CONFIG.lidar), []
         for each in sweeps:
             gate.check_sweep(each)
             gate.note_mapping(gate.trusted_pages)
@@ -50,7 +50,7 @@ def test_kept_sweeps_are_mapped_unless_they_were_unchecked_and_disagree(tmp_path
         for sweeps, is_admitted in (([seen(1), seen(2)], True), ([seen(3, 1.5)], False)):
             keep(file, [], [], sweeps, lambda _, answer=is_admitted: answer)
             gate, pages = OriginGate(file, CONFIG), point_store.next_page(file.connection)
-            leftovers, mapper = Leftovers(file, CONFIG, gate), StreetMapper(file, CONFIG.lidar)
+            leftovers, mapper = PendingReadings(file, CONFIG, gate), LidarMapper(file, CONFIG.lidar)
             while leftovers.has_sweeps:
                 leftovers.map_sweep(mapper)
                 leftovers.drop_sweep()

@@ -16,9 +16,9 @@ from cityvg_ros.config import Config, LidarConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.grounding.evidence.embeddings import Looks
 from cityvg_ros.mapping.builder.edits import name_object, object_in_front
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.sweep import Sweep
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.pipeline.map_lidar import CROWDING, crowding
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
@@ -45,7 +45,7 @@ def drive(mapper, places, things=STREET, start=1, period=TENTH):
 
 
 def test_a_drive_finds_each_thing_once_and_keeps_its_id(file):
-    mapper = StreetMapper(file, LidarConfig())
+    mapper = LidarMapper(file, LidarConfig())
     drive(mapper, [0])
     first = {thing: found(file, thing).id for thing in STREET if thing.label != "truck"}
     for car in STREET[:3]:
@@ -72,7 +72,7 @@ def test_the_ground_is_followed_over_a_change_of_slope_with_a_tilted_sensor(beam
 
 
 def test_the_robots_body_stray_points_and_empty_sweeps_are_ignored(file):
-    mapper, pose = StreetMapper(file, LidarConfig()), lidar_pose(0)
+    mapper, pose = LidarMapper(file, LidarConfig()), lidar_pose(0)
     body = np.random.default_rng(0).uniform((0.5, -0.8, -1.5), (2, 0.8, -0.3), (3000, 3))
     strays = np.array([[9e3, 0, 0], [5, 5, 4e3], [1e300, 1e300, 0], [12, 0, -20]])
     assert not mapper.integrate(Points(body), pose, 1)
@@ -84,7 +84,7 @@ def test_the_robots_body_stray_points_and_empty_sweeps_are_ignored(file):
 
 @pytest.mark.parametrize("metres_a_sweep", [-1.5, -0.25, 1.0])
 def test_a_moving_car_is_one_object_and_leaves_no_trail(file, metres_a_sweep):
-    mapper, start = StreetMapper(file, LidarConfig()), -16 * np.sign(metres_a_sweep)
+    mapper, start = LidarMapper(file, LidarConfig()), -16 * np.sign(metres_a_sweep)
     ids = set()
     for step in range(1, 21):
         things = moved(STREET[:2], 0, start + metres_a_sweep * step)
@@ -98,7 +98,7 @@ def test_a_moving_car_is_one_object_and_leaves_no_trail(file, metres_a_sweep):
 
 
 def test_a_car_that_has_left_is_removed_unless_it_has_a_name(file):
-    mapper = StreetMapper(file, LidarConfig())
+    mapper = LidarMapper(file, LidarConfig())
     drive(mapper, [0] * 4, STREET[:3])
     name_object(file, found(file, STREET[2]).id, "Old Betty")
     drive(mapper, [0] * 4, STREET[1:2], 100)
@@ -110,14 +110,14 @@ def test_memory_follows_the_robot_and_a_reopened_map_carries_on(tmp_path):
         Thing("fence", -150, -6, (290, 0.1, 2))
     ]
     with closing(MapFile(tmp_path / "map")) as file:
-        mapper = StreetMapper(file, LidarConfig())
+        mapper = LidarMapper(file, LidarConfig())
         drive(mapper, np.arange(0, -300, -6), road, period=5 * TENTH)
         assert all(track.outline.bounds[0] < -200 for track in mapper.tracker.tracks.values())
         before, points = [found(file, car).id for car in road[:-1]], point_store.count_points(file.connection)
         lengths = [fence.box.size[0] for fence in objects(file, "fence")]
         assert (max(lengths) < 82, 270 < sum(lengths) < 320, len(lengths) < 8) == (True, True, True), lengths
     with closing(MapFile(tmp_path / "map")) as file:
-        drive(StreetMapper(file, LidarConfig()), [0, -6, -12, -18], road, period=5 * TENTH)
+        drive(LidarMapper(file, LidarConfig()), [0, -6, -12, -18], road, period=5 * TENTH)
         assert [found(file, car).id for car in road[:-1]] == before
         assert len(objects(file, "fence")) == len(lengths)
         assert point_store.count_points(file.connection) < 1.002 * points
@@ -129,7 +129,7 @@ def test_objects_of_surveys_and_cameras_are_left_alone(file, perception):
     ]
     with file.transaction() as revision:
         object_store.add_objects(file.connection, revision, surveyed)
-    cameras, lidar = Mapper(file, Config(device="cpu"), perception), StreetMapper(file, LidarConfig())
+    cameras, lidar = RgbdMapper(file, Config(device="cpu"), perception), LidarMapper(file, LidarConfig())
     for step, frame in enumerate(orbit(2)):
         cameras.add_keyframe(frame)
         cameras.look_closer(2)
@@ -145,7 +145,7 @@ def test_objects_of_surveys_and_cameras_are_left_alone(file, perception):
 def test_a_camera_colours_what_it_can_see(file, perception):
     # The LiDAR looks over the wall at the blue car. The camera, which is mounted low, does not.
     things = [STREET[0], replace(STREET[1], x=16), Thing("fence", 6, -1.9, (2.8, 0.1, 1.2), np.pi / 2, (250, 250, 0))]
-    mapper, low = StreetMapper(file, LidarConfig()), lidar_pose(0) @ LIDAR_FROM_CAMERA
+    mapper, low = LidarMapper(file, LidarConfig()), lidar_pose(0) @ LIDAR_FROM_CAMERA
     low[2, 3] = 0.4
     assert not mapper.add_picture(picture(things, low, TENTH))
     drive(mapper, [0], things)
@@ -167,14 +167,14 @@ def test_looks_are_read_from_the_angle_that_they_were_taken_from(perception):
     model, box = perception.model, STREET[0].box
     phrases = ["gazebo", FROM_ABOVE.format("gazebo"), "fence", FROM_ABOVE.format("lawn")]
     things = [
-        SceneObject(id_, "building", box, box.bounds, look=look, seen_from=None if id_ % 2 else np.zeros(3))
+        SceneObject(id_, "building", box, box.bounds, look=look, source="survey" if id_ % 2 else "lidar")
         for id_, look in enumerate(model.embed_phrases(phrases))
     ]
     assert (Looks(Scene(things), model).presence("gazebo", np.arange(4)) > 0.5).tolist() == [True, True, False, False]
 
 
 def test_this_is_the_nearest_thing_ahead(file):
-    drive(StreetMapper(file, LidarConfig()), [0])
+    drive(LidarMapper(file, LidarConfig()), [0])
     poses = lidar_pose(2, 4), lidar_pose(5, 0, -np.pi / 2), lidar_pose(-5, 10, np.pi / 2)
     assert [object_in_front(file.connection, pose).label for pose in poses] == ["car", "person", "building"]
     with pytest.raises(InputError, match="no object within 20 m"):

@@ -15,13 +15,13 @@ from scipy.spatial.transform import Rotation
 from cityvg_ros.config import Config, LidarConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trajectory import Correction, Trail, powers
+from cityvg_ros.geometry.trajectory import Correction, Trajectory, powers
 from cityvg_ros.geometry.transforms import apply, displacement, invert, rigid
 from cityvg_ros.mapping.admission import Admission
-from cityvg_ros.mapping.lidar.mapper import StreetMapper
+from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.pose_update import Swept
 from cityvg_ros.mapping.loop_closure.drift import Drift
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.keyframe_store import read_hypotheses
@@ -41,7 +41,7 @@ def groups(file):
 def driven(count=400):
     """A circle at 20 poses a second."""
     turn = rigid((0.05, 0, 0), Rotation.from_euler("z", 0.02).as_quat())
-    return Trail(SECOND + np.arange(count) * SECOND // 20, powers(turn, np.arange(count, dtype=float)))
+    return Trajectory(SECOND + np.arange(count) * SECOND // 20, powers(turn, np.arange(count, dtype=float)))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -60,7 +60,7 @@ def test_a_path_corrects_the_poses_between_its_own(every):
     for stamp, pose in zip(truth.stamps.tolist(), believed, strict=True):
         drift.note("camera", stamp, pose @ mount)
         drift.note("base_link", stamp, pose)
-    path, until = Trail(truth.stamps[::every], truth.poses[::every]), int(truth.stamps[-1])
+    path, until = Trajectory(truth.stamps[::every], truth.poses[::every]), int(truth.stamps[-1])
     correction = drift.of_path(path, until)
     assert displacement(correction.at(truth.stamps) @ believed, truth.poses).max() < 0.06
     assert np.allclose(correction.applied(until + 1, mount), mount), "later poses come corrected"
@@ -74,7 +74,7 @@ def test_a_sparse_path_leaves_alone_what_came_after_the_jump():
     for stamp, pose in zip(truth.stamps.tolist(), believed, strict=True):
         drift.note("base_link", stamp, pose)
     drift.note_jump(int(truth.stamps[210]))
-    correction = drift.of_path(Trail(truth.stamps[::50], truth.poses[::50]), int(truth.stamps[-1]))
+    correction = drift.of_path(Trajectory(truth.stamps[::50], truth.poses[::50]), int(truth.stamps[-1]))
     assert np.allclose(correction.at(truth.stamps) @ believed, truth.poses)
 
 
@@ -84,8 +84,10 @@ def test_the_path_of_another_frame_on_the_robot_is_no_drift(offset):
     for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
         drift.note("base_link", stamp, pose)
     until = int(truth.stamps[-1])
-    assert not drift.apply(drift.of_path(Trail(truth.stamps, truth.poses @ mount), until))
-    assert np.allclose(drift.of_path(Trail(truth.stamps, SLIP @ truth.poses @ mount), until).at(truth.stamps), SLIP)
+    assert not drift.apply(drift.of_path(Trajectory(truth.stamps, truth.poses @ mount), until))
+    assert np.allclose(
+        drift.of_path(Trajectory(truth.stamps, SLIP @ truth.poses @ mount), until).at(truth.stamps), SLIP
+    )
 
 
 def test_a_path_of_another_frame_or_time_is_refused():
@@ -93,13 +95,13 @@ def test_a_path_of_another_frame_or_time_is_refused():
     for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
         drift.note("base_link", stamp, pose)
     with pytest.raises(InputError, match="neither base_frame nor"):
-        drift.of_path(Trail(truth.stamps, SLIP @ truth.poses @ rigid((0, 0, 1), (0, 0, 0, 1))), 0)
+        drift.of_path(Trajectory(truth.stamps, SLIP @ truth.poses @ rigid((0, 0, 1), (0, 0, 0, 1))), 0)
     with pytest.raises(InputError, match="none of its stamps"):
-        drift.of_path(Trail(truth.stamps + 1000 * SECOND, truth.poses), 0)
+        drift.of_path(Trajectory(truth.stamps + 1000 * SECOND, truth.poses), 0)
 
 
 def test_a_correction_moves_objects_and_points_and_merges_doubles(file, perception):
-    mapper, frames = Mapper(file, Config(), perception), orbit(4)
+    mapper, frames = RgbdMapper(file, Config(), perception), orbit(4)
     for frame in [*frames[::2], *(replace(f, world_from_camera=SLIP @ f.world_from_camera) for f in frames[1::2])]:
         mapper.integrate(replace(frame, stamp_ns=(1 + len(mapper.fusion.poses)) * SECOND))
     while mapper.look_closer(8):
@@ -113,11 +115,11 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
     with file.transaction() as revision:
         object_store.rename_object(file.connection, revision, doubles["red"], "Old Betty")
 
-    mapper.correct(Correction(Trail(np.array([3 * SECOND]), invert(SLIP)[None]), 3 * SECOND, 4 * SECOND), 0)
+    mapper.correct(Correction(Trajectory(np.array([3 * SECOND]), invert(SLIP)[None]), 3 * SECOND, 4 * SECOND), 0)
     scene = object_store.load_scene(file.path, before)
     assert not strays(scene, THINGS)
     with closing(MapFile(file.path.with_name("true"))) as true:
-        assert all(map(Mapper(true, Config(), perception).integrate, [*frames[::2], *frames[1::2]]))
+        assert all(map(RgbdMapper(true, Config(), perception).integrate, [*frames[::2], *frames[1::2]]))
         assert groups(file) == groups(true), "as if the poses had been right all along"
     assert any({0, 1, 2, 3} == {keyframe for keyframe, _ in group} for group in groups(file))
     assert all(
@@ -139,11 +141,11 @@ def drive(file, swept, mapper, places, slip, start):
 
 def test_a_correction_moves_a_lidars_objects_and_points(file):
     swept, slip = Swept(file), rigid((1.5, 2.5, 0), (0, 0, 0, 1))
-    drive(file, swept, StreetMapper(file, LidarConfig()), [0, 1, 2], np.eye(4), 1)
+    drive(file, swept, LidarMapper(file, LidarConfig()), [0, 1, 2], np.eye(4), 1)
     ids, kept = {truth: found(file, truth).id for truth in STREET[:3]}, stored_points(file)
-    drive(file, swept, StreetMapper(file, LidarConfig()), [2, 1], slip, 10)
+    drive(file, swept, LidarMapper(file, LidarConfig()), [2, 1], slip, 10)
     assert len(objects(file, "car")) > 3
-    swept.correct(Correction(Trail(np.array([0]), invert(slip)[None]), 10 * SECOND, 11 * SECOND))
+    swept.correct(Correction(Trajectory(np.array([0]), invert(slip)[None]), 10 * SECOND, 11 * SECOND))
     assert len(objects(file, "car")) == 3
     assert {truth: found(file, truth).id for truth in ids} == ids
     wall = [points[(points[:, 2] > 8) & (points[:, 1] > 14), 1] for points in (kept, stored_points(file))]
@@ -153,9 +155,9 @@ def test_a_correction_moves_a_lidars_objects_and_points(file):
 
 @pytest.mark.parametrize(("x", "y", "yaw"), [(0, 0, 0), (0, 1, 0), (1.2, 0, 0), (3, 6, 0), (0, 0, 0.5)])
 def test_a_lidar_with_another_origin_writes_nothing(file, x, y, yaw):
-    drive(file, Swept(file), StreetMapper(file, LidarConfig()), [0, 3], np.eye(4), 1)
+    drive(file, Swept(file), LidarMapper(file, LidarConfig()), [0, 3], np.eye(4), 1)
     revision, admission = file.info.revision, Admission(True)
     origin = rigid((x, y, 0), Rotation.from_euler("z", yaw).as_quat())
-    drive(file, Swept(file), StreetMapper(file, LidarConfig(), admission), [2], origin, 9)
+    drive(file, Swept(file), LidarMapper(file, LidarConfig(), admission), [2], origin, 9)
     is_same = not (x or y or yaw)
     assert (admission.is_settled, not admission.problem, file.info.revision > revision) == (is_same,) * 3

@@ -8,7 +8,7 @@ from room import THINGS, orbit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.mapping.rgbd.box_fitting import measure
-from cityvg_ros.mapping.rgbd.visibility import UNSEEN, Sight, View
+from cityvg_ros.mapping.rgbd.visibility import UNSEEN, DepthView, View
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
@@ -40,7 +40,7 @@ def test_a_neighbour_that_one_mask_of_many_includes_stays_out_of_the_box():
 def test_a_box_that_others_second_beats_a_slightly_likelier_one_that_spans_more():
     sizes = [(3, 0.7, 1), (0.7, 0.7, 1), (0.75, 0.65, 1), (0.65, 0.7, 0.95)]
     boxes = [Boxes.of((0, 0, 0.5), size) for size in sizes]
-    seen = {"embedding": np.ones(4, np.float32), "seen_from": np.array([0, -2, 1.0])}
+    seen = {"source": "camera", "embedding": np.ones(4, np.float32), "seen_from": np.array([0, -2, 1.0])}
     scene = Scene([replace(SceneObject(i, "plant", box, box.bounds, 0.5), **seen) for i, box in enumerate(boxes)])
     merit = np.array([0.1, 0, 0, 0])
     assert distinct_objects(scene, np.arange(2), merit[:2], np.zeros(2)).tolist() == [0]
@@ -58,7 +58,7 @@ def test_the_near_side_of_furniture_grows_away_from_the_camera_and_nothing_else_
 
 
 def test_spheres_that_a_camera_cannot_show_hold_no_point_that_it_can():
-    sight, random = Sight.of(orbit()[2]), np.random.default_rng(0)
+    sight, random = DepthView.of(orbit()[2]), np.random.default_rng(0)
     centres, radii = random.uniform(-4, 4, (2000, 3)), random.uniform(0, 1, 2000)
     points = centres[:, None] + radii[:, None, None] * random.uniform(-0.57, 0.57, (2000, 30, 3))
     is_shown, may = (sight.judge(apply(sight.pose, points)) != UNSEEN).any(1), sight.may_show(centres, radii)

@@ -14,14 +14,14 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config, MappingConfig
 from cityvg_ros.fields.language.supervision import read_keys
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trajectory import Correction, Trail
+from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.grounding.reasons import last_seen
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.admission import MisplacedError
 from cityvg_ros.mapping.builder.edits import remove_object
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.pipeline.map_rgbd import map_frames
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -87,12 +87,12 @@ def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_
     with closing(MapFile(path)) as file:
         write_field(file, "gaussians", {})
         mapper, field, masks = (
-            Mapper(file, Config(), perception),
+            RgbdMapper(file, Config(), perception),
             read_field_info(file.connection),
             read_keys(file.connection),
         )
         remove_object(file, named(before).id)
-        assert named(before).id not in mapper.fusion._ledger.tracker.hypotheses, "a running mapper forgets it"
+        assert named(before).id not in mapper.fusion._track_store.tracker.hypotheses, "a running mapper forgets it"
         assert read_field_info(file.connection) != field
         assert set(read_keys(file.connection)) < set(masks), "the field loses its masks"
         scene = load_scene(path, before)
@@ -100,8 +100,8 @@ def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_
         assert set(matches(before, BLUE)) == set(matches(scene, BLUE))
         assert points_in(scene, BLUE) > 0.98 * points_in(before, BLUE)
     with closing(MapFile(path)) as file:
-        mapper, nudge = Mapper(file, Config(), perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
-        assert mapper.correct(Correction(Trail(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
+        mapper, nudge = RgbdMapper(file, Config(), perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
+        assert mapper.correct(Correction(Trajectory(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
         while mapper.look_closer(8):
             pass
     assert not matches(load_scene(path), RED, 0.05)
@@ -132,13 +132,13 @@ def test_a_recording_with_changes_maps_the_same_twice(tmp_path, perception):
 
 
 def test_a_busy_view_adds_keyframes_ever_more_slowly():
-    pose, chooser, taken = orbit(3)[1].world_from_camera, KeyframeChooser(MappingConfig()), []
+    pose, selector, taken = orbit(3)[1].world_from_camera, KeyframeSelector(MappingConfig()), []
     views = [render(pose, {"walker": (Boxes.of((1.5, y, 0.85), (0.3, 0.5, 1.7)), (0, 0, 0))}) for y in (0.5, -0.5)]
     for second in range(2, 1200, 2):
-        if chooser.wants(frame := replace(views[len(taken) % 2], stamp_ns=second * SECOND)):
+        if selector.wants(frame := replace(views[len(taken) % 2], stamp_ns=second * SECOND)):
             for earlier in taken[-1:]:
-                chooser.outdate(earlier, pose)
-            chooser.add(frame)
+                selector.outdate(earlier, pose)
+            selector.add(frame)
             taken.append(frame)
     assert set(np.diff([frame.stamp_ns for frame in taken[:30]])) == {2 * SECOND}
     assert set(np.diff([frame.stamp_ns for frame in taken[-20:]])) == {30 * SECOND}
@@ -157,19 +157,19 @@ def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):
 def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_path, perception):
     frame, counts = garage_frame(), []
     with closing(MapFile(shutil.copy(garage_map, tmp_path / "map") and tmp_path / "map")) as file:
-        mapper = Mapper(file, Config.of({"mapping.check_origin": False}), perception)
+        mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
         for _ in range(4):
             counts.append(object_store.count_objects(file.connection))
-            mapper.glance(replace(frame, depth=np.full_like(frame.depth, 7.9)))
+            mapper.update_presence(replace(frame, depth=np.full_like(frame.depth, 7.9)))
     assert counts[0] == counts[2] > 5 * counts[3]
 
 
 def test_a_pose_that_has_drifted_removes_nothing(path, perception):
     before = load_scene(path)
     with closing(MapFile(path)) as file:
-        mapper = Mapper(file, Config.of({"mapping.check_origin": False}), perception)
+        mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
         for frame in later(THINGS, offset=(0.3, 0.4, 0)):
-            mapper.glance(frame)
+            mapper.update_presence(frame)
     assert [o.id for o in load_scene(path).objects] == [o.id for o in before.objects]
 
 
@@ -183,7 +183,7 @@ def test_a_pose_that_has_drifted_removes_nothing(path, perception):
 def test_another_origin_writes_nothing_until_the_robot_is_localised(path, perception, origin):
     revision = load_scene(path).info.revision
     with closing(MapFile(path)) as file:
-        mapper = Mapper(file, Config(), perception)
+        mapper = RgbdMapper(file, Config(), perception)
         assert not any(mapper.integrate(replace(f, world_from_camera=origin @ f.world_from_camera)) for f in orbit(3))
         assert "the origin no longer agrees" in mapper.admission.problem
         assert file.info.revision == revision
@@ -194,7 +194,7 @@ def test_another_origin_writes_nothing_until_the_robot_is_localised(path, percep
 
 def test_a_place_that_the_map_has_not_seen_is_taken_on_trust(path, perception):
     with closing(MapFile(path)) as file:
-        mapper = Mapper(file, Config(), perception)
+        mapper = RgbdMapper(file, Config(), perception)
         assert mapper.integrate(render(look((0, 0, 1.4), (-3, 1, 0.5))))
         assert len(mapper.fusion.poses) == 3, "the next frames may tell"
         mapper.trust()

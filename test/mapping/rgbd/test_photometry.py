@@ -13,7 +13,7 @@ from rooms import SECOND, matches
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.transforms import apply, rigid
-from cityvg_ros.mapping.rgbd.mapper import Mapper
+from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.object_store import load_scene
 
@@ -47,14 +47,14 @@ def known(tmp_path_factory, perception):
 
 @pytest.fixture
 def after(known, tmp_path, perception):
-    def glance(later):
+    def update_presence(later):
         with closing(MapFile(path := shutil.copy(known, tmp_path / "map") and tmp_path / "map")) as file:
-            mapper = Mapper(file, Config.of({"mapping.check_origin": False}), perception)
+            mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
             for frame in later:
-                mapper.glance(frame)
+                mapper.update_presence(frame)
         return load_scene(path)
 
-    return glance
+    return update_presence
 
 
 def found(scene, name):

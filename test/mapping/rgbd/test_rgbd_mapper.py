@@ -12,7 +12,7 @@ from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.rgbd.association import overlap
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeChooser, NoDepthError
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError
 from cityvg_ros.mapping.rgbd.visibility import View
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
 from cityvg_ros.mapping.segmentation.perception import Perception
@@ -138,15 +138,15 @@ def test_grouping_equals_greedy_average_linkage(seed):
 
 
 def test_keyframes_are_new_views_or_changed_ones():
-    pose, chooser = look((0, 0, 1.4), (2.6, 0, 0.3)), KeyframeChooser(MappingConfig())
-    chooser.add(render(pose))
-    assert not chooser.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), stamp_ns=10**10))
-    assert not chooser.wants(render(pose, stamp_ns=10**10))
-    assert chooser.wants(render(look((0.5, 0, 1.4), (2.6, 0, 0.3))))
-    assert chooser.wants(render(look((0, 0, 1.4), (2.6, 1.5, 0.3))))
-    assert chooser.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), THINGS | LONG, stamp_ns=10**10))
+    pose, selector = look((0, 0, 1.4), (2.6, 0, 0.3)), KeyframeSelector(MappingConfig())
+    selector.add(render(pose))
+    assert not selector.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), stamp_ns=10**10))
+    assert not selector.wants(render(pose, stamp_ns=10**10))
+    assert selector.wants(render(look((0.5, 0, 1.4), (2.6, 0, 0.3))))
+    assert selector.wants(render(look((0, 0, 1.4), (2.6, 1.5, 0.3))))
+    assert selector.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), THINGS | LONG, stamp_ns=10**10))
     with pytest.raises(NoDepthError, match="max_depth"):
-        chooser.wants(replace(render(pose), depth=render(pose).depth * 1000))
+        selector.wants(replace(render(pose), depth=render(pose).depth * 1000))
 
 
 def test_a_model_of_another_kind_is_not_filled_with_random_weights():

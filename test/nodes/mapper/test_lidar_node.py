@@ -97,7 +97,7 @@ def test_cameras_and_a_lidar_extend_a_georeferenced_map(ros, tmp_path):
     ros.wait_until_mapped(keyframes=3)
     after = load_scene(tmp_path / "map").in_map_frame(tuple(DATUM))
     assert {o.id for o in scene.objects} <= {o.id for o in after.objects if o.embedding is None}
-    assert bounds_iou(after.bounds[after.is_mapped], THINGS["red"][0].bounds).max() > 0.5
+    assert bounds_iou(after.bounds[after.seen_by("camera")], THINGS["red"][0].bounds).max() > 0.5
 
 
 def test_a_best_effort_lidar_is_heard_and_a_missing_transform_is_named(ros):
