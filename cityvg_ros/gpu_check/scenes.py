@@ -25,6 +25,7 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError, picture
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
+from cityvg_ros.scene.storage.database import Connection
 
 STEPS = 10  # of training, which must lower the error
 MASKS = 4  # the quarters of the view
@@ -156,7 +157,7 @@ def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
     return lesson, Weights(*moved[0]), Primitives(*moved[1])
 
 
-def _observations() -> sqlite3.Connection:
+def _observations() -> Connection:
     """Return the columns of a map that the field reads, with an object for each mask."""
     connection = sqlite3.connect(":memory:")
     connection.execute("CREATE TABLE observations (keyframe, mask, hypothesis, quality, embedding)")

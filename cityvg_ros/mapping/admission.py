@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from cityvg_ros.errors import InputError
+from cityvg_ros.scene.storage.database import Connection
 
 CHECKS = 10  # that may all be inconclusive, before the map is taken on trust
 CONFIRMATIONS = 2  # that must agree, after one has not
@@ -20,7 +20,7 @@ class MisplacedError(InputError):
         super().__init__(f"{path}: {problem}; use a new map, or set mapping.check_origin=false")
 
 
-def needs_confirmation(connection: sqlite3.Connection) -> bool:
+def needs_confirmation(connection: Connection) -> bool:
     """Say whether a map's origin is that of an earlier run's sensors. Boxes and surveys are placed by their user."""
     query = """SELECT EXISTS (SELECT 1 FROM keyframes WHERE length(cells)) OR EXISTS (SELECT 1 FROM pending)
         OR (EXISTS (SELECT 1 FROM points) AND NOT EXISTS (SELECT 1 FROM surveys))"""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.navigation.occupancy import Lattice, overlap
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
-from cityvg_ros.scene.storage.database import read_info, snapshot
+from cityvg_ros.scene.storage.database import Connection, read_info, snapshot
 
 LEVEL = 0.05  # metres in one step of a layer of heights
 STEP_HEIGHT = 0.1  # points nearer to the floor are the floor
@@ -111,7 +110,7 @@ class Returns:
         return np.empty((0, 3))
 
 
-def _read(connection: sqlite3.Connection, id_: int) -> Array:
+def _read(connection: Connection, id_: int) -> Array:
     depth, camera, world_from_camera = keyframe_store.read_depth(connection, id_)
     window = np.ones((max(round(EDGE_WIDTH * camera.width), 3) | 1,) * 2, np.uint8)
     rows = np.flatnonzero((cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, window) > EDGE_STEP * depth) & (depth > 0))

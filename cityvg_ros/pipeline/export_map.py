@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import chain
@@ -18,7 +17,7 @@ from cityvg_ros.io.sources import read_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.sensor_data import Points
-from cityvg_ros.scene.storage.database import is_database, snapshot
+from cityvg_ros.scene.storage.database import Connection, is_database, snapshot
 from cityvg_ros.scene.storage.graph import read_edges
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 from cityvg_ros.scene.storage.point_store import count_points, read_pages
@@ -72,7 +71,7 @@ def _origin(thing: SceneObject) -> dict[str, Any]:
     return {"floor": thing.floor} | ({} if thing.seen_from is None else {"seen_from": thing.seen_from.tolist()})
 
 
-def _objects_file(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
+def _objects_file(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
     objects: list[dict[str, Any]] = [
         _record(thing)
         | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
@@ -85,7 +84,7 @@ def _objects_file(scene: Scene, connection: sqlite3.Connection | None) -> Iterat
     ).encode()
 
 
-def _geojson(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
+def _geojson(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
     """In the map's own coordinates."""
     features = [
         {
@@ -103,7 +102,7 @@ def _geojson(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[by
     yield json.dumps({"type": "FeatureCollection", **crs, "features": features}).encode()
 
 
-def _ply(scene: Scene, connection: sqlite3.Connection | None) -> Iterator[bytes]:
+def _ply(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
     """A scene of boxes alone has no cloud, and gives their corners."""
     cloud, paged = Points(scene.cloud, scene.cloud_colors), count_points(connection) if connection else 0
     if not len(cloud) + paged:

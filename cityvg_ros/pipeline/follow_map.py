@@ -22,10 +22,9 @@ from cityvg_ros.scene.storage.learned_store import read_field_info
 from cityvg_ros.scene.storage.object_store import load_scene
 
 if TYPE_CHECKING:
-    import sqlite3
-
     from cityvg_ros.fields.language.search import FieldSearch
     from cityvg_ros.fields.radiance.base import Radiance
+    from cityvg_ros.scene.storage.database import Connection
 
 Version = tuple[str, int]  # a map's identity, and the number of its field's snapshot; 0 if it has none
 UNCONFIRMED = "no sensor has confirmed yet that the robot has the map's origin"
@@ -142,6 +141,6 @@ class MapFollower:
                 return LoadedField(version, problem=f"the map's field cannot be loaded: {one_line(error)[:200]}")
 
 
-def _version(connection: sqlite3.Connection) -> Version:
+def _version(connection: Connection) -> Version:
     info = read_field_info(connection)
     return read_info(connection).uuid, info.number if info else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from cityvg_ros.files import as_path
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.progress import stages
-from cityvg_ros.scene.storage.database import MapFile, is_database, snapshot
+from cityvg_ros.scene.storage.database import Connection, MapFile, is_database, snapshot
 from cityvg_ros.scene.storage.keyframe_store import count_keyframes
 from cityvg_ros.scene.storage.learned_store import read_field_info, write_field
 
@@ -63,7 +62,7 @@ def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch
         return read_search(connection, config, model)
 
 
-def read_search(connection: sqlite3.Connection, config: Config, model: ImageTextModel) -> FieldSearch | None:
+def read_search(connection: Connection, config: Config, model: ImageTextModel) -> FieldSearch | None:
     if read_field_info(connection) is None:
         return None
     from cityvg_ros.fields.language.field import read_field

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from cityvg_ros.geometry.boxes import EDGES, Boxes
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import Connection
 
 
 @lru_cache(256)
@@ -34,7 +34,7 @@ def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFo
 RED = (255, 40, 40)
 
 
-def read_photos(connection: sqlite3.Connection, id_: int) -> list[Array]:
+def read_photos(connection: Connection, id_: int) -> list[Array]:
     """The best first, each with the object in a red frame."""
     photos = []
     for keyframe, mask in keyframe_store.read_best_views(connection, id_)[:3]:

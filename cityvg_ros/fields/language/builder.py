@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +25,7 @@ from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
-from cityvg_ros.scene.storage.database import snapshot
+from cityvg_ros.scene.storage.database import Connection, snapshot
 from cityvg_ros.scene.storage.keyframe_store import count_keyframes
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 
@@ -52,13 +51,13 @@ class FieldBuilder:
         self._is_trained = False
 
     @staticmethod
-    def new(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
+    def new(connection: Connection, config: FieldsConfig, device: str) -> FieldBuilder:
         """The map must have a keyframe."""
         origin = keyframe_store.read_keyframe(connection, 0).world_from_camera[:3, 3]
         return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config)
 
     @staticmethod
-    def resumed(connection: sqlite3.Connection, config: FieldsConfig, device: str) -> FieldBuilder:
+    def resumed(connection: Connection, config: FieldsConfig, device: str) -> FieldBuilder:
         """Carries on from the map's field, with the back end that it has."""
         if read_field_info(connection) is None:
             return FieldBuilder.new(connection, config, device)
@@ -77,7 +76,7 @@ class FieldBuilder:
             builder._teach(connection, id_, lift=False)
         return builder
 
-    def add(self, connection: sqlite3.Connection) -> None:
+    def add(self, connection: Connection) -> None:
         """Take in the next keyframe. It can be asked about from then on."""
         shot = self._shot(connection, self.keyframes)
         self.radiance.grow(shot)
@@ -87,14 +86,14 @@ class FieldBuilder:
         self._teach(connection, self.keyframes)
         self.keyframes += 1
 
-    def refine(self, connection: sqlite3.Connection, seconds: float) -> None:
+    def refine(self, connection: Connection, seconds: float) -> None:
         """Train the scene representation and the heads on the replay, for about that long."""
         self.radiance.refine(self._replay, 10**6, RADIANCE_SHARE * seconds)
         if self._learner:
             self._learner.refresh(connection)
             self._is_trained |= bool(self._learner.learn(10**6, (1 - RADIANCE_SHARE) * seconds))
 
-    def fit(self, connection: sqlite3.Connection, report: Report) -> None:
+    def fit(self, connection: Connection, report: Report) -> None:
         """The offline schedule over all keyframes, for a new builder."""
         config, started = self._config, time.monotonic()
         shots = [self._shot(connection, id_) for id_ in _spread(keyframe_store.count_keyframes(connection), MAX_SHOTS)]
@@ -103,20 +102,20 @@ class FieldBuilder:
         left = max(config.seconds - (time.monotonic() - started), 0.1 * config.seconds)
         self.train_heads(connection, left, report)
 
-    def lift_all(self, connection: sqlite3.Connection, report: Report) -> None:
+    def lift_all(self, connection: Connection, report: Report) -> None:
         """Take in all further keyframes, which the scene representation must already show."""
         first, self.keyframes = self.keyframes, keyframe_store.count_keyframes(connection)
         for id_ in range(first, self.keyframes):
             self._teach(connection, id_)
             report("Lifting masks", (id_ + 1 - first) / (self.keyframes - first))
 
-    def train_heads(self, connection: sqlite3.Connection, seconds: float, report: Report) -> None:
+    def train_heads(self, connection: Connection, seconds: float, report: Report) -> None:
         if self._learner:
             steps = max(round(self._config.effort * (CPU_STEPS if self._device == "cpu" else CUDA_STEPS)), 1)
             self._learner.refresh(connection)
             self._is_trained |= bool(self._learner.learn(steps, seconds, partial(report, "Training the field")))
 
-    def snapshot(self, connection: sqlite3.Connection) -> dict[str, dict[str, Array]]:
+    def snapshot(self, connection: Connection) -> dict[str, dict[str, Array]]:
         primitives = self.radiance.primitives()
         lifted = self._lifted = self._lifted.following(primitives.id)
         measures = dict(zip(_MEASURES, map(np.concatenate, zip(*self._measures, strict=True)), strict=True))
@@ -142,10 +141,10 @@ class FieldBuilder:
             "radiance": self.radiance.state(),
         }
 
-    def _shot(self, connection: sqlite3.Connection, id_: int) -> Shot:
+    def _shot(self, connection: Connection, id_: int) -> Shot:
         return shot_of(keyframe_store.read_frame(connection, id_), self._device)
 
-    def _teach(self, connection: sqlite3.Connection, id_: int, lift: bool = True) -> None:
+    def _teach(self, connection: Connection, id_: int, lift: bool = True) -> None:
         keyframe, origin = keyframe_store.read_keyframe(connection, id_), self.radiance.origin
         pose, primitives = keyframe.world_from_camera, self.radiance.primitives()
         weights, depth = self.radiance.weights(keyframe.camera, pose), np.zeros_like(keyframe.depth)
@@ -245,7 +244,7 @@ class GrowingField:
         return groups if self._heads_are_ready else groups | {"heads": {}}
 
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
+    def _reading(self) -> Iterator[Connection]:
         """Each statement stands alone, so that the writer's journal is never pinned while the field trains."""
         with snapshot(self._path) as connection, out_of_memory_explained():
             connection.execute("COMMIT")

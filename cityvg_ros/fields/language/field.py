@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +15,7 @@ from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Radiance
 from cityvg_ros.fields.radiance.networks import HashGrid
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.learned_store import DAMAGED_FIELD, read_field_arrays, read_field_info
 
 LEVELS, FEATURES, LOG2_SIZE, COARSEST, FINEST = 8, 4, 16, 2.0, 0.04  # the last two in metres
@@ -102,7 +102,7 @@ class Field:
         return torch.nonzero((self.seen >= LEAST_SEEN) & (self.weight > 0).any(1))[:, 0]
 
 
-def read_field(connection: sqlite3.Connection, device: str) -> Field:
+def read_field(connection: Connection, device: str) -> Field:
     arrays, heads = read_field_arrays(connection, "field"), read_heads(connection, device)
     own, table = tensors(arrays, device), tensors(read_field_arrays(connection, "table"), device)
     try:
@@ -116,14 +116,14 @@ def read_field(connection: sqlite3.Connection, device: str) -> Field:
         raise MapError(DAMAGED_FIELD) from error
 
 
-def read_radiance(connection: sqlite3.Connection, device: str, max_primitives: int = 0) -> Radiance:
+def read_radiance(connection: Connection, device: str, max_primitives: int = 0) -> Radiance:
     """The scene representation of the map's field, which must have one."""
     info, state = read_field_info(connection), read_field_arrays(connection, "radiance")
     assert info
     return open_radiance(info.backend, device, state["origin"], state, max_primitives)
 
 
-def read_heads(connection: sqlite3.Connection, device: str) -> Heads | None:
+def read_heads(connection: Connection, device: str) -> Heads | None:
     if not (state := tensors(read_field_arrays(connection, "heads"), device)):
         return None
     heads = Heads(len(state["embedding.weight"])).to(device)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
+from cityvg_ros.scene.storage.database import Connection
 
 MASK_BITS = 8  # a mask's key is its keyframe's id, then its number in these bits
 UNCONFIRMED = 0.08  # the score of a mask that belongs to no object
@@ -35,7 +35,7 @@ class Lesson:
     meanings: Meanings
 
     @staticmethod
-    def of(connection: sqlite3.Connection, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
+    def of(connection: Connection, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
         """`rendered` is the (h, w) depth of the scene representation, which fills the sensor's holes."""
         keys = (id_ << MASK_BITS) + np.arange(len(keyframe.masks), dtype=np.int32)
         depth = np.where(keyframe.depth > 0, keyframe.depth, rendered)
@@ -58,13 +58,13 @@ class Lesson:
         )
 
 
-def read_keys(connection: sqlite3.Connection) -> Array:
+def read_keys(connection: Connection) -> Array:
     """Of all masks that the map has."""
     rows = connection.execute("SELECT (keyframe << ?) + mask FROM observations", (MASK_BITS,))
     return np.array([key for (key,) in rows], np.int32)
 
 
-def read_meanings(connection: sqlite3.Connection, keys: Array) -> Meanings:
+def read_meanings(connection: Connection, keys: Array) -> Meanings:
     """The masks of one object share most of their embedding, which keeps the views consistent."""
     query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations
         LEFT JOIN objects ON objects.id = hypothesis WHERE keyframe = ?"""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from cityvg_ros.fields.language.supervision import Lesson, read_meanings
 from cityvg_ros.fields.radiance.base import Primitives, Weights
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import pick_precision
+from cityvg_ros.scene.storage.database import Connection
 
 REPLAY = 8192  # masks
 RAYS, SAMPLES = 96, 2  # kept inside each mask, and as many outside; and on each ray
@@ -58,7 +58,7 @@ class Learner:
         self._rays[slots], self._keys[slots] = torch.cat(columns, -1), lesson.keys[masks]
         self._scale[slots] = torch.as_tensor(lesson.scale[masks], device=self._device)
 
-    def refresh(self, connection: sqlite3.Connection) -> None:
+    def refresh(self, connection: Connection) -> None:
         """Take up what the map now says of the masks."""
         count = min(self._offered, REPLAY)
         meanings = read_meanings(connection, self._keys[:count])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, Body, narrowed
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
+from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.point_store import read_pages
 from cityvg_ros.views.point_views import TopDown, square
 
@@ -34,7 +34,7 @@ FINER = {
 }
 
 
-def view_of(connection: sqlite3.Connection, shape: shapely.Polygon, pixels: int = VIEW_PIXELS) -> TopDown:
+def view_of(connection: Connection, shape: shapely.Polygon, pixels: int = VIEW_PIXELS) -> TopDown:
     bounds = np.reshape(shape.bounds, (2, 2))
     side = 1.15 * np.ptp(bounds, axis=0).max() + 6
     window = square(bounds.mean(0), side)

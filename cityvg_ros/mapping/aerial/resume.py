@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from cityvg_ros.mapping.aerial.tile_segmentation import Findings, Piece
 from cityvg_ros.mapping.aerial.tiling import Key
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import object_store, point_store
-from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.database import Connection, MapFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ def digest_of(files: Iterable[SurveyFile]) -> str:
     return hashlib.blake2b("".join(file.whole for file in files).encode()).hexdigest()
 
 
-def lacking(connection: sqlite3.Connection, files: list[SurveyFile], output: Path) -> list[SurveyFile]:
+def lacking(connection: Connection, files: list[SurveyFile], output: Path) -> list[SurveyFile]:
     """Those that are still to be mapped. Raises for one that would add its objects a second time."""
     finished = dict(connection.execute("SELECT digest, finished FROM surveys"))
     if finished.get(digest_of(files)):
@@ -73,7 +72,7 @@ def lacking(connection: sqlite3.Connection, files: list[SurveyFile], output: Pat
     return left
 
 
-def has_survey(connection: sqlite3.Connection) -> bool:
+def has_survey(connection: Connection) -> bool:
     return bool(connection.execute("SELECT 1 FROM surveys").fetchone())
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +21,7 @@ from cityvg_ros.scene.model.objects import MAX_NAME, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import BACKDROP
 from cityvg_ros.scene.storage import change_store, object_store, point_store
-from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.database import Connection, MapFile
 from cityvg_ros.scene.storage.learned_store import renumber_field
 from cityvg_ros.scene.storage.point_store import paged_bounds
 
@@ -65,7 +64,7 @@ def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
     return outside
 
 
-def _add(connection: sqlite3.Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:
+def _add(connection: Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:
     # A shop or a clinic that is mapped as a point names the building that it is in.
     categories = {landmark.category, *["building"] * landmark.is_point} - {"object"}
     window = grown(np.reshape(shape.bounds, (2, 2)), REACH)
@@ -109,7 +108,7 @@ def _with_height(thing: SceneObject, height: float | None) -> SceneObject:
     return replace(thing, box=Boxes.of(center, size, float(box.yaw)), bounds=bounds)
 
 
-def _place(connection: sqlite3.Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
+def _place(connection: Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
     """At the height of the map's points there, or else of its objects."""
     measured = appearance.measure(landmark.label, shape, appearance.view_of(connection, shape), landmark.category)
     if measured is None:
@@ -144,7 +143,7 @@ def remove_object(file: MapFile, id_: int) -> SceneObject:
     return thing
 
 
-def _erase_pages(connection: sqlite3.Connection, thing: SceneObject) -> None:
+def _erase_pages(connection: Connection, thing: SceneObject) -> None:
     """Erase a LiDAR's or a survey's points of a thing. A road or a lawn keeps its points, which are the ground."""
     if thing.category in ("ground", "water"):
         return
@@ -164,7 +163,7 @@ OVERHEAD = 3.0
 TIE = 0.3  # metres
 
 
-def object_in_front(connection: sqlite3.Connection, world_from_base: Array) -> SceneObject:
+def object_in_front(connection: Connection, world_from_base: Array) -> SceneObject:
     """The nearest, but not the ground or what the robot is in. Of parts and wholes in one place, the surest."""
     place, angles = world_from_base[:2, 3], yaw_of(world_from_base) + np.linspace(-HALF_ANGLE, HALF_ANGLE, 5)
     cone = shapely.Polygon([place, *(place + POINTING_REACH * np.column_stack([np.cos(angles), np.sin(angles)]))])

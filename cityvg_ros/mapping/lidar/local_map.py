@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Container
 
 import numpy as np
@@ -20,6 +19,7 @@ from cityvg_ros.mapping.lidar.tracking import LONGEST, Track, family_of, padded,
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import object_store, point_store
+from cityvg_ros.scene.storage.database import Connection
 
 STRIDE = 10.0  # metres that the robot goes between two readings
 SURVEY_SLACK = 1.0  # metres between a roof's outline from the air and its wall
@@ -28,7 +28,7 @@ SURVEY_SLACK = 1.0  # metres between a roof's outline from the air and its wall
 class Surroundings:
     """Objects from other sources are never changed. They only keep the same things from being added again."""
 
-    def __init__(self, connection: sqlite3.Connection, tracks: dict[int, Track], max_range: float) -> None:
+    def __init__(self, connection: Connection, tracks: dict[int, Track], max_range: float) -> None:
         self._connection, self._tracks, self._radius = connection, tracks, max_range + STRIDE
         self._place = np.full(2, np.inf)
         self._given: list[SceneObject] = []
@@ -86,7 +86,7 @@ HELD_TILES = 64
 
 
 class Voxels:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._tiles: dict[int, Array] = {}  # sorted keys; the tile that was used last comes last
 
@@ -127,14 +127,12 @@ _STEPS = np.arange(-2, 2.1, 0.25)
 _SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
 
 
-def lidar_admission(connection: sqlite3.Connection, config: MappingConfig) -> Admission:
+def lidar_admission(connection: Connection, config: MappingConfig) -> Admission:
     """A map without points has nothing to compare a sweep with."""
     return Admission(config.check_origin and point_store.next_page(connection) > 1)
 
 
-def compare(
-    connection: sqlite3.Connection, sweep: Sweep, rows: Array, pages: Container[int] | None = None
-) -> Comparison:
+def compare(connection: Connection, sweep: Sweep, rows: Array, pages: Container[int] | None = None) -> Comparison:
     """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
     window = grown(np.array([sweep.origin[:2]] * 2), REACH)
     known = [points.xyz for points, _ in point_store.read_pages(connection, window, among=pages)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,7 @@ from cityvg_ros.mapping.lidar.local_map import is_from_lidar
 from cityvg_ros.mapping.lidar.tracking import SECOND, family_of, padded
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import object_store, point_store
-from cityvg_ros.scene.storage.database import MapFile
+from cityvg_ros.scene.storage.database import Connection, MapFile
 
 STRETCH_NS = SECOND // 2  # of sweeps whose points move as one
 MOVED = 0.2  # metres
@@ -69,7 +68,7 @@ class Swept:
         return True
 
 
-def _move_pages(connection: sqlite3.Connection, pages: range, motion: Array) -> range:
+def _move_pages(connection: Connection, pages: range, motion: Array) -> range:
     if np.allclose(motion, np.eye(4), atol=1e-6):
         return pages
     return point_store.move_pages(connection, pages, lambda xyz: apply(motion, xyz))
@@ -82,7 +81,7 @@ def _level(motion: Array, place: Array) -> Array:
     return level
 
 
-def _doubles(connection: sqlite3.Connection, moved: list[SceneObject]) -> dict[int, int | None]:
+def _doubles(connection: Connection, moved: list[SceneObject]) -> dict[int, int | None]:
     """By id, the older object that each has come to lie on. The newest come first, since an heir may be one too."""
     if not moved:
         return {}

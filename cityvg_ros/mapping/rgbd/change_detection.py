@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,12 +24,13 @@ from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 from cityvg_ros.scene.storage import change_store, keyframe_store, object_store
+from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.learned_store import renumber_field
 
 PART_SHARE = 0.6  # of a hypothesis' surface, that lies on a thing if it is a part of it or a double
 
 
-def remove_hypothesis(connection: sqlite3.Connection, revision: int, id_: int) -> list[int]:
+def remove_hypothesis(connection: Connection, revision: int, id_: int) -> list[int]:
     """Remove a hypothesis with its parts, its doubles and their points. Named ones stay. Return the ids that went."""
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
     if id_ not in hypotheses:
@@ -64,7 +64,7 @@ def parts_of(keyframe_db: KeyframeDatabase, whole: Hypothesis, others: Iterable[
 
 
 def erase_points(
-    connection: sqlite3.Connection,
+    connection: Connection,
     revision: int,
     keyframe_db: KeyframeDatabase,
     gone: list[Hypothesis],
@@ -136,7 +136,7 @@ class News:
 class ChangeDetector:
     def __init__(
         self,
-        connection: sqlite3.Connection,
+        connection: Connection,
         keyframe_db: KeyframeDatabase,
         track_store: TrackStore,
         cloud: FilledVoxels,

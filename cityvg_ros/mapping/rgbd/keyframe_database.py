@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from functools import lru_cache
 
 import numpy as np
@@ -15,13 +14,14 @@ from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.surface import Surface
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import Connection
 
 CACHED_VIEWS, CACHED_SIGHTS = 512, 32
 CACHED_SWATCHES = 2048  # of about 10 kB each
 
 
 class KeyframeDatabase:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.poses: list[Array] = []
         self.mask_counts: list[int] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sqlite3
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Sequence
 
@@ -17,6 +16,7 @@ from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.segmentation.surface import MIN_DEPTH
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe
 from cityvg_ros.scene.storage import change_store, keyframe_store
+from cityvg_ros.scene.storage.database import Connection
 
 MIN_DEPTH_SHARE = 0.01
 GLIMPSE_SIZE = (80, 60)
@@ -51,7 +51,7 @@ class KeyframeSelector:
         self._config, self._last_stamp_ns = config, -CHANGE_INTERVAL_NS
         self._chosen, self._busy_until_ns = self._index(earlier), 0
 
-    def load(self, connection: sqlite3.Connection, waiting: Iterable[Frame] = ()) -> KeyframeSelector:
+    def load(self, connection: Connection, waiting: Iterable[Frame] = ()) -> KeyframeSelector:
         """Know the keyframes of a map and those that wait to be mapped, and forget all others."""
         keyframes: Iterable[Frame | Keyframe] = itertools.chain(keyframe_store.read_keyframes(connection), waiting)
         self._chosen = self._index(keyframes, change_store.read_outdated(connection))
@@ -167,7 +167,7 @@ class Covisibility:
 
 
 class Repeats:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection, self._is_past = connection, False
         self._ids: dict[tuple[str, int, bytes], list[int]] = {}
         self._last: dict[str, int] = {}  # by sensor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Container
 from functools import cache, cached_property
 
@@ -16,6 +15,7 @@ from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, better_pose, nearby_
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import change_store, keyframe_store
+from cityvg_ros.scene.storage.database import Connection
 
 MOST_KEYFRAMES, TRIED = 500, 6  # whose colours are compared, and that are then matched
 WIDTH = 480  # pixels
@@ -23,7 +23,7 @@ LEAST_INLIERS = 40
 
 
 class PlaceRecognizer:
-    def __init__(self, connection: sqlite3.Connection, keyframes: list[int]) -> None:
+    def __init__(self, connection: Connection, keyframes: list[int]) -> None:
         self._connection = connection
         self._ids = keyframes[:: len(keyframes) // MOST_KEYFRAMES + 1]
         self._palettes = np.array([_palette(keyframe_store.read_color(connection, id_)) for id_ in self._ids])
@@ -85,7 +85,7 @@ VIEWS, REACH = 6, 8.0  # of the map, that a frame is compared with; and the metr
 
 
 class KeyframeReference:
-    def __init__(self, connection: sqlite3.Connection, among: Container[int] | None = None) -> None:
+    def __init__(self, connection: Connection, among: Container[int] | None = None) -> None:
         """With `among`, only the keyframes with those ids count."""
         self._connection = connection
         known = {

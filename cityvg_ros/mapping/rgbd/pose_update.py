@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections import Counter
 from dataclasses import replace
 
@@ -16,11 +15,12 @@ from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
 from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.storage import keyframe_store, object_store
+from cityvg_ros.scene.storage.database import Connection
 
 NEW_BEST_VIEWS = 4  # that are measured at a time
 
 
-def correct(connection: sqlite3.Connection, revision: int, poses: dict[int, Array], kinds: Array) -> None:
+def correct(connection: Connection, revision: int, poses: dict[int, Array], kinds: Array) -> None:
     """`poses` are by keyframe. A `Fusion` of this map is out of step afterwards."""
     _move(connection, revision, poses)
     keyframe_db = KeyframeDatabase(connection)
@@ -39,7 +39,7 @@ def correct(connection: sqlite3.Connection, revision: int, poses: dict[int, Arra
     object_store.remove_objects(connection, revision, {h.id: None for h in touched if not is_described(h)})
 
 
-def _move(connection: sqlite3.Connection, revision: int, poses: dict[int, Array]) -> None:
+def _move(connection: Connection, revision: int, poses: dict[int, Array]) -> None:
     clouds = {id_: object_store.take_cloud(connection, revision, id_) for id_ in sorted(poses)}
     cloud = FilledVoxels(object_store.read_cloud(connection)[0])
     for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
@@ -51,9 +51,7 @@ def _move(connection: sqlite3.Connection, revision: int, poses: dict[int, Array]
             keyframe_store.move_keyframe(connection, id_, poses[id_], cells)
 
 
-def _associate_again(
-    connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, tracker: Tracker, first: int
-) -> None:
+def _associate_again(connection: Connection, keyframe_db: KeyframeDatabase, tracker: Tracker, first: int) -> None:
     """As if the keyframes from `first` on had come with the poses that they have now. What is new gets new ids."""
     loose: list[dict[int, Observation]] = [{} for _ in keyframe_db.poses]
     for hypothesis in list(tracker.hypotheses.values()):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from cityvg_ros.mapping.rgbd.visibility import is_vacant
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import change_store, object_store
 from cityvg_ros.scene.storage.change_store import Departed
+from cityvg_ros.scene.storage.database import Connection
 
 RECENT = 512  # objects that may turn out to have come from elsewhere
 LEAST_COSINE, MOST_COLOR, MOST_SIZE = 0.85, 40.0, 1.35
@@ -25,7 +25,7 @@ EARLIER_VIEWS = 8
 class Reidentifier:
     """The old place may be found empty before the new one is seen, or after."""
 
-    def __init__(self, connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, track_store: TrackStore) -> None:
+    def __init__(self, connection: Connection, keyframe_db: KeyframeDatabase, track_store: TrackStore) -> None:
         self._connection, self._keyframe_db, self._track_store = connection, keyframe_db, track_store
         self._recent: dict[int, SceneObject] = {}
         self._departed = change_store.read_departed(connection)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sqlite3
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -20,6 +19,7 @@ from cityvg_ros.mapping.rgbd.visibility import Probes, probes_of
 from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
 from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocabulary
 from cityvg_ros.scene.storage import keyframe_store, object_store
+from cityvg_ros.scene.storage.database import Connection
 
 BEST_VIEWS = 2
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
@@ -126,7 +126,7 @@ MAX_BEST_VIEWS = 8
 
 
 class TrackStore:
-    def __init__(self, connection: sqlite3.Connection, keyframe_db: KeyframeDatabase, kinds: Array) -> None:
+    def __init__(self, connection: Connection, keyframe_db: KeyframeDatabase, kinds: Array) -> None:
         self._connection, self._keyframe_db = connection, keyframe_db
         self._describer = Describer(kinds, keyframe_db.floor, keyframe_db.poses)
         self.tracker = Tracker(

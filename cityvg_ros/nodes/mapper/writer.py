@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import queue
-import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -28,7 +27,7 @@ from cityvg_ros.nodes.mapper.snapshots import Snapshots
 from cityvg_ros.pipeline.edit_map import take_requests
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import point_store
-from cityvg_ros.scene.storage.database import MapDisplacedError, MapFile
+from cityvg_ros.scene.storage.database import DatabaseError, MapDisplacedError, MapFile
 from cityvg_ros.scene.storage.graph import update_graph
 
 IDLE_CLOSE_UPS = 4
@@ -159,7 +158,7 @@ class Writer:
         try:
             yield
         except Exception as error:
-            if not (isinstance(error, MapError | sqlite3.Error) or self._is_displaced()):
+            if not (isinstance(error, MapError | DatabaseError) or self._is_displaced()):
                 take()
                 self._has_dropped = True
             raise

@@ -31,6 +31,10 @@ APPLICATION_ID = int.from_bytes(b"CtVG", "big")
 CHECKPOINT_BYTES = 1 << 22  # of write-ahead log, after which it is moved into the file
 WATCH_SECONDS = 0.02  # between two looks at whether an open map is still in its place
 
+# Outside this package a connection is only a handle to pass back to it, and its errors are only caught.
+Connection = sqlite3.Connection
+DatabaseError = sqlite3.Error
+
 
 class MapDisplacedError(MapError):
     """Someone replaced, moved or removed a map while it was being written."""
