@@ -18,8 +18,9 @@ from cityvg_ros.geometry.boxes import bounds_iou, bounds_overlap, bounds_volume,
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED
 from cityvg_ros.io.datasets.queries import read_queries
 from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN, score
-from cityvg_ros.pipeline.map_rgbd import map_frames
 from cityvg_ros.scene.storage.database import MapFile
 
 GAINS = (0.98, 0.96, 0.94)
@@ -67,9 +68,8 @@ with TemporaryDirectory() as folder:
     note(path)
     for gain in GAINS:
         with closing(MapFile(Path(folder, str(gain)))) as file:
-            map_frames(
-                file, (replace(f, color=(gain * f.color).astype(np.uint8)) for f in open_source(capture)), config
-            )
+            dimmed = [replace(f, color=(gain * f.color).astype(np.uint8)) for f in open_source(capture)]
+            map_frames(MapBuilder(file, config), dimmed.copy)
         print(f"dimmed to {gain}")
         note(file.path)
 for name, rows in figures.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from common import builder_of
 from room import render
 from rooms import MIDDLE, furnished, heading, lap, matches, strays
 from scipy.spatial.transform import Rotation
@@ -19,7 +20,6 @@ from cityvg_ros.geometry.trajectory import Trajectory, powers
 from cityvg_ros.geometry.transforms import displacement, invert, rigid
 from cityvg_ros.mapping.loop_closure.drift import Drift, judge_jump
 from cityvg_ros.mapping.loop_closure.jumps import Jump
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.change_store import read_departed
@@ -30,18 +30,18 @@ SEEN_PIXELS = 150  # of 320 x 240, from which a frame counts as seeing a spot
 DRIFT = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())  # 0.5 m, and 2.3 degrees
 
 
-def described(mapper, path):
-    while mapper.look_closer(8):
-        pass
+def described(builder, path):
+    while builder.backlog:
+        builder.embed_close_ups(8)
     return load_scene(path)
 
 
-def changed(mapper, path, seed):
+def changed(builder, path, seed):
     """Every frame that sees a spot counts, keyframe or not."""
     before = furnished(seed)
     for frame in lap(before):
-        mapper.integrate(frame)
-    first, counts = described(mapper, path), Counter()
+        builder.add(frame)
+    first, counts = described(builder, path), Counter()
     known = {name: ids[0] for name, (box, _) in before.items() if (ids := matches(first, box))}
     removed = {"box1", "box5", "box8", "box9", "small9", "small0", "small6"}
     after = {name: thing for name, thing in before.items() if name not in removed}
@@ -57,16 +57,16 @@ def changed(mapper, path, seed):
     )
     sightings, is_gone = Counter(), {}
     for frame in lap(after, number=1, phase=0.3):
-        mapper.integrate(frame)
+        builder.add(frame)
         bare, scene = render(frame.world_from_camera, after).depth, load_scene(path)
         for name in removed & known.keys():
             if (render(frame.world_from_camera, {name: before[name]}).depth < bare - 0.02).sum() > SEEN_PIXELS:
                 sightings[name] += 1
                 is_gone[name] = not matches(scene, before[name][0], 0.25) if sightings[name] <= 3 else is_gone[name]
-    last = described(mapper, path)
+    last = described(builder, path)
     stayed = known.keys() - removed - {"box2", "box7"}
     counts["removed"], counts["gone within three"] = len(is_gone), sum(is_gone.values())
-    departed = {each.id for each in read_departed(mapper._connection)}
+    departed = {each.id for each in read_departed(builder.file.connection)}
     lost = [name for name in stayed if known[name] in departed or not matches(last, after[name][0], 0.25)]
     counts["stayed"], counts["lost"] = len(stayed), len(lost)
     for name in known.keys() & {"box2", "box7"}:
@@ -76,13 +76,13 @@ def changed(mapper, path, seed):
     return counts
 
 
-def closed(mapper, latest):
+def closed(builder, latest):
     """The correction for a jump that takes all of the drift out of the latest frame."""
     jump = Jump(invert(DRIFT), latest.stamp_ns, latest.stamp_ns, travelled=0, is_extrapolated=False)
-    return judge_jump(jump, mapper.views(0), DepthView.of(latest))
+    return judge_jump(jump, builder.rgbd.views(0), DepthView.of(latest))
 
 
-def drifted(mapper, path, seed, shares, by_path):
+def drifted(builder, path, seed, shares, by_path):
     """Two laps whose poses have so much of the drift each, and then the correction."""
     things, drift = furnished(seed), Drift()
     frames = [*lap(things), *lap(things, number=1, phase=0.3)]
@@ -90,27 +90,27 @@ def drifted(mapper, path, seed, shares, by_path):
     for frame, slip in zip(frames, powers(DRIFT, shares(np.linspace(0, 1, len(frames)))), strict=True):
         frame = replace(frame, world_from_camera=slip @ frame.world_from_camera)
         drift.note("camera", frame.stamp_ns, frame.world_from_camera)
-        mapper.integrate(frame)
-        mapper.look_closer(3)
-    counts = Counter({"strays before": len(strays(described(mapper, path), things))})
+        builder.add(frame)
+        builder.embed_close_ups(3)
+    counts = Counter({"strays before": len(strays(described(builder, path), things))})
     started = time.perf_counter()
-    correction = drift.of_path(truth, frames[-1].stamp_ns) if by_path else closed(mapper, frame)
-    mapper.correct(correction, 0)
-    seconds, scene, views = time.perf_counter() - started, described(mapper, path), mapper.views(0)
+    correction = drift.of_path(truth, frames[-1].stamp_ns) if by_path else closed(builder, frame)
+    builder.rgbd.correct(correction, 0)
+    seconds, scene, views = time.perf_counter() - started, described(builder, path), builder.rgbd.views(0)
     print(
         f"  {len(views.poses)} keyframes in {seconds:.2f} s, "
         f"then at most {displacement(np.array(views.poses), truth.at(views.stamps)).max():.3f} m off"
     )
     found = [matches(scene, box) for box, _ in things.values()]
     counts.update(things=len(things), found=sum(map(bool, found)), strays=len(strays(scene, things)))
-    counts["doubled"] = sum(is_doubled(mapper, ids) for ids in found)
+    counts["doubled"] = sum(is_doubled(builder, ids) for ids in found)
     return counts
 
 
-def is_doubled(mapper, ids):
+def is_doubled(builder, ids):
     """Two objects for one thing that no keyframe saw together, as it would a whole and its part."""
     query = "SELECT keyframe FROM observations WHERE hypothesis = ?"
-    seen = [set(mapper._connection.execute(query, (id_,))) for id_ in ids]
+    seen = [set(builder.file.connection.execute(query, (id_,))) for id_ in ids]
     return any(not seen[0] & other for other in seen[1:])
 
 
@@ -130,5 +130,5 @@ if __name__ == "__main__":
         total = Counter()
         for seed in options.seeds:
             with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-                total.update(TRIALS[trial](RgbdMapper(file, Config(), perception), file.path, seed))
+                total.update(TRIALS[trial](builder_of(file, Config(), perception), file.path, seed))
         print(f"{trial}: {dict(total)}", flush=True)

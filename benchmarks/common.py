@@ -11,6 +11,8 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.io.sources import open_source
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
 from cityvg_ros.models.runtime import pick_device, pick_precision
 
@@ -40,14 +42,20 @@ def vga_frames(capture):
     ]
 
 
-def as_the_node_maps(mapper, frames, config):
-    """With a full queue. Returns the numbers of keyframes and of close-ups."""
-    keyframes = close_ups = 0
-    for index, frame in enumerate(frames):
-        mapper.prefetch(frames[index : index + 1 + PREFETCHED])
-        if mapper.integrate(frame):
-            keyframes, close_ups = keyframes + 1, close_ups + mapper.look_closer(config.mapping.close_ups)
-    return keyframes, close_ups
+def builder_of(file, config, perception, is_live=False):
+    return MapBuilder(file, config, Networks(config, perception), is_live=is_live)
+
+
+def as_the_node_maps(builder, frames):
+    """Feed a live builder so that its queue is never empty, and return the number of new keyframes."""
+    before = builder.keyframes
+    for frame in frames:
+        builder.offer(frame)
+        while len(builder.queue) > PREFETCHED:
+            builder.step()
+    while builder.queue:
+        builder.step()
+    return builder.keyframes - before
 
 
 def spread(seconds):

@@ -14,11 +14,11 @@ import numpy as np
 from common import arguments, spread, vga_frames
 from stock import open3d_fusion
 
+from cityvg_ros.mapping.builder.networks import warm_perception
 from cityvg_ros.mapping.rgbd.fusion import Fusion
 from cityvg_ros.mapping.rgbd.keyframe_database import VOXEL_METRES
 from cityvg_ros.mapping.segmentation.perception import Percept, rate_masks
 from cityvg_ros.mapping.segmentation.surface import Patches, Surface
-from cityvg_ros.pipeline.warm_up import warm_perception
 from cityvg_ros.scene.storage.database import MapFile
 
 LAPS = 5

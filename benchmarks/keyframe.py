@@ -10,14 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from common import arguments, as_the_node_maps
+from common import arguments, as_the_node_maps, builder_of
 from stock import stock_generator, stock_keyframe
 
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.builder.networks import warm_perception
+from cityvg_ros.mapping.builder.recordings import CLOSE_UP_BATCH
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.map_rgbd import CLOSE_UP_BATCH
-from cityvg_ros.pipeline.warm_up import warm_perception
 from cityvg_ros.scene.storage.database import MapFile
 
 BASELINE_FRAMES = 2
@@ -25,11 +24,12 @@ BASELINE_FRAMES = 2
 capture, config = arguments(__doc__)
 perception, frames = warm_perception(config), list(open_source(capture))
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-    mapper, started = RgbdMapper(file, config, perception), time.perf_counter()
-    keyframes, close_ups = as_the_node_maps(mapper, frames, config)
+    builder, started = builder_of(file, config, perception, is_live=True), time.perf_counter()
+    keyframes = as_the_node_maps(builder, frames)
     live = (time.perf_counter() - started) / keyframes
-    while count := mapper.look_closer(CLOSE_UP_BATCH):
-        close_ups += count
+    while builder.backlog:
+        builder.embed_close_ups(CLOSE_UP_BATCH)
+    close_ups = builder.counts["close_ups"]
     ours = (time.perf_counter() - started) / keyframes
 print(f"{perception.segmenter.name}: {1000 * ours:.0f} ms a keyframe with its {close_ups / keyframes:.1f} close-ups")
 print(f"of which {1000 * live:.0f} ms are needed before the next keyframe; n={keyframes}", flush=True)

@@ -7,15 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from common import arguments, as_the_node_maps
+from common import arguments, as_the_node_maps, builder_of
 
 from cityvg_ros import pipeline
 from cityvg_ros.fields.language.builder import BACKEND, GrowingField
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.builder.networks import warm_perception
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.pipeline.draw_relevance import Shading
-from cityvg_ros.pipeline.warm_up import warm_perception
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import write_field
 
@@ -23,19 +22,19 @@ REFINING_SECONDS = 3
 
 
 def grow(field, is_mapping):
-    while is_mapping() or field.keyframes < len(mapper.fusion.poses):
+    while is_mapping() or field.keyframes < builder.keyframes:
         time.sleep(0 if field.step() else 0.01)
 
 
 capture, config = arguments(__doc__)
 perception, frames, is_cuda = warm_perception(config), list(open_source(capture)), pick_device(config.device) != "cpu"
 with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file, ThreadPoolExecutor(1) as thread:
-    mapper, field, mapped = RgbdMapper(file, config, perception), GrowingField(file.path, config), None
-    mapper.integrate(frames[0])
+    builder, field, mapped = builder_of(file, config, perception, is_live=True), GrowingField(file.path, config), None
+    as_the_node_maps(builder, frames[:1])
     field.step()  # compiles
     started, growing = time.perf_counter(), thread.submit(grow, field, lambda: mapped is None)
     try:
-        count = as_the_node_maps(mapper, frames[1:], config)[0]
+        count = as_the_node_maps(builder, frames[1:])
     finally:
         mapped = time.perf_counter() - started
     growing.result()

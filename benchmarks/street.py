@@ -72,7 +72,7 @@ def map_sweep(path, points, pictures=(), model=None):
         for picture in pictures:
             mapper.add_picture(picture)
         while model and mapper.backlog:
-            mapper.look_closer(model, 8)
+            mapper.embed_crops(model, 8)
     return load_scene(path).objects
 
 

@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.io.datasets.demo_scenes import Town, garage_frame
-from cityvg_ros.pipeline.map_rgbd import map_frames
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.scene.storage.database import MapFile, take_place
 from cityvg_ros.views.photos import draw_answers
 
@@ -81,7 +82,7 @@ def over_ros(path: Path) -> Iterator[tuple[Reply, float]]:
 
 def in_one_process(path: Path) -> Iterator[tuple[Reply, float]]:
     with closing(MapFile(path)) as file:
-        map_frames(file, [garage_frame()], pipeline.Config(), progress=True)
+        map_frames(MapBuilder(file, pipeline.Config()), lambda: [garage_frame()], 1, progress=True)
     grounder = pipeline.open_scene(path)
     grounder.warm()
     for answer in map(grounder.ground, QUERIES):

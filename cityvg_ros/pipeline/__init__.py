@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError
-from cityvg_ros.files import as_path
+from cityvg_ros.files import Paths, as_path
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.pipeline.build_map import build_map as map
 from cityvg_ros.pipeline.check_machine import doctor
 from cityvg_ros.pipeline.describe_map import info
 from cityvg_ros.pipeline.download_models import download
@@ -29,6 +28,24 @@ from cityvg_ros.scene.model.objects import SceneObject
 
 if TYPE_CHECKING:
     from cityvg_ros.pipeline.adapt_retrieval import AdaptSummary
+    from cityvg_ros.pipeline.build_map import MapSummary
+
+
+def map(
+    sources: Paths,
+    output: str | Path,
+    config: Config | None = None,
+    progress: bool = False,
+    landmarks: Paths = (),
+    ray: str | None = None,
+) -> "MapSummary":
+    """Add captures, bags, objects files, point clouds and landmarks to a map, which is created if it does not exist.
+
+    Every keyframe and tile is committed on its own, so a run that is interrupted can be repeated to finish it.
+    """
+    from cityvg_ros.pipeline.build_map import build_map  # numba takes a second to import
+
+    return build_map(sources, output, config, progress, landmarks, ray)
 
 
 def adapt(path: str | Path, config: Config | None = None, progress: bool = False) -> "AdaptSummary":

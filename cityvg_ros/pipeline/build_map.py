@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections import Counter
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,10 +21,15 @@ from cityvg_ros.io.captures.checks import checked
 from cityvg_ros.io.clouds.cloud import Cloud
 from cityvg_ros.io.geo.landmarks import Landmark, read_landmarks
 from cityvg_ros.io.objects_file import ObjectsFile
+from cityvg_ros.io.ros.bag import Bag
 from cityvg_ros.io.sources import BagPath, open_source
-from cityvg_ros.pipeline.map_bag import Bags, placement
-from cityvg_ros.pipeline.map_lidar import Sweeps
-from cityvg_ros.progress import shown
+from cityvg_ros.mapping.aerial.mapper import AerialMapper
+from cityvg_ros.mapping.builder.edits import add_given_objects, add_landmarks
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
+from cityvg_ros.mapping.builder.recordings import map_frames
+from cityvg_ros.pipeline.map_bag import map_bag, placement, rehearsed
+from cityvg_ros.pipeline.map_lidar import read_sweep_files
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.storage.graph import update_graph
@@ -54,10 +59,7 @@ def build_map(
     landmarks: Paths = (),
     ray: str | None = None,
 ) -> MapSummary:
-    """Add captures, bags, objects files, point clouds and landmarks to a map, which is created if it does not exist.
-
-    Every keyframe and tile is committed on its own, so a run that is interrupted can be repeated to finish it.
-    """
+    """Read and check every source before the map is touched, then feed them to a `MapBuilder` kind by kind."""
     config, output = config or Config(), as_path(output)
     sources, landmarks = as_paths(sources), as_paths(landmarks)
     if not (sources or landmarks):
@@ -69,30 +71,35 @@ def build_map(
     captures = [_placed(source, crs, config) for source in opened if isinstance(source, Capture)]
     named = {path: _read_landmarks(path, crs, config) for path in landmarks}
     places = [landmark for found in named.values() for landmark in found]
-    sweeps = Sweeps(clouds, crs, config)
-    with (
-        closing(Bags([source.path for source in opened if isinstance(source, BagPath)], crs, config)) as bags,
-        _survey(sweeps.others, output, crs, config, progress) as survey,
-        closing(MapFile(output)) as file,
-    ):
-        _add_objects(file, listed)
-        survey(file, places, ray)
-        sweeps.add_to(file)
-        keyframes = bags.add_to(file, progress)
-        if captures:
-            keyframes += _map_captures(file, captures, config, progress)
+    sweeps, surveys = read_sweep_files(clouds, crs, config)
+    with ExitStack() as stack:
+        paths = [source.path for source in opened if isinstance(source, BagPath)]
+        bags = [rehearsed(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="cityvg-"))) if surveys else None
+        survey = AerialMapper(surveys, output, crs, scratch, config, progress) if scratch else None
+        file, networks, fed = stack.enter_context(closing(MapFile(output))), Networks(config), Counter[str]()
+
+        add_given_objects(file, listed)
+        if survey:
+            MapBuilder(file, config, networks).add_tiles(survey, places, ray)
+        if sweeps:
+            MapBuilder(file, config, networks).add_still_sweeps(sweeps, crs)
+        for bag in bags:
+            fed += map_bag(file, bag, config, networks, progress)
+        keyframes = fed["keyframes"] + (map_captures(file, captures, config, networks, progress) if captures else 0)
+        outside = add_landmarks(file, places) if places else []
+        update_graph(file)
+
         if keyframes and (counts := read_staleness(file.connection)):
             message = "%s keeps its field, which covers %d of %d keyframes. `cityvg fields` renews it."
             logger.warning(message, file.path, *counts)
-        outside = _add_landmarks(file, places)
-        update_graph(file)
         _report_outside(named, outside)
-        frames, points = sum(map(len, captures)) + bags.frames, sum(cloud.count for cloud in clouds) + bags.points
+        frames, points = sum(map(len, captures)) + fed["frames"], sum(cloud.count for cloud in clouds) + fed["points"]
         return MapSummary(frames, keyframes, object_store.count_objects(file.connection), points)
 
 
 def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) -> str:
-    """The map's, else the first that a source has. A cloud that has none is taken to be in it."""
+    """Return the map's CRS, else the first that a source has. A cloud that has none is taken to be in it."""
     crs = next(filter(None, [source.crs for source in listed] + [cloud.crs for cloud in clouds]), "")
     if not output.is_file() or not output.stat().st_size:
         return crs
@@ -105,7 +112,7 @@ def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) ->
 
 
 def _read_landmarks(path: Path, crs: str, config: Config) -> list[Landmark]:
-    """In a map without a CRS, `datum` says where they lie."""
+    """Read landmarks in the map's frame. In a map without a CRS, `datum` says where they lie."""
     if crs or not config.datum:
         return read_landmarks(path, crs)
     zone = utm_zone(*config.datum[:2])
@@ -118,14 +125,6 @@ def _read_landmarks(path: Path, crs: str, config: Config) -> list[Landmark]:
     ]
 
 
-def _add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
-    if not landmarks:
-        return []
-    from cityvg_ros.mapping.builder.edits import add_landmarks  # numba takes a second to import
-
-    return add_landmarks(file, landmarks)
-
-
 def _report_outside(named: dict[Path, list[Landmark]], outside: list[Landmark]) -> None:
     left_out, total = set(map(id, outside)), sum(map(len, named.values()))
     for path, landmarks in named.items():
@@ -134,19 +133,6 @@ def _report_outside(named: dict[Path, list[Landmark]], outside: list[Landmark]) 
             if len(outside) == total:
                 raise LandmarksOutsideError(f"{problem}, so the map gained none; check their coordinates")
             logger.warning("%s, and are left out.", problem)
-
-
-@contextmanager
-def _survey(
-    clouds: list[Cloud], output: Path, crs: str, config: Config, progress: bool
-) -> Iterator[Callable[[MapFile, list[Landmark], str | None], None]]:
-    if not clouds:
-        yield lambda *_: None
-        return
-    from cityvg_ros.mapping.aerial.mapper import AerialMapper  # numba takes a second to import
-
-    with TemporaryDirectory(prefix="cityvg-") as folder:
-        yield AerialMapper(clouds, output, crs, Path(folder), config, progress).add_to
 
 
 def _placed(capture: Capture, crs: str, config: Config) -> Capture:
@@ -164,56 +150,21 @@ def _placed(capture: Capture, crs: str, config: Config) -> Capture:
     return capture
 
 
-def _map_captures(file: MapFile, captures: list[Capture], config: Config, progress: bool) -> int:
-    """Measured depth comes first, so that none is estimated for a view that has it. Returns the new keyframes."""
-    from cityvg_ros.mapping.segmentation.perception import Perception  # numba takes a second to import
-    from cityvg_ros.pipeline.map_rgbd import map_frames
-
-    perception = Perception.of(config)
+def map_captures(file: MapFile, captures: list[Capture], config: Config, networks: Networks, progress: bool) -> int:
+    """Map measured depth first, so that none is estimated for a view that has it. Returns the new keyframes."""
+    networks.request_perception()
     measured = [(capture, entry) for capture in captures for entry in capture.entries if entry.depth_file]
-    frames = (capture.read(entry) for capture, entry in measured)
-    steps = shown(frames, "Mapping frames", len(measured), progress and bool(measured))
-    keyframes = map_frames(file, steps, config, progress, perception)
+    builder = MapBuilder(file, config, networks)
+    keyframes = map_frames(
+        builder, lambda: (capture.read(entry) for capture, entry in measured), len(measured), progress
+    )
     with file.transaction():
         for capture in captures:
             keyframe_store.put_images(file.connection, str(capture.path.resolve()), (e.image for e in capture.entries))
     if len(measured) < sum(map(len, captures)):
-        from cityvg_ros.pipeline.map_color import Reconstruction
+        from cityvg_ros.pipeline.map_color import Reconstruction  # torch takes seconds to import
 
-        reconstruction = Reconstruction(file, config, perception, progress)
+        reconstruction = Reconstruction(file, config, networks, progress)
         keyframes += sum(map(reconstruction.add, captures))
         reconstruction.keep_as_field()
     return keyframes
-
-
-def _add_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
-    """All or nothing. An id never passes from one object to another."""
-    with file.transaction() as revision:
-        for source in sources:
-            crs = file.info.crs
-            if source.crs and source.crs != crs:
-                if crs or object_store.count_objects(file.connection):
-                    raise InputError(f"{source.path}: its crs is {source.crs!r}, but the map's is {crs or 'local'!r}")
-                object_store.write_crs(file.connection, source.crs)
-            objects = source.objects(object_store.read_next_id(file.connection))
-            # Without ids to tell, an object that is in the map exactly as given is the same one.
-            twins = object_store.list_shapes(file.connection)
-            objects = [
-                thing for thing in objects if thing.id in source.given_ids or object_store.shape_of(thing) not in twins
-            ]
-            for thing in objects:
-                holder = object_store.read_object(file.connection, thing.id)
-                if (
-                    holder.to_json() != thing.to_json()
-                    if holder
-                    else object_store.id_was_used(file.connection, thing.id)
-                ):
-                    raise InputError(
-                        f"{source.path}: id {thing.id} is taken in {file.path}; renumber, or leave ids out"
-                    )
-            object_store.put_objects(
-                file.connection,
-                revision,
-                [thing for thing in objects if not object_store.id_was_used(file.connection, thing.id)],
-            )
-            object_store.write_next_id(file.connection, max((thing.id + 1 for thing in objects), default=0))

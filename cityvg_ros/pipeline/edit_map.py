@@ -23,7 +23,7 @@ class _Request(Record):
 
 
 def give_name(path: Path, map_uuid: str, id_: int, name: str, seconds: float = PATIENCE_SECONDS) -> None:
-    """An empty name takes the name away. Raises why it was not done."""
+    """Name an object, or take its name away with an empty one. The map may be open in a mapper."""
     _check_is_map(path)
     _send(path, _Request(map=map_uuid, id=id_, name=name), seconds)
 
@@ -52,28 +52,25 @@ def _send(path: Path, request: _Request, seconds: float) -> None:
 
 
 def take_requests(file: MapFile) -> bool:
-    """For the lock's holder to call often. Says whether there were any."""
+    """Make the edits that other processes have asked of the lock's holder, and say whether there were any."""
     has_taken = False
-    for letter in sorted(_tray(file.path).glob("*.request")):
+    for request_file in sorted(_requests_folder(file.path).glob("*.request")):
         try:
-            taken = letter.rename(letter.with_suffix(".taken"))
+            taken = request_file.rename(request_file.with_suffix(".taken"))
         except OSError:  # its sender has given up, or is another user and will
             continue
         problem, has_taken = "", True
         try:
-            _apply(file, validate(_Request, parse_json(read_text(taken), str(letter)), str(letter)))
+            _apply(file, validate(_Request, parse_json(read_text(taken), str(request_file)), str(request_file)))
         except CityVGError as error:
             problem = str(error)
         taken.write_text(problem, "utf-8", "replace")
-        taken.rename(letter.with_suffix(".reply"))
+        taken.rename(request_file.with_suffix(".reply"))
     return has_taken
 
 
 def _apply(file: MapFile, request: _Request) -> None:
-    from cityvg_ros.mapping.builder.edits import (
-        name_object,  # numba takes a second to import
-        remove_object,
-    )
+    from cityvg_ros.mapping.builder.edits import name_object, remove_object  # numba takes a second to import
 
     if file.info.uuid != request.map:
         raise MapError(f"{file.path}: is another map by now")
@@ -84,22 +81,22 @@ def _apply(file: MapFile, request: _Request) -> None:
 
 
 def _hand_over(path: Path, request: _Request, seconds: float) -> None:
-    draft = _tray(path) / f"{time.time_ns()}-{uuid.uuid4().hex}"
-    letter, reply = draft.with_suffix(".request"), draft.with_suffix(".reply")
+    draft = _requests_folder(path) / f"{time.time_ns()}-{uuid.uuid4().hex}"
+    request_file, reply = draft.with_suffix(".request"), draft.with_suffix(".reply")
     draft.parent.mkdir(exist_ok=True)
     try:
         draft.write_text(request.model_dump_json(), "utf-8")
-        draft.rename(letter)
+        draft.rename(request_file)
         if not _appears(reply, seconds):
             with suppress(FileNotFoundError):  # else it has just been taken
-                letter.unlink()
+                request_file.unlink()
                 raise MapError(f"{path}: its writer did not take the edit in {seconds:g} s; try again when it is done")
             if not _appears(reply, seconds):
                 raise MapError(f"{path}: its writer took the edit, but did not say whether it was stored")
         if problem := read_text(reply):
             raise InputError(problem)
     finally:
-        for left in (draft, letter, reply):
+        for left in (draft, request_file, reply):
             left.unlink(missing_ok=True)
         with suppress(OSError):  # others are waiting
             draft.parent.rmdir()
@@ -112,5 +109,5 @@ def _appears(path: Path, seconds: float) -> bool:
     return path.exists()
 
 
-def _tray(path: Path) -> Path:
+def _requests_folder(path: Path) -> Path:
     return path.with_name(f"{path.name}.edits")

@@ -13,34 +13,37 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.fields.language.builder import RADIANCE_SHARE, FieldBuilder, shot_of
 from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import Radiance, Shot
-from cityvg_ros.io.captures.capture import Capture
+from cityvg_ros.io.captures.capture import Capture, Entry
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
+from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.rgbd.depth_estimation import with_rendered_depth
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, same_view
-from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models.runtime import out_of_memory_explained
-from cityvg_ros.pipeline.map_rgbd import map_frames
-from cityvg_ros.progress import shown, stages
+from cityvg_ros.progress import stages
+from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import read_field_info, write_field
 
-LEAST_VIEWS, MOST_VIEWS = 32, 200  # in one fit
+LEAST_VIEWS = 32  # in one fit, so that stereo has partners
+MOST_VIEWS = 200  # in one fit, which bounds its memory
 
 
 class Reconstruction:
     """Only one stretch of a capture is in memory at a time, and only at the size that it is trained at."""
 
-    def __init__(self, file: MapFile, config: Config, perception: Perception, progress: bool) -> None:
-        self._file, self._config, self._perception, self._progress = file, config, perception, progress
+    def __init__(self, file: MapFile, config: Config, networks: Networks, progress: bool) -> None:
+        self._file, self._config, self._networks, self._progress = file, config, networks, progress
         self._device = radiance_device("gaussians", config.device)
         self._radiance: Radiance | None = None  # of the latest stretch
         self._earlier = 0  # keyframes that the map had before it
 
     def add(self, capture: Capture) -> int:
-        """Returns the number of new keyframes. Images with depth help the fit, but are not mapped here."""
+        """Map the images without depth, and return the number of new keyframes. Those with depth only help the fit."""
         connection, keyframes = self._file.connection, 0
         for views, chosen in _stretches(capture, self._config.mapping):
-            is_new = KeyframeSelector(self._config.mapping, keyframe_store.read_keyframes(connection)).is_new
+            is_new = KeyframeSelector.of_map(self._config.mapping, connection).is_new
             entries = {i: capture.entries[i] for i in views}
             wanted = [i for i in chosen if not entries[i].depth_file and is_new(entries[i].image.world_from_camera)]
             if not wanted:
@@ -49,13 +52,13 @@ class Reconstruction:
             with out_of_memory_explained():
                 self._radiance = radiance = self._fit(capture, list(shots.values()))
                 self._earlier = keyframe_store.count_keyframes(connection)
-                frames = (with_rendered_depth(capture.read(entries[i]), radiance, shots[i]) for i in wanted)
-                steps = shown(frames, "Mapping frames", len(wanted), self._progress)
-                keyframes += map_frames(self._file, steps, self._config, self._progress, self._perception)
+                read = partial(_with_depth, capture, [(entries[i], shots[i]) for i in wanted], radiance)
+                builder = MapBuilder(self._file, self._config, self._networks)
+                keyframes += map_frames(builder, read, len(wanted), self._progress)
         return keyframes
 
     def keep_as_field(self) -> None:
-        """With the masks lifted onto it. A field that the map already has may have taken long to train, and stays."""
+        """Store the last fit as the field, with the masks lifted onto it, unless the map has a field already."""
         connection, radiance = self._file.connection, self._radiance
         if radiance is None or read_field_info(connection):
             return
@@ -78,8 +81,12 @@ class Reconstruction:
         return radiance
 
 
+def _with_depth(capture: Capture, views: list[tuple[Entry, Shot]], radiance: Radiance) -> Iterator[Frame]:
+    return (with_rendered_depth(capture.read(entry), radiance, shot) for entry, shot in views)
+
+
 def _stretches(capture: Capture, config: MappingConfig) -> Iterator[tuple[list[int], list[int]]]:
-    """The entries to fit together, and those of them that are keyframes by their poses."""
+    """Yield the entries to fit together, and those of them that are keyframes by their poses."""
     poses, is_chosen = capture.poses, np.zeros(len(capture), bool)
     for i in sorted(range(len(capture)), key=lambda i: not capture.entries[i].depth_file):
         is_chosen[i] = not same_view(poses[is_chosen], poses[i], config).any()

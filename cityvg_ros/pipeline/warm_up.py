@@ -1,4 +1,4 @@
-"""Doing ahead of time what would delay the first frame."""
+"""Doing ahead of time what would delay a robot's first frame, sweep or query."""
 
 from __future__ import annotations
 
@@ -6,28 +6,26 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from cityvg_ros.config import Config
+from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.grounding.reasoner import warm_kernels
-from cityvg_ros.io.datasets.demo_scenes import garage_frame
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
-from cityvg_ros.mapping.segmentation.perception import Perception
-from cityvg_ros.pipeline.map_lidar import compile_kernels
+from cityvg_ros.io.sensors.depth_registration import registered
+from cityvg_ros.io.sensors.deskew import Motion
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import warm_perception
+from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import MapFile
 
 
-def warm_perception(config: Config) -> Perception:
-    """Load the mapper's networks and compile its kernels, by mapping the bundled view into a scratch file."""
-    perception, frame = Perception.of(config), garage_frame()
-    with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
-        mapper = RgbdMapper(file, Config(), perception)
-        mapper.add_keyframe(frame)
-        mapper.add_keyframe(frame)
-        mapper.look_closer(1)
-    return perception
-
-
 def warm_up(config: Config) -> None:
-    """Compile the kernels and embed the vocabulary. Both stay on disk."""
+    """Compile the kernels by running them on made-up input, and embed the vocabulary. Both stay on disk."""
     warm_perception(config)
-    compile_kernels()
+    camera = Camera(16, 16, 16, 16, 8, 8)
+    registered(np.ones((16, 16)), camera, camera, np.eye(4))
+    xyz = np.random.default_rng(0).uniform((4, -2, -2), (8, 2, 0), (2000, 3))
+    Motion(np.zeros(len(xyz)), 0, 1, np.array([np.eye(4)] * 2)).undone(xyz)
+    with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
+        MapBuilder(file, Config()).add((Points(xyz), np.eye(4), 0))
     warm_kernels()

@@ -17,7 +17,7 @@ from room import orbit
 from cityvg_ros.errors import ModelError
 from cityvg_ros.fields.radiance import backends, splat_cuda
 from cityvg_ros.gpu_check import fixtures, runner
-from cityvg_ros.mapping.rgbd.depth_estimation import Window
+from cityvg_ros.mapping.rgbd.depth_estimation import SlidingWindow
 from cityvg_ros.mapping.segmentation import sam_segmenter
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models import acceleration, runtime
@@ -173,7 +173,7 @@ def test_without_nvcc_gaussians_are_fitted_on_the_cpu(garage_map, tmp_path, monk
     compile_splatter(Config())
     (path := tmp_path / "map").write_bytes(garage_map.read_bytes())
     assert fields(path, Config.of({"fields.effort": 0.001})).primitives > 1000
-    assert (Window(Config())._device, backends.radiance_device("ngp", "auto")) == ("cpu", "cuda")
+    assert (SlidingWindow(Config())._device, backends.radiance_device("ngp", "auto")) == ("cpu", "cuda")
     assert caplog.text.count("fitting Gaussians on the CPU, since gsplat cannot run: the CUDA toolkit's nvcc") == 1
 
 

@@ -46,7 +46,7 @@ ONLINE = {"device": "cpu", "fields.online": "always", "fields.effort": 0.1}
 CONFIG = Config.of(ONLINE)
 OUT_OF_MEMORY = """
 import torch
-from cityvg_ros.fields.builder import FieldBuilder
+from cityvg_ros.fields.language.builder import FieldBuilder
 
 def add(*_):
     raise torch.cuda.OutOfMemoryError("CUDA out of memory")
@@ -147,7 +147,7 @@ def test_a_goal_waits_for_the_field_and_its_relevance_is_shown(ros, garage):
 
 
 def test_a_lidar_grows_gaussians_and_the_last_snapshot_is_saved(ros, tmp_path, inject):
-    inject("from cityvg_ros.nodes import field\nfield.SNAPSHOT_SECONDS = float('inf')")
+    inject("from cityvg_ros.mapping.builder import field_thread\nfield_thread.SNAPSHOT_SECONDS = float('inf')")
     ros.start("mapper", ONLINE | {"map": tmp_path / "map"})
     robot = Robot(ros, ["color"])
     for second in (1, 2):
@@ -198,8 +198,8 @@ def test_views_beside_a_lidar_leave_its_objects_alone(tmp_path, perception):
         street.integrate(sweep(STREET, pose), pose, 0)
         before, frame = load_scene(file.path), picture(STREET, pose @ MOUNTS["color"])
         for _ in range(2):  # the second mapper finds the view in the file
-            mapper = RgbdMapper(file, CONFIG, perception)
-            mapper.add_view(replace(frame, depth=street.depth_of(frame)), CONFIG.lidar.max_range)
+            mapper = RgbdMapper(file, Config().mapping, perception)
+            mapper.add_field_view(replace(frame, depth=street.depth_of(frame)), CONFIG.lidar.max_range)
         assert (keyframe_store.count_keyframes(file.connection), mapper.fusion.backlog) == (1, 0)
         assert [o.to_json() for o in load_scene(file.path).objects] == [o.to_json() for o in before.objects]
 

@@ -181,7 +181,7 @@ def test_what_has_no_place_in_a_georeferenced_map_is_refused(tmp_path, garage_ca
     with pytest.raises(InputError, match=r"transforms\.json: .*set datum"):
         pipeline.map([garage_capture], tmp_path / "map")
     mapped = []
-    monkeypatch.setattr(build_map, "_map_captures", lambda _, captures, *__: mapped.extend(captures) or 0)
+    monkeypatch.setattr(build_map, "map_captures", lambda _, captures, *__: mapped.extend(captures) or 0)
     pipeline.map([garage_capture], tmp_path / "map", Config.of({"datum": "45,3,100,0"}))
     assert np.allclose(mapped[0].poses[0, :3, 3], (500_000, 4_982_950, 101), atol=2)
 

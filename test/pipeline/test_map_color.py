@@ -18,10 +18,10 @@ from cityvg_ros.fields.language.builder import shot_of
 from cityvg_ros.fields.language.field import read_field
 from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import PendingReadings, keep
-from cityvg_ros.mapping.rgbd.depth_estimation import WINDOW, Window
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
+from cityvg_ros.mapping.builder.pending import keep_pending
+from cityvg_ros.mapping.rgbd.depth_estimation import WINDOW, SlidingWindow
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.pipeline import map_color
 from cityvg_ros.scene.model.sensor_data import Frame, no_depth
@@ -110,22 +110,22 @@ def test_one_picture_gives_no_guess(tmp_path, build):
 
 def test_pictures_that_a_stopped_mapper_kept_get_their_depth_at_the_next_start(tmp_path, perception):
     with closing(MapFile(tmp_path / "map")) as file:
-        keep(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
-        leftovers, mapper = PendingReadings(file, QUICK, OriginGate(file, QUICK)), RgbdMapper(file, QUICK, perception)
-        leftovers.map_frames(mapper)
-        leftovers.drop_frames()
+        keep_pending(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
+        config = QUICK.model_copy(update={"mapping": QUICK.mapping.model_copy(update={"close_ups": 0})})
+        builder = MapBuilder(file, config, Networks(config, perception), is_live=True)
+        builder.step()
     stored = keyframes(tmp_path / "map")
-    assert (len(leftovers), len(stored), max(map(depth_error, stored)) < 0.1) == (0, 3, True)
+    assert (len(builder.pending), len(stored), max(map(depth_error, stored)) < 0.1) == (0, 3, True)
 
 
 def test_live_pictures_wait_in_the_window_for_partners():
-    window = Window(QUICK)
+    window = SlidingWindow(QUICK)
     assert window.add([picture_of(FRAMES[0])]) == []
     frames = window.add([picture_of(frame) for frame in FRAMES[1:4]])
     frames += window.add([picture_of(FRAMES[4])])
     assert (len(frames), max(map(depth_error, frames)) < 0.05, window.lost) == (5, True, 0)
 
-    turning = Window(QUICK)
+    turning = SlidingWindow(QUICK)
     poses = [look((0, 0, 1), (np.cos(a), np.sin(a), 1)) for a in np.linspace(0, 6, WINDOW + 2)]
     assert (turning.add([picture_of(FRAMES[0], pose) for pose in poses]), turning.lost) == ([], 2)
 

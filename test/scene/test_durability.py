@@ -20,6 +20,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.model.objects import Record, SceneObject
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import FORMAT_VERSION, MapFile, snapshot
@@ -80,7 +81,7 @@ def test_another_embedding_model_is_refused(old_map):
     with pytest.raises(ModelError, match="the map's embeddings are from"):
         pipeline.ground(old_map, "a box", other)
     with closing(MapFile(old_map)) as file, pytest.raises(ModelError, match="the map's embeddings are from"):
-        RgbdMapper(file, other)
+        RgbdMapper(file, other.mapping, Perception.of(other))
 
 
 @pytest.mark.parametrize("limit", ["pages", "file size"])
@@ -89,14 +90,14 @@ def test_a_full_disk_is_named_and_mapping_goes_on_after_it(old_map, perception, 
     before, usual = load_scene(old_map), resource.getrlimit(resource.RLIMIT_FSIZE)
     assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN
     with closing(MapFile(old_map)) as file:
-        mapper = RgbdMapper(file, Config(), perception)
+        mapper = RgbdMapper(file, Config().mapping, perception)
         if limit == "pages":
             file.connection.execute("PRAGMA max_page_count = 1")
         try:
             if limit == "file size":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (Path(f"{old_map}-wal").stat().st_size + 9000, usual[1]))
             with pytest.raises(MapError, match=r"map: (database or disk is full|disk I/O error)"):
-                mapper.integrate(orbit()[3])
+                mapper.add_keyframe(orbit()[3])
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     after = load_scene(old_map)

@@ -80,7 +80,8 @@ def replayed(path, **settings):
     with closing(Bag(open_source(path).path)) as bag:
         replay = Replay(bag, Config.of(settings))
         replay.rehearse()
-        return list(replay.readings(lambda _: None)), replay.map_frame, list(replay.warnings())
+        playback = replay.play()
+        return list(playback.readings()), replay.map_frame, list(playback.warnings())
 
 
 def assert_same(frames, truths=FRAMES):

@@ -7,20 +7,24 @@ from scipy.spatial.transform import Rotation
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.geometry.transforms import rigid
-from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
+from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.object_store import load_scene
 
 SLIP = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())
 
 
+def builder_of(file, perception, settings=None, **options):
+    config = Config.of(settings or {})
+    return MapBuilder(file, config, Networks(config, perception), **options)
+
+
 def extend(path, frames, perception):
+    """Map frames as `cityvg map` does, and return the scene and the number of new keyframes."""
     with closing(MapFile(path)) as file:
-        mapper = RgbdMapper(file, Config(), perception)
-        keyframes = sum(mapper.integrate(frame) for frame in frames)
-        mapper.trust()
-        while mapper.look_closer(8):
-            pass
+        keyframes = map_frames(builder_of(file, perception), lambda: frames)
     return load_scene(path), keyframes
 
 

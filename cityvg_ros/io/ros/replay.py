@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,9 +39,10 @@ SKIMMED = 4  # frames for each one whose depth is read after that, until one has
 
 @dataclass(frozen=True)
 class Picture:
-    """For a LiDAR's objects."""
+    """A posed colour image, which gives a LiDAR's objects their looks."""
 
     frame: Frame
+    has_depth: bool = False  # its camera also gives frames with depth
 
 
 Reading = Frame | Picture | PosedSweep
@@ -59,58 +60,45 @@ class Replay:
         except InputError as error:
             raise InputError(f"{bag.path}: {str(error).removeprefix(f'{bag.path}: ')}") from error
         self.map_frame, self._pose_topic, self.world_from_map = posing.map_frame, posing.topic, np.eye(4)
+        self.sensors: set[Literal["camera", "lidar"]] = {"lidar"} if self._sensors.points else set()
+        if camera.depth:
+            self.sensors.add("camera")
+
+    def play(self) -> Playback:
+        tf = TfLookup(static_transforms(self._bag), self.map_frame, self.world_from_map)
+        return Playback(self._bag, self._config, self._sensors, self._pose_topic, tf)
 
     def rehearse(self) -> Array:
-        """Raises unless most of it can be mapped and no camera is in doubt. Returns a pose in `map_frame`."""
+        """Raise unless most of the bag can be mapped and no camera is in doubt. Returns a pose in `map_frame`."""
 
         def give_up(_: float) -> None:
-            if self._run.doubt and self._run.skipped.total() >= REHEARSED:
-                raise InputError(f"{self.path}: {self._run.doubt}")
+            if playback.doubt and playback.skipped.total() >= REHEARSED:
+                raise InputError(f"{self.path}: {playback.doubt}")
 
-        pose = None
-        for count, reading in enumerate(self.readings(give_up)):
+        playback, pose = self.play(), None
+        for count, reading in enumerate(playback.readings(give_up)):
             if not isinstance(reading, Picture):
                 pose = reading.world_from_camera if isinstance(reading, Frame) else reading[1]
-            if pose is not None and (count >= REHEARSED or self._run.is_settled(reading)):
-                self._run.is_skimming = True
-        if doubt := self._run.doubt:
+            if isinstance(reading, Frame):
+                self.sensors.add("camera")  # a depth camera may give clouds, not images
+            if pose is not None and (count >= REHEARSED or playback.is_settled(reading)):
+                playback.is_skimming = True
+        if doubt := playback.doubt:
             raise InputError(f"{self.path}: {doubt}")
         if pose is None:
-            raise InputError(f"{self.path}: nothing can be mapped: {next(self.warnings(), 'it has no whole frame')}")
-        self.check_losses()
+            cause = next(playback.warnings(), "it has no whole frame")
+            raise InputError(f"{self.path}: nothing can be mapped: {cause}")
+        playback.check_losses()
         return pose
 
-    def check_losses(self) -> None:
-        """Raise if the latest reading of the bag could use too few of its frames, or without those of its clouds."""
-        camera, run = self._sensors.camera, self._run
-        noun, topics = ("frames", (camera.color, camera.depth)) if camera.depth else ("clouds", (self._sensors.points,))
-        total = min(self._bag.count({topic}) for topic in topics)
-        lost = total - run.taken[noun] + run.blind
-        cause = f"almost no depth lies within mapping.max_depth ({self._config.mapping.max_depth:g} m)"
-        if 2 * run.blind < lost:
-            cause = run.cause(noun)
-        check_skipped(self.path, lost, total, noun, cause, self._config.mapping)
 
-    def readings(self, report: Callable[[float], None]) -> Iterator[Reading]:
-        """`report` is told the fraction that has been read."""
-        poser = TfLookup(static_transforms(self._bag), self.map_frame, self.world_from_map)
-        self._run = run = _Run(self._bag, self._config, self._sensors, self._pose_topic, poser)
-        total = self._bag.count(run.topics)
-        for number, record in enumerate(self._bag.records(run.topics), 1):
-            yield from run.add(*record)
-            report(number / total)
-        yield from run.finish()
-
-    def warnings(self) -> Iterator[str]:
-        """About the latest reading of the bag."""
-        return self._run.warnings()
-
-
-class _Run:
+class Playback:
     """One pass through a bag. It waits for transforms by the recorder's clock."""
 
     def __init__(self, bag: Bag, config: Config, sensors: Sensors, pose_topic: str, poser: TfLookup) -> None:
-        self._bag, self._sensors, self._now, topics = bag, sensors, 0.0, sensors.camera
+        self._bag, self._sensors, self.tf, topics = bag, sensors, poser, sensors.camera
+        self.seconds = 0.0  # when the latest message was recorded
+        self.on_path: Callable[[bytes], None] = lambda data: None
         self._camera, self._cloud = CameraFeed(config.mapping, poser, topics), CloudFeed(config.mapping, poser)
         self._pairer: Pairer[Any] = Pairer(round(config.mapping.sync_tolerance * 1e9))
         self._ready: deque[Reading] = deque()
@@ -129,7 +117,7 @@ class _Run:
             (pose_topic, partial(add_odometry, poser.tf) if bag.types.get(pose_topic) == ODOMETRY else mount.add),
             (topics.color, self._on_color),
             (topics.depth, partial(self._pair, 1)),
-            (sensors.points, lambda cloud: self._backlogs["clouds"].add(cloud, self._now)),
+            (sensors.points, lambda cloud: self._backlogs["clouds"].add(cloud, self.seconds)),
         ]
         for topic, infos in (
             (topics.color_info, self._camera.color_infos),
@@ -153,8 +141,8 @@ class _Run:
             return self._cloud.is_settled
         return isinstance(reading, Picture) or not camera.color
 
-    def add(self, topic: str, seconds: float, data: bytes) -> Iterator[Reading]:
-        self._now = seconds
+    def _add(self, topic: str, seconds: float, data: bytes) -> Iterator[Reading]:
+        self.seconds = seconds
         try:
             message = self._bag.message(topic, data)
             for handle in (handle for wanted, handle in self._handlers if wanted == topic):
@@ -163,10 +151,26 @@ class _Run:
             self._skip(f"messages of {topic}", error)
         return self._drain(seconds)
 
-    def finish(self) -> Iterator[Reading]:
+    def readings(self, report: Callable[[float], None] = lambda _: None) -> Iterator[Reading]:
+        """Read the bag, once. `report` is told the fraction that has been read."""
+        total = self._bag.count(self.topics)
+        for number, record in enumerate(self._bag.records(self.topics), 1):
+            yield from self._add(*record)
+            report(number / total)
         yield from self._drain(math.inf)
         for gate in self._gates.values():
             yield from gate.close()
+
+    def check_losses(self) -> None:
+        """Raise if too few of the frames could be used, or without those too few of the clouds."""
+        camera = self._sensors.camera
+        noun, topics = ("frames", (camera.color, camera.depth)) if camera.depth else ("clouds", (self._sensors.points,))
+        total = min(self._bag.count({topic}) for topic in topics)
+        lost = total - self.taken[noun] + self.blind
+        cause = f"almost no depth lies within mapping.max_depth ({self._config.max_depth:g} m)"
+        if 2 * self.blind < lost:
+            cause = self.cause(noun)
+        check_skipped(self._bag.path, lost, total, noun, cause, self._config)
 
     def warnings(self) -> Iterator[str]:
         for noun, count in self.skipped.most_common():
@@ -195,12 +199,12 @@ class _Run:
         if self._sensors.camera.depth:
             self._pair(0, image)
         if self._sensors.points and self._camera.wants_picture(image):
-            self._backlogs["pictures"].add(image, self._now)
+            self._backlogs["pictures"].add(image, self.seconds)
 
     def _pair(self, stream: int, image: Any) -> None:
         if pair := self._pairer.add(stream, stamp_ns(image.header), image):
             self._pairs += 1
-            self._backlogs["frames"].add(pair, self._now)
+            self._backlogs["frames"].add(pair, self.seconds)
 
     def _take_frame(self, pair: tuple[Any, Any]) -> None:
         if self.is_skimming:
@@ -223,7 +227,9 @@ class _Run:
         if self.is_skimming:
             return
         frame = self._read(color)
-        self._ready += self._gates["pictures"].add(*stamp_and_pose(frame), Picture(frame))
+        self._ready += self._gates["pictures"].add(
+            *stamp_and_pose(frame), Picture(frame, bool(self._sensors.camera.depth))
+        )
 
     def _take_cloud(self, cloud: Any) -> None:
         if self.is_skimming:

@@ -35,7 +35,7 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 
-MAX_THREADS = 8
+MAX_THREADS = 8  # each holds a tile in memory
 Workers = tuple[Callable[[Tile], Future[Findings]], int]  # starts a tile; how many to keep going
 
 
@@ -46,12 +46,14 @@ def workers(ray_address: str | None = None) -> Iterator[Workers]:
         with ThreadPoolExecutor(count) as pool:
             yield lambda tile: pool.submit(segment, tile), count
         return
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
+        from unittest.mock import patch
+
         import ray
 
         own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if ray_address == "local" else {}
-        ray.init(ray_address, logging_level="ERROR", log_to_driver=False, **own)
+        with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):  # which Ray's own processes inherit
+            ray.init(ray_address, logging_level="ERROR", log_to_driver=False, **own)
     except ImportError as error:
         raise InputError("--ray needs Ray: install this package with its 'cluster' extra") from error
     except (ConnectionError, ValueError, RuntimeError) as error:
@@ -64,7 +66,7 @@ def workers(ray_address: str | None = None) -> Iterator[Workers]:
 
 
 def segment_all(tiles: Iterable[Tile], pool: Workers) -> Iterator[Findings]:
-    """In order, so that ids do not depend on who was quicker, and with few tiles in memory."""
+    """Segment tiles a few at a time, and yield them in order, so that ids do not depend on who was quicker."""
     (start, count), running = pool, deque[Future[Findings]]()
     for tile in tiles:
         running.append(start(tile))
@@ -74,12 +76,12 @@ def segment_all(tiles: Iterable[Tile], pool: Workers) -> Iterator[Findings]:
         yield running.popleft().result()
 
 
-LOOK_BATCH = 8
+LOOK_BATCH = 8  # objects whose pictures are embedded together
 INSTANCE_BITS = 40  # each file's instance ids get a range of their own
 ALIGNED = 0.95  # the cosine between a cloud's up and an axis, from which that axis is advised
 FOOT = 0.3048  # metres
 TALLEST_TREES = 70.0  # metres, that the tallest tenth of a tile's trees do not pass
-LEAST_BEST_VIEWS = 3  # trees or cars that speak for a unit
+LEAST_WITNESSES = 3  # trees or cars that speak for a unit
 LEAST_FEET = 4.0  # of height, that a car in feet needs
 logger = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ class AerialMapper:
         self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
     ) -> None:
         self._files, self._bodies = distinct(clouds), dict[int, Body]()
-        self._crs, self._config, self._progress, self.spill = crs, config, progress, TileSorter(folder)
+        self._crs, self._config, self._progress, self._tiles = crs, config, progress, TileSorter(folder)
         self._segmented: dict[Key, Findings] = {}  # by the check of the unit
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
@@ -102,23 +104,23 @@ class AerialMapper:
         poor: defaultdict[str, list[Cloud]] = defaultdict(list)  # by why no objects are sought in them
         try:
             for number, cloud in enumerate(shown(self._clouds, "Reading points", len(self._clouds), progress)):
-                if flaw := self._spill_file(number, cloud):
+                if flaw := self._sort_file(number, cloud):
                     poor[flaw].append(cloud)
-            if not self.spill.keys:
+            if not self._tiles.keys:
                 raise InputError(f"{self._clouds[0].path}: has no points within {MAX_COORDINATE:g} m of the origin")
             if not all(cloud.has_unit for cloud in self._clouds):
                 self._check_unit(folder)
         except OSError as error:
             raise InputError(f"{folder}: cannot hold the sorted points: {error.strerror}") from error
-        for flaw, flawed in ({"too small to find objects in": self._clouds} if self.spill.is_narrow else poor).items():
+        for flaw, flawed in ({"too small to find objects in": self._clouds} if self._tiles.is_narrow else poor).items():
             others = f" and {len(flawed) - 1} more" if flawed[1:] else ""
             message = "%s%s: %s, so the map gains only the points and any given instances."
             logger.warning(message, flawed[0].path, others, flaw)
 
-    def _spill_file(self, number: int, cloud: Cloud) -> str:
-        """Returns why no objects are sought in it, if so. Raises if it is not level, or not in metres."""
+    def _sort_file(self, number: int, cloud: Cloud) -> str:
+        """Sort a file into tiles, and return why no objects are sought in it, if so. It must be level and in metres."""
         inspection = Inspection(cloud.count)
-        is_searchable = self.spill.add_file(self._read(number, cloud, inspection), lambda: not inspection.is_indoors)
+        is_searchable = self._tiles.add_file(self._read(number, cloud, inspection), lambda: not inspection.is_indoors)
         if not cloud.has_unit and inspection.is_in_degrees:
             raise InputError(f"{cloud.path}: names no coordinate system, and x and y look like degrees; set cloud.crs")
         if not cloud.crs and self._config.cloud.up == "auto" and (up := inspection.other_up()) is not None:
@@ -136,36 +138,36 @@ class AerialMapper:
 
     def _check_unit(self, folder: Path) -> None:
         """Trees and cars have sizes of their own, so the fullest tile shows whether the numbers are metres."""
-        if (key := self.spill.fullest) is None:
+        if (key := self._tiles.fullest) is None:
             return
         cloud = next(cloud for cloud in self._clouds if not cloud.has_unit)
-        self._segmented[key] = found = segment(tile := self.spill.tile(key))
+        self._segmented[key] = found = segment(tile := self._tiles.tile(key))
         trees = [float(thing.box.size[2]) for thing in found.objects if thing.label == "tree"]
-        if len(trees) >= LEAST_BEST_VIEWS and (height := np.percentile(trees, 90)) > TALLEST_TREES:
+        if len(trees) >= LEAST_WITNESSES and (height := np.percentile(trees, 90)) > TALLEST_TREES:
             raise _unit_error(cloud, f"its trees would be {height:.0f} m tall")
-        if _vehicles(found) < LEAST_BEST_VIEWS and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
+        if _vehicles(found) < LEAST_WITNESSES and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
             (folder / "feet").mkdir()
             in_feet = TileSorter(folder / "feet")
             in_feet.add_file(replace(points, xyz=points.xyz * FOOT) for points in islice(cloud.chunks(), 1))
             count = _vehicles(segment(in_feet.tile(other))) if (other := in_feet.fullest) else 0
-            if count >= LEAST_BEST_VIEWS * (1 + _vehicles(found)):
+            if count >= LEAST_WITNESSES * (1 + _vehicles(found)):
                 raise _unit_error(cloud, f"it has {count} cars if it is in feet, but {_vehicles(found)} in metres")
 
-    def add_to(self, file: MapFile, landmarks: list[Landmark], ray: str | None = None) -> None:
+    def add_to(self, file: MapFile, model: ImageTextModel, landmarks: list[Landmark], ray: str | None = None) -> None:
+        """Segment and commit each tile that the map lacks, then stitch the pieces and describe the objects."""
         if not self._clouds:
             return
-        model = ImageTextModel(self._config.models.image_text, self._config.device)
         model.check_made(file.info.image_text_model if self._config.survey.looks else "")
         with workers(ray) as pool:
             with file.transaction():
                 object_store.write_crs(file.connection, self._crs)
             state = Progress(file, self._files)
-            keys = sorted({*self.spill.keys} - {*state.tiles()})
-            others = segment_all((self.spill.tile(key) for key in keys if key not in self._segmented), pool)
+            keys = sorted({*self._tiles.keys} - {*state.tiles()})
+            others = segment_all((self._tiles.tile(key) for key in keys if key not in self._segmented), pool)
             for key in shown(keys, "Mapping tiles", len(keys), self._progress):
                 state.add(self._segmented.get(key) or next(others))
         roads = [shape for landmark in landmarks if landmark.label == "road" for shape in polygons_of(landmark.shape)]
-        objects = self._describe(file, list(stitch(state.pieces(), sorted(self.spill.searchable), roads)), model)
+        objects = self._describe(file, list(stitch(state.pieces(), sorted(self._tiles.searchable), roads)), model)
         if any(thing.look is not None for thing in objects):
             with file.transaction():
                 object_store.write_model_name(file.connection, model.name)
@@ -184,7 +186,7 @@ class AerialMapper:
             yield points
 
     def _check_place(self, cloud: Cloud, points: Points) -> None:
-        """By its first points, since a file in millimetres would take hours to sort into tiles."""
+        """Check the unit and the place by the first points, since a file in millimetres would take hours to sort."""
         if not cloud.has_unit:
             (first := Inspection(len(points))).add(points.xyz)
             if height := first.absurd_height():
@@ -218,7 +220,7 @@ class AerialMapper:
         return objects
 
     def _given(self, piece: Piece) -> tuple[str | None, float | None]:
-        """The label and score that a segmenter gave."""
+        """Return the label and score that a segmenter gave."""
         number, id_ = divmod(piece.instance, 1 << INSTANCE_BITS)
         if not 0 <= number < len(self._clouds):
             return None, None

@@ -1,4 +1,4 @@
-"""A user's changes to a map: naming an object, adding landmarks, and removing an object."""
+"""A user's changes to a map: adding given boxes and landmarks, and naming or removing an object."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from cityvg_ros.geometry.boxes import Boxes, grown
 from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
 from cityvg_ros.geometry.transforms import yaw_of
 from cityvg_ros.io.geo.landmarks import Landmark
+from cityvg_ros.io.objects_file import ObjectsFile
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.mapping.aerial import appearance
 from cityvg_ros.mapping.aerial.resume import has_survey
@@ -25,15 +26,18 @@ from cityvg_ros.scene.storage.database import Connection, MapFile
 from cityvg_ros.scene.storage.learned_store import renumber_field
 from cityvg_ros.scene.storage.point_store import paged_bounds
 
-SAME_PLACE = 0.4  # the IoU of outlines
+SAME_PLACE = 0.4  # the IoU of outlines from which an object is taken to be a landmark
+TOUCHING = 3.0  # metres between outlines, within which an object may be a landmark or a part of it
+PART_SHARE = 0.8  # of an object, that lies in a landmark if it is a part of it
 REACH = 300.0  # metres from a landmark to the centre of an object that may be it
 PART = 0.3  # the score of what was taken for a whole, and turns out to be part of a landmark
 MARGIN = 200.0  # metres beyond the points within which a landmark still helps to find things
-STOREYS = 6.0  # metres, for a building of unknown height
+BUILDING_HEIGHT = 6.0  # metres, for a building of unknown height
+FLAT_HEIGHT = 0.1  # metres, for any other landmark of unknown height
 
 
 def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
-    """An empty name takes the name away."""
+    """Give an object a name, which makes it a landmark. An empty name takes the name away."""
     name = " ".join(name.split())
     if len(name) > MAX_NAME or (name and not noun_of(name)):
         raise InputError(f"a name needs a letter or digit, and at most {MAX_NAME} characters")
@@ -50,15 +54,49 @@ def known_object(file: MapFile, id_: int) -> SceneObject:
     return thing
 
 
+def add_given_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
+    """Add the boxes of objects files in one transaction. An id never passes from one object to another."""
+    with file.transaction() as revision:
+        for source in sources:
+            crs = file.info.crs
+            if source.crs and source.crs != crs:
+                if crs or object_store.count_objects(file.connection):
+                    raise InputError(f"{source.path}: its crs is {source.crs!r}, but the map's is {crs or 'local'!r}")
+                object_store.write_crs(file.connection, source.crs)
+            objects = source.objects(object_store.read_next_id(file.connection))
+            # Without ids to tell, an object that is in the map exactly as given is the same one.
+            twins = object_store.list_shapes(file.connection)
+            objects = [
+                thing for thing in objects if thing.id in source.given_ids or object_store.shape_of(thing) not in twins
+            ]
+            for thing in objects:
+                holder = object_store.read_object(file.connection, thing.id)
+                if (
+                    holder.to_json() != thing.to_json()
+                    if holder
+                    else object_store.id_was_used(file.connection, thing.id)
+                ):
+                    raise InputError(
+                        f"{source.path}: id {thing.id} is taken in {file.path}; renumber, or leave ids out"
+                    )
+            object_store.put_objects(
+                file.connection,
+                revision,
+                [thing for thing in objects if not object_store.id_was_used(file.connection, thing.id)],
+            )
+            object_store.write_next_id(file.connection, max((thing.id + 1 for thing in objects), default=0))
+
+
 def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
-    """All or nothing. Returns those that were left out, since they lie far outside a survey."""
+    """Add landmarks in one transaction, and return those that were left out since they lie far outside a survey."""
     outside = []
     with file.transaction() as revision:
         bounds = paged_bounds(file.connection) if has_survey(file.connection) else None
         window = None if bounds is None else shapely.box(*bounds.ravel()).buffer(MARGIN, join_style="mitre")
         for landmark in landmarks:
             shapes = polygons_of(landmark.shape if window is None else landmark.shape.intersection(window))
-            outside += [landmark] * (not shapes)
+            if not shapes:
+                outside.append(landmark)
             for shape in shapes:
                 _add(file.connection, revision, landmark, shape)
     return outside
@@ -66,11 +104,13 @@ def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:
 
 def _add(connection: Connection, revision: int, landmark: Landmark, shape: shapely.Polygon) -> None:
     # A shop or a clinic that is mapped as a point names the building that it is in.
-    categories = {landmark.category, *["building"] * landmark.is_point} - {"object"}
+    categories = ({landmark.category, "building"} if landmark.is_point else {landmark.category}) - {"object"}
     window = grown(np.reshape(shape.bounds, (2, 2)), REACH)
     around = object_store.read_objects(connection, window, categories, landmark.name)
     outlines = zip(around, Scene(around).boxes.polygons, strict=True)
-    touching = [(thing, shapely.make_valid(outline)) for thing, outline in outlines if outline.distance(shape) < 3]
+    touching = [
+        (thing, shapely.make_valid(outline)) for thing, outline in outlines if outline.distance(shape) < TOUCHING
+    ]
     if any(thing.name == landmark.name for thing, _ in touching):
         return
     unnamed = [(thing, outline) for thing, outline in touching if not thing.name]
@@ -82,7 +122,7 @@ def _add(connection: Connection, revision: int, landmark: Landmark, shape: shape
         )
         return
     object_store.add_objects(connection, revision, [_place(connection, landmark, shape)])
-    parts = [thing for thing, outline in unnamed if outline.intersection(shape).area > 0.8 * outline.area]
+    parts = [thing for thing, outline in unnamed if outline.intersection(shape).area > PART_SHARE * outline.area]
     object_store.rescore_objects(
         connection, revision, {o.id: PART for o in parts if o.label == landmark.label and o.score < 1}
     )
@@ -109,12 +149,14 @@ def _with_height(thing: SceneObject, height: float | None) -> SceneObject:
 
 
 def _place(connection: Connection, landmark: Landmark, shape: shapely.Polygon) -> SceneObject:
-    """At the height of the map's points there, or else of its objects."""
+    """Make an object of a landmark, at the height of the map's points there, or else of its objects."""
     measured = appearance.measure(landmark.label, shape, appearance.view_of(connection, shape), landmark.category)
     if measured is None:
         bottom = object_store.usual_bottom(connection)
         box, bounds = box_around(
-            shape, bottom, bottom + (landmark.guessed_height or (STOREYS if landmark.category == "building" else 0.1))
+            shape,
+            bottom,
+            bottom + (landmark.guessed_height or (BUILDING_HEIGHT if landmark.category == "building" else FLAT_HEIGHT)),
         )
         measured = SceneObject(0, "", box, bounds, rings=rings_of(shape))
     return replace(
@@ -157,14 +199,16 @@ def _erase_pages(connection: Connection, thing: SceneObject) -> None:
     point_store.erase_points(connection, grown(thing.bounds[:, :2], REMOVAL_MARGIN), is_inside)
 
 
-POINTING_REACH, HALF_ANGLE = 20.0, 0.5  # of what counts as in front
+POINTING_REACH = 20.0  # metres within which a thing is in front of the robot
+HALF_ANGLE = 0.5  # radians to either side, within which it is
 CENTRES = 300.0  # metres to the centre of the largest thing whose edge may be there
-OVERHEAD = 3.0
-TIE = 0.3  # metres
+OVERHEAD = 3.0  # metres above the robot, from which a thing is not in front of it
+LEAST_SCORE_SHARE = 0.5  # of the best score in front, that a thing needs to be meant
+TIE = 0.3  # metres by which things may differ in distance, and still be as near
 
 
 def object_in_front(connection: Connection, world_from_base: Array) -> SceneObject:
-    """The nearest, but not the ground or what the robot is in. Of parts and wholes in one place, the surest."""
+    """Return the nearest thing ahead, other than the ground or what the robot is in. Of several there, the surest."""
     place, angles = world_from_base[:2, 3], yaw_of(world_from_base) + np.linspace(-HALF_ANGLE, HALF_ANGLE, 5)
     cone = shapely.Polygon([place, *(place + POINTING_REACH * np.column_stack([np.cos(angles), np.sin(angles)]))])
     things = [
@@ -179,6 +223,6 @@ def object_in_front(connection: Connection, world_from_base: Array) -> SceneObje
     if not len(ahead):
         raise InputError(f"the map has no object within {POINTING_REACH:g} m in front of the robot")
     scores = np.array([things[row].score for row in ahead])
-    ahead = ahead[scores >= 0.5 * scores.max()]
+    ahead = ahead[scores >= LEAST_SCORE_SHARE * scores.max()]
     nearest = ahead[distance[ahead] <= distance[ahead].min() + TIE]
     return max((things[row] for row in nearest), key=lambda thing: thing.score)

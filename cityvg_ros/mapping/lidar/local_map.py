@@ -8,11 +8,11 @@ import numpy as np
 import shapely
 from scipy.spatial import cKDTree
 
-from cityvg_ros.config import MappingConfig
+from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import TILE_METRES, Array, tile_corner, tile_keys, voxel_keys
 from cityvg_ros.geometry.boxes import grown
-from cityvg_ros.mapping.admission import Admission, Comparison
-from cityvg_ros.mapping.lidar.clustering import VOXEL
+from cityvg_ros.mapping.comparison import Comparison
+from cityvg_ros.mapping.lidar.clustering import VOXEL, thinned
 from cityvg_ros.mapping.lidar.detection import Detection
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import LONGEST, Track, family_of, padded, shares_inside
@@ -21,12 +21,13 @@ from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import Connection
 
-STRIDE = 10.0  # metres that the robot goes between two readings
+STRIDE = 10.0  # metres that the robot goes before its surroundings are read anew
 SURVEY_SLACK = 1.0  # metres between a roof's outline from the air and its wall
+SAME_SHARE = 0.6  # of a detection, that lies in a like object from another source if they are one thing
 
 
-class Surroundings:
-    """Objects from other sources are never changed. They only keep the same things from being added again."""
+class LocalObjects:
+    """The objects in the LiDAR's range. Those of other sources never change, but stop a thing being added twice."""
 
     def __init__(self, connection: Connection, tracks: dict[int, Track], max_range: float) -> None:
         self._connection, self._tracks, self._radius = connection, tracks, max_range + STRIDE
@@ -44,7 +45,7 @@ class Surroundings:
             outside = np.maximum(thing.bounds[0, :2] - self._place, self._place - thing.bounds[1, :2])
             if np.hypot(*np.maximum(outside, 0)) > self._radius:
                 continue
-            if is_from_lidar(thing):
+            if thing.source == "lidar":
                 self._tracks[thing.id] = held.get(thing.id) or self._restore(thing)
             elif thing.source != "camera":
                 self._given.append(thing)
@@ -52,40 +53,38 @@ class Surroundings:
         self._outlines, self._tops = np.array(outlines, object), np.full(len(outlines), np.inf)
 
     def unmapped(self, found: list[Detection]) -> list[Detection]:
-        """Without what a survey or an objects file has put in the map."""
+        """Return the detections without what a survey or an objects file has put in the map."""
         known = {
             index
             for index, other, inside in zip(*shares_inside(found, self._outlines, self._tops), strict=True)
-            if inside > 0.6 and _is_alike(found[index].label, self._given[other])
+            if inside > SAME_SHARE and _is_alike(found[index].label, self._given[other])
         }
         return [seen for index, seen in enumerate(found) if index not in known]
 
     def recall(self, id_: int) -> Track | None:
-        """Also one that has been left behind."""
+        """Return the track of an object, also of one that the robot has left behind."""
         if id_ in self._tracks:
             return self._tracks[id_]
         thing = object_store.read_object(self._connection, id_)
         return self._restore(thing) if thing else None
 
     def _restore(self, thing: SceneObject) -> Track:
-        """A picture that was never embedded is as good as none, so that another is taken."""
+        """Make a track of a stored object. A photo that was never embedded counts as none, so another is taken."""
         return Track.restore(
             thing, 0.0 if thing.look is None else object_store.read_photo_worth(self._connection, thing.id)
         )
-
-
-def is_from_lidar(thing: SceneObject) -> bool:
-    return thing.source == "lidar"
 
 
 def _is_alike(label: str, thing: SceneObject) -> bool:
     return family_of(label) in (family_of(thing.label), thing.category) or (label, thing.label) == ("bush", "tree")
 
 
-HELD_TILES = 64
+HELD_TILES = 64  # tiles whose voxels stay in memory
 
 
-class Voxels:
+class LocalVoxels:
+    """The voxels around the robot that the map's points already fill."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._tiles: dict[int, Array] = {}  # sorted keys; the tile that was used last comes last
@@ -119,34 +118,40 @@ class Voxels:
         return keys
 
 
-REACH, MATCH, COVERED = 30.0, 0.3, 1.5  # metres: of the points; to a match; and over the ground to any point of the map
-SAMPLES, LEAST_POINTS = 400, 100
-LEAST_MATCHED, BETTER = 0.3, 0.08  # shares of those covered: that must match, and that a shift must gain to count
-TOLERANCE = 0.4  # metres
-_STEPS = np.arange(-2, 2.1, 0.25)
+REACH = 30.0  # metres from the sensor within which points are compared
+LEAST_HEIGHT = 0.6  # metres over the ground, which itself fits at any shift
+COVERED = 1.5  # metres over the ground to any point of the map, within which the map has seen a point's place
+MATCH = 0.3  # metres to a point of the map, within which a point matches
+SAMPLES = 400  # points that are compared, at most
+LEAST_POINTS = 100  # that must be covered, or the comparison is inconclusive
+LEAST_MATCHED = 0.3  # of the covered points, that must match
+BETTER = 0.08  # of the covered points, that a shift must gain to count
+NEARLY_BEST = 0.98  # of the best shift's matches; the smallest shift with more is taken
+TOLERANCE = 0.4  # metres; a sweep that fits better at a larger shift disagrees
+_STEPS = np.arange(-2, 2.1, 0.25)  # metres
 _SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
 
 
-def lidar_admission(connection: Connection, config: MappingConfig) -> Admission:
-    """A map without points has nothing to compare a sweep with."""
-    return Admission(config.check_origin and point_store.next_page(connection) > 1)
-
-
-def compare(connection: Connection, sweep: Sweep, rows: Array, pages: Container[int] | None = None) -> Comparison:
-    """`rows` are its thinned points. A survey from the air lacks the walls that it sees, and is no test."""
+def compare_sweep(
+    connection: Connection, points: Points, world_from_sensor: Array, config: LidarConfig, pages: Container[int]
+) -> Comparison:
+    """Match a sweep with these pages of the map's points. An aerial survey lacks walls, and so is no test."""
+    if (sweep := Sweep.of(points, world_from_sensor, config)) is None:
+        return Comparison()
+    rows = thinned(sweep)
     window = grown(np.array([sweep.origin[:2]] * 2), REACH)
-    known = [points.xyz for points, _ in point_store.read_pages(connection, window, among=pages)]
+    known = [page.xyz for page, _ in point_store.read_pages(connection, window, among=pages)]
     things = object_store.read_objects(connection, window)
-    if not known or sum(map(is_from_lidar, things)) <= len(things) / 2:
+    if not known or sum(thing.source == "lidar" for thing in things) <= len(things) / 2:
         return Comparison()
     mapped, xyz = np.concatenate(known) - sweep.origin, sweep.xyz[rows]
-    xyz = xyz[(sweep.height[rows] > 0.6) & (np.hypot(*xyz[:, :2].T) < REACH)]
+    xyz = xyz[(sweep.height[rows] > LEAST_HEIGHT) & (np.hypot(*xyz[:, :2].T) < REACH)]
     xyz = xyz[:: len(xyz) // SAMPLES + 1]
     xyz = xyz[_are_near(cKDTree(mapped[:, :2]), xyz[:, :2], COVERED)]
     if len(xyz) < LEAST_POINTS:
         return Comparison()
     matched = _are_near(cKDTree(mapped), xyz + _SHIFTS[:, None], MATCH).mean(1)
-    best = int(np.argmax(matched > 0.98 * matched.max()))
+    best = int(np.argmax(matched > NEARLY_BEST * matched.max()))
     offset = float(np.linalg.norm(_SHIFTS[best]))
     if offset > TOLERANCE and matched[best] > max(matched[0] + BETTER, 2 * LEAST_MATCHED):
         return Comparison(f"the LiDAR's sweep fits it {offset:.1f} m from the LiDAR's pose")

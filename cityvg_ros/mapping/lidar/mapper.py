@@ -10,13 +10,12 @@ import shapely
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.admission import Admission
 from cityvg_ros.mapping.lidar.accumulation import Accumulator
 from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.mapping.lidar.clustering import thinned
 from cityvg_ros.mapping.lidar.detection import Detection
 from cityvg_ros.mapping.lidar.indoors import Detector
-from cityvg_ros.mapping.lidar.local_map import Surroundings, Voxels, compare
+from cityvg_ros.mapping.lidar.local_map import LocalObjects, LocalVoxels
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, padded
 from cityvg_ros.models.encoders.image_text import ImageTextModel
@@ -24,22 +23,19 @@ from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.threads import keep_blas_to_one_core
 
-RECENT_SWEEPS = 12
-# How far apart a picture and a sweep may be, for what may be moving and for the rest.
-SAME_MOMENT_NS, SAME_SCENE_NS = SECOND // 8, SECOND
-WAITING_CROPS = 256
+RECENT_SWEEPS = 12  # that are kept for pictures which come late
+SAME_MOMENT_NS = SECOND // 8  # between a picture and a sweep, for the picture to show things that may be moving
+SAME_SCENE_NS = SECOND  # the same for things that stand still
+MOST_CROPS = 256  # that wait to be embedded; the worst are dropped
 _Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, and what it saw
 
 
 class LidarMapper:
     """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
 
-    def __init__(self, file: MapFile, config: LidarConfig, admission: Admission | None = None) -> None:
-        """With `admission`, the first sweeps are checked against what the map has."""
-        keep_blas_to_one_core()
-        self._file, self._config, self._admission = file, config, admission or Admission(False)
+    def __init__(self, file: MapFile, config: LidarConfig) -> None:
+        self._file, self._config = file, config
         self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._window, self._detector = Accumulator(config), Detector()
@@ -47,18 +43,16 @@ class LidarMapper:
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
-        """Map a sweep, and say whether it was in range and admitted. `still`: take it that nothing in it moves."""
+        """Map a sweep, and say whether enough of it was in range. With `still`, nothing in it is taken to move."""
         points = self._window.add(points, world_from_sensor, stamp_ns)
         enclosure = self._detector.enclosure_of(points.xyz, world_from_sensor)
         sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)
         if sweep is None:
             return False
         rows = thinned(sweep)
-        if not self._admission.admits(lambda: compare(self._file.connection, sweep, rows)):
-            return False
         self._follow_edits()
-        self._surroundings.move_to(sweep.origin)
-        found = self._surroundings.unmapped(self._detector.detect(sweep, rows, enclosure))
+        self._local.move_to(sweep.origin)
+        found = self._local.unmapped(self._detector.detect(sweep, rows, enclosure))
         with self._file.transaction() as revision:
             self.tracker.next_id = first_id = object_store.read_next_id(self._file.connection)
             if not self._window.is_filling:
@@ -86,21 +80,16 @@ class LidarMapper:
         if views := dict(reversed(list(better_views(frame, nearest[1], seen)))):
             with self._file.transaction() as revision:
                 for track, view in views.items():
-                    track.color, track.worth, track.stored_ns, self._crops[track.id] = (
-                        view.color,
-                        view.worth,
-                        None,
-                        view,
-                    )
-                    object_store.put_photo(
-                        self._file.connection, track.id, view.worth, keyframe_store.encode_color(view.photo)
-                    )
+                    track.color, track.worth, track.stored_ns = view.color, view.worth, None
+                    self._crops[track.id] = view
+                    jpeg = keyframe_store.encode_color(view.photo)
+                    object_store.put_photo(self._file.connection, track.id, view.worth, jpeg)
                 self._write(revision, Changes())
-            self._crops = {id_: self._crops[id_] for id_ in self._best_crops(WAITING_CROPS)}
+            self._crops = {id_: self._crops[id_] for id_ in self._best_crops(MOST_CROPS)}
         return True
 
     def depth_of(self, frame: Frame) -> Array:
-        """For a picture that `add_picture` has used: the sweep's points in it, except those that may have moved."""
+        """Project the nearest sweep into a picture that `add_picture` has used, except points that may have moved."""
         nearest = self._nearest(frame)
         assert nearest
         stamp_ns, sweep, seen = nearest
@@ -112,7 +101,7 @@ class LidarMapper:
         """How many crops wait for the image-text model."""
         return len(self._crops)
 
-    def look_closer(self, model: ImageTextModel, limit: int) -> None:
+    def embed_crops(self, model: ImageTextModel, limit: int) -> None:
         """Embed up to `limit` of the best crops."""
         model.check_made(self._file.info.image_text_model)
         self._follow_edits()
@@ -123,15 +112,15 @@ class LidarMapper:
             object_store.write_model_name(self._file.connection, model.name)
             for id_, look in zip(ids, looks, strict=True):
                 worth = self._crops.pop(id_).worth
-                if track := self._surroundings.recall(id_):
+                if track := self._local.recall(id_):
                     track.look, track.worth = look, worth
                     track.finer = finer_label(track, model.kinds)
                     object_store.put_objects(self._file.connection, revision, [track.to_object()])
 
     def _read(self) -> None:
         connection, max_range = self._file.connection, self._config.max_range
-        self.tracker, self._voxels = Tracker(max_range), Voxels(connection)
-        self._surroundings = Surroundings(connection, self.tracker.tracks, max_range)
+        self.tracker, self._voxels = Tracker(max_range), LocalVoxels(connection)
+        self._local = LocalObjects(connection, self.tracker.tracks, max_range)
         self._read_revision = self._file.info.revision
 
     def _follow_edits(self) -> None:
@@ -163,7 +152,7 @@ class LidarMapper:
                 self._crops.pop(id_, None)
 
     def _add_points(self, sweep: Sweep, rows: Array, moving: list[Detection]) -> None:
-        """Those of new voxels, except on things that may be moving: they would leave a trail."""
+        """Store the points of new voxels, except on things that may be moving: they would leave a trail."""
         rows = rows[self._voxels.are_new(sweep.xyz.take(rows, 0) + sweep.origin)]
         xyz, intensity = sweep.xyz.take(rows, 0) + sweep.origin, sweep.intensity
         trail = shapely.union_all([padded(seen.outline) for seen in moving])

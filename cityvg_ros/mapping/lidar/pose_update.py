@@ -11,14 +11,13 @@ from scipy.spatial.transform import Rotation
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trajectory import Correction
 from cityvg_ros.geometry.transforms import apply, rigid, yaw_of
-from cityvg_ros.mapping.lidar.local_map import is_from_lidar
 from cityvg_ros.mapping.lidar.tracking import SECOND, family_of, padded
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import Connection, MapFile
 
 STRETCH_NS = SECOND // 2  # of sweeps whose points move as one
-MOVED = 0.2  # metres
+MOVED = 0.2  # metres that a sweep must shift an object's centre, for the object to move with that sweep
 SAME_SHARE = 0.6  # of the newer of two outlines, that lies in the older if they are one thing
 
 
@@ -28,8 +27,8 @@ class _Stretch:
     pages: range
 
 
-class Swept:
-    """Points move with the sweep that added them, and an object with the one that last moved its box."""
+class SweepLog:
+    """Which sweep added each page of points and last moved each object's box, so that they can move with it."""
 
     def __init__(self, file: MapFile) -> None:
         self._file, self._read, self._first_id = file, file.info.revision, object_store.read_next_id(file.connection)
@@ -38,7 +37,7 @@ class Swept:
 
     def note(self, stamp_ns: int, pages: range) -> None:
         last = self._stretches[-1] if self._stretches else None
-        for thing in filter(is_from_lidar, object_store.read_changed(self._file.connection, self._read)):
+        for thing in _of_lidar(object_store.read_changed(self._file.connection, self._read)):
             known = self._placed.get(thing.id)
             if thing.id >= self._first_id and (not known or np.linalg.norm(thing.box.center - known[1]) > MOVED):
                 self._placed[thing.id] = stamp_ns, thing.box.center
@@ -49,7 +48,7 @@ class Swept:
             self._stretches.append(_Stretch(stamp_ns, pages))
 
     def correct(self, correction: Correction) -> bool:
-        """Say whether anything has moved. A `LidarMapper` of this map is then out of step."""
+        """Move them, and say whether any has moved. A `LidarMapper` of this map is then out of step."""
         connection, stamps = self._file.connection, np.array([each.stamp_ns for each in self._stretches], np.int64)
         if np.allclose(correction.at(stamps), np.eye(4), atol=1e-6):
             return False
@@ -68,6 +67,10 @@ class Swept:
         return True
 
 
+def _of_lidar(things: list[SceneObject]) -> list[SceneObject]:
+    return [thing for thing in things if thing.source == "lidar"]
+
+
 def _move_pages(connection: Connection, pages: range, motion: Array) -> range:
     if np.allclose(motion, np.eye(4), atol=1e-6):
         return pages
@@ -75,20 +78,18 @@ def _move_pages(connection: Connection, pages: range, motion: Array) -> range:
 
 
 def _level(motion: Array, place: Array) -> Array:
-    """Without its tilt, and so that it takes that place to the same one."""
+    """Return a motion without its tilt that still takes this place to the same point, since boxes stay upright."""
     level = rigid((0, 0, 0), Rotation.from_euler("z", yaw_of(motion)).as_quat())
     level[:3, 3] = apply(motion, place) - apply(level, place)
     return level
 
 
 def _doubles(connection: Connection, moved: list[SceneObject]) -> dict[int, int | None]:
-    """By id, the older object that each has come to lie on. The newest come first, since an heir may be one too."""
+    """Map each id to that of an older object on which it now lies, newest first, since heirs may be doubles too."""
     if not moved:
         return {}
     bounds = np.concatenate([thing.bounds for thing in moved])
-    things = list(
-        filter(is_from_lidar, object_store.read_objects(connection, np.array([bounds.min(0), bounds.max(0)])))
-    )
+    things = _of_lidar(object_store.read_objects(connection, np.array([bounds.min(0), bounds.max(0)])))
     outlines = np.array([padded(shapely.Polygon(thing.outline[0])) for thing in things], object)
     heirs: dict[int, int | None] = {}
     for a, b in zip(*shapely.STRtree(outlines).query(outlines, "intersects"), strict=True):

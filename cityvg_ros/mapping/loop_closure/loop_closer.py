@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import struct
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +15,12 @@ import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.pose_buffer import RESTART_NS, TransformError
+from cityvg_ros.geometry.pose_buffer import RESTART_NS, PoseBuffer, TransformError
 from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import displacement
+from cityvg_ros.io.ros.cdr import deserialize
 from cityvg_ros.io.ros.feeds import PosedSweep
+from cityvg_ros.io.ros.messages import MAX_POSES, decode_path
 from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.mapping.loop_closure import matching
 from cityvg_ros.mapping.loop_closure.drift import Drift, Views, judge_jump, of_poses_after
@@ -27,7 +31,10 @@ from cityvg_ros.scene.model.sensor_data import Frame
 
 TRUSTED_SECONDS = 10.0  # after a path has moved the map, in which it accounts for a jump too
 REVIEW_SECONDS = 2.0  # between two judgements of a jump in doubt, at least
-REVIEW_SHARE = 0.1  # of the time that they may take
+REVIEW_SHARE = 0.1  # of the time that they may take, and reading paths too
+PATH = "nav_msgs/msg/Path"
+PATH_SECONDS = 0.5  # between two paths that are read, at least
+PATH_BYTES_PER_SECOND = 100_000  # that are read at most, since a path grows with the run
 SCAN_METRES = 1.0  # between the scans that are kept
 MOST_SCANS = 4000  # scans that are kept; beyond that, every other one is dropped
 FIXED_METRES = 0.01  # a frame that has never moved by more is fixed in the map
@@ -39,11 +46,31 @@ class LoopCloser:
     def __init__(
         self, poser: TfLookup, base_frame: str, odom_frame: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._poser, self._base_frame, self._odom_frame, self._clock = poser, base_frame, odom_frame, clock
+        """`clock` gives seconds: the wall's on a robot, and the recorder's for a bag."""
+        self._poser, self._base_frame, self._odom_frame = poser, base_frame, odom_frame
+        self._clock, self._skipped_seconds = clock, 0.0
+        self._paths: deque[tuple[bytes, int, int]] = deque(maxlen=1)  # with `stamp_ns` and `restarts` when it came
+        self._path_stamps: deque[int] = deque(maxlen=MAX_POSES)  # RTAB-Map's are those of its newest poses
+        self._path_due = -math.inf
         self.lock = RLock()
         self.stamp_ns = 0  # of the latest reading
         self.restarts = 0  # of the sensors' clock
         self._begin()
+
+    @staticmethod
+    def without_tf() -> LoopCloser:
+        """Return one that leaves every pose as it is, for readings that come with final poses."""
+        return LoopCloser(TfLookup(PoseBuffer(), "map", np.eye(4)), "base_link", "")
+
+    def clock(self) -> float:
+        return self._clock() + self._skipped_seconds
+
+    def stop_waiting(self) -> None:
+        """Skip ahead to when the latest jump and path are due, as at the end of a recording."""
+        self._skipped_seconds += REVIEW_SECONDS
+        self.poll()
+        self._skipped_seconds += REVIEW_SECONDS
+        self._path_due = -math.inf
 
     def _begin(self) -> None:
         self._drift, self._watch = Drift(), JumpWatch()
@@ -83,7 +110,7 @@ class LoopCloser:
         """Look at the newest TF. Call it often."""
         with self.lock:
             if (odom := self._odom(None)) is not None:
-                self._watch.poll(odom, self._clock(), self._poser.tf.reset_ns(self._odom_frame))
+                self._watch.poll(odom, self.clock(), self._poser.tf.reset_ns(self._odom_frame))
 
     def holds(self, stamp_ns: int) -> bool:
         """Say whether what was posed then must wait for a jump to be judged."""
@@ -91,8 +118,41 @@ class LoopCloser:
         return held_ns is not None and stamp_ns > held_ns
 
     @property
+    def is_holding(self) -> bool:
+        """Whether new readings wait for a jump to be judged."""
+        return self._watch.held_ns is not None
+
+    @property
     def is_jump_due(self) -> bool:
-        return self._clock() >= self._watch.due
+        return self.clock() >= self._watch.due
+
+    @property
+    def is_correction_due(self) -> bool:
+        """Whether a jump is to be judged or a path to be read. A jump that is due has the path read at once."""
+        return self.is_jump_due or (bool(self._paths) and self.clock() >= self._path_due and not self.is_holding)
+
+    def offer_path(self, data: bytes) -> None:
+        """Take a serialised `nav_msgs/Path`. Only the latest is decoded, since a long one takes a while."""
+        with self.lock:
+            self._path_stamps.append(header_stamp_ns(data))
+            if self._stamps:
+                self._paths.append((data, self.stamp_ns, self.restarts))
+
+    def take_path(self) -> Correction | None:
+        """Return the latest path's correction, if it is due and matters. Raises `InputError` for one that is no use."""
+        with self.lock:
+            if not (self._paths and self.is_correction_due):
+                return None
+            (data, until_ns, restarts), likely_ns = self._paths.pop(), np.array(self._path_stamps, np.int64)
+        started = self.clock()
+        try:
+            if restarts != self.restarts:
+                return None
+            message = deserialize(data, PATH)
+            return self.of_path(decode_path(message), message.header.frame_id, until_ns, likely_ns)
+        finally:
+            pause = max(PATH_SECONDS, len(data) / PATH_BYTES_PER_SECOND, (self.clock() - started) / REVIEW_SHARE)
+            self._path_due = started + pause
 
     def of_jump(self, keyframes: Views[DepthView] | None, has_past: bool, is_misplaced: bool) -> Correction | None:
         """Judge the open jump. `has_past`: an earlier run has mapped sweeps. `is_misplaced`: this run disagrees."""
@@ -101,7 +161,7 @@ class LoopCloser:
             kept = [each for each in self._scans if jump and each[0] <= jump.held_ns]
         if jump is None:
             return None
-        started, verdicts = self._clock(), list[Correction | None]()
+        started, verdicts = self.clock(), list[Correction | None]()
         if is_misplaced:
             verdicts.append(of_poses_after(jump.held_ns, jump))
         elif started < self._path_moved + TRUSTED_SECONDS:
@@ -135,7 +195,7 @@ class LoopCloser:
             return None
         with self.lock:
             self._move_views(correction)
-            self._path_ns, self._path_moved = until_ns, self._clock()
+            self._path_ns, self._path_moved = until_ns, self.clock()
             self._watch.due = min(self._watch.due, self._path_moved) if jump else self._watch.due
         return correction
 
@@ -146,7 +206,7 @@ class LoopCloser:
         self._stamps[sensor], self.stamp_ns = stamp_ns, max([stamp_ns, *self._stamps.values()])
         if (odom := self._odom(stamp_ns)) is not None:
             reset_ns = self._poser.tf.reset_ns(self._odom_frame)
-            pose = self._watch.note(sensor, stamp_ns, odom, pose, self._clock(), reset_ns)
+            pose = self._watch.note(sensor, stamp_ns, odom, pose, self.clock(), reset_ns)
             self._has_stayed(self._odom_frame, odom)
         self._drift.note(sensor, stamp_ns, pose)
         with suppress(TransformError):
@@ -185,7 +245,7 @@ class LoopCloser:
             if watch is not self._watch or now is None or now.at_ns != jump.at_ns:  # it was taken back meanwhile
                 return None
             if correction is None:
-                watch.doubt(started + max(REVIEW_SECONDS, (self._clock() - started) / REVIEW_SHARE))
+                watch.doubt(started + max(REVIEW_SECONDS, (self.clock() - started) / REVIEW_SHARE))
                 return None
             watch.accept(jump)
             correction = replace(correction, until_ns=self.stamp_ns)
@@ -206,3 +266,11 @@ class LoopCloser:
         if self._sweep:
             points, pose, stamp_ns = self._sweep
             self._sweep = points, correction.applied(stamp_ns, pose), stamp_ns
+
+
+def header_stamp_ns(data: bytes) -> int:
+    """Return the stamp of a serialised message that begins with a header, or 0 if it is too short for one."""
+    if len(data) < 12:
+        return 0
+    seconds, nanoseconds = struct.unpack_from("<iI" if data[1] & 1 else ">iI", data, 4)  # after CDR's own header
+    return int(seconds * 10**9 + nanoseconds)

@@ -18,21 +18,23 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.sensor_data import Frame
 
-EDGE, BLUR = 0.05, 0.011  # a relative step in depth that smoothing keeps, and its reach in image widths
+EDGE = 0.05  # the relative step in depth that smoothing keeps
+BLUR = 0.011  # the reach of smoothing, in image widths
 BEAM_REACH = 0.02  # radians: over half the gap between the beams of a 16-beam LiDAR
-WINDOW = 20  # pictures
+WINDOW = 20  # pictures that are matched with one another
 LEAST_MATCHED = 0.1  # the share of a picture that stereo must have found, or its depth would be a guess
-STEPS, SECONDS = 15, 1.0  # of refinement for each picture, whichever ends first
+STEPS = 15  # of refinement for each picture, at most
+SECONDS = 1.0  # of refinement for each picture, at most
 
 
 def with_rendered_depth(picture: Frame, radiance: Radiance, shot: Shot) -> Frame:
-    """`shot` is the picture as the scene was trained on it."""
+    """Give a picture the depth that the scene renders for it. `shot` is the picture as the scene was trained on it."""
     depth = radiance.render(shot.camera, shot.world_from_camera).depth.cpu().numpy()
     return replace(picture, depth=smoothed(depth), is_estimated=True)
 
 
 def smoothed(depth: Array) -> Array:
-    """Gaussians render a wall as scales, whose normals would hide it from the segmenter."""
+    """Filter rendered depth bilaterally, since Gaussians make a wall bumpy and the segmenter would miss its plane."""
     depth, reach = cv2.medianBlur(depth, 5), BLUR * depth.shape[1]
     logs = np.log(np.maximum(depth, 1e-3))
     for _ in range(2):
@@ -40,8 +42,8 @@ def smoothed(depth: Array) -> Array:
     return np.asarray(np.exp(logs) * (depth > 0))
 
 
-def between_beams(frame: Frame) -> Frame:
-    """With the gaps in a LiDAR's depth closed, so that it can be segmented."""
+def fill_between_beams(frame: Frame) -> Frame:
+    """Close the gaps in a LiDAR's depth, so that it can be segmented."""
     reach = max(BEAM_REACH * frame.camera.fx * frame.depth.shape[1] / frame.camera.width, 1)
     depth = base.filled(frame.depth) * filters.grow(frame.depth > 0, reach)
     return replace(frame, depth=smoothed(depth.astype(np.float32)))
@@ -53,7 +55,7 @@ class _View:
     picture: Frame | None  # until it has got its depth
 
 
-class Window:
+class SlidingWindow:
     """The latest pictures of moving cameras. Each batch gets Gaussians of its own, so no cost grows with the map."""
 
     def __init__(self, config: Config) -> None:
@@ -62,7 +64,7 @@ class Window:
         self.lost = 0  # pictures that left it without depth
 
     def add(self, pictures: list[Frame]) -> list[Frame]:
-        """Those of these and of earlier pictures that now have depth. The others are tried again with the next."""
+        """Add pictures, and return those in the window that now have depth. The others are tried again next time."""
         self._views.extend(_View(shot_of(picture, self._device), picture) for picture in pictures)
         while len(self._views) > WINDOW:
             self.lost += self._views.popleft().picture is not None

@@ -10,28 +10,32 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import displacement, invert
-from cityvg_ros.mapping.admission import Comparison
+from cityvg_ros.mapping.comparison import Comparison
 from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, better_pose, nearby_poses, tally
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import change_store, keyframe_store
 from cityvg_ros.scene.storage.database import Connection
 
-MOST_KEYFRAMES, TRIED = 500, 6  # whose colours are compared, and that are then matched
-WIDTH = 480  # pixels
-LEAST_INLIERS = 40
+MOST_KEYFRAMES = 500  # whose colour histograms are compared with a frame's
+TRIED = 6  # of the likest of them, whose features are then matched
+WIDTH = 480  # pixels at which features are found
+LOWE_RATIO = 0.8  # a match counts if its distance is below this share of the runner-up's
+LEAST_INLIERS = 40  # matches that must fit one pose
 
 
 class PlaceRecognizer:
+    """Shortlists keyframes by their colour histograms, and solves for the pose from ORB features with PnP."""
+
     def __init__(self, connection: Connection, keyframes: list[int]) -> None:
         self._connection = connection
         self._ids = keyframes[:: len(keyframes) // MOST_KEYFRAMES + 1]
-        self._palettes = np.array([_palette(keyframe_store.read_color(connection, id_)) for id_ in self._ids])
+        self._histograms = np.array([_histogram(keyframe_store.read_color(connection, id_)) for id_ in self._ids])
 
     def locate(self, frame: Frame) -> Array | None:
-        """`world_from_camera`; None if the map has no such view, or there is too little texture to tell."""
+        """Return `world_from_camera`, or None if the map has no such view, or there is too little texture to tell."""
         pixels, descriptors = _features(frame)
-        rows = np.argsort(-self._palettes @ _palette(frame.color))[:TRIED] if len(pixels) >= LEAST_INLIERS else ()
+        rows = np.argsort(-self._histograms @ _histogram(frame.color))[:TRIED] if len(pixels) >= LEAST_INLIERS else ()
         found = [
             _solve(keyframe_store.read_frame(self._connection, self._ids[row]), frame, pixels, descriptors)
             for row in rows
@@ -46,7 +50,7 @@ def _solve(known: Frame, frame: Frame, pixels: Array, descriptors: Array) -> tup
         return 0, None
     matches = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors, their_descriptors, k=2)
     ours, other = np.reshape(
-        [(a.queryIdx, a.trainIdx) for a, b in matches if a.distance < 0.8 * b.distance], (-1, 2)
+        [(a.queryIdx, a.trainIdx) for a, b in matches if a.distance < LOWE_RATIO * b.distance], (-1, 2)
     ).T.astype(int)
     u, v = (theirs[other] * sight.camera.width / known.camera.width).astype(int).T
     points = sight.camera.unproject(sight.depth)[v, u]
@@ -74,17 +78,23 @@ def _features(frame: Frame) -> tuple[Array, Array]:
     return np.reshape([corner.pt for corner in corners], (-1, 2)) / scale, descriptors
 
 
-def _palette(color: Array) -> Array:
+def _histogram(color: Array) -> Array:
     levels = color[::8, ::8].reshape(-1, 3) // 32
     return unit(np.sqrt(np.bincount(levels @ np.array([64, 8, 1]), minlength=512)))
 
 
-TOLERANCE = 0.25  # metres
-MOST_CONFLICT = 0.5
-VIEWS, REACH = 6, 8.0  # of the map, that a frame is compared with; and the metres within which they lie
+TOLERANCE = 0.25  # metres between the pose that depth fits best and the given one, within which they agree
+WIDE_TOLERANCE = 1.5 * TOLERANCE  # the same for a pose from texture, which is less exact
+LITTLE_CONFLICT = 0.1  # of the compared points; a view with less may agree without a look at its texture
+MOST_CONFLICT = 0.5  # of the compared points; a view with more disagrees
+PINNED_ERROR = 0.03  # by which the mean error must be worse at every distant pose, for depth to prove a pose
+VIEWS = 6  # of the nearest keyframes, that a frame is compared with
+REACH = 8.0  # metres within which they lie
 
 
 class KeyframeReference:
+    """Compares frames with the keyframes that a map had when this was made."""
+
     def __init__(self, connection: Connection, among: Container[int] | None = None) -> None:
         """With `among`, only the keyframes with those ids count."""
         self._connection = connection
@@ -105,10 +115,10 @@ class KeyframeReference:
         now = tally(others, sight, sight.pose[None])
         compared, conflict, error = float(now.compared[0]), float(now.conflict[0]), float(now.error[0])
         is_pinned = cache(lambda: compared >= LEAST_POINTS and _is_pinned(others, sight, error / compared))
-        if conflict < 0.1 * compared and is_pinned():
+        if conflict < LITTLE_CONFLICT * compared and is_pinned():
             return Comparison(agrees=True)
         if (known := self._places.locate(frame)) is not None:
-            return _off_by(float(displacement(known, sight.pose)), 1.5 * TOLERANCE)
+            return _off_by(float(displacement(known, sight.pose)), WIDE_TOLERANCE)
         if compared >= LEAST_POINTS and conflict > MOST_CONFLICT * compared:
             return Comparison(f"{conflict / compared:.0%} of the camera's view contradicts it")
         return Comparison(agrees=is_pinned())
@@ -119,12 +129,13 @@ class KeyframeReference:
 
 
 def _off_by(metres: float, tolerance: float) -> Comparison:
-    is_off = metres > tolerance
-    return Comparison(f"the camera's view fits it {metres:.1f} m from the camera's pose" * is_off, not is_off)
+    if metres > tolerance:
+        return Comparison(f"the camera's view fits it {metres:.1f} m from the camera's pose")
+    return Comparison(agrees=True)
 
 
 def _is_pinned(others: list[DepthView], sight: DepthView, error: float) -> bool:
-    """Whether it fits clearly worse at every pose that is well beyond the tolerance."""
+    """Say whether a view fits clearly worse at every pose that is well beyond the tolerance."""
     poses = nearby_poses(sight.pose)
-    far = tally(others, sight, poses[displacement(poses, sight.pose) > 1.5 * TOLERANCE])
-    return bool((far.error >= (error + 0.03) * far.compared).all())
+    far = tally(others, sight, poses[displacement(poses, sight.pose) > WIDE_TOLERANCE])
+    return bool((far.error >= (error + PINNED_ERROR) * far.compared).all())

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from geometry_msgs.msg import PoseStamped
@@ -17,15 +17,14 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.io.ros.feeds import CameraFeed, CameraTopics, Pairer, stamp_and_pose
 from cityvg_ros.io.ros.messages import stamp_ns
+from cityvg_ros.io.ros.replay import Picture
 from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES
 from cityvg_ros.io.sensors.images import Distortion
+from cityvg_ros.mapping.builder.color_only import ColorOnly
 from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.mapper.pose_input import RETRY_SECONDS, Locator, Waiting
 from cityvg_ros.nodes.subscriptions import FOLLOW_SECONDS, ImageTopic, Topic
 from cityvg_ros.scene.model.sensor_data import Frame
-
-if TYPE_CHECKING:
-    from cityvg_ros.nodes.mapper.color_only import ColorOnly
 
 UNPAIRED_SECONDS = 5.0  # Fast DDS may take 3 s to resend a lost image
 SUSPECT_SECONDS = 10.0  # that frames wait at most for later ones to show whether their world is level
@@ -39,8 +38,8 @@ class Rig:
     counts: Counter[str]
     locator: Locator
     has_lidar: Callable[[], bool]
-    on_frame: Callable[[Frame, Distortion], None]
-    on_picture: Callable[[Frame, Distortion, bool], None]  # without depth, and whether its camera has any
+    on_color: Callable[[], None]  # comes before each colour image is used
+    offer: Callable[[Frame | Picture, Distortion], None]
     color_only: ColorOnly
 
 
@@ -97,6 +96,7 @@ class CameraInput:
         self._release()
 
     def _on_color(self, image: Any) -> None:
+        self._rig.on_color()
         self._has_lidar = self._rig.has_lidar()
         if self.has_depth() or not self._has_lidar:
             self._pair(0, image)
@@ -108,7 +108,7 @@ class CameraInput:
             self._colors.add((image,))
 
     def _is_alone(self) -> bool:
-        """Any thread may ask."""
+        """Say whether the camera has neither depth nor a LiDAR beside it. Any thread may ask."""
         return not (self._depth_has_come or self._has_lidar)
 
     def _is_estimated(self) -> bool:
@@ -163,13 +163,13 @@ class CameraInput:
             if posed[0] not in self._undoubted:
                 self._rig.counts["frames_rejected"] += 1
             elif is_due or not self._feed.is_suspect:
-                self._frames.hand_over(lambda posed: self._rig.on_frame(*posed), posed)
+                self._frames.hand_over(lambda posed: self._rig.offer(*posed), posed)
             else:
                 return
             self._suspects.popleft()
 
     def _take_picture(self, posed: _Posed) -> None:
-        self._rig.on_picture(*posed, self.has_depth())
+        self._rig.offer(Picture(posed[0], self.has_depth()), posed[1])
 
     def _take_color(self, posed: _Posed) -> None:
         if self._is_alone():

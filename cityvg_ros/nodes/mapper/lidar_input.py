@@ -13,7 +13,6 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.io.ros.cdr import CLOUD, CLOUDS, LIVOX_FIX, deserialize
 from cityvg_ros.io.ros.feeds import CloudFeed, PosedSweep, stamp_and_pose
-from cityvg_ros.io.sensors.images import Distortion
 from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.mapper.pose_input import RETRY_SECONDS, Locator, Waiting
 from cityvg_ros.nodes.subscriptions import FOLLOW_SECONDS, Topic
@@ -26,11 +25,10 @@ class LidarInput:
         node: CityVGNode,
         counts: Counter[str],
         locator: Locator,
-        on_sweep: Callable[[PosedSweep], None],
-        on_frame: Callable[[Frame, Distortion], None],
+        offer: Callable[[PosedSweep | Frame], None],
     ) -> None:
         self._node = node
-        self._counts, self._on_sweep, self._on_frame = counts, on_sweep, on_frame
+        self._counts, self._offer = counts, offer
         self._feed, self._is_camera = CloudFeed(node.config.mapping, locator), False
         self._waiting = Waiting(node, "sweep", self._read, self._take, lambda: counts.update(["sweeps_rejected"]))
         self.topic = Topic(node, PointCloud2, "points", self._on_cloud, 5)
@@ -79,6 +77,4 @@ class LidarInput:
     def _take(self, reading: PosedSweep | Frame) -> None:
         if isinstance(reading, Frame):
             self._counts["frames_received"] += 1
-            self._on_frame(reading, ())
-        else:
-            self._on_sweep(reading)
+        self._offer(reading)

@@ -14,10 +14,10 @@ from std_srvs.srv import Trigger
 
 from cityvg_ros.errors import InputError, MapError
 from cityvg_ros.files import as_path
+from cityvg_ros.mapping.builder.networks import BackgroundNetworks
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.nodes.base import LATCHED, ManagedNode, explained, run
-from cityvg_ros.nodes.mapper.adapt_action import serve_adapt
-from cityvg_ros.nodes.mapper.networks import Networks
+from cityvg_ros.nodes.mapper.adapt_action import Adapting, serve_adapt
 from cityvg_ros.nodes.mapper.open_map import OpenMap
 from cityvg_ros.nodes.mapper.services import Reply, serve_later, serve_naming
 from cityvg_ros.scene.storage.database import (
@@ -36,6 +36,8 @@ ORIGIN_TOPICS = ("map_misplaced", "map_confirmed")
 
 
 class MapperNode(ManagedNode):
+    needs_torch = False  # until a camera appears
+
     def __init__(self) -> None:
         super().__init__("mapper")
         self._given = as_path(self.config.map).resolve() if self.config.map else None
@@ -47,10 +49,10 @@ class MapperNode(ManagedNode):
         self._origin_topics = {name: self.create_publisher(String, name, LATCHED) for name in ORIGIN_TOPICS}
         self._published: dict[str, str] = {}  # by topic
         self._displacement: MapDisplacedError | None = None  # until the user chooses another map
-        self._networks = Networks(self)
+        self._networks = BackgroundNetworks(self)
         self.every(0.05, self._watch)
         serve_naming(self, self._current)
-        serve_adapt(self, lambda: self._open.adapting if self._open and self.is_active else None)
+        serve_adapt(self, self._adapting)
         serve_later(self, SaveMap, "save_map", self._save)
         self.create_service(LoadMap, "load_map", partial(self._respond, self._load))
         self.create_service(Trigger, "clear_map", partial(self._respond, self._clear))
@@ -91,7 +93,7 @@ class MapperNode(ManagedNode):
             self._publish_origin(self._open)
 
     def _publish_origin(self, opened: OpenMap) -> None:
-        """On topics, since nothing may be written to a map that the robot disagrees with."""
+        """Tell the grounder on topics, since nothing may be written to a map that the robot disagrees with."""
         if problem := opened.gate.problem:
             self.report("origin", f"not mapping: {problem}; localise the robot in it, or call clear_map")
         for topic, text in zip(ORIGIN_TOPICS, (problem, opened.uuid if opened.gate.is_confirmed else ""), strict=True):
@@ -103,6 +105,12 @@ class MapperNode(ManagedNode):
         if self._open is None:
             raise MapError(f"no map is open: the mapper is {self.phase}")
         return self._open
+
+    def _adapting(self) -> Adapting | None:
+        if not (self._open and self.is_active):
+            return None
+        self._open.import_torch()
+        return self._open.adapting
 
     def _switch_to(self, path: Path, is_confirmed: bool = False) -> None:
         """The old map is let go only once the new one is open."""

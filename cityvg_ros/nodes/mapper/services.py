@@ -56,8 +56,8 @@ def serve_naming(node: CityVGNode, current: Callable[[], OpenMap]) -> None:
         opened = current()
         if opened.writer.edits.qsize() >= MAX_WAITING:
             raise InputError(f"the mapper is busy: the limit is {MAX_WAITING} waiting requests")
-        if request.in_front and opened.writer.misplaced:
-            raise InputError(opened.writer.misplaced)
+        if request.in_front and opened.gate.problem:
+            raise InputError(opened.gate.problem)
         pose = opened.locator.world_from(node.config.base_frame, None) if request.in_front else None
         opened.writer.edits.put(lambda file: reply(_respond(service, edit, file, request, pose)))
 

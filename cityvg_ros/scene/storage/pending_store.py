@@ -90,8 +90,15 @@ def _pack(pose: Array, stamp_ns: int, values: dict[str, object]) -> bytes:
     return buffer.getvalue()
 
 
+def needs_confirmation(connection: sqlite3.Connection) -> bool:
+    """Say whether a map's origin is that of an earlier run's sensors. Boxes and surveys are placed by their user."""
+    query = """SELECT EXISTS (SELECT 1 FROM keyframes WHERE length(cells)) OR EXISTS (SELECT 1 FROM pending)
+        OR (EXISTS (SELECT 1 FROM points) AND NOT EXISTS (SELECT 1 FROM surveys))"""
+    return bool(connection.execute(query).fetchone()[0])
+
+
 class OnTrust:
-    """Stretches of one kind's numbers. The last is open while it is being mapped, so a crash leaves none out."""
+    """The ranges of keyframes or pages that were mapped on trust. The last stays open, so a crash leaves none out."""
 
     def __init__(self, file: MapFile, kind: Literal["keyframes", "pages"]) -> None:
         self._file, self._kind = file, kind

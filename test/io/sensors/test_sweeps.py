@@ -56,7 +56,7 @@ def read(path, records):
     with closing(Bag(write_bag(path / "bag", records))) as bag:
         replay = Replay(bag, Config())
         replay.rehearse()
-        return list(replay.readings(lambda _: None))
+        return list(replay.play().readings())
 
 
 def miss(reading, truth=WORLD):

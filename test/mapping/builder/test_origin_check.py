@@ -4,13 +4,18 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+import pytest
+from rgbd_maps import builder_of
 from roadside import STREET, lidar_pose, sweep
 from room import orbit
+from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config
+from cityvg_ros.geometry.transforms import rigid
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import PendingReadings, keep
-from cityvg_ros.mapping.lidar.mapper import LidarMapper
+from cityvg_ros.mapping.builder.pending import keep_pending
 from cityvg_ros.scene.model.sensor_data import no_depth
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -26,15 +31,44 @@ def seen(second, east=0.0):
 
 
 def drive(path, *sweeps):
-    """Map as the node's writer does, and say after each sweep whether the origin is confirmed."""
+    """Map as the node does, and say after each sweep whether the origin is confirmed."""
     with closing(MapFile(path)) as file:
-        gate, mapper, states = OriginGate(file, CONFIG), LidarMapper(file, CONFIG.lidar), []
+        builder, states = MapBuilder(file, CONFIG, is_live=True), []
         for each in sweeps:
-            gate.check_sweep(each)
-            gate.note_mapping(gate.trusted_pages)
-            assert mapper.integrate(*each)
-            states.append(gate.is_confirmed)
+            builder.add(each)
+            states.append(builder.gate.is_confirmed)
+        assert builder.counts["sweeps"] == len(sweeps)
     return states
+
+
+@pytest.mark.parametrize(("x", "y", "yaw"), [(0, 0, 0), (0, 1, 0), (1.2, 0, 0), (3, 6, 0), (0, 0, 0.5)])
+def test_a_lidar_with_another_origin_writes_nothing(tmp_path, x, y, yaw):
+    drive(tmp_path / "map", *((sweep(STREET, lidar_pose(at), at), lidar_pose(at), (1 + at) * 10**9) for at in (0, 3)))
+    origin = rigid((x, y, 0), Rotation.from_euler("z", yaw).as_quat())
+    with closing(MapFile(tmp_path / "map")) as file:
+        revision, builder = file.info.revision, MapBuilder(file, CONFIG, is_live=True)
+        builder.add((sweep(STREET, lidar_pose(2), 9), origin @ lidar_pose(2), 9 * 10**9))
+        is_same = not (x or y or yaw)
+        assert (builder.gate.is_confirmed, not builder.gate.problem, file.info.revision > revision) == (is_same,) * 3
+
+
+@pytest.mark.parametrize("metres", [0, 0.5])
+def test_a_live_lidar_waits_for_the_cameras_verdict(tmp_path, perception, monkeypatch, metres):
+    monkeypatch.setattr(OriginGate, "TRUST_SECONDS", np.inf)
+    with closing(MapFile(tmp_path / "map")) as file:
+        builder_of(file, perception).add(*orbit(3))
+        builder = MapBuilder(file, CONFIG, NoNetworks(CONFIG), is_live=True)
+        builder.add(seen(10))
+        assert (len(builder.queue), point_store.next_page(file.connection)) == (1, 1)
+        builder.add(replace(orbit(3, offset=(metres, 0, 0))[1], stamp_ns=11 * 10**9))
+        assert (len(builder.queue), point_store.next_page(file.connection) > 1) == (0, not metres)
+
+
+class NoNetworks(Networks):
+    """As while they are still loading."""
+
+    def request_perception(self):
+        pass
 
 
 def test_what_was_mapped_on_trust_confirms_no_run_until_its_own_is_confirmed(tmp_path):
@@ -48,21 +82,19 @@ def test_what_was_mapped_on_trust_confirms_no_run_until_its_own_is_confirmed(tmp
 def test_kept_sweeps_are_mapped_unless_they_were_unchecked_and_disagree(tmp_path):
     with closing(MapFile(tmp_path / "map")) as file:
         for sweeps, is_admitted in (([seen(1), seen(2)], True), ([seen(3, 1.5)], False)):
-            keep(file, [], [], sweeps, lambda _, answer=is_admitted: answer)
-            gate, pages = OriginGate(file, CONFIG), point_store.next_page(file.connection)
-            leftovers, mapper = PendingReadings(file, CONFIG, gate), LidarMapper(file, CONFIG.lidar)
-            while leftovers.has_sweeps:
-                leftovers.map_sweep(mapper)
-                leftovers.drop_sweep()
-            assert (point_store.next_page(file.connection) > pages, gate.is_confirmed) == (is_admitted, False)
-            gate.check_sweep(seen(4))
-            assert gate.is_confirmed
+            keep_pending(file, [], [], sweeps, lambda _, answer=is_admitted: answer)
+            builder, pages = MapBuilder(file, CONFIG, is_live=True), point_store.next_page(file.connection)
+            builder.drain()
+            has_grown = point_store.next_page(file.connection) > pages
+            assert (has_grown, len(builder.pending), builder.gate.is_confirmed) == (is_admitted, 0, False)
+            builder.gate.check(seen(4))
+            assert builder.gate.is_confirmed
 
 
 def test_kept_frames_come_back_as_they_were(tmp_path):
     frame = replace(orbit()[1], stamp_ns=2**62 + 1, sensor="rig/é", is_estimated=True)
     with closing(MapFile(tmp_path / "map")) as file:
-        keep(file, [frame], [replace(frame, depth=no_depth(frame.color))], [], bool)
+        keep_pending(file, [frame], [replace(frame, depth=no_depth(frame.color))], [], bool)
         (keyframe,), (picture,) = (
             [r.frame() for _, r in read_pending(file.connection, k)] for k in ("keyframe", "picture")
         )

@@ -129,10 +129,10 @@ def test_objects_of_surveys_and_cameras_are_left_alone(file, perception):
     ]
     with file.transaction() as revision:
         object_store.add_objects(file.connection, revision, surveyed)
-    cameras, lidar = RgbdMapper(file, Config(device="cpu"), perception), LidarMapper(file, LidarConfig())
+    cameras, lidar = RgbdMapper(file, Config().mapping, perception), LidarMapper(file, LidarConfig())
     for step, frame in enumerate(orbit(2)):
         cameras.add_keyframe(frame)
-        cameras.look_closer(2)
+        cameras.embed_close_ups(2)
         others = {o.id: object_store.shape_of(o) for o in objects(file) if o.id not in lidar.tracker.tracks}
         drive(lidar, [0] * 4, STREET[: 3 + 3 * step], 10 * step)
         assert others.items() <= {o.id: object_store.shape_of(o) for o in objects(file)}.items()
@@ -158,7 +158,7 @@ def test_a_camera_colours_what_it_can_see(file, perception):
     mapper.add_picture(picture(things, lidar_pose(8) @ LIDAR_FROM_CAMERA, 2 * TENTH))
     blue = found(file, things[1])
     assert (blue.color, len(read_photos(file.connection, blue.id))) == (BLUE, 1)
-    mapper.look_closer(perception.model, 8)
+    mapper.embed_crops(perception.model, 8)
     assert (mapper.backlog, file.info.image_text_model) == (0, perception.model.name)
     assert np.linalg.norm(object_store.read_object(file.connection, blue.id).look) == pytest.approx(1, abs=0.01)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from lidar_maps import found, objects, stored_points
-from rgbd_maps import SLIP
+from rgbd_maps import SLIP, builder_of
 from roadside import STREET, lidar_pose, sweep
 from room import THINGS, orbit
 from rooms import SECOND, matches, strays
@@ -17,9 +17,8 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.trajectory import Correction, Trajectory, powers
 from cityvg_ros.geometry.transforms import apply, displacement, invert, rigid
-from cityvg_ros.mapping.admission import Admission
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
-from cityvg_ros.mapping.lidar.pose_update import Swept
+from cityvg_ros.mapping.lidar.pose_update import SweepLog
 from cityvg_ros.mapping.loop_closure.drift import Drift
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage import object_store, point_store
@@ -101,10 +100,10 @@ def test_a_path_of_another_frame_or_time_is_refused():
 
 
 def test_a_correction_moves_objects_and_points_and_merges_doubles(file, perception):
-    mapper, frames = RgbdMapper(file, Config(), perception), orbit(4)
+    mapper, frames = RgbdMapper(file, Config().mapping, perception), orbit(4)
     for frame in [*frames[::2], *(replace(f, world_from_camera=SLIP @ f.world_from_camera) for f in frames[1::2])]:
-        mapper.integrate(replace(frame, stamp_ns=(1 + len(mapper.fusion.poses)) * SECOND))
-    while mapper.look_closer(8):
+        mapper.add_keyframe(replace(frame, stamp_ns=(1 + len(mapper.fusion.poses)) * SECOND))
+    while mapper.embed_close_ups(8):
         pass
     write_field(file, "gaussians", {})
     before = object_store.load_scene(file.path)
@@ -119,7 +118,7 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
     scene = object_store.load_scene(file.path, before)
     assert not strays(scene, THINGS)
     with closing(MapFile(file.path.with_name("true"))) as true:
-        assert all(map(RgbdMapper(true, Config(), perception).integrate, [*frames[::2], *frames[1::2]]))
+        builder_of(true, perception).add(*frames[::2], *frames[1::2])
         assert groups(file) == groups(true), "as if the poses had been right all along"
     assert any({0, 1, 2, 3} == {keyframe for keyframe, _ in group} for group in groups(file))
     assert all(
@@ -129,7 +128,8 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
     standing = scene.cloud[(scene.cloud[:, 2] > 0.1) & (np.abs(scene.cloud[:, :2] - (1, 0)) < (3.9, 4.4)).all(1)]
     assert np.minimum(*(box.distance_to(standing[:, :2]) for box, _ in THINGS.values())).max() < 0.05
     assert read_field_info(file.connection) is None
-    assert mapper.integrate(replace(orbit(3)[1], stamp_ns=5 * SECOND)), "and mapping goes on"
+    mapper.add_keyframe(replace(orbit(3)[1], stamp_ns=5 * SECOND))
+    assert len(mapper.fusion.poses) == 5, "and mapping goes on"
 
 
 def drive(file, swept, mapper, places, slip, start):
@@ -140,7 +140,7 @@ def drive(file, swept, mapper, places, slip, start):
 
 
 def test_a_correction_moves_a_lidars_objects_and_points(file):
-    swept, slip = Swept(file), rigid((1.5, 2.5, 0), (0, 0, 0, 1))
+    swept, slip = SweepLog(file), rigid((1.5, 2.5, 0), (0, 0, 0, 1))
     drive(file, swept, LidarMapper(file, LidarConfig()), [0, 1, 2], np.eye(4), 1)
     ids, kept = {truth: found(file, truth).id for truth in STREET[:3]}, stored_points(file)
     drive(file, swept, LidarMapper(file, LidarConfig()), [2, 1], slip, 10)
@@ -151,13 +151,3 @@ def test_a_correction_moves_a_lidars_objects_and_points(file):
     wall = [points[(points[:, 2] > 8) & (points[:, 1] > 14), 1] for points in (kept, stored_points(file))]
     assert len(wall[1]) > len(wall[0])
     assert wall[1].max() < wall[0].max() + 0.1
-
-
-@pytest.mark.parametrize(("x", "y", "yaw"), [(0, 0, 0), (0, 1, 0), (1.2, 0, 0), (3, 6, 0), (0, 0, 0.5)])
-def test_a_lidar_with_another_origin_writes_nothing(file, x, y, yaw):
-    drive(file, Swept(file), LidarMapper(file, LidarConfig()), [0, 3], np.eye(4), 1)
-    revision, admission = file.info.revision, Admission(True)
-    origin = rigid((x, y, 0), Rotation.from_euler("z", yaw).as_quat())
-    drive(file, Swept(file), LidarMapper(file, LidarConfig(), admission), [2], origin, 9)
-    is_same = not (x or y or yaw)
-    assert (admission.is_settled, not admission.problem, file.info.revision > revision) == (is_same,) * 3

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from rgbd_maps import extend
+from rgbd_maps import builder_of, extend
 from room import THINGS, look, orbit, render, write_capture
 from rooms import SECOND, matches
 
@@ -18,11 +18,11 @@ from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.grounding.reasons import last_seen
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
-from cityvg_ros.mapping.admission import MisplacedError
 from cityvg_ros.mapping.builder.edits import remove_object
+from cityvg_ros.mapping.builder.origin_check import MisplacedError
+from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
-from cityvg_ros.pipeline.map_rgbd import map_frames
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import read_field_info, write_field
@@ -87,12 +87,12 @@ def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_
     with closing(MapFile(path)) as file:
         write_field(file, "gaussians", {})
         mapper, field, masks = (
-            RgbdMapper(file, Config(), perception),
+            RgbdMapper(file, Config().mapping, perception),
             read_field_info(file.connection),
             read_keys(file.connection),
         )
         remove_object(file, named(before).id)
-        assert named(before).id not in mapper.fusion._track_store.tracker.hypotheses, "a running mapper forgets it"
+        assert named(before).id not in mapper.fusion._tracks.tracker.hypotheses, "a running mapper forgets it"
         assert read_field_info(file.connection) != field
         assert set(read_keys(file.connection)) < set(masks), "the field loses its masks"
         scene = load_scene(path, before)
@@ -100,9 +100,9 @@ def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_
         assert set(matches(before, BLUE)) == set(matches(scene, BLUE))
         assert points_in(scene, BLUE) > 0.98 * points_in(before, BLUE)
     with closing(MapFile(path)) as file:
-        mapper, nudge = RgbdMapper(file, Config(), perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
+        mapper, nudge = RgbdMapper(file, Config().mapping, perception), rigid((0.05, 0, 0), (0, 0, 0, 1))
         assert mapper.correct(Correction(Trajectory(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
-        while mapper.look_closer(8):
+        while mapper.embed_close_ups(8):
             pass
     assert not matches(load_scene(path), RED, 0.05)
 
@@ -127,7 +127,7 @@ def test_a_recording_with_changes_maps_the_same_twice(tmp_path, perception):
     frames = [render(pose, things, 3 * i * SECOND) for i, things in enumerate([WITHOUT_RED, THINGS] * 2, 1)]
     for is_first in (True, False):
         with closing(MapFile(tmp_path / "map")) as file:
-            assert bool(map_frames(file, frames, Config(), perception=perception)) == is_first
+            assert bool(map_frames(builder_of(file, perception), lambda: frames)) == is_first
         assert matches(load_scene(tmp_path / "map"), RED, 0.3)
 
 
@@ -157,7 +157,7 @@ def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):
 def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_path, perception):
     frame, counts = garage_frame(), []
     with closing(MapFile(shutil.copy(garage_map, tmp_path / "map") and tmp_path / "map")) as file:
-        mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
+        mapper = RgbdMapper(file, Config().mapping, perception)
         for _ in range(4):
             counts.append(object_store.count_objects(file.connection))
             mapper.update_presence(replace(frame, depth=np.full_like(frame.depth, 7.9)))
@@ -167,7 +167,7 @@ def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_pa
 def test_a_pose_that_has_drifted_removes_nothing(path, perception):
     before = load_scene(path)
     with closing(MapFile(path)) as file:
-        mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
+        mapper = RgbdMapper(file, Config().mapping, perception)
         for frame in later(THINGS, offset=(0.3, 0.4, 0)):
             mapper.update_presence(frame)
     assert [o.id for o in load_scene(path).objects] == [o.id for o in before.objects]
@@ -183,28 +183,37 @@ def test_a_pose_that_has_drifted_removes_nothing(path, perception):
 def test_another_origin_writes_nothing_until_the_robot_is_localised(path, perception, origin):
     revision = load_scene(path).info.revision
     with closing(MapFile(path)) as file:
-        mapper = RgbdMapper(file, Config(), perception)
-        assert not any(mapper.integrate(replace(f, world_from_camera=origin @ f.world_from_camera)) for f in orbit(3))
-        assert "the origin no longer agrees" in mapper.admission.problem
+        builder = builder_of(file, perception)
+        builder.add(*(replace(f, world_from_camera=origin @ f.world_from_camera) for f in orbit(3)))
+        assert "the origin no longer agrees" in builder.gate.problem
         assert file.info.revision == revision
-        for frame in later(THINGS):
-            mapper.integrate(frame)
-        assert mapper.admission.is_settled
+        builder.add(*later(THINGS))
+        assert builder.gate.is_confirmed
 
 
 def test_a_place_that_the_map_has_not_seen_is_taken_on_trust(path, perception):
     with closing(MapFile(path)) as file:
-        mapper = RgbdMapper(file, Config(), perception)
-        assert mapper.integrate(render(look((0, 0, 1.4), (-3, 1, 0.5))))
-        assert len(mapper.fusion.poses) == 3, "the next frames may tell"
-        mapper.trust()
-        assert len(mapper.fusion.poses) == 4
+        builder = builder_of(file, perception)
+        builder.add(render(look((0, 0, 1.4), (-3, 1, 0.5))))
+        assert (builder.keyframes, len(builder.queue)) == (3, 1), "the next frames may tell"
+        builder.gate.trust()
+        builder.drain()
+        assert builder.keyframes == 4
 
 
 def test_an_inconclusive_first_frame_is_not_written_if_the_next_disagrees(path, perception):
     revision = load_scene(path).info.revision
     frames = [render(look((0, 0, 1.4), (-3, 1, 0.5))), *later(THINGS, offset=(0.5, 0, 0))]
-    assert extend(path, frames, perception)[0].info.revision == revision
+    with pytest.raises(MisplacedError):
+        extend(path, frames, perception)
+    assert load_scene(path).info.revision == revision
+
+
+def test_a_recording_is_mapped_from_where_its_robot_was_localised(path, perception, caplog):
+    new_view = render(look((0, 0, 1.4), (-3, 1, 0.5)), stamp_ns=300 * SECOND)
+    scene, keyframes = extend(path, [*later(THINGS, offset=(0.5, 0, 0)), *later(THINGS, 200), new_view], perception)
+    assert (keyframes, bool(matches(scene, replace(RED, center=RED.center + np.array([0.5, 0, 0])), 0.6))) == (1, False)
+    assert "disagree with the map" in caplog.text
 
 
 def test_a_capture_of_the_same_place_far_from_its_origin_is_refused(garage_map, tmp_path):

@@ -49,7 +49,7 @@ def known(tmp_path_factory, perception):
 def after(known, tmp_path, perception):
     def update_presence(later):
         with closing(MapFile(path := shutil.copy(known, tmp_path / "map") and tmp_path / "map")) as file:
-            mapper = RgbdMapper(file, Config.of({"mapping.check_origin": False}), perception)
+            mapper = RgbdMapper(file, Config().mapping, perception)
             for frame in later:
                 mapper.update_presence(frame)
         return load_scene(path)

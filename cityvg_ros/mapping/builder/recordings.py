@@ -1,0 +1,148 @@
+"""Feeding a `MapBuilder` from a capture or a bag, which unlike a robot can be read twice and can wait."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+
+from cityvg_ros.errors import InputError
+from cityvg_ros.io.ros.feeds import PosedSweep
+from cityvg_ros.io.ros.replay import Picture, Reading
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
+from cityvg_ros.mapping.builder.origin_check import MisplacedError, Sensor, sensor_of
+from cityvg_ros.mapping.builder.reading_queue import PRESENCE_NS, rectified
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, Repeats, same_view
+from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
+from cityvg_ros.progress import shown
+from cityvg_ros.scene.model.sensor_data import Frame
+
+CLOSE_UP_BATCH = 64
+MOST_AHEAD = 32  # readings that are read ahead, in search of the next keyframes
+MOST_HELD = 64  # readings that wait for a jump to be judged, whatever the recording's clock says
+MOST_MISPLACED = 100  # frames that are compared in vain, before a recording is refused
+logger = logging.getLogger(__name__)
+
+
+def map_frames(builder: MapBuilder, read: Callable[[], Iterable[Frame]], count: int = 0, progress: bool = False) -> int:
+    """Check and map the `count` frames that `read` gives each time. Returns the number of new keyframes."""
+    skipped = check_origin(builder, read(), ["camera"])
+    return map_recording(builder, shown(read(), "Mapping frames", count, progress and count > 0), skipped, progress)
+
+
+def check_origin(builder: MapBuilder, readings: Iterable[Reading], sensors: Collection[Sensor]) -> int:
+    """Compare a recording with the map before anything is written, and raise `MisplacedError` if they disagree.
+
+    Returns how many readings to leave out, because their robot had not been localised yet.
+    """
+    gate, selector = builder.gate, KeyframeSelector(builder.config.mapping)
+    repeats, compared_ns = Repeats(builder.file.connection), dict[Sensor, int]()
+    misplaced = refusals = 0
+
+    def check(reading: Frame | PosedSweep) -> bool:
+        """Compare each new view, and two other readings a second."""
+        sensor, stamp_ns = sensor_of(reading), reading.stamp_ns if isinstance(reading, Frame) else reading[2]
+        is_due = not stamp_ns or abs(stamp_ns - compared_ns.get(sensor, -PRESENCE_NS)) >= PRESENCE_NS
+        if gate.is_settled(sensor) or (isinstance(reading, Frame) and repeats.is_past(reading)):
+            return False
+        try:
+            is_new_view = selector.wants(reading) if isinstance(reading, Frame) else is_due
+        except NoDepthError:
+            return False
+        if is_new_view and isinstance(reading, Frame):
+            selector.add(reading)
+        if is_new_view or is_due:
+            gate.check(reading, is_new_view)
+            compared_ns[sensor] = stamp_ns
+        return is_new_view or is_due
+
+    for count, reading in enumerate(() if all(map(gate.is_settled, sensors)) else readings, 1):
+        is_compared = not isinstance(reading, Picture) and check(reading)
+        if gate.problem:
+            misplaced, refusals = count, refusals + (is_compared and isinstance(reading, Frame))
+        if refusals > MOST_MISPLACED or all(map(gate.is_settled, sensors)):
+            break
+    if gate.problem:
+        raise MisplacedError(builder.file.path, gate.problem)
+    if misplaced:
+        logger.warning("Skipped the first %d frames and sweeps, which disagree with the map.", misplaced)
+    gate.trust()
+    return misplaced
+
+
+def map_recording(builder: MapBuilder, readings: Iterable[Reading], skipped: int = 0, progress: bool = False) -> int:
+    """Map all readings but the first `skipped`, after `check_origin`. Returns the number of new keyframes."""
+    feeder = _Feeder(builder)
+    for reading in islice(readings, skipped, None):
+        feeder.add(reading)
+    feeder.finish()
+    while batches := math.ceil(builder.backlog / CLOSE_UP_BATCH):
+        for _ in shown(range(batches), "Describing objects", batches, progress):
+            builder.embed_close_ups(CLOSE_UP_BATCH)
+    return builder.counts["new_keyframes"]
+
+
+class _Feeder:
+    """Reads ahead, so that the next keyframes are perceived while one is fused.
+
+    A frame is selected only when all before it are in the map, so reading ahead changes no result.
+    """
+
+    def __init__(self, builder: MapBuilder) -> None:
+        self._builder, self._repeats = builder, Repeats(builder.file.connection)
+        self._ahead: deque[Reading] = deque()
+        self._new_views: list[Frame] = []  # those of the frames ahead that will probably be keyframes
+        self._usable, self._blind = 0, list[str]()  # the count of frames with depth, and what is wrong with the others
+
+    def add(self, reading: Reading) -> None:
+        builder, is_past = self._builder, isinstance(reading, Frame) and self._repeats.is_past(reading)
+        reading = builder.pose(rectified(reading, ()) if isinstance(reading, Frame) else reading)
+        is_new = isinstance(reading, Frame) and self._is_new_view(reading)
+        if is_past and (self._repeats.has_moved or not is_new):
+            self._usable += 1
+        else:
+            self._ahead.append(reading)
+            if is_new and isinstance(reading, Frame):
+                self._new_views.append(reading)
+        if len(builder.queue) > MOST_HELD:
+            builder.closer.stop_waiting()
+        if builder.closer.is_correction_due:  # it must reach the readings ahead, so they are queued first
+            while self._ahead:
+                self._enqueue_next()
+            builder.drain()
+        while self._ahead and (len(self._ahead) > MOST_AHEAD or not 0 < len(self._new_views) <= PREFETCHED):
+            self._map_next()
+
+    def finish(self) -> None:
+        builder = self._builder
+        while self._ahead and not builder.closer.is_correction_due:
+            self._map_next()
+        while self._ahead:
+            self._enqueue_next()
+        builder.closer.stop_waiting()
+        builder.drain()
+        if self._blind and not self._usable:
+            raise InputError(self._blind[0])
+        if self._blind:
+            logger.warning("Skipped %d frames. %s", len(self._blind), self._blind[0])
+
+    def _is_new_view(self, frame: Frame) -> bool:
+        pose, ahead = frame.world_from_camera, [other.world_from_camera for other in self._new_views]
+        return self._builder.queue.is_new_view(pose) and not same_view(ahead, pose, self._builder.config.mapping).any()
+
+    def _map_next(self) -> None:
+        self._builder.prefetch(self._new_views)
+        self._enqueue_next()
+        self._builder.drain()
+
+    def _enqueue_next(self) -> None:
+        reading = self._ahead.popleft()
+        self._new_views = [frame for frame in self._new_views if frame is not reading]
+        try:
+            self._builder.enqueue(reading)
+            self._usable += isinstance(reading, Frame)
+        except NoDepthError as error:
+            assert isinstance(reading, Frame)
+            self._blind.append(f"{reading.sensor}: {error}")
