@@ -59,6 +59,13 @@ def record(answer, is_present=None, is_right=None):
     }
 
 
+def ask(grounder, text):
+    try:
+        return grounder.ground(text)
+    except pipeline.CityVGError as error:
+        return pipeline.Answer.error(text, error)
+
+
 def answer_file(queries, scene, config):
     """Answer a queries file, and score it as `cityvg eval` does."""
     truths = [line.truth() for line in read_queries(queries)]
@@ -93,7 +100,7 @@ def answer_tour(sentences, truth_file, grounder):
         return bool(((place >= room["min"]) & (place <= room["max"])).all())
 
     lines = [json.loads(line) for line in sentences.read_text().splitlines()]
-    answers = [grounder.ground(line["query"]) for line in lines]
+    answers = [ask(grounder, line["query"]) for line in lines]
     return [record(a, line.get("any_of") != [], is_right(line, a)) for line, a in zip(lines, answers, strict=True)]
 
 
@@ -115,7 +122,7 @@ def run_scene(name, options, maps, config):
         print(f"{name}: mapped in {time.perf_counter() - started:.0f} s", flush=True)
     grounder = pipeline.open_scene(path, config)
     if name == "street":
-        answers = [record(grounder.ground(text)) for text in STREET_SENTENCES]
+        answers = [record(ask(grounder, text)) for text in STREET_SENTENCES]
     elif name == "tour":
         answers = answer_tour(options.tour[1], folder / "truth.json", grounder)
     else:
