@@ -1,1 +1,1 @@
-"""Query tree and scene in, answer and reasons out."""
+"""Grounding: finds the objects of a scene that a text means, and gives the reasons."""

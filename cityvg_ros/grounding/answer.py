@@ -11,7 +11,7 @@ from cityvg_ros.language.intent.utterance import Intent, Utterance
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import SceneObject
 
-ECHOED_CHARACTERS = 1000
+ECHOED_CHARACTERS = 1000  # characters of a rejected query that its answer repeats
 
 
 class Status(str, Enum):

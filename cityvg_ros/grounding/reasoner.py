@@ -1,4 +1,4 @@
-"""A query tree in, a verdict out, over one scene's objects."""
+"""Solves a query tree over one scene's objects, and reaches a verdict on it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from cityvg_ros.grounding.spatial.layout import Layout
 from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import Viewpoint
 from cityvg_ros.grounding.spatial.solution import Solution, is_place
-from cityvg_ros.grounding.spatial.solver import Solver
-from cityvg_ros.grounding.verdict import Verdict, judge
+from cityvg_ros.grounding.spatial.solver import solve
+from cityvg_ros.grounding.verdict import Verdict, make_verdict
 from cityvg_ros.grounding.vicinity import vicinities
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon
@@ -26,8 +26,8 @@ from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 
-ROOM_METRES = 3.0  # from a thing to the nearest of those that mark its room, at most
-ROOM_MARGIN_METRES = 1.0  # by which the marks of another room may be nearer
+MAX_ROOM_GAP = 3.0  # metres from an object to the nearest of the things that mark its room
+ROOM_MARGIN = 1.0  # metres by which the things that mark another room may be nearer
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,13 @@ class Decision:
     rows: list[int] = field(default_factory=list)  # of the scene, as the verdict ranks them
     solution: Solution | None = None  # the scores behind the verdict, if they are the solver's
 
-    def explained(self, before: str = "", after: str = "") -> Decision:
+    def with_reasons(self, before: str = "", after: str = "") -> Decision:
         reasoning = " ".join(filter(None, (before, self.verdict.reasoning, after)))
         return replace(self, verdict=replace(self.verdict, reasoning=reasoning))
 
-    def doubted(self, cause: str) -> Decision:
-        """The same candidates, but `ambiguous`, with the cause."""
-        return replace(self, verdict=replace(self.verdict, status=Status.AMBIGUOUS)).explained(after=cause)
+    def as_ambiguous(self, cause: str) -> Decision:
+        """Keep the candidates, but make the status `ambiguous` and add the cause to the reasons."""
+        return replace(self, verdict=replace(self.verdict, status=Status.AMBIGUOUS)).with_reasons(after=cause)
 
 
 @cache
@@ -62,19 +62,19 @@ class Reasoner:
         self._layout = Layout(scene, self.evidence)
 
     def warm(self) -> None:
-        """Work out now what all queries share."""
+        """Compute now what all queries share."""
         warm_kernels()
         self.evidence.warm()
         self._layout.warm()
 
-    def refusal(self, query: Query) -> Decision | None:
-        """If the query names a landmark that the scene lacks."""
+    def reject_unknown_landmarks(self, query: Query) -> Decision | None:
+        """Return `not_found` if the query names a landmark that the scene lacks, and else None."""
         unknown = [repr(thing.target) for thing in query.walk() if self.evidence.lacks_landmark(thing)]
         reason = f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."
         return Decision(self.scene, Verdict(Status.NOT_FOUND, reason)) if unknown else None
 
     def unproven_places(self, query: Query, thing: SceneObject) -> list[str]:
-        """The places that the text puts things in, but which the scene lacks or does not show `thing` to be in."""
+        """List the places that the text puts things in, but which the scene lacks or does not show `thing` in."""
         inside = [r for part in query.walk() for r in part.relations if r.type == "inside" and not r.negated]
         places = dict.fromkeys(anchor.target for relation in inside for anchor in relation.anchors if is_place(anchor))
         return [place for place in places if not self._may_be_in(place, thing)]
@@ -89,25 +89,24 @@ class Reasoner:
         zones = lexicon()["zones"]
         if place not in zones or self.scene.is_outdoors:
             return gap(place) < math.inf
-        return gap(place) <= min(ROOM_METRES, *(gap(zone) + ROOM_MARGIN_METRES for zone in zones))
+        return gap(place) <= min(MAX_ROOM_GAP, *(gap(zone) + ROOM_MARGIN for zone in zones))
 
     def decide(self, query: Query, pose: Pose | None) -> Decision:
-        """What is said to be near a landmark is sought around it first."""
+        """Solve a query. One that is tied to a landmark is tried in its vicinity first, and then in the whole map."""
         for vicinity in vicinities(self.scene, self.evidence, query):
-            decision = self.decide_among(vicinity.rows, query, pose)
+            decision = self._decide_among(vicinity.rows, query, pose)
             if decision.solution and vicinity.settles(decision.solution, decision.verdict):
-                return decision.explained(
+                return decision.with_reasons(
                     after=f"Only things within {vicinity.radius:.0f} m of the landmark were compared."
                 )
-        return self.decide_among(None, query, pose)
+        return self._decide_among(None, query, pose)
 
-    def decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:
-        """Among the landmarks and these rows of the scene, or among everything."""
+    def _decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:
+        """Solve a query among the landmarks and these rows of the scene, or among all rows if None."""
         context = QueryContext(self.scene, self._layout, Viewpoint.default(self.scene, pose), self.evidence, rows)
-        solver = Solver(replace(context))
-        solution, rival = solver.solve(query), -1
-        if solver.was_literal and len(solution.candidates.rows):
-            broad = Solver(context, literal=False).solve(query)
+        (solution, after), rival = solve(context, query), -1
+        if after.was_narrowed and len(solution.candidates.rows):
+            broad, _ = solve(replace(context, is_literal=False), query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
-        verdict = judge(self.scene, query, solution, rival)
+        verdict = make_verdict(self.scene, query, solution, rival)
         return Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)

@@ -1,4 +1,4 @@
-"""From scores to a status and a confidence, and whether that is sure enough to end a standing query."""
+"""Turns scores into a status and confidences, and says whether an answer is sure enough to end a standing query."""
 
 from __future__ import annotations
 
@@ -16,16 +16,24 @@ from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import Scene
 
-PRESENT, PRESENT_IF_CONFIRMED = 0.5, 0.3
-# Of `Solution.placement`: under the first it is not the thing, under the second not surely.
-REFUTED, DOUBTFUL = 0.05, 0.3
-CONFIRMED = 0.5
-TIE = 0.6
-# The chances that the thing meant is none of the candidates: if a clause fits badly or cannot be checked, and if a
-# detector listed a cluttered room. A kind this sure adds no doubt.
-MISFIT, UNDETECTED, SURE_KIND = 0.1, 0.2, 0.7
-FAILED, CROWD = 0.1, 0.3  # of the best's agreement, a rival that failed a clause; of its weight, all such rivals
+PRESENT = 0.5  # the chance of being of the kind that a candidate needs
+PRESENT_IF_CONFIRMED = 0.3  # the same, if it lies where the text says
+PRESENT_AFTER_WAITING = 0.7  # the same, for a standing query, where the best of many tries counts
+REFUTED = 0.05  # `Solution.placement` under which a candidate is not the thing meant
+DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
+CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
+TIE = 0.6  # share of the best candidate's belief from which another ties with it
 LIKELY = 0.5  # the least confidence of an answer that is found
+
+# The chances that the thing meant is none of the candidates:
+MISREAD_INDOORS = 0.03  # because the text was misread
+MISREAD_OUTDOORS = 0.01
+MISFIT = 0.1  # if a clause fits badly or cannot be checked
+UNDETECTED = 0.2  # because the detector that listed a room missed it
+UNDETECTED_IF_ALONE = 0.3  # share of that chance which remains if there is only one candidate
+SURE_KIND = 0.7  # the chance of being of the kind from which that adds no doubt
+FAILED = 0.1  # share of the best candidate's agreement under which a rival has failed a clause
+FAILED_WEIGHT = 0.3  # share of the best candidate's weight that all such rivals have together, at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +46,11 @@ class Verdict:
     lacks_kind: bool = False  # no object is of the kind at all
 
 
-def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Verdict:
-    """`rival` is the scene row that wins if nouns are taken broadly, "chair" for an office chair too."""
+def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Verdict:
+    """Rank the candidates and give the status.
+
+    `rival` is the scene row that wins if nouns are taken broadly, as "chair" for an office chair. It ties.
+    """
     candidates, noun, explain = solution.candidates, repr(query.target), partial(reasons.explain, scene, solution)
     # Lying where the text says keeps a doubtful kind or colour in the running.
     confirmation, placed = solution.confirmation, solution.placement(sure=False)
@@ -51,7 +62,7 @@ def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Ve
         among = "them" if scene.picked_from else f"the {len(scene.objects)} objects in the map"
         return Verdict(Status.NOT_FOUND, f"No {noun} among {among}.{nearest}", lacks_kind=True)
 
-    excused = (confirmation >= CONFIRMED) & (not (scene.is_exact or scene.is_aerial))
+    excused = (confirmation >= CONFIRMED) & (not (scene.is_given_outdoors or scene.is_aerial))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
@@ -76,25 +87,28 @@ def judge(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Ve
 
 
 def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) -> Array:
-    """The chance that each is the thing meant: its share of the weight, less the chance that none of them is.
+    """Compute the chance that each is the thing meant: its share of the weight, less the chance that none is.
 
-    Outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
+    Among given boxes outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
     """
     weight = solution.weight[listed] / solution.weight[listed[0]] * np.where(np.isin(listed, ranked), 1, REFUTED)
-    weight = np.minimum.accumulate(weight) ** (2 if scene.is_exact else 1)
+    weight = np.minimum.accumulate(weight) ** (2 if scene.is_given_outdoors else 1)
     # That the speaker is wrong is one chance, however many things would then fit.
     failed = solution.agreement[listed] < FAILED * solution.agreement[listed[0]]
-    weight = np.minimum.accumulate(np.where(failed, weight * CROWD / max(weight[failed].sum(), CROWD), weight))
-    best, is_detected = listed[0], not (scene.is_certain or scene.is_outdoors or scene.seen_by("camera").any())
-    misread = (0.01 if scene.is_outdoors else 0.03) + MISFIT * (1 - solution.agreement[best]) * (not scene.is_outdoors)
-    misread += MISFIT * any(clause.fit is None for clause in solution.clauses)
-    missed = is_detected * UNDETECTED * (1 if len(listed) > 1 else 0.3)
+    shared = weight * FAILED_WEIGHT / max(weight[failed].sum(), FAILED_WEIGHT)
+    weight, best = np.minimum.accumulate(np.where(failed, shared, weight)), listed[0]
+    misread = MISREAD_OUTDOORS if scene.is_outdoors else MISREAD_INDOORS + MISFIT * (1 - solution.agreement[best])
+    if any(clause.fit is None for clause in solution.clauses):
+        misread += MISFIT
+    missed = 0.0
+    if not (scene.is_ground_truth or scene.is_outdoors or scene.seen_by("camera").any()):
+        missed = UNDETECTED if len(listed) > 1 else UNDETECTED * UNDETECTED_IF_ALONE
     real = min(solution.candidates.presence[best] / SURE_KIND, 1)
     return np.asarray(weight / weight.sum() * (1 - misread) * (1 - missed) * real)
 
 
 def _is_unsure(solution: Solution, index: int) -> bool:
-    """Its kind, looks or place is doubtful, or nothing that was said about it could be checked."""
+    """Tell whether a candidate's kind, looks or place is doubtful, or nothing said of it could be checked."""
     candidates = solution.candidates
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
@@ -103,11 +117,8 @@ def _is_unsure(solution: Solution, index: int) -> bool:
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
 
 
-PRESENT_AFTER_WAITING = 0.7  # the least chance that it is of the kind, where the best of many tries counts
-
-
 def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
-    """`answer` has matches, and `earlier` is the one before it to the same query.
+    """Tell whether an answer with matches may end a standing query. `earlier` is the previous answer to that query.
 
     What a camera saw must pass the bar of a full map, since a young map's is low. A LiDAR must see a new thing again.
     """
@@ -126,6 +137,6 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
 
 
 def unconfirmed(answer: Answer) -> Answer:
-    """The answer that stands while the query waits on, and that it ends with at its deadline."""
+    """Downgrade an answer to `ambiguous`, as it stands while the query waits and at its deadline."""
     reasoning = f"{answer.reasoning} It is only a glimpse, which further views have not confirmed."
     return replace(answer, status=Status.AMBIGUOUS, approach=None, reasoning=reasoning)

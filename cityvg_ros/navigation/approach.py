@@ -12,24 +12,31 @@ from scipy.ndimage import distance_transform_edt
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import Pose
-from cityvg_ros.navigation.floor_plan import OUTLINE_ERROR, SIDE, FloorPlan, FloorPlans, Sightlines
-from cityvg_ros.navigation.occupancy import HALF_DIAGONAL, Lattice, Occupancy, overlap
+from cityvg_ros.navigation.floor_plan import OUTLINE_ERROR, SIDE, FloorPlan, FloorPlans, LineOfSight
+from cityvg_ros.navigation.occupancy import DRAW_ERROR, HALF_DIAGONAL, Grid, Occupancy, overlap
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
-SEARCH_CELLS = 15  # of the floor plan, or 1.5 m if that is more, beyond the robot's radius
-PLACES = 90  # that are tried along each side, at most
+SEARCH_CELLS = 15  # cells of the floor plan beyond the robot's radius within which places are tried
+MIN_SEARCH = 1.5  # metres, if those cells are less
+PLACES_PER_SIDE = 90  # places that are tried along each side, at most
 COMFORT = 0.2  # metres of clearance beyond the radius that are worth standing farther off for
-LAST_RESORT = 100.0  # a cost that outweighs all others
+# The cost of a place is its gap to the object in metres, plus:
+TIGHTNESS_COST = 6  # per metre of that clearance which it lacks
+OFF_CENTRE_COST = 0.3  # per metre from the object's centre
+TRAVEL_COST = 0.2  # per metre from the start
+EDGE_POINT_COST = 100.0  # if a raw depth point is within the robot's radius; it outweighs all others
 SNAP = 1.5  # metres from where the robot or the sensor is, to where a robot could be
-BEST, SAMPLE = 16, 120  # places whose view is checked: the best ones, and failing those a sample of all
-TIE = 0.03  # metres by which two views may differ in how much hides the object
+CHECKED_BEST = 16  # best places whose view is checked first
+CHECKED_SAMPLE = 120  # places whose view is checked if none of those is clear
+OCCLUSION_TIE = 0.03  # metres by which two views may differ in how much hides the object
 OPEN_AREA = 4.0  # square metres that are taken to be within reach, when nothing says where the robot is
+MIN_FACING_COSINE = 0.5  # between the ways to an object's middle and to its nearest edge, for the middle to be faced
 
 
 @dataclass(frozen=True, eq=False)
 class Whereabouts:
-    """What is known beside the map, in its frame."""
+    """The robot's position and costmap, in the map frame, as far as they are known."""
 
     robot: Array | None = None  # (3,)
     costmap: Occupancy | None = None
@@ -52,87 +59,97 @@ class _Places:
         return _Places(self.xy[rows], self.nearest[rows], self.regions[rows])
 
 
-def no_returns() -> Array:
+def no_edge_points() -> Array:
     return np.empty((0, 3))
 
 
 class Approaches:
-    """To the things of one scene, for one robot."""
+    """Plans approach poses to the objects of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float, returns: Callable[[], Array] = no_returns) -> None:
-        """`returns` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
-        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, returns)
+    def __init__(
+        self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array] = no_edge_points
+    ) -> None:
+        """`edge_points` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
+        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, edge_points)
 
     def warm(self) -> None:
         self._plans.warm()
 
     def to(self, thing: SceneObject, whereabouts: Whereabouts, viewpoint: Pose | None = None) -> Approach:
-        """The way starts at the robot, else where the sensor stood, else at the viewpoint."""
+        """Plan the pose from which to face an object, reachable from the robot, else its sensor, else `viewpoint`."""
         if self._scene.info.misplaced:
-            return _none("the robot's origin is not known to be the map's")
+            return _no_approach("the robot's origin is not known to be the map's")
         if whereabouts.problem:
-            return _none(whereabouts.problem)
+            return _no_approach(whereabouts.problem)
         known = [whereabouts.robot, thing.seen_from, viewpoint.position if viewpoint else None]
         start, is_robot = next((at[:2] for at in known if at is not None), None), whereabouts.robot is not None
         wanted = self._surroundings(thing, start)
         plan = self._plans.around(thing, wanted, start)
         grid, source = whereabouts.costmap or plan.occupancy, "costmap" if whereabouts.costmap else "map"
-        sight = Sightlines(thing, plan, whereabouts.costmap, self._radius)
+        sight = LineOfSight(thing, plan, whereabouts.costmap, self._radius)
 
         places = self._free_places(thing, wanted, plan, grid, start)
         if not len(places.xy):
-            return _none(f"the {source} shows no free ground near it with {self._radius:g} m to spare")
+            return _no_approach(f"the {source} shows no free ground near it with {self._radius:g} m to spare")
         regions, is_checked = _reachable(grid, sight, start, is_robot, is_cut=not whereabouts.costmap)
         if not len(regions):
-            return _none(f"the {source} shows no free ground where the {'robot is' if is_robot else 'sensor stood'}")
+            return _no_approach(
+                f"the {source} shows no free ground where the {'robot is' if is_robot else 'sensor stood'}"
+            )
         place = _best_in_sight(places, np.isin(places.regions, regions), sight)
         if place is None:
-            return _none(f"in the {source}, no free ground that the robot can reach has a view of it")
-        remark = "The robot is too far off for its way there to be checked." * (is_robot and not is_checked)
+            return _no_approach(f"in the {source}, no free ground that the robot can reach has a view of it")
+        remark = "The robot is too far off for its way there to be checked." if is_robot and not is_checked else ""
         return Approach(Pose(np.append(place.xy[0], plan.floor), _heading(thing, place)), remark)
 
     def _surroundings(self, thing: SceneObject, start: Array | None) -> Array:
-        """(2, 2) bounds of the places to try. Of a large thing, those near the start or near its middle."""
+        """Return (2, 2) bounds of the places to try. For a large thing, they are near the start or its middle."""
         cell, outline, bounds = self._plans.cell(thing), thing.outline[0], thing.bounds[:, :2]
         if np.ptp(bounds, axis=0).max() > SIDE * cell / 2:
             focus = _nearest_on(outline, thing.box.center[:2] if start is None else start)
             bounds = overlap(bounds, grown(np.array([focus, focus]), SIDE * cell / 4))
-        return grown(bounds, self._radius + max(SEARCH_CELLS * cell, 1.5))
+        return grown(bounds, self._search_distance(cell))
+
+    def _search_distance(self, cell: float) -> float:
+        return self._radius + max(SEARCH_CELLS * cell, MIN_SEARCH)
 
     def _free_places(
         self, thing: SceneObject, wanted: Array, plan: FloorPlan, grid: Occupancy, start: Array | None
     ) -> _Places:
-        """Best first: near the object, square on to it, with room to spare, and toward the start."""
+        """List where the robot fits, best first: near the object, square on, with room, and toward the start."""
         own, radius = plan.occupancy, self._radius
-        lattice = Lattice.over(wanted, max(own.lattice.cell, np.ptp(wanted, axis=0).max() / PLACES))
+        lattice = Grid.over(wanted, max(own.lattice.cell, np.ptp(wanted, axis=0).max() / PLACES_PER_SIDE))
         lattice.draw(footprint := np.zeros(lattice.shape, np.uint8), thing.outline, 1)
         rows, columns = distance_transform_edt(footprint == 0, return_distances=False, return_indices=True)
         nearest = lattice.middles(np.stack([columns.ravel(), rows.ravel()], 1))
         xy = lattice.middles(np.indices(lattice.shape)[::-1].reshape(2, -1).T)
         xy = grid.lattice.middles(grid.lattice.cells(xy))  # where its clearance is exact
-        gap = np.linalg.norm(xy - nearest, axis=1) - 1.5 * lattice.cell
-        spare = grid.lattice.sample(grid.ground, xy) - (1.5 if grid is own else HALF_DIAGONAL) * grid.lattice.cell
+        gap = np.linalg.norm(xy - nearest, axis=1) - DRAW_ERROR * lattice.cell
+        error = DRAW_ERROR if grid is own else HALF_DIAGONAL
+        spare = grid.lattice.sample(grid.to_unfree, xy) - error * grid.lattice.cell
         if grid is not own:  # a costmap from a laser scanner has the legs of a table, but not its top
-            spare = np.minimum(spare, own.lattice.sample(own.room, xy) - (1.5 + HALF_DIAGONAL) * own.lattice.cell)
+            own_spare = own.lattice.sample(own.to_obstacle, xy) - (DRAW_ERROR + HALF_DIAGONAL) * own.lattice.cell
+            spare = np.minimum(spare, own_spare)
         spare, regions = np.minimum(spare, gap) - radius, grid.lattice.sample(grid.regions, xy)
-        kept = np.flatnonzero((spare >= 0) & (regions > 0) & (gap < radius + max(SEARCH_CELLS * own.lattice.cell, 1.5)))
-        cost = gap[kept] + 6 * np.maximum(COMFORT - spare[kept], 0)
-        cost += 0.3 * np.linalg.norm(xy[kept] - thing.box.center[:2], axis=1)
-        if plan.quiet is not None and grid is own:  # most such depths are strays, but some are cables and chair legs
-            cost += LAST_RESORT * (own.lattice.sample(plan.quiet, xy[kept]) < radius + 1.5 * own.lattice.cell)
+        kept = np.flatnonzero((spare >= 0) & (regions > 0) & (gap < self._search_distance(own.lattice.cell)))
+        cost = gap[kept] + TIGHTNESS_COST * np.maximum(COMFORT - spare[kept], 0)
+        cost += OFF_CENTRE_COST * np.linalg.norm(xy[kept] - thing.box.center[:2], axis=1)
+        if plan.to_edge_point is not None and grid is own:  # most are strays, but some are cables and chair legs
+            clearance = own.lattice.sample(plan.to_edge_point, xy[kept])
+            cost += EDGE_POINT_COST * (clearance < radius + DRAW_ERROR * own.lattice.cell)
         if start is not None:
-            cost += 0.2 * np.linalg.norm(xy[kept] - start, axis=1)
+            cost += TRAVEL_COST * np.linalg.norm(xy[kept] - start, axis=1)
         return _Places(xy, nearest, regions)[kept[np.argsort(cost, kind="stable")]]
 
 
-def _none(cause: str) -> Approach:
+def _no_approach(cause: str) -> Approach:
     return Approach(None, f"There is no approach pose: {cause}.")
 
 
 def _reachable(
-    grid: Occupancy, sight: Sightlines, start: Array | None, is_robot: bool, is_cut: bool
+    grid: Occupancy, sight: LineOfSight, start: Array | None, is_robot: bool, is_cut: bool
 ) -> tuple[Array, bool]:
-    """The regions that can be reached, and whether that is certain. A grid that `is_cut` goes on beyond its edges."""
+    """Return the reachable regions, and whether that is certain. A grid that `is_cut` goes on beyond its edges."""
     regions = grid.regions
     if start is None:
         stride = 1 + max(regions.shape) // SIDE
@@ -151,19 +168,22 @@ def _reachable(
     return grid.lattice.sample(regions, near[: 1 if is_robot else None]), True
 
 
-def _best_in_sight(places: _Places, within_reach: Array, sight: Sightlines) -> _Places | None:
-    """A rough outline may hide every side a little. But where one side is open, what hides another is a wall."""
+def _best_in_sight(places: _Places, within_reach: Array, sight: LineOfSight) -> _Places | None:
+    """Choose the best reachable place with a view of the object.
+
+    A rough outline may hide every side a little. But where one side is open, what hides another is a wall.
+    """
     ours, others = places[within_reach], places[~within_reach]
-    if (is_open := sight.hindrance(ours.xy[:BEST], ours.nearest[:BEST]) == 0).any():
+    if (is_open := sight.occlusion(ours.xy[:CHECKED_BEST], ours.nearest[:CHECKED_BEST]) == 0).any():
         return ours[np.flatnonzero(is_open)[:1]]
-    ours, others = (each[:: len(each.xy) // SAMPLE + 1] for each in (ours, others))
-    hindrance = sight.hindrance(ours.xy, ours.nearest)
-    least = hindrance.min(initial=np.inf)
+    ours, others = (each[:: len(each.xy) // CHECKED_SAMPLE + 1] for each in (ours, others))
+    occlusion = sight.occlusion(ours.xy, ours.nearest)
+    least = occlusion.min(initial=np.inf)
     if least > OUTLINE_ERROR or (
-        least and sight.hindrance(others.xy, others.nearest).min(initial=np.inf) < least - TIE
+        least and sight.occlusion(others.xy, others.nearest).min(initial=np.inf) < least - OCCLUSION_TIE
     ):
         return None
-    return ours[np.flatnonzero(hindrance <= least + TIE)[:1]]
+    return ours[np.flatnonzero(occlusion <= least + OCCLUSION_TIE)[:1]]
 
 
 def _nearest_on(ring: Array, xy: Array) -> Array:
@@ -174,8 +194,8 @@ def _nearest_on(ring: Array, xy: Array) -> Array:
 
 
 def _heading(thing: SceneObject, place: _Places) -> float:
-    """To its middle, unless that leads along the thing or past it, as with a fence or a river's bend."""
+    """Face the object's middle, or its nearest edge if the middle lies along it, as with a fence or a river's bend."""
     middle, edge = thing.box.center[:2] - place.xy[0], place.nearest[0] - place.xy[0]
-    is_ahead = middle @ edge > 0.5 * np.linalg.norm(middle) * np.linalg.norm(edge)
+    is_ahead = middle @ edge > MIN_FACING_COSINE * np.linalg.norm(middle) * np.linalg.norm(edge)
     east, north = middle if is_ahead else edge
     return math.atan2(north, east)

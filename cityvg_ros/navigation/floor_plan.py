@@ -11,16 +11,21 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
-from cityvg_ros.navigation.obstacles import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, Storeys
-from cityvg_ros.navigation.occupancy import Lattice, Occupancy, distances, overlap
+from cityvg_ros.navigation.obstacles import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, StoreyGrids
+from cityvg_ros.navigation.occupancy import DRAW_ERROR, Grid, Occupancy, distances, overlap
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
-SIDE = 400  # cells of a plan, at most
-CELL_INDOORS, CELL_OUTDOORS = 0.05, 0.2  # metres
-FLAT = 0.03  # a box whose top is lower is driven over
-CANOPY_HEIGHT = 3.0  # taller vegetation is driven under, but its trunk may be anywhere
-MAX_HEIGHT, TABLE = 6.0, 1.2  # metres above its floor: of any object, and of what may be taken for a floor
+SIDE = 400  # cells along each side of a plan, at most
+CELL_INDOORS = 0.05  # metres
+CELL_OUTDOORS = 0.2  # metres
+CELLS_PER_RADIUS = 12  # at most; a large robot gets larger cells
+FLAT = 0.03  # metres; a box whose top is lower is driven over
+CANOPY_HEIGHT = 3.0  # metres; taller vegetation is driven under, but its trunk may be anywhere
+MAX_HEIGHT = 6.0  # metres from its floor up to any object
+TABLE_HEIGHT = 1.2  # metres from the floor up to a surface that may be taken for a floor
+STOREY_HEIGHT = 2.8  # metres below an object within which boxes are on its storey
+FLOOR_REACH = 5  # metres around an object within which others tell the height of its floor
 FLOOR_GAP = 1.0  # metres of unseen floor, between seen floor, that are driven over
 BLIND = 2.0  # metres around a robot in which its camera sees no floor
 VERGE = 5.0  # metres of open ground beyond the outermost things outdoors
@@ -32,14 +37,14 @@ class FloorPlan:
     heights: Array  # in steps of LEVEL, of what may stand between the robot and the object
     floor: float
     has_cloud: bool
-    quiet: Array | None  # metres from each cell to the nearest with a raw depth point
+    to_edge_point: Array | None  # metres from each cell to the nearest with a raw depth point
 
 
 class FloorPlans:
-    """Of one scene, for one robot."""
+    """Draws floor plans of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float, returns: Callable[[], Array]) -> None:
-        self._scene, self._radius, self._height, self._read_returns = scene, radius, height, returns
+    def __init__(self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array]) -> None:
+        self._scene, self._radius, self._height, self._load_edge_points = scene, radius, height, edge_points
 
     def warm(self) -> None:
         """Flatten the cloud now, so that no answer waits for it."""
@@ -50,21 +55,22 @@ class FloorPlans:
 
     def cell(self, thing: SceneObject) -> float:
         is_close = self._is_in_cloud(thing) or not self._scene.is_outdoors
-        return max(CELL_INDOORS if is_close else CELL_OUTDOORS, self._radius / 12)
+        return max(CELL_INDOORS if is_close else CELL_OUTDOORS, self._radius / CELLS_PER_RADIUS)
 
     def around(self, thing: SceneObject, wanted: Array, start: Array | None) -> FloorPlan:
-        """It covers the (2, 2) bounds that are `wanted`, and as much of the way from `start` as fits."""
+        """Draw a plan that covers the (2, 2) bounds `wanted`, and as much of the way from `start` as fits."""
         cell, has_cloud, floor = self.cell(thing), self._is_in_cloud(thing), self._floor_under(thing)
         window = _window(wanted, start, SIDE * cell)
         known = [wanted, self._storeys.extent if has_cloud else grown(self._scene.extent, VERGE)]
         known += [] if start is None else [grown(np.array([start, start]), BLIND)]
         window = overlap(window, grown(np.array([np.min(known, (0, 1)), np.max(known, (0, 1))]), cell))
-        lattice, rows = Lattice.over(window, cell), self._rows_in(window)
+        lattice, rows = Grid.over(window, cell), self._rows_in(window)
         level = self._level_of_boxes(thing, rows) if floor is None else floor
         if has_cloud:
             free, obstacles, heights, specks = self._storeys.cut(level, window, cell)
-            free *= floor is not None  # else it may be a table top
-            drivable, rows = _bridged(lattice, free, start), rows[~self._scene.seen_by("camera")[rows]]
+            if floor is None:  # what looks like floor may be a table top
+                free[:] = 0
+            drivable, rows = _drivable(lattice, free, start), rows[~self._scene.seen_by("camera")[rows]]
             free = cv2.morphologyEx(free, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8), borderValue=0)
             free[specks > 0] = 0  # they close no way, but the robot does not stand in one
         else:
@@ -73,19 +79,19 @@ class FloorPlans:
             drivable = free.copy()
         self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
         occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
-        quiet = None
-        if has_cloud and self._returns:
-            _, solid, _, stray = self._returns.cut(level, window, cell)
-            quiet = distances(solid | stray > 0) * cell
-        return FloorPlan(occupancy, heights, level, has_cloud, quiet)
+        to_edge_point = None
+        if has_cloud and self._edge_points:
+            _, solid, _, stray = self._edge_points.cut(level, window, cell)
+            to_edge_point = distances(solid | stray > 0) * cell
+        return FloorPlan(occupancy, heights, level, has_cloud, to_edge_point)
 
     @cached_property
-    def _storeys(self) -> Storeys:
-        return Storeys(self._scene.cloud, self._height)
+    def _storeys(self) -> StoreyGrids:
+        return StoreyGrids(self._scene.cloud, self._height)
 
     @cached_property
-    def _returns(self) -> Storeys | None:
-        return Storeys(points, self._height) if len(points := self._read_returns()) else None
+    def _edge_points(self) -> StoreyGrids | None:
+        return StoreyGrids(points, self._height) if len(points := self._load_edge_points()) else None
 
     def _is_in_cloud(self, thing: SceneObject) -> bool:
         return bool(len(self._scene.cloud)) and (thing.source == "camera" or not self._scene.is_outdoors)
@@ -94,23 +100,26 @@ class FloorPlans:
         return np.flatnonzero(self._scene.gaps_from(window) <= 0)
 
     def _floor_under(self, thing: SceneObject) -> float | None:
-        """In a cloud, the objects of a storey agree on one floor, since each alone may have taken a table for it."""
+        """Find the floor's height. In a cloud, nearby objects vote, since each alone may have taken a table for it."""
         if not self._is_in_cloud(thing):
             return thing.floor
-        floors = self._scene.floors[self._rows_in(grown(thing.bounds[:, :2], 5))]
+        floors = self._scene.floors[self._rows_in(grown(thing.bounds[:, :2], FLOOR_REACH))]
         floors = floors[(floors < thing.box.bottom + 2 * STEP_HEIGHT) & (floors > thing.box.bottom - MAX_HEIGHT)]
-        return float(np.quantile(floors[floors > floors.max() - TABLE], 0.5, method="lower")) if len(floors) else None
+        if not len(floors):
+            return None
+        return float(np.quantile(floors[floors > floors.max() - TABLE_HEIGHT], 0.5, method="lower"))
 
     def _level_of_boxes(self, thing: SceneObject, rows: Array) -> float:
-        """Where the lowest ones stand: outdoors the nearest few, and indoors those of its storey."""
+        """Estimate the floor's height from the boxes: outdoors the nearest few, indoors the storey's lowest."""
         bottom, bottoms = float(thing.box.bottom), self._scene.bounds[rows, 0, 2]
         if self._scene.is_outdoors:
             apart = np.linalg.norm(self._scene.boxes.center[rows, :2] - thing.box.center[:2], axis=1)
             return min(float(np.median(np.append(bottoms[np.argsort(apart)[:4]], bottom))), bottom)
-        return min(float(np.quantile(np.append(bottoms[bottoms > bottom - 2.8], bottom), 0.1, method="lower")), bottom)
+        on_storey = np.append(bottoms[bottoms > bottom - STOREY_HEIGHT], bottom)
+        return min(float(np.quantile(on_storey, 0.1, method="lower")), bottom)
 
-    def _draw_hull(self, lattice: Lattice, free: Array, rows: Array, start: Array | None) -> None:
-        """Boxes do not say where the room or the survey ends, so only the ground between them counts."""
+    def _draw_hull(self, lattice: Grid, free: Array, rows: Array, start: Array | None) -> None:
+        """Mark the convex hull of the boxes as free, since they do not say where the room or the survey ends."""
         scene, boxes = self._scene, self._scene.boxes[rows]
         corners = [scene.objects[row].rings[0] for row in rows[boxes.is_outlined]]
         corners.append(boxes.footprint[~boxes.is_outlined].reshape(-1, 2))
@@ -122,9 +131,9 @@ class FloorPlans:
         cv2.polylines(free, [hull], True, int(has_verge), round(2 * VERGE / lattice.cell) if has_verge else 1)
 
     def _draw_boxes(
-        self, lattice: Lattice, thing: SceneObject, rows: Array, level: float, layers: tuple[Array, Array, Array]
+        self, lattice: Grid, thing: SceneObject, rows: Array, level: float, layers: tuple[Array, Array, Array]
     ) -> None:
-        """Outdoors the ground slopes, so everything stands on it."""
+        """Draw boxes into the free, obstacle and height layers. Outdoors the ground slopes, so all stand on it."""
         (free, obstacles, heights), scene, boxes = layers, self._scene, self._scene.boxes[rows]
         bottoms = np.zeros(len(rows)) if scene.is_outdoors else boxes.bottom - level
         tops = boxes.size[:, 2] if scene.is_outdoors else boxes.top - level
@@ -150,8 +159,8 @@ def _window(wanted: Array, start: Array | None, side: float) -> Array:
     return grown(np.array([middle, middle]), side / 2)
 
 
-def _bridged(lattice: Lattice, floor: Array, start: Array | None) -> Array:
-    """Seen floor, the gaps in it, and what lies too near the robot to be seen."""
+def _drivable(lattice: Grid, floor: Array, start: Array | None) -> Array:
+    """Return the drivable cells: seen floor, the gaps in it, and what lies too near the robot to be seen."""
     gap = np.ones((round(FLOOR_GAP / lattice.cell) | 1,) * 2, np.uint8)
     drivable = floor | cv2.morphologyEx(floor, cv2.MORPH_CLOSE, gap, borderValue=0)
     if start is not None and lattice.holds(cell := lattice.cells(start)):
@@ -159,57 +168,68 @@ def _bridged(lattice: Lattice, floor: Array, start: Array | None) -> Array:
     return np.asarray(drivable)
 
 
-WALL_HEIGHTS = 1.0, 1.3  # metres: nothing lower than the first hides an object, and all above the second does
+MIN_WALL_HEIGHT = 1.0  # metres; nothing lower hides an object
+MAX_WALL_HEIGHT = 1.3  # metres; everything higher does
+WALL_ABOVE_OBJECT = 0.15  # metres by which a wall must top the object, between those two
 OUTLINE_ERROR = 0.2  # metres by which a costmap or a wall's box may overlap the face of an object
 NICHE = 0.6  # metres before the object, in which the view may be narrower than the robot
-MAX_STEPS = 400
+VIEW_WIDTH = 0.9  # share of the robot's width that must be clear before that
+MAX_STEPS = 400  # samples along one line of sight
 
 
-class Sightlines:
+class LineOfSight:
+    """Tests lines of sight to one object against the walls of a floor plan and a costmap."""
+
     def __init__(self, thing: SceneObject, plan: FloorPlan, costmap: Occupancy | None, radius: float) -> None:
         self._plan, self._costmap, self._radius = plan, costmap, radius
-        self._wall = np.clip(thing.box.top - plan.floor + 0.15, *WALL_HEIGHTS) / LEVEL
+        self._wall = np.clip(thing.box.top - plan.floor + WALL_ABOVE_OBJECT, MIN_WALL_HEIGHT, MAX_WALL_HEIGHT) / LEVEL
         self._step = min(grid.lattice.cell for grid in (plan.occupancy, costmap) if grid) / 1.5
         self._front = self._in_front_of(thing) if plan.has_cloud else None
 
-    def hindrance(self, places: Array, nearest: Array) -> Array:
-        """(N,) for (N, 2) places and the object's point nearest to each: 0 where the view is clear, and else the
-        metres by which outlines would have to be wrong for it to be. A view through a slit does not count."""
+    def occlusion(self, places: Array, nearest: Array) -> Array:
+        """Measure (N,) how far the object is hidden from (N, 2) places, given its point nearest to each.
+
+        It is 0 where the view is clear, and else the metres by which outlines would have to be wrong for it to be.
+        A view through a slit does not count.
+        """
         ends = nearest if self._front is None else np.tile(self._front, (len(places), 1))
         lines, lengths = self._along(places, ends), np.maximum(np.hypot(*(ends - places).T), 1e-9)[:, None]
         depth = self._depth(lines)
         if self._front is None:
             depth = np.minimum(depth, np.linalg.norm(lines - ends[:, None], axis=2))
-        hindrance = depth.max(1, initial=0)
-        rows = np.flatnonzero((hindrance <= OUTLINE_ERROR) & (lengths[:, 0] > NICHE))
+        occlusion = depth.max(1, initial=0)
+        rows = np.flatnonzero((occlusion <= OUTLINE_ERROR) & (lengths[:, 0] > NICHE))
         starts, ahead = places[rows], (ends - places)[rows] / lengths[rows]
-        for aside in (-0.9, 0.9):
+        for aside in (-VIEW_WIDTH, VIEW_WIDTH):
             shift = aside * self._radius * ahead[:, ::-1] * (-1, 1)
-            hindrance[rows[~self.are_clear(starts + shift, ends[rows] - NICHE * ahead + shift)]] = np.inf
-        return np.asarray(hindrance)
+            occlusion[rows[~self.are_clear(starts + shift, ends[rows] - NICHE * ahead + shift)]] = np.inf
+        return np.asarray(occlusion)
 
     def are_clear(self, starts: Array, ends: Array) -> Array:
-        """(N,) for lines between (N, 2) points."""
+        """Tell (N,) whether no wall crosses the lines between (N, 2) points."""
         return np.asarray(self._depth(self._along(starts, ends)).max(1, initial=0) <= OUTLINE_ERROR)
 
     def _along(self, starts: Array, ends: Array) -> Array:
-        """(N, S, 2) points, which step along one axis at a time, so as to slip between no two cells of a wall."""
+        """Sample (N, S, 2) points that step along one axis at a time, so that none slips through a diagonal wall."""
         steps = min(int(np.abs(ends - starts).max(initial=0) / self._step) + 2, MAX_STEPS)
         shares = np.repeat(np.linspace(0, 1, steps), 2)
         return np.asarray(starts[:, None] + np.stack([shares[1:], shares[:-1]], 1) * (ends - starts)[:, None])
 
     def _depth(self, xy: Array) -> Array:
-        """Infinite in a wall. A costmap has no heights, so its obstacles count by their distance from known things."""
+        """Measure how much each point blocks a view, in metres: infinite in a wall.
+
+        A costmap has no heights, so its obstacles count by their distance from the things that the map knows.
+        """
         own, costmap = self._plan.occupancy, self._costmap
         depth = np.where(own.lattice.sample(self._plan.heights, xy) >= self._wall, np.inf, 0)
         if costmap:
-            blocked = costmap.lattice.sample(costmap.room, xy, np.inf) == 0
-            apart = own.lattice.sample(own.room, xy[blocked], np.inf) - 1.5 * own.lattice.cell
+            blocked = costmap.lattice.sample(costmap.to_obstacle, xy, np.inf) == 0
+            apart = own.lattice.sample(own.to_obstacle, xy[blocked], np.inf) - DRAW_ERROR * own.lattice.cell
             depth[blocked] = np.maximum(depth[blocked], apart)
         return depth
 
     def _in_front_of(self, thing: SceneObject) -> Array | None:
-        """The first open spot on the way to the camera. A picture's box holds its wall, but this lies on one side."""
+        """Find the first open spot toward the camera. A picture's box holds its wall, but this lies on one side."""
         if thing.seen_from is None:
             return None
         line = self._along(thing.box.center[None, :2], thing.seen_from[None, :2])[0]

@@ -13,37 +13,40 @@ from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array, one_per_voxel, voxel_keys
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import apply
-from cityvg_ros.navigation.occupancy import Lattice, overlap
+from cityvg_ros.navigation.occupancy import Grid, overlap
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
 from cityvg_ros.scene.storage.database import Connection, read_info, snapshot
 
 LEVEL = 0.05  # metres in one step of a layer of heights
-STEP_HEIGHT = 0.1  # points nearer to the floor are the floor
-SIGHT_HEIGHT = 1.6  # points higher up are lamps and lintels, which hide nothing
-SAME_FLOOR = 0.03  # metres
+STEP_HEIGHT = 0.1  # metres; points nearer to the floor are the floor
+SIGHT_HEIGHT = 1.6  # metres; points higher up are lamps and lintels, which hide nothing
+SAME_FLOOR = 0.03  # metres by which two heights of one floor may differ
 KEPT_AROUND = 50.0  # metres that are flattened beyond what is needed
-# Depth cameras leave stray points in mid-air. A patch is a speck if it is smaller, and has nothing lower, than this.
-SPECK_AREA, SPECK_HEIGHT = 0.15, 0.3
+# Depth cameras leave stray points in mid-air. A patch is such a speck if it:
+SPECK_AREA = 0.15  # covers fewer square metres than this
+SPECK_HEIGHT = 0.3  # and has no point nearer to the floor than this many metres
 
 
 @dataclass(frozen=True, eq=False)
 class _Storey:
     level: float
     bounds: Array  # (2, 2) all points within them are in it
-    lattice: Lattice
+    lattice: Grid
     layers: Array
 
 
-class Storeys:
+class StoreyGrids:
+    """Flattens a point cloud into grids, one for each floor height, and keeps the latest few."""
+
     def __init__(self, cloud: Array, robot_height: float) -> None:
         self._cloud, self._height = cloud, robot_height
         self.extent = np.array([[end(cloud[:, axis]) for axis in (0, 1)] for end in (np.min, np.max)])
         self._kept: list[_Storey] = []
 
     def cut(self, level: float, window: Array, cell: float) -> Array:
-        """(4, H, W) uint8 over a (2, 2) window: seen floor, obstacles, their heights, and specks."""
-        storey, lattice = self._covering(level, window, cell), Lattice.over(window, cell)
+        """Return (4, H, W) uint8 layers over a (2, 2) window: seen floor, obstacles, their heights, and specks."""
+        storey, lattice = self._covering(level, window, cell), Grid.over(window, cell)
         x, y = storey.lattice.cells(lattice.corner + cell / 2)
         layers = np.zeros((4, *lattice.shape), np.uint8)
         part = storey.layers[:, max(y, 0) : max(y + lattice.shape[0], 0), max(x, 0) : max(x + lattice.shape[1], 0)]
@@ -56,12 +59,12 @@ class Storeys:
             if covers and abs(storey.level - level) <= SAME_FLOOR:
                 return storey
         bounds = grown(window, KEPT_AROUND)
-        lattice = Lattice.over(overlap(bounds, self.extent), cell)
+        lattice = Grid.over(overlap(bounds, self.extent), cell)
         storey = _Storey(level, bounds, lattice, self._flatten(level, lattice))
         self._kept = [storey, *self._kept[:3]]
         return storey
 
-    def _flatten(self, level: float, lattice: Lattice) -> Array:
+    def _flatten(self, level: float, lattice: Grid) -> Array:
         above = self._cloud[:, 2] - level
         rows = np.flatnonzero((above >= -STEP_HEIGHT) & (above < max(self._height, SIGHT_HEIGHT)))
         cells = lattice.cells(self._cloud[rows, :2])
@@ -83,26 +86,27 @@ class Storeys:
         return layers.reshape(4, *lattice.shape)
 
 
-VOXEL_METRES = 0.03
-EDGE_WIDTH, EDGE_STEP = 0.012, 0.05  # within this share of an image's width, depth changes by this share
+VOXEL_METRES = 0.03  # side of the voxels that each keep one point
+EDGE_WIDTH = 0.012  # share of an image's width within which depth must change for a pixel to be at an edge
+EDGE_STEP = 0.05  # share of the depth by which it must change
 LATEST = 120  # keyframes that are read at once, at most
 MAX_POINTS = 2_000_000  # the oldest go first
 
 
-class Returns:
-    """It reads only the keyframes that are new since the last call."""
+class EdgePoints:
+    """Raw points at the depth edges of keyframes, where the cloud may lack thin things. Each keyframe is read once."""
 
     def __init__(self) -> None:
         self._basis: tuple[Path, str, int] | None = None
         self._count, self._points = 0, np.empty((0, 3))
 
     def of(self, path: Path) -> Array:
-        """(P, 3), one for each voxel. They only rank places, so a map that cannot be read has none."""
+        """Return (P, 3) points, one for each voxel. They only rank places, so a map that cannot be read has none."""
         with suppress(MapError), snapshot(path) as connection:
             if (basis := (path, read_info(connection).uuid, read_rewrite(connection, "poses"))) != self._basis:
                 self._basis, self._count, self._points = basis, 0, np.empty((0, 3))
             count = keyframe_store.count_keyframes(connection)
-            if new := [_read(connection, id_) for id_ in range(max(self._count, count - LATEST), count)]:
+            if new := [_read_edge_points(connection, id_) for id_ in range(max(self._count, count - LATEST), count)]:
                 points = np.concatenate([self._points, *new])
                 first = one_per_voxel(points, VOXEL_METRES)
                 self._count, self._points = count, points[np.sort(first)[-MAX_POINTS:]]
@@ -110,7 +114,7 @@ class Returns:
         return np.empty((0, 3))
 
 
-def _read(connection: Connection, id_: int) -> Array:
+def _read_edge_points(connection: Connection, id_: int) -> Array:
     depth, camera, world_from_camera = keyframe_store.read_depth(connection, id_)
     window = np.ones((max(round(EDGE_WIDTH * camera.width), 3) | 1,) * 2, np.uint8)
     rows = np.flatnonzero((cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, window) > EDGE_STEP * depth) & (depth > 0))

@@ -14,7 +14,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.grounding.retrieval import clustering, fine_tuning
 from cityvg_ros.grounding.retrieval.facts import Facts, gather
-from cityvg_ros.grounding.retrieval.index import Index, Retriever, open_retriever
+from cityvg_ros.grounding.retrieval.index import CaptionIndex, Retriever, open_retriever
 from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.models.encoders.sentences import SentenceEncoder
 from cityvg_ros.models.runtime import out_of_memory_explained
@@ -77,18 +77,18 @@ def adapt_open_map(
 
     rows = random.Random(0).sample([*facts], len(facts))
     aside = set(rows[: math.ceil(ASIDE * len(rows))])
-    checks = fine_tuning.Pairs(facts, documents, [[row] for row in sorted(aside)], seed=1)
+    checks = fine_tuning.TripletSampler(facts, documents, [[row] for row in sorted(aside)], seed=1)
     questions = [checks.question() for _ in range(CHECKS)]
     kept = [members for cluster in clusters if (members := [row for row in cluster if row not in aside])]
     steps = settings.epochs * max(math.ceil(len(kept) / settings.batch_size), LEAST_STEPS)
     encoder, pairs = (
         SentenceEncoder(config.models.sentences, config.device),
-        fine_tuning.Pairs(facts, documents, kept, seed=0),
+        fine_tuning.TripletSampler(facts, documents, kept, seed=0),
     )
     with out_of_memory_explained():
         weights = fine_tuning.fine_tune(encoder, pairs, steps, settings, lambda done: report("Fine-tuning", done))
         report("Fine-tuning", 1)
-        tuned = Retriever(scene, facts, documents, Index(encoder))
+        tuned = Retriever(scene, facts, documents, CaptionIndex(encoder))
         before, after = (fine_tuning.reciprocal_rank(retriever, questions) for retriever in (current, tuned))
     report("Checking", 1)
     if after > before:

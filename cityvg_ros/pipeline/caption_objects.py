@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import ModelError
-from cityvg_ros.grounding.retrieval import captions as describing
+from cityvg_ros.grounding.retrieval.captions import OBJECTS_PER_BATCH, caption_edges, uncaptioned_edges
 from cityvg_ros.grounding.retrieval.facts import Facts
 from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.scene.model.scene import Scene
@@ -37,14 +37,14 @@ class Captioner:
         from cityvg_ros.pipeline.draw_objects import view_stacks  # numba takes a second to import
 
         with snapshot(self._path) as connection:
-            edges = [*describing.wanted(scene, facts, read_captions(connection)).items()]
+            edges = [*uncaptioned_edges(scene, facts, read_captions(connection)).items()]
         started, draw = time.monotonic(), partial(view_stacks, self._path, scene)
-        for first in range(0, len(edges), describing.OBJECTS):
+        for first in range(0, len(edges), OBJECTS_PER_BATCH):
             if (now := time.monotonic()) >= deadline or self._cancelled():
                 return
             report(max(first / len(edges), (now - started) / (deadline - started)))
-            lot = dict(edges[first : first + describing.OBJECTS])
-            outcomes = [*describing.describe(scene, lot, draw, self.chat, deadline, self._cancelled)]
+            lot = dict(edges[first : first + OBJECTS_PER_BATCH])
+            outcomes = [*caption_edges(scene, lot, draw, self.chat, deadline, self._cancelled)]
             captions = [outcome for outcome in outcomes if isinstance(outcome, Caption)]
             self.problem = next((str(outcome) for outcome in outcomes if isinstance(outcome, ModelError)), self.problem)
             self.made, self.failed = self.made + len(captions), self.failed + len(outcomes) - len(captions)

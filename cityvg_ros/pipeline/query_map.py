@@ -26,7 +26,7 @@ from cityvg_ros.io.sources import RawSceneError, open_source, read_scene
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.navigation.obstacles import Returns
+from cityvg_ros.navigation.obstacles import EdgePoints
 from cityvg_ros.pipeline.build_map import LandmarksOutsideError, build_map
 from cityvg_ros.pipeline.train_field import open_field, train_field
 from cityvg_ros.scene.model.scene import Scene
@@ -50,7 +50,7 @@ class Grounders:
     def __init__(self, config: Config, model: ImageTextModel | None = None) -> None:
         self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._latest: Retriever | None = None
-        self._returns = Returns()
+        self._edge_points = EdgePoints()
 
     def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
         config, paint = self._config, None
@@ -59,14 +59,14 @@ class Grounders:
 
             paint = painter(path, scene)
         field = field or cache(partial(open_field, path, config, self._model))
-        retriever, returns = (
+        retriever, edge_points = (
             cache(partial(self._retriever, path, scene)),
             partial(self._returns_of, path, scene.info.crs),
         )
-        return Grounder(scene, config, self._model, field, retriever, paint, returns)
+        return Grounder(scene, config, self._model, field, retriever, paint, edge_points)
 
     def _returns_of(self, path: Path, crs: str) -> Array:
-        points, datum = self._returns.of(path), self._config.datum
+        points, datum = self._edge_points.of(path), self._config.datum
         return apply(invert(world_from_map(datum, crs)), points) if datum and crs else points
 
     def _retriever(self, path: Path, scene: Scene) -> Retriever:

@@ -7,7 +7,7 @@ import re
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Match, Score, Status
-from cityvg_ros.grounding.reasons import last_seen, number
+from cityvg_ros.grounding.reasons import id_text, last_seen
 from cityvg_ros.io.datasets.queries import Truth
 from cityvg_ros.pipeline.evaluate_queries import score
 from cityvg_ros.scene.model.objects import SceneObject
@@ -63,7 +63,7 @@ def verbatim(text: str) -> str:
 
 
 def title(thing: SceneObject) -> str:
-    return f"{verbatim(thing.name or thing.label)} {number(thing)}"
+    return f"{verbatim(thing.name or thing.label)} {id_text(thing)}"
 
 
 def note(text: str, color: Color | None = None) -> str:

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import EDGES, Boxes
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer
-from cityvg_ros.grounding.reasons import number
+from cityvg_ros.grounding.reasons import id_text
 from cityvg_ros.pipeline.draw_relevance import heat_colors
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.viewer import cards
@@ -187,7 +187,7 @@ class Stage:
 def _called(thing: SceneObject) -> str:
     """Viser sets a label letter by letter from the left, so a right-to-left name is left to the panels."""
     text = cards.printable(thing.name or thing.label)
-    return number(thing) if {"R", "AL"} & set(map(unicodedata.bidirectional, text)) else text
+    return id_text(thing) if {"R", "AL"} & set(map(unicodedata.bidirectional, text)) else text
 
 
 def _top(box: Boxes) -> Array:

@@ -2,7 +2,7 @@ import gc
 import itertools
 import random
 import weakref
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
@@ -13,8 +13,14 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.transforms import Pose
-from cityvg_ros.grounding.evidence.attributes import ranks_at
+from cityvg_ros.grounding.evidence.attributes import rank_probability
+from cityvg_ros.grounding.evidence.candidates import Evidence
 from cityvg_ros.grounding.grounder import Grounder
+from cityvg_ros.grounding.spatial.layout import Layout
+from cityvg_ros.grounding.spatial.query_context import QueryContext
+from cityvg_ros.grounding.spatial.relations import Viewpoint
+from cityvg_ros.grounding.spatial.solver import solve
+from cityvg_ros.language.parser import parse
 from cityvg_ros.scene.model.scene import Scene
 
 FOUND = {
@@ -182,7 +188,7 @@ def test_ranks_match_an_enumeration_of_who_is_real(rank):
     for real in map(np.array, itertools.product([False, True], repeat=4)):
         chance = np.where(real, 0.995 * belief, 1 - 0.995 * belief).prod()
         expected += chance * ((real & (key < key[:, None])).sum(1) == rank - 1)
-    assert np.allclose(ranks_at(key, 0.01, belief, rank), expected)
+    assert np.allclose(rank_probability(key, 0.01, belief, rank), expected)
 
 
 def test_a_scene_is_freed_with_its_grounder(office):
@@ -213,3 +219,21 @@ def test_a_real_scene_is_asked_in_open_vocabulary(garage_map):
 def test_another_model_is_refused(garage_map):
     with pytest.raises(ModelError, match="embeddings are from"):
         pipeline.open_scene(garage_map, Config.of({"models.image_text": "other/model"}))
+
+
+def test_solving_does_not_change_its_context():
+    scene = Scene([thing(i, "car", (6 * x, 0, 0.7), (4, 1.8, 1.4)) for i, x in enumerate((0, 1, 2, 4, 5))])
+    evidence = Evidence(scene, model=None)
+    context = QueryContext(scene, Layout(scene, evidence), Viewpoint.default(scene, None), evidence)
+    before = dict(vars(context))
+
+    def leftmost(text):
+        solution, after = solve(context, parse(text, evidence.nouns).query)
+        return solution.candidates.rows[solution.weight.argmax()], after
+
+    row, after = leftmost("facing south, the leftmost car in the row of three")
+    assert (row, after.viewpoint.stated, after.unbroken) == (2, True, True)
+    assert vars(context) == before
+    assert leftmost("the leftmost car")[0] == 0
+    with pytest.raises(FrozenInstanceError):
+        context.unbroken = True

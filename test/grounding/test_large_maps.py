@@ -58,7 +58,7 @@ def test_the_surroundings_of_a_landmark_give_the_object_that_the_whole_map_does(
 def test_a_cameras_evidence_is_that_of_plain_products_among_any_rows(query, model):
     """Its answers may differ from the whole map's, since each likeness counts against the best that is compared."""
     scene, words = Scene(list(city(1500, "camera", 15, model))), vocabulary()
-    read, rows = partial(embeddings.Embeddings(scene, model).read, query), np.arange(3, 1500, 7)
+    read, rows = partial(embeddings.CameraEvidence(scene, model).read, query), np.arange(3, 1500, 7)
     whole, some = read(np.arange(1500)), read(rows)
     for name, values in vars(some).items():
         assert np.allclose(values, getattr(whole, name)[rows], atol=1e-3)

@@ -19,7 +19,7 @@ from cityvg_ros.geometry.arrays import unit
 from cityvg_ros.grounding.retrieval import clustering
 from cityvg_ros.grounding.retrieval.captions import basis, documents, headings
 from cityvg_ros.grounding.retrieval.facts import gather
-from cityvg_ros.grounding.retrieval.fine_tuning import Pairs
+from cityvg_ros.grounding.retrieval.fine_tuning import TripletSampler
 from cityvg_ros.grounding.retrieval.index import SHARES, open_retriever
 from cityvg_ros.io.datasets.demo_scenes import Town
 from cityvg_ros.scene.model.scene import Scene
@@ -111,7 +111,7 @@ def test_clusters_keep_to_the_gate_and_pairs_to_the_clusters(seed):
     assert all((score(anchor, rest) >= 7).all() for anchor, *rest in clusters)
     assert len(clustering.graph_clusters(facts, score, 0)) == 4, "one for each landmark, whatever is nearest to them"
     cluster_of = {texts[row]: number for number, cluster in enumerate(clusters) for row in cluster}
-    triplets = Pairs(facts, texts, clusters, seed).batch(16)
+    triplets = TripletSampler(facts, texts, clusters, seed).batch(16)
     assert len(triplets) > 8
     assert all(cluster_of[positive] != cluster_of[negative] for _, positive, negative in triplets)
 

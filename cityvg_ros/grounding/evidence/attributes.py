@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -13,9 +14,20 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.neighbours import closest
 from cityvg_ros.scene.model.scene import Scene
 
-MAX_RIVALS = 64
-MANY = 3
-FAINT = 0.1  # a belief; however many rivals have no more, none of them is likely to be meant
+# A key orders candidates: it is least for the best, and a difference of 0.1 is clear. A belief is a chance.
+KEY_SOFTNESS = 0.05  # difference in key that is just noticeable
+PLAIN_TOLERANCE = 0.35  # difference in key from the best at which a plain adjective's fit falls to 1/e
+PLAIN_QUANTILE = 0.3  # among many candidates, the share that a plain adjective fits fully
+MANY = 3  # candidates, counted by belief, that are many for a plain adjective
+MANY_FOR_ALONE = 10  # the same for "alone"
+LIKELY_SHARE = 0.5  # share of the best belief from which a candidate sets the standard for a plain adjective
+NEIGHBOUR_SHARE = 0.3  # share of the best belief from which a candidate keeps another from being alone
+SIZE_TOLERANCE = 0.2  # log ratio to a stated size at which the fit falls to 1/e
+BOUND_SHARPNESS = 40  # log-odds of "over" or "under" a stated size, per log ratio
+MAX_ELONGATION = 0.4  # log ratio of sides beyond which a thing is no more oval or rectangular
+MAX_UPRIGHT_WIDTH = 0.25  # metres; a thinner thing's shape is seen from the front
+BRIGHTNESS_PER_KEY = 120  # levels of 255
+TINT_PER_KEY = 100  # levels of 255
 _DIMENSION = re.compile(r"(over |under )?([\d.]+(?:e[+-]\d+)?) m (tall|long|wide)")
 
 
@@ -34,22 +46,22 @@ def _height(boxes: Boxes) -> Array:
 
 
 def _elongation(boxes: Boxes) -> Array:
-    """As seen from the front for a picture, and from above for a table."""
+    """Measure the log ratio of the sides, as seen from the front for a picture, and from above for a table."""
     width = boxes.width
-    upright = (width < 0.25) & (width < boxes.size[:, 2])
+    upright = (width < MAX_UPRIGHT_WIDTH) & (width < boxes.size[:, 2])
     return np.asarray(np.abs(_length(boxes) - np.where(upright, _height(boxes), np.log(width + 0.05))))
 
 
 def _raggedness(boxes: Boxes) -> Array:
-    """0 for an outline that fills its box."""
+    """Measure how much of its box an outline leaves empty; 0 if it fills it."""
     return np.asarray(3 * (1 - (boxes.area + 1e-9) / (boxes.size[:, :2].prod(1) + 1e-9)))
 
 
 def _tint(channel: int) -> Callable[[Boxes, Array], Array]:
-    return lambda _, rgb: (np.delete(rgb, channel, 1).max(1) - rgb[:, channel]) / 100
+    return lambda _, rgb: (np.delete(rgb, channel, 1).max(1) - rgb[:, channel]) / TINT_PER_KEY
 
 
-# Each gives a key from boxes and RGB colours. It is least for the best candidate, and a difference of 0.1 is clear.
+# Each gives a word's key from boxes and RGB colours.
 _KEYS: dict[str, Callable[[Boxes, Array], Array]] = {
     "largest": lambda boxes, _: -_bulk(boxes),
     "smallest": lambda boxes, _: _bulk(boxes),
@@ -59,15 +71,15 @@ _KEYS: dict[str, Callable[[Boxes, Array], Array]] = {
     "narrowest": lambda boxes, _: _length(boxes),
     "highest": lambda boxes, _: -boxes.center[:, 2],
     "lowest": lambda boxes, _: boxes.center[:, 2],
-    "darkest": lambda _, rgb: rgb.mean(1) / 120,
-    "palest": lambda _, rgb: -rgb.mean(1) / 120,
+    "darkest": lambda _, rgb: rgb.mean(1) / BRIGHTNESS_PER_KEY,
+    "palest": lambda _, rgb: -rgb.mean(1) / BRIGHTNESS_PER_KEY,
     "reddest": _tint(0),
     "greenest": _tint(1),
     "bluest": _tint(2),
     "round": lambda boxes, _: _elongation(boxes),
     "square": lambda boxes, _: _elongation(boxes) + _raggedness(boxes),
-    "oval": lambda boxes, _: -np.minimum(_elongation(boxes), 0.4),
-    "rectangular": lambda boxes, _: _raggedness(boxes) - np.minimum(_elongation(boxes), 0.4),
+    "oval": lambda boxes, _: -np.minimum(_elongation(boxes), MAX_ELONGATION),
+    "rectangular": lambda boxes, _: _raggedness(boxes) - np.minimum(_elongation(boxes), MAX_ELONGATION),
 }
 SHAPES = ("round", "square", "oval", "rectangular")  # a box only hints at these, so a picture judges them too
 # A plain adjective is its superlative, meant less strictly.
@@ -80,49 +92,56 @@ def is_measure(word: str) -> bool:
 
 
 def measure(word: str, boxes: Boxes, colors: Array, belief: Array, rank: int) -> Array | None:
-    """(N,) how well each candidate suits the word; None if that needs colours and there are none."""
+    """Score (N,) how well each candidate suits the word. Return None if that needs colours and there are none."""
     if stated := _DIMENSION.fullmatch(word):
         size = {"tall": boxes.size[:, 2], "long": boxes.length, "wide": boxes.width}[stated[3]]
         off = np.log((size + 0.01) / (float(stated[2]) + 0.01))
-        return np.asarray(
-            expit(off * (40 if stated[1] == "over " else -40)) if stated[1] else np.exp(-((off / 0.2) ** 2))
-        )
-    key = _solitude(boxes, belief) if word == "alone" else _KEYS[PLAIN.get(word, word)](boxes, colors)
+        if stated[1]:
+            return np.asarray(expit(BOUND_SHARPNESS * (off if stated[1] == "over " else -off)))
+        return np.asarray(np.exp(-((off / SIZE_TOLERANCE) ** 2)))
+    key = _isolation(boxes, belief) if word == "alone" else _KEYS[PLAIN.get(word, word)](boxes, colors)
     known = ~np.isnan(key)
     if not known.any():
         return None
     key = np.where(known, key, np.nanmax(key) + 1)
-    if word == "alone" and belief.sum() > 10 * belief.max():  # among very many, any that is lonelier than most
-        return np.asarray(expit((np.median(key[belief > 0.3 * belief.max()]) - key) / 0.1))
+    if word == "alone" and belief.sum() > MANY_FOR_ALONE * belief.max():  # any that is lonelier than most
+        return np.asarray(expit((np.median(key[belief > NEIGHBOUR_SHARE * belief.max()]) - key) / (2 * KEY_SOFTNESS)))
     if word not in PLAIN or rank > 1:
-        return ranks_at(key, 0.05, belief, rank)
-    best = key[belief >= 0.5 * belief.max()].min()
+        return rank_probability(key, KEY_SOFTNESS, belief, rank)
+    best = key[belief >= LIKELY_SHARE * belief.max()].min()
     if belief.sum() > MANY * belief.max():  # among many, a small one is any that is smaller than most
         order = np.argsort(key)
-        best = key[order[np.searchsorted(np.cumsum(belief[order]), 0.3 * belief.sum())]]
-    return np.asarray(np.exp(-((np.maximum(key - best, 0) / 0.35) ** 2)))
+        best = key[order[np.searchsorted(np.cumsum(belief[order]), PLAIN_QUANTILE * belief.sum())]]
+    return np.asarray(falloff(key - best, PLAIN_TOLERANCE))
 
 
-def _solitude(boxes: Boxes, belief: Array) -> Array:
-    real = np.flatnonzero(belief > 0.3 * belief.max())
+def _isolation(boxes: Boxes, belief: Array) -> Array:
+    real = np.flatnonzero(belief > NEIGHBOUR_SHARE * belief.max())
     distance = closest(boxes.center[real], boxes.center, 2)[0]
     return np.asarray(
         -0.3 * np.log(np.minimum(np.where(distance[:, 0] > 0, distance[:, 0], distance[:, 1]), 1e6) + 0.01)
     )
 
 
-def ranks_at(key: Array, softness: float, belief: Array, rank: int = 1) -> Array:
-    """The chance that exactly `rank` - 1 real candidates have a lower key than each one.
+MAX_RIVALS = 64  # candidates that each is compared with for a rank
+MIN_RIVAL_BELIEF = 0.05  # belief that a rival needs
+MIN_RIVAL_BELIEF_IN_CROWD = 0.1  # the same, where many things that failed an earlier clause have a little
+MAX_RIVAL_CHANCE = 0.995  # the chance that even a certain rival is ahead, so that no rank is ruled out
+
+
+def rank_probability(key: Array, softness: float, belief: Array, rank: int = 1) -> Array:
+    """Compute the chance that exactly `rank` - 1 real candidates have a lower key than each one.
 
     `belief` is the chance that a candidate is real, so a doubtful one in front costs little.
     """
-    is_crowded = belief[(belief > 0.05) & (belief <= FAINT)].sum() > 1  # by things that failed an earlier clause
-    plausible = np.flatnonzero(belief > (FAINT if is_crowded else 0.05))
+    is_crowded = belief[(belief > MIN_RIVAL_BELIEF) & (belief <= MIN_RIVAL_BELIEF_IN_CROWD)].sum() > 1
+    plausible = np.flatnonzero(belief > (MIN_RIVAL_BELIEF_IN_CROWD if is_crowded else MIN_RIVAL_BELIEF))
     order = plausible[np.argsort(key[plausible], kind="stable")]
     # Those that very many are ahead of have no chance, so only the front of the order is compared.
     rivals = order[: max(np.searchsorted(np.cumsum(belief[order]), rank + 10) + 1, 2)][: MAX_RIVALS + 2 * rank]
     open_ = np.flatnonzero(key <= key[rivals[-1]] + 10 * softness) if len(rivals) < len(order) else np.arange(len(key))
-    ahead = 0.995 * belief[rivals] * expit((key[open_, None] - key[rivals]) / softness) * (open_[:, None] != rivals)
+    ahead = MAX_RIVAL_CHANCE * belief[rivals] * expit((key[open_, None] - key[rivals]) / softness)
+    ahead *= open_[:, None] != rivals
     chances = np.zeros(len(key))
     if rank == 1:
         chances[open_] = (1 - ahead).prod(1)
@@ -167,49 +186,79 @@ _PAINT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": 
 _SUNLIT = _MEASURED | {"dark": (0, 0.52), "gray": (0.3, 0.75), "white": (0.82, 1), "pale": (0.7, 1)}
 _SHADES = ("dark", "pale")
 COLORS = {*HUES, *_MEASURED}
+MAX_HUE_TOLERANCE = 25  # degrees beyond a word's range at which its fit falls to 1/e, at most
+VIVID = 0.15  # saturation from which a measured hue is trusted fully
+VIVID_WARM = 0.25  # the same for red, orange and yellow, which warm light mimics
+GRAY_AS_HUE = 0.025  # the fit of any hue's word to a grey thing
+MAX_GRAY_SATURATION = 0.18  # saturation up to which a thing is black, grey or white
+SHADE_FLOOR = 0.25  # share of a hue's fit that remains if "dark" or "pale" is wrong
+MIN_GRAY_SAMPLES = 20  # roofs and paved areas that are needed to estimate the tint
+HAZE_SHARE = 0.8  # share of the darkest things' brightness that is taken to be haze
 
 
-def true_colors(scene: Scene) -> Array:
-    """(N, 3). Pictures from the air are hazy and tinted; the darkest things and the roofs and paving tell how."""
+class Lighting(NamedTuple):
+    """How the colours of a scene relate to the words for them."""
+
+    brightness: dict[str, tuple[float, float]]  # the range of each word
+    tolerance: float  # brightness outside that range at which the fit falls to 1/e
+
+    @staticmethod
+    def of(scene: Scene) -> Lighting:
+        return PAINT if scene.is_given_outdoors else SUNLIT if scene.is_aerial else MEASURED
+
+
+PAINT = Lighting(_PAINT, 0.08)
+SUNLIT = Lighting(_SUNLIT, 0.14)
+MEASURED = Lighting(_MEASURED, 0.2)
+
+
+def dehazed_colors(scene: Scene) -> Array:
+    """Return (N, 3) colours without the haze and tint of aerial pictures.
+
+    The tint is estimated by taking roofs and paving to be grey, and the haze from the darkest things.
+    """
     (labels, codes), aerial = scene.labels, scene.seen_by("lidar", "survey") & ~np.isnan(scene.colors[:, 0])
     built = aerial & (scene.is_in(["building"]) | np.isin(labels, ("road", "parking lot"))[codes])
-    if built.sum() < 20:
+    if built.sum() < MIN_GRAY_SAMPLES:
         return scene.colors
     colors = scene.colors.copy()
-    gray, haze = np.median(colors[built], 0), 0.8 * np.percentile(colors[aerial].min(1), 1)
+    gray, haze = np.median(colors[built], 0), HAZE_SHARE * np.percentile(colors[aerial].min(1), 1)
     colors[aerial] = np.clip((colors[aerial] * gray.mean() / gray - haze) * 255 / (255 - haze), 0, 255)
     return colors
 
 
-def color_fit(words: list[str], rgb: Array, exact: bool, sunlit: bool = False) -> Array:
-    """(N, 3) RGB to (N,) from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
-    hues = [_fit(word, rgb, exact, sunlit) for word in words if word in COLORS and word not in _SHADES]
-    shades = [_fit(word, rgb, exact, sunlit) for word in words if word in _SHADES]
+def color_fit(words: list[str], rgb: Array, lighting: Lighting) -> Array:
+    """Score (N, 3) RGB colours from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
+    hues = [_fit(word, rgb, lighting) for word in words if word in COLORS and word not in _SHADES]
+    shades = [_fit(word, rgb, lighting) for word in words if word in _SHADES]
     if not hues:
         return shades[0] if shades else np.full(len(rgb), np.nan)
     # A mix need not average to any of its colours.
-    return np.asarray(np.max(hues, 0) ** (1 / len(hues)) * (0.25 + 0.75 * shades[0] if shades else 1))
+    shade = SHADE_FLOOR + (1 - SHADE_FLOOR) * shades[0] if shades else 1
+    return np.asarray(np.max(hues, 0) ** (1 / len(hues)) * shade)
 
 
-def _fit(word: str, rgb: Array, exact: bool, sunlit: bool) -> Array:
+def _fit(word: str, rgb: Array, lighting: Lighting) -> Array:
     red, green, blue = np.ascontiguousarray(rgb.T) / 255
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     saturation = (brightest - darkest) / (brightest + 0.12)
-    low, high = (_PAINT if exact else _SUNLIT if sunlit else _MEASURED).get(word, (0, 1))
-    fit = _falloff(np.maximum(low - brightest, brightest - high), 0.08 if exact else 0.14 if sunlit else 0.2)
+    low, high = lighting.brightness.get(word, (0, 1))
+    fit = falloff(np.maximum(low - brightest, brightest - high), lighting.tolerance)
     if word in HUES:
         middle, width = HUES[word]
         hue = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))
         off = np.abs((hue - middle + 180) % 360 - 180)
         # The hue of a nearly grey thing is noise.
-        vivid = np.clip(saturation / (0.25 if word in ("red", "orange", "yellow") else 0.15), 0, 1)
-        if exact and word != "beige":
+        vivid = np.clip(saturation / (VIVID_WARM if word in ("red", "orange", "yellow") else VIVID), 0, 1)
+        if lighting is PAINT and word != "beige":
             vivid = np.clip((saturation - 0.1) / 0.2, 0, 1)
-        fit = fit * (vivid * _falloff(off - width / 2, min(width, 25)) + 0.025 * (1 - vivid))
+        fit = fit * (vivid * falloff(off - width / 2, min(width, MAX_HUE_TOLERANCE)) + GRAY_AS_HUE * (1 - vivid))
     elif word not in _SHADES:
-        fit = fit * _falloff(np.minimum(saturation, 3 * (brightest - darkest)) - 0.18, 0.18)  # black has no hue
+        saturation = np.minimum(saturation, 3 * (brightest - darkest))  # black has no hue
+        fit = fit * falloff(saturation - MAX_GRAY_SATURATION, MAX_GRAY_SATURATION)
     return np.asarray(fit)
 
 
-def _falloff(excess: Array, scale: float) -> Array:
+def falloff(excess: Array, scale: Array | float) -> Array:
+    """Return 1 where `excess` is not positive, and a Gaussian beyond, which is 1/e at `scale`."""
     return np.asarray(np.exp(-((np.maximum(excess, 0) / scale) ** 2)))

@@ -1,4 +1,4 @@
-"""Which objects could a noun phrase mean? Joins labels, embeddings and measured colour."""
+"""Finds the objects that a noun phrase could mean, from their labels, embeddings and measured colours."""
 
 from __future__ import annotations
 
@@ -15,19 +15,41 @@ from scipy.special import expit
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.grounding.evidence.attributes import COLORS, color_fit, true_colors
-from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, Embeddings, Looks, phrases
-from cityvg_ros.grounding.evidence.labels import RELATED, Labels, may_be_a_thing
+from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
+from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, Looks, phrases
+from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, may_be_a_thing
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon, listed
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
-MIN_PRESENCE = 0.02
-PROMINENT_AREA = 1500.0  # square metres
-REMEMBERED_NOUNS = 64
-LOOKS_WEIGHT, TELLING_LOOKS, COLOR_WEIGHT, SIZE_WEIGHT = 0.6, 1.2, 1.0, 0.4
+CACHED_NOUNS = 64  # results that each cache keeps
+MIN_PRESENCE = 0.02  # the chance of being of the kind that a candidate needs
+MIN_PRESENCE_BY_CROP = 0.3  # the same, where only a picture from afar speaks for it
+LANDMARK_PRESENCE = 0.5  # the same, for an ordinary object to stand for a proper name
+DESCRIPTION_GAIN = 0.5  # strength that the kind gains, per log unit by which the whole description fits better
+MAX_DESCRIPTION_GAIN = 3  # log units of that fit which count
+LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
+AERIAL_LEEWAY = 3.0
+
+# The weights of log-likelihoods in a candidate's log weight:
+LOOKS_WEIGHT = 0.6  # of the description's fit to the picture
+LOOKS_ALONE_WEIGHT = 1.2  # the same, if the text says nothing else
+COLOR_WEIGHT = 1.0
+EXACT_COLOR_WEIGHT = 1.3  # where colours are given
+SIZE_WEIGHT = 0.4
+GROUND_TRUTH_SIZE_WEIGHT = 0.3  # a further factor, where every box is known to be a whole thing
+VOLUME_WEIGHT = 0.75  # a further factor on the log volume, which stands for size among a camera's hypotheses
+COLOR_FLOOR = 0.05  # the chance that the speaker is wrong about a colour
+
+# An attribute is contradicted under these:
+MIN_COLOR_FIT = 0.03
+MIN_AERIAL_COLOR_FIT = 0.08
+MIN_EXACT_COLOR_FIT = 0.15  # where colours are given, and for any negated colour
+MIN_ATTRIBUTE_GAIN = -1.3  # log units by which the phrase fits a picture better than the noun, less 1 per added word
+MIN_CAMERA_COLOR_FIT = 0.3  # for a camera's object, but only if the gain is under the next too
+MIN_CAMERA_COLOR_GAIN = -0.7  # log units
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +64,7 @@ class Candidates:
     details: dict[str, Array]  # the fit of each attribute, from 0 to 1 or NaN, for the reasons
     narrowed: bool = False  # some count for less because of their label's wording
     guessed: bool = False  # no label fits, and a picture from afar is all that speaks for the kind
-    leeway: float = 6.0  # the factor by which a weight may trail the best, and the thing still be as likely meant
+    leeway: float = LEEWAY
 
     @staticmethod
     def certain(rows: Array) -> Candidates:
@@ -50,46 +72,49 @@ class Candidates:
         return Candidates(rows, ones, ones, ones, ones < 0, {})
 
 
-def remembered(method: Any) -> Callable[..., Any]:
-    """A cache that its owner may keep. In a cycle, the two would hold each old scene until a full collection."""
-    return lru_cache(REMEMBERED_NOUNS)(partial(method.__func__, weakref.proxy(method.__self__)))
+def weak_lru_cache(method: Any) -> Callable[..., Any]:
+    """Cache a bound method without a reference cycle, which would hold each old scene until a full collection."""
+    return lru_cache(CACHED_NOUNS)(partial(method.__func__, weakref.proxy(method.__self__)))
 
 
 class Evidence:
+    """Scores the objects of one scene against noun phrases."""
+
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
-        self._scene, self._model, self._labels = scene, model, Labels(scene)
+        self._scene, self._model, self._labels = scene, model, LabelEvidence(scene)
         self.nouns, self.named = self._labels.nouns, self._labels.named
-        self._all, self._looked_at = np.arange(len(scene.objects)), Looks(scene, model)
-        self.instances: Callable[[str], Array] = remembered(self._find_instances)
+        self._all, self._crops = np.arange(len(scene.objects)), Looks(scene, model)
+        self.instances: Callable[[str], Array] = weak_lru_cache(self._find_instances)
 
     @cached_property
-    def _embeddings(self) -> Embeddings | None:
-        return Embeddings(self._scene, self._model) if self._scene.seen_by("camera").any() else None
+    def _embeddings(self) -> CameraEvidence | None:
+        return CameraEvidence(self._scene, self._model) if self._scene.seen_by("camera").any() else None
 
     @cached_property
-    def _clear(self) -> Array:
-        return true_colors(self._scene)
+    def _dehazed(self) -> Array:
+        return dehazed_colors(self._scene)
 
     def warm(self) -> None:
-        _ = self._embeddings, self._clear
+        _ = self._embeddings, self._dehazed
         with suppress(ModelError):  # only some queries need the model, and they will say why it is missing
-            self._looked_at.warm()
+            self._crops.warm()
 
     def prepare(self, query: Query) -> None:
         if self._embeddings:
             self._embeddings.prepare([thing for thing in query.walk() if not self.named(thing)])
 
     def _find_instances(self, noun: str) -> Array:
-        """The scene rows of the things that surely are of a kind."""
+        """Find the scene rows of the things that surely are of a kind."""
         found = self.candidates(Query(noun))
         return np.asarray(found.rows[found.presence > RELATED])
 
     def lacks_landmark(self, query: Query) -> bool:
-        return query.named and not (self.candidates(replace(query, relations=[])).presence > 0.5).any()
+        return query.named and not (self.candidates(replace(query, relations=[])).presence > LANDMARK_PRESENCE).any()
 
     def candidates(self, query: Query, literal: int = 0, among: Array | None = None) -> Candidates:
-        """Where `literal` objects or more have the noun itself as their label, other labels count for less.
+        """Find the distinct objects that a noun phrase may mean, best first.
 
+        If `literal` objects or more have the noun itself as their label, other labels count for less.
         Landmarks apart, only the ascending rows `among` are looked at.
         """
         scene, rows = self._scene, self._all if among is None else among
@@ -101,27 +126,27 @@ class Evidence:
         is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
         guessed = False
         if is_thing and surest < RELATED and query.target not in listed("parts"):
-            seen_as = self._looked_at.presence(query.target, rows)
-            presence, guessed = np.maximum(presence, seen_as * (seen_as > 0.3)), bool((seen_as > 0.3).any())
+            seen_as = self._crops.presence(query.target, rows)
+            is_seen = seen_as > MIN_PRESENCE_BY_CROP
+            presence, guessed = np.maximum(presence, seen_as * is_seen), bool(is_seen.any())
         pictured = np.zeros((4, len(rows)))
         if self._embeddings and is_thing:
             likeness = self._embeddings.read(query, rows[seen := scene.seen_by("camera")[rows]])
             pictured[:, seen] = likeness.strength, likeness.size_fit, likeness.attributes, likeness.description
             # A close match of the whole description also speaks for the kind.
-            presence[seen] = expit(
-                SHARPNESS_OF_PRESENCE * (likeness.strength + 0.5 * np.clip(likeness.description, 0, 3))
-            )
+            gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
+            presence[seen] = expit(SHARPNESS_OF_PRESENCE * (likeness.strength + gain))
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = pictured.take(at, 1)
         # A LiDAR track's score says how often it was seen, which tells little of whether it is meant.
         score = np.where(scene.seen_by("lidar", "survey")[rows], np.sqrt(scene.scores[rows]), scene.scores[rows] ** 2)
         strength = np.where(scene.seen_by("camera")[rows], strength, np.log(np.maximum(presence**2 * score, 1e-9)))
-        log_suitability, contradicted, details = self._looks(query, rows, attributes, description)
+        log_suitability, contradicted, details = self._score_attributes(query, rows, attributes, description)
         log_suitability += np.log(aptness)
-        log_weight = strength + log_suitability + SIZE_WEIGHT * self._wholeness(query, rows)
+        log_weight = strength + log_suitability + SIZE_WEIGHT * self._size_prior(query, rows)
         kept = distinct_objects(scene, rows, log_weight, size_fit)
-        if scene.is_exact and not contradicted[kept].all():  # nothing excuses a wrong colour there
+        if scene.is_given_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
         return Candidates(
             rows[kept],
@@ -132,50 +157,57 @@ class Evidence:
             {word: fit[kept] for word, fit in details.items()},
             bool((aptness < 1)[presence > RELATED].any()),
             guessed,
-            3.0 if scene.is_aerial else Candidates.leeway,
+            AERIAL_LEEWAY if scene.is_aerial else LEEWAY,
         )
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
-        """People name a colour as it looks in the picture, or as it would without the haze."""
+        """Score colours both as pictured and without the haze, since people name either, and take the mean."""
         scene = self._scene
-        versions = [scene.colors] if self._clear is scene.colors else [scene.colors, self._clear]
-        fits = [color_fit(words, rgb.take(rows, 0), scene.is_exact, scene.is_aerial) for rgb in versions]
+        versions = [scene.colors] if self._dehazed is scene.colors else [scene.colors, self._dehazed]
+        fits = [color_fit(words, rgb.take(rows, 0), Lighting.of(scene)) for rgb in versions]
         return np.asarray((fits[0] + fits[-1]) / 2)
 
-    def _wholeness(self, query: Query, rows: Array) -> Array:
-        """In log units: a sliver of a chair is hardly the chair. The likeness of a mapped one has its size prior."""
+    def _size_prior(self, query: Query, rows: Array) -> Array:
+        """Return the log prior from each object's size: a sliver of a chair is hardly "the chair"."""
         scene, kinds = self._scene, vocabulary().covered_by(query.target)
         usual = np.zeros(len(rows))
         if kinds and not scene.is_outdoors:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
-            usual *= 0.3 if scene.is_certain else 1
-        bridges = ["structure"] * (vocabulary().kind_of("bridge") in kinds)
+            usual *= GROUND_TRUTH_SIZE_WEIGHT if scene.is_ground_truth else 1
+        bridges = ["structure"] if vocabulary().kind_of("bridge") in kinds else []
         wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water", *bridges], rows)
         usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
-        return np.where(scene.seen_by("camera")[rows], 0.75 * np.log(scene.boxes.volume[rows] + 1e-3), usual)
+        return np.where(scene.seen_by("camera")[rows], VOLUME_WEIGHT * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
-    def _looks(
+    def _score_attributes(
         self, query: Query, rows: Array, attributes: Array, description: Array
     ) -> tuple[Array, Array, dict[str, Array]]:
-        """The log of each object's suitability, whether it is contradicted, and the details."""
+        """Score the attributes. Return each object's log suitability, whether it is contradicted, and each fit."""
         scene, (short, full) = self._scene, phrases(query)
         mapped, details = scene.seen_by("camera")[rows], {}
         # Where nothing else is said, the looks were chosen to tell it from the rest.
         is_all = all(relation.type == "with" for relation in query.relations)
-        log_suitability = (TELLING_LOOKS if is_all else LOOKS_WEIGHT) * description
+        log_suitability = (LOOKS_ALONE_WEIGHT if is_all else LOOKS_WEIGHT) * description
         # Every added word lowers a cosine a little, true or not.
-        contradicted = attributes < -1.3 - (len(short.split()) - len(query.target.split()))
+        contradicted = attributes < MIN_ATTRIBUTE_GAIN - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
             color = details[" ".join(words)] = self.color_fit(words, rows)
-            weight, least = (1.3, 0.15) if scene.is_exact else (COLOR_WEIGHT, 0.08 if scene.is_aerial else 0.03)
-            log_suitability += weight * np.log(0.05 + 0.95 * np.nan_to_num(color, nan=0.5))
-            contradicted |= np.where(mapped, (color < 0.3) & (attributes < -0.7), color < least)
+            least = (
+                MIN_EXACT_COLOR_FIT
+                if scene.is_given_outdoors
+                else MIN_AERIAL_COLOR_FIT
+                if scene.is_aerial
+                else MIN_COLOR_FIT
+            )
+            log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else COLOR_WEIGHT) * _log_color_fit(color)
+            fails_both = (color < MIN_CAMERA_COLOR_FIT) & (attributes < MIN_CAMERA_COLOR_GAIN)
+            contradicted |= np.where(mapped, fails_both, color < least)
         for word in query.attributes:
             if word.startswith("not "):  # only a colour can be checked
                 details[word] = 1 - self.color_fit([word.removeprefix("not ")], rows)
-                log_suitability += np.log(0.05 + 0.95 * np.nan_to_num(details[word], nan=0.5))
-                contradicted |= details[word] < 0.15
-        if not np.isnan(gain := self._looked_at.description(query, rows)).all():
+                log_suitability += _log_color_fit(details[word])
+                contradicted |= details[word] < MIN_EXACT_COLOR_FIT
+        if not np.isnan(gain := self._crops.description(query, rows)).all():
             details[f"looks like {full!r}"] = expit(gain)
             log_suitability += LOOKS_WEIGHT * np.nan_to_num(gain - np.nanmedian(gain))
         elif full != query.target and mapped.any():
@@ -183,11 +215,20 @@ class Evidence:
         return log_suitability, contradicted, details
 
 
+def _log_color_fit(fit: Array) -> Array:
+    return np.asarray(np.log(COLOR_FLOOR + (1 - COLOR_FLOOR) * np.nan_to_num(fit, nan=0.5)))
+
+
+PROMINENT_AREA = 1500.0  # square metres from which a building or a patch of ground stands out in a city
+AREA_SLOPE = 0.6  # log prior per log area, beyond that
+LARGE_AREA_SLOPE = 2  # the same, if the text says "large"
+
+
 def _prominence(query: Query, boxes: Boxes) -> Array:
-    """In log units. Of a city's many buildings and lawns, people name those that stand out, also among small ones."""
+    """Return the log prior that people name each of a city's buildings or lawns: they name those that stand out."""
     area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
     if said & {"small", "alone"} and "large" not in said:
         return np.asarray(5 * np.log(area / (area + 0.6)) - 3 * np.log1p(area / 1.5))
-    slope = 2 if "large" in said else 0.6
+    slope = LARGE_AREA_SLOPE if "large" in said else AREA_SLOPE
     sloping = np.log1p(boxes.size[:, 2]) * (vocabulary().kind_of(query.target) == vocabulary().kind_of("pitch"))
     return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area) - 3 * sloping)

@@ -20,20 +20,23 @@ from cityvg_ros.language.words import split
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
-from cityvg_ros.threads import keep_blas_to_one_core, share
+from cityvg_ros.threads import share
 
-# Strength = log(the noun's share among all kinds) + LIKENESS * log-likelihood + WHOLENESS * log(score) - a bar.
-LIKENESS, WHOLENESS = 0.3, 1.4
-UNKNOWN_SIZE_FIT = -1.5  # stands in for the size prior of a noun outside the vocabulary
+# An object's strength for a noun, in log units, is the log of the noun's share among all kinds, plus these two weighted
+# terms, less the strength that the best of the map's objects reaches by chance.
+LIKENESS_WEIGHT = 0.3  # of the noun's log-likelihood
+SCORE_WEIGHT = 1.4  # of the log of the object's score
+UNKNOWN_SIZE_FIT = -1.5  # log-likelihood that stands in for the size prior of a noun outside the vocabulary
 SHARPNESS_OF_PRESENCE = 1.5  # log-odds of being of a kind, for each unit of strength
 ROOM_HYPOTHESES = 860  # in the map of a whole room
-RELATED_KIND = 0.3
-MAX_ATTRIBUTES, MAX_PARTS = 5, 3
+RELATED_KIND = 0.3  # the chance that a thing of a related kind is called by the noun
+MAX_ATTRIBUTES = 5  # adjectives in a phrase that is embedded
+MAX_PARTS = 3  # things after "with" in such a phrase
 BLOCK = 512  # objects whose products stay in a core's cache
 
 
 @dataclass(frozen=True, eq=False)
-class Likeness:
+class EmbeddingScores:
     strength: Array  # (N,) log-odds that each object is a whole thing of the noun's kind
     size_fit: Array  # (N,) log-likelihood of its size for that kind
     attributes: Array  # (N,) how much better "red crate" fits than "crate", in log units; 0 with no attributes
@@ -41,28 +44,28 @@ class Likeness:
 
 
 def is_look(relation: Relation) -> bool:
-    """ "With chrome legs" is for the picture alone to judge; "with a lamp" is for the map too."""
+    """Tell whether only a picture can judge a relation, as "with chrome legs", but not "with a lamp"."""
     return relation.type == "with" and not relation.negated and not vocabulary().covered_by(relation.anchors[0].target)
 
 
 def phrases(query: Query) -> tuple[str, str]:
-    """The noun with the attributes that a picture can judge, and that with what the thing has or holds."""
+    """Return two phrases to embed: the noun with its visible attributes, and that with what the thing has or holds."""
     looks = [word for word in query.attributes if word in SHAPES or not (is_measure(word) or word.startswith("not "))]
     short = " ".join([*looks[:MAX_ATTRIBUTES], query.target])
     held = [r.anchors[0] for r in query.relations if r.type == "with" and r.anchors and not r.negated]
     held = [next(islice(part.walk(), 1, None), part) if part.target == ROW else part for part in held]  # rows of cars
-    parts = [phrases(part)[0] + "s" * (part.plural and not part.target.endswith("s")) for part in held]
-    return short, " with ".join([short, *[" and ".join(parts[:MAX_PARTS])] * bool(parts)])
+    parts = [phrases(part)[0] + ("s" if part.plural and not part.target.endswith("s") else "") for part in held]
+    return short, f"{short} with {' and '.join(parts[:MAX_PARTS])}" if parts else short
 
 
-class Vectors:
+class ObjectVectors:
     """One vector each for some of a scene's objects."""
 
     def __init__(self, has: Array, vectors: Array) -> None:
         self.place, self._vectors = np.cumsum(has) - 1, vectors  # (N,) where each is in (M, D)
 
     def times(self, others: Array, rows: Array) -> Array:
-        """(K, R) products of (K, D) others with the vectors of these objects."""
+        """Compute the (K, R) products of (K, D) others with the vectors of these objects."""
         at, out = self.place[rows], np.empty((len(others), len(rows)), np.float32)
         is_all = len(at) == len(self._vectors)  # and so in order, which spares a copy
 
@@ -75,13 +78,16 @@ class Vectors:
         return out
 
 
-class Embeddings:
-    """All `rows` that it is given are in ascending order."""
+class CameraEvidence:
+    """Scores a camera's objects against phrases by their embeddings. All `rows` must be in ascending order."""
 
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._model, self._scene, rows, kinds = model, scene, np.flatnonzero(scene.seen_by("camera")), model.kinds
         vectors = np.empty((len(rows), kinds.shape[1]), np.float32)
-        self._embeddings, sizes = Vectors(scene.seen_by("camera"), vectors), scene.boxes.size[rows].astype(np.float32)
+        self._embeddings, sizes = (
+            ObjectVectors(scene.seen_by("camera"), vectors),
+            scene.boxes.size[rows].astype(np.float32),
+        )
         self._cosines, self._rivals = np.empty((len(kinds), len(rows)), np.float32), np.empty(len(rows))
 
         def work(part: slice) -> None:
@@ -90,7 +96,6 @@ class Embeddings:
                 self._cosines[:, block] = cosines = kinds @ vectors[block].T
                 self._rivals[block] = _log_sum(cosines + vocabulary().size_fit(sizes[block]).T)
 
-        keep_blas_to_one_core()
         share(work, len(rows), 8 * BLOCK)
         self._bar = _bar(int((scene.picked_from or scene).seen_by("camera").sum()))
 
@@ -101,15 +106,13 @@ class Embeddings:
             unknown + [phrase for query in queries for phrase in phrases(query) if phrase != query.target]
         )
 
-    def read(self, query: Query, rows: Array) -> Likeness:
+    def read(self, query: Query, rows: Array) -> EmbeddingScores:
         words, noun, at = vocabulary(), query.target, self._embeddings.place[rows]
         kinds, rivals, (short, full) = words.covered_by(noun), self._rivals[at], phrases(query)
         asked = [text for text in dict.fromkeys([noun, short, full]) if text != noun or not kinds]
-        fits = (
-            dict(zip(asked, self._embeddings.times(self._model.embed_phrases(asked), rows), strict=True))
-            if asked
-            else {}
-        )
+        fits = {}
+        if asked:
+            fits = dict(zip(asked, self._embeddings.times(self._model.embed_phrases(asked), rows), strict=True))
         if kinds:
             related, sizes = words.related_to(noun), self._scene.boxes.size[rows].astype(np.float32)
             cosines, size_fits = self._cosines[kinds].take(at, 1), words.size_fit(sizes, kinds).T  # (K, R)
@@ -117,16 +120,15 @@ class Embeddings:
             # A sofa passes for a chair only if it is about as small as one.
             alike = self._cosines[related].take(at, 1) + np.minimum(words.size_fit(sizes, related).T, size_fit)
             likeness = _log_sum(np.vstack([cosines + size_fits, alike + math.log(RELATED_KIND)]))
-            among_kinds, bare = (
-                np.minimum(likeness - rivals, 0),
-                cosines.max(0) if own is None else self._cosines[own, at],
-            )
+            among_kinds = np.minimum(likeness - rivals, 0)
+            bare = cosines.max(0) if own is None else self._cosines[own, at]
         else:
             bare, size_fit = fits[noun], np.zeros(len(rows))
             likeness = bare + UNKNOWN_SIZE_FIT
             among_kinds = likeness - np.logaddexp(likeness, rivals)
-        strength = among_kinds + LIKENESS * likeness + WHOLENESS * np.log(self._scene.scores[rows]) - self._bar
-        return Likeness(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
+        log_scores = np.log(self._scene.scores[rows])
+        strength = among_kinds + LIKENESS_WEIGHT * likeness + SCORE_WEIGHT * log_scores - self._bar
+        return EmbeddingScores(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
 
 
 def presence_in_a_full_map(presence: float, hypotheses: int) -> float:
@@ -146,21 +148,22 @@ def _blocks(part: slice, count: int) -> list[slice]:
 
 
 def _log_sum(logs: Array) -> Array:
-    """(K, N) to (N,); several times as fast as scipy's."""
+    """Compute log-sum-exp over the first axis, several times as fast as scipy does."""
     most = logs.max(0)
     return np.asarray(most + np.log(np.exp(np.maximum(logs - most, -60)).sum(0)))
 
 
-# What an unknown noun must fit better than, by so much in log-likelihood, to count as seen.
-RIVALS = ("building", "parking lot", "lawn", "field", "road", "water", "trees", "car", "sports field")
+# The kinds that an unknown noun must fit better than, to count as seen.
+AERIAL_RIVALS = ("building", "parking lot", "lawn", "field", "road", "water", "trees", "car", "sports field")
 STREET_RIVALS = ("building", "tree", "bush", "fence", "pole", "sign", "car", "truck", "person", "street")
-MARGIN = 4.0
+RIVAL_MARGIN = 4.0  # log-likelihood by which it must beat them
+MAX_CROP_PRESENCE = 0.8  # the most that a picture from afar can prove, as a chance
 # Judged better without a picture. Hues are not: haze all but takes them away.
 _MEASURED = {*(COLORS - {*HUES}), "roof", "with", "and", "wall", "empty", "vacant"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Angle:
+class _CropView:
     """The objects that were pictured from one angle, and the words that suit it."""
 
     scene: Scene
@@ -169,16 +172,18 @@ class _Angle:
     rivals: tuple[str, ...]
 
     @cached_property
-    def looks(self) -> Vectors:
-        return Vectors(self.has, SHARPNESS * self.scene.table.vectors("look", np.flatnonzero(self.has)))
+    def looks(self) -> ObjectVectors:
+        return ObjectVectors(self.has, SHARPNESS * self.scene.table.vectors("look", np.flatnonzero(self.has)))
 
 
 class Looks:
+    """Scores objects that geometry labelled, from a survey or a LiDAR, by the embeddings of their crops."""
+
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._model, has_look = model, scene.table.has("look")
         angles = (
-            _Angle(scene, has_look & scene.seen_by("survey"), FROM_ABOVE, RIVALS),
-            _Angle(scene, has_look & scene.seen_by("lidar"), "{}", STREET_RIVALS),
+            _CropView(scene, has_look & scene.seen_by("survey"), FROM_ABOVE, AERIAL_RIVALS),
+            _CropView(scene, has_look & scene.seen_by("lidar"), "{}", STREET_RIVALS),
         )
         self._angles = [angle for angle in angles if angle.has.any()]
 
@@ -187,15 +192,15 @@ class Looks:
             self._fits(angle, [*angle.rivals], np.empty(0, int))
 
     def presence(self, noun: str, rows: Array) -> Array:
-        """How surely each of these is of a kind that no label has."""
+        """Score the chance that each of these objects is of a kind that no label has."""
         presence = np.zeros(len(rows))
         for angle in () if vocabulary().covered_by(noun) else self._angles:
             fits = self._fits(angle, [noun, *angle.rivals], rows[has := angle.has[rows]])
-            presence[has] = 0.8 * expit(fits[0] - fits[1:].max(0) - MARGIN)
+            presence[has] = MAX_CROP_PRESENCE * expit(fits[0] - fits[1:].max(0) - RIVAL_MARGIN)
         return presence
 
     def description(self, query: Query, rows: Array) -> Array:
-        """How much better "building with solar panels" fits than "building", in log units; NaN if not judged."""
+        """Score in log units how much better "building with solar panels" fits than "building"; NaN if not judged."""
         gain, full = np.full(len(rows), np.nan), phrases(query)[1]
         for angle in self._angles if {*split(full)} - {*split(query.target)} - _MEASURED else ():
             if (has := angle.has[rows]).any():
@@ -203,5 +208,5 @@ class Looks:
                 gain[has] = described - bare
         return gain
 
-    def _fits(self, angle: _Angle, nouns: list[str], rows: Array) -> Array:
+    def _fits(self, angle: _CropView, nouns: list[str], rows: Array) -> Array:
         return angle.looks.times(self._model.embed_phrases([angle.phrase.format(noun) for noun in nouns]), rows)

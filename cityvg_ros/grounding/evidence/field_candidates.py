@@ -1,4 +1,4 @@
-"""The field's regions for a query's nouns, as a scene of boxes that the solver can judge like any other."""
+"""Turns the field's regions into objects with boxes, which the solver can judge like any others."""
 
 from __future__ import annotations
 
@@ -20,17 +20,19 @@ if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import Region
 
 STRAYS = 1.5  # per cent of a region's primitives, at each end of each axis
-MARGIN, MIN_SIZE = 0.01, 0.06
+BOX_MARGIN = 0.01  # metres that are added on each side of a region's box
+MIN_SIZE = 0.06  # metres along each side of that box
 FLOOR_REACH = 3.0  # metres within which objects tell the height of the floor
+FLOOR_TOLERANCE = 0.1  # metres by which that floor may be above the region's bottom
 
 
 def sought(query: Query) -> list[Query]:
-    """The things of a tree that the field can be asked for."""
+    """List the nodes of a query tree that the field can be asked for."""
     return [t for t in query.walk() if not t.named and t.target not in (*COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER)]
 
 
 def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene, part: str = "") -> list[SceneObject]:
-    """`kinds` are the vocabulary's embeddings. A `part` has that label, and does not stand on the floor."""
+    """Box and label regions. `kinds` are the vocabulary's embeddings. A `part` has that label, and is not lowered."""
     if not regions:
         return []
     shapes = [_shape(region.points) for region in regions]
@@ -56,23 +58,18 @@ def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene, part: str
     ]
 
 
-def scene_with(objects: list[SceneObject], mapped: Scene) -> Scene:
-    """A few things that were picked from a map must pass the bar that all of it sets."""
-    return replace(mapped, objects=objects, picked_from=mapped)
-
-
 def _shape(points: Array) -> tuple[Boxes, Array]:
     limits = np.percentile(points, (STRAYS, 100 - STRAYS), 0, method="nearest")
     core = points[((points >= limits[0]) & (points <= limits[1])).all(1)]
     core = core if len(core) else points
     yaw = np.radians(cv2.minAreaRect((core - core[0])[:, :2].astype(np.float32))[2])
     box = Boxes.around(core, (yaw + np.pi / 2) % np.pi - np.pi / 2)
-    margin = np.maximum((MIN_SIZE - np.ptp(limits, axis=0)) / 2, MARGIN)
-    return replace(box, size=np.maximum(box.size + 2 * MARGIN, MIN_SIZE)), limits + margin * [[-1], [1]]
+    margin = np.maximum((MIN_SIZE - np.ptp(limits, axis=0)) / 2, BOX_MARGIN)
+    return replace(box, size=np.maximum(box.size + 2 * BOX_MARGIN, MIN_SIZE)), limits + margin * [[-1], [1]]
 
 
 def _floor(bounds: Array, mapped: Scene) -> float:
     around = grown(bounds, FLOOR_REACH)
     near = ((mapped.boxes.center > around[0]) & (mapped.boxes.center < around[1])).all(1)
-    floors = mapped.floors[near & (mapped.floors < bounds[0, 2] + 0.1)]
+    floors = mapped.floors[near & (mapped.floors < bounds[0, 2] + FLOOR_TOLERANCE)]
     return float(np.median(floors)) if len(floors) else np.nan

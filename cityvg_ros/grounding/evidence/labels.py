@@ -1,4 +1,4 @@
-"""Evidence from labels and names, for objects that were given as boxes."""
+"""Evidence from labels and names, for every object that a camera did not map."""
 
 from __future__ import annotations
 
@@ -16,13 +16,18 @@ from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 INAPT = 0.1  # the chance of calling an office chair just "chair" where others are labelled so
-NARROWER, RELATED, FAINT = 0.85, 0.55, 0.15
+SURE_SCORE = 0.5  # the score from which an object's label is trusted
+# The chance that an object is of a noun's kind, if its label is:
+SYNONYM = 0.95  # "couch" for a sofa
+NARROWER = 0.85  # "office chair" for a chair
+RELATED = 0.55  # "desk" for a table
+SHARED_WORD = 0.15  # "table lamp" for a table; enough for an anchor, never for an answer
 
 
-class Labels:
+class LabelEvidence:
     def __init__(self, scene: Scene) -> None:
-        self._inapt = INAPT if scene.is_certain else 1  # a detector mixes the two up
-        self._is_surveyed, self._sure = scene.seen_by("lidar", "survey").any(), scene.scores > 0.5
+        self._inapt = INAPT if scene.is_ground_truth else 1  # a detector mixes the two up
+        self._is_surveyed, self._sure = scene.seen_by("lidar", "survey").any(), scene.scores > SURE_SCORE
         labels, codes = scene.labels
         # Arrays by label have one entry more, for the objects that have an embedding instead.
         self._codes = np.where(scene.seen_by("camera"), len(labels), codes)
@@ -45,7 +50,7 @@ class Labels:
         self.nouns = Nouns(frozenset(self._labelled), frozenset(self._named), frozenset(owners))
 
     def named(self, query: Query) -> list[int]:
-        """The landmarks that the noun is the name of, or a part of the name of: "the clinic" for "Oak Clinic"."""
+        """List the landmarks that the noun is the name of, or a part of it, as "the clinic" is of "Oak Clinic"."""
         noun = query.target
         if noun not in self._named and query.named:  # another parser leaves a name as it was typed
             noun = " ".join(word.value if word.tag == "name" else word.text for word in tag(noun, self.nouns)[0])
@@ -57,7 +62,10 @@ class Labels:
         return sorted({row for name in names if is_called(name, noun) for row in self._named[name]})
 
     def read(self, query: Query, literal: int, rows: Array) -> tuple[Array, Array, float]:
-        """How surely each of these is of the noun's kind, how likely to be called just that, and the surest of all."""
+        """Score labels against the noun.
+
+        Return each row's chance of being of that kind, its chance of being called just that, and the map's best chance.
+        """
         presence, counts = np.zeros(len(self._sure_counts)), self._sure_counts
         fits = {label: fit for label in self._labelled if (fit := _fit(query.target, label))}
         if query.named or query.target in lexicon()["zones"]:
@@ -81,7 +89,7 @@ class Labels:
 
 
 def may_be_a_thing(name: str) -> bool:
-    """ "Coffee Grinder" may be an ordinary noun in capitals; "Oak Clinic" and "bed 12" are not."""
+    """Tell whether a name may be an ordinary noun in capitals, as "Coffee Grinder", but not "Oak Clinic"."""
     return name.rpartition(" ")[2] not in listed("name_endings") and not is_series(name)
 
 
@@ -93,7 +101,7 @@ def _fit(noun: str, label: str) -> float:
     if label in singulars(noun) or noun in singulars(label):
         return 1.0
     if kind is not None and kind == words.kind_of(noun):
-        return 0.95
+        return SYNONYM
     if noun == ANYTHING and kind is None:
         return NARROWER
     heads = [form for form in singulars(head) if form == noun or (meant and words.covered_by(form) == meant)]
@@ -102,4 +110,4 @@ def _fit(noun: str, label: str) -> float:
     if kind in words.related_to(noun) or (meant and label in (noun.split()[-1], *(words.trait(noun, "is") or ()))):
         return RELATED  # "desk" for a table; "cardboard box" for a box
     shared = {form for word in noun.split() for form in singulars(word)} & {*modifiers, head}
-    return FAINT if shared else 0.0  # enough for an anchor, never for an answer
+    return SHARED_WORD if shared else 0.0

@@ -29,10 +29,10 @@ class _Rating(BaseModel):
 
 
 def graph_clusters(facts: dict[int, Facts], score: Scorer, gate: int) -> list[list[int]]:
-    """Around each landmark, an anchor takes in all that reach the gate, and the next anchor is one of the rest."""
+    """Cluster greedily around each landmark: an anchor takes in all that reach the gate, and the rest go on."""
     subgraphs = defaultdict(list)
     for row, thing in facts.items():
-        around = facts[thing.ties[0].rows[0]] if thing.ties else None
+        around = facts[thing.edges[0].rows[0]] if thing.edges else None
         subgraphs[around and (around.name or around.noun)].append(row)  # indoors, the kind of the nearest thing
     clusters = []
     for rest in subgraphs.values():
@@ -45,7 +45,7 @@ def graph_clusters(facts: dict[int, Facts], score: Scorer, gate: int) -> list[li
 
 
 def kmeans_clusters(rows: list[int], embeddings: Array, count: int) -> list[list[int]]:
-    """The paper's ablation."""
+    """Cluster the embeddings by k-means, as the paper's ablation does."""
     count = min(count, len(distinct := np.unique(embeddings, axis=0)))
     start = distinct[np.random.default_rng(0).choice(len(distinct), count, replace=False)]
     with warnings.catch_warnings():
@@ -55,7 +55,7 @@ def kmeans_clusters(rows: list[int], embeddings: Array, count: int) -> list[list
 
 
 class FactScorer:
-    """Points for each thing that two objects have in common. Different kinds get none."""
+    """Scores two objects by points for each fact that they have in common. Different kinds get none."""
 
     # For the kind, colour, size, first relation, other relations, and place in a row.
     _POINTS = np.array([1, 2, 2, 2, 2, 1])
@@ -65,7 +65,7 @@ class FactScorer:
         self._table = np.zeros((max(facts, default=0) + 1, len(self._POINTS)), int)
         for row, thing in facts.items():
             relations = [
-                (tie.relation, [facts[other].name or facts[other].noun for other in tie.rows]) for tie in thing.ties
+                (edge.relation, [facts[other].name or facts[other].noun for other in edge.rows]) for edge in thing.edges
             ]
             traits = (thing.noun, thing.color, thing.size, repr(relations[:1]), repr(relations[1:]), thing.place)
             self._table[row] = [codes.setdefault(trait, len(codes)) for trait in traits]
@@ -77,7 +77,7 @@ class FactScorer:
 
 @dataclass
 class ModelScorer:
-    """A language model's scores. Where it gives none in time, those of `fallback` stand, and are counted."""
+    """Scores two objects by asking a language model. Where it gives no score in time, `fallback`'s stands."""
 
     chat: ChatModel
     documents: dict[int, str]

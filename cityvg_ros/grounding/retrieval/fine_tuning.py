@@ -14,40 +14,42 @@ from sentence_transformers.sentence_transformer import losses
 
 from cityvg_ros.config import AdaptConfig
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.retrieval.captions import Wording
+from cityvg_ros.grounding.retrieval.captions import CaptionWriter
 from cityvg_ros.grounding.retrieval.facts import Facts
 from cityvg_ros.grounding.retrieval.index import Retriever
 from cityvg_ros.models.encoders.sentences import SentenceEncoder
 
-WARM_UP, TRIPLET_MARGIN = 0.05, 0.2
-TRIES = 20  # to find a negative that the query does not describe too
-CHECKED_RANKS = 8
+WARM_UP = 0.05  # share of the training in which the learning rate rises
+TRIPLET_MARGIN = 0.2  # cosine distance
+KIND_BALANCE = 0.7  # an object's chance of being drawn falls with this power of the number of its kind
+TRIES = 20  # draws to find a negative that the query does not describe too
+CHECKED_RANKS = 8  # retrieved objects that count toward the reciprocal rank
 Triplet = tuple[str, str, str]  # a query about an object, a caption from its cluster, and one from another
 
 
-class Pairs:
-    """Each kind is drawn about as often as the root of its number, or a town's trees would be all that is learned."""
+class TripletSampler:
+    """Draws training triplets. Common kinds are drawn less often, or a town's trees would be all that is learned."""
 
     def __init__(
         self, facts: dict[int, Facts], documents: dict[int, str], clusters: list[list[int]], seed: int
     ) -> None:
         self._facts, self._documents, self._rng = facts, documents, random.Random(seed)
-        self._wording, self._rows = Wording(facts, self._rng), [row for cluster in clusters for row in cluster]
+        self._writer, self._rows = CaptionWriter(facts, self._rng), [row for cluster in clusters for row in cluster]
         self._cluster = {row: cluster for cluster in clusters for row in cluster}
-        self._claims = {row: self._wording.claims(thing) for row, thing in facts.items()}
+        self._claims = {row: self._writer.claims(thing) for row, thing in facts.items()}
         self._kinds = defaultdict(list)
         for row in self._rows:
             self._kinds[facts[row].noun].append(row)
-        self._chances = np.cumsum([len(self._kinds[facts[row].noun]) ** -0.7 for row in self._rows]).tolist()
+        self._chances = np.cumsum([len(self._kinds[facts[row].noun]) ** -KIND_BALANCE for row in self._rows]).tolist()
 
     def question(self) -> tuple[str, int, Callable[[int], bool]]:
-        """A query, the object that it was made from, and whether another object is a right answer too."""
+        """Draw a query, the object that it was made from, and a test of whether another is a right answer too."""
         row = self._rng.choices(self._rows, cum_weights=self._chances)[0]
-        text, said = self._wording.query(self._facts[row])
+        text, said = self._writer.query(self._facts[row])
         return text, row, lambda other: said <= self._claims[other]
 
     def batch(self, size: int) -> list[Triplet]:
-        """No caption in it answers another triplet's query, since the loss takes it for a negative."""
+        """Draw a batch in which no caption answers another triplet's query, since the loss takes it for a negative."""
         triplets: list[Triplet] = []
         shown: list[int] = []
         tests: list[Callable[[int], bool]] = []
@@ -69,13 +71,13 @@ class Pairs:
         return triplets
 
     def _rivals(self, row: int) -> Iterator[int]:
-        """Of its own kind first, since those are the hard ones."""
+        """Draw possible negatives, of the object's own kind first, since those are the hard ones."""
         for rows in (self._kinds[self._facts[row].noun], self._rows):
             yield from self._rng.choices(rows, k=TRIES)
 
 
 def fine_tune(
-    encoder: SentenceEncoder, pairs: Pairs, steps: int, config: AdaptConfig, report: Callable[[float], None]
+    encoder: SentenceEncoder, pairs: TripletSampler, steps: int, config: AdaptConfig, report: Callable[[float], None]
 ) -> dict[str, Array]:
     """Train in place, until `steps` or `config.seconds`. Returns the weights that were trained, as float16."""
     network = encoder.network
@@ -106,7 +108,7 @@ def fine_tune(
 
 
 def reciprocal_rank(retriever: Retriever, questions: list[tuple[str, int, Callable[[int], bool]]]) -> float:
-    """The mean, over generated queries, of 1 / the rank of the first right answer among the best few."""
+    """Compute the mean reciprocal rank of the first right answer to generated queries."""
     ranked = retriever.rank(retriever.index.encoder.embed([text for text, *_ in questions]), CHECKED_RANKS)[0]
     ranks = [
         next((rank for rank, row in enumerate(rows, 1) if fits(row)), math.inf)

@@ -13,17 +13,25 @@ from scipy.special import softmax
 from cityvg_ros.geometry.arrays import Array, dot, unit
 from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
 from cityvg_ros.geometry.neighbours import closest, components, nearest
-from cityvg_ros.grounding.evidence.candidates import Evidence, remembered
+from cityvg_ros.grounding.evidence.candidates import Evidence, weak_lru_cache
 from cityvg_ros.grounding.spatial.relations import strip_width
 from cityvg_ros.language.tree import ROW
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
-NEIGHBOURS, TRIED_DIRECTIONS = 16, 6
-# The gap that ends a row, in its usual steps: two empty bays do not, unless only an unbroken row has the stated count.
-LONGEST_STEP, UNBROKEN_STEP = 3.5, 1.5
-LEAST_ROW = 3
+NEIGHBOURS = 16  # nearest things that may be in a row or group with each one
+TRIED_DIRECTIONS = 6  # nearest things whose direction is tried as that of the row
+LEAST_ROW = 3  # things in a row
+LONGEST_STEP = 3.5  # the gap that ends a row, in its usual steps; two empty bays do not
+UNBROKEN_STEP = 1.5  # the same, if only an unbroken row has the stated count
+ROW_SLACK = 0.25  # share of its size by which a thing may stand beside the line
+ROW_HEIGHT_SLACK = 0.6  # share of its height by which a neighbour may be higher or lower
+ROW_SLOPE = 0.15  # metres of further rise per metre along the row
+OWN_VOTE = 0.3  # weight of a direction that no neighbour votes for, where all their votes are 1
+MIN_IN_LINE = 0.3  # fit to the line that a neighbour in the row needs
+MIN_PARALLEL = 0.9  # cosine between the directions of two neighbours in a row
+GROUP_GAP = 0.15, 0.5  # metres, and share of a thing's span, that together are the widest gap within a group
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +53,11 @@ class Groups:
         return index
 
     def locate(self, rows: Array) -> tuple[Array, Array]:
-        """The group of each object and its place in it, from 0; both -1 for one that is in none."""
+        """Return the group of each object and its place in it, from 0; both are -1 for one that is in none."""
         return self._index[0, rows], self._index[1, rows]
 
     def steps(self, rows: Array, others: Array) -> Array:
-        """How many places lie from each object to each other one; 0 if they are not in one group."""
+        """Count the places from each object to each other one; 0 if they are not in one group."""
         (group, place), (other_group, other_place) = self.locate(rows), self.locate(others)
         return np.asarray(np.abs(place - other_place) * (group == other_group))
 
@@ -69,19 +77,18 @@ class Groups:
 
 
 def find_rows(boxes: Boxes, rows: Array, longest_step: float = LONGEST_STEP) -> Groups:
-    """Each thing takes the direction in which most of its neighbours line up, and joins those that agree."""
+    """Find rows. Each thing takes the direction in which most of its neighbours line up, and joins those that agree."""
     if len(rows) < LEAST_ROW:
         return _connect(boxes, rows, np.empty((len(rows), 0), int), np.empty((len(rows), 0), bool), LEAST_ROW)
     things = boxes[rows]
     others, distance = _neighbours(things)  # (N, k)
     offset = things.center[others, :2] - things.center[:, None, :2]
-    slack = 0.25 * things.size[:, :2].mean(1) + 0.02
-    level = (
-        np.abs(things.center[others, 2] - things.center[:, None, 2]) < 0.6 * things.size[:, None, 2] + 0.15 * distance
-    )
+    slack = ROW_SLACK * things.size[:, :2].mean(1) + 0.02
+    rise = np.abs(things.center[others, 2] - things.center[:, None, 2])
+    level = rise < ROW_HEIGHT_SLACK * things.size[:, None, 2] + ROW_SLOPE * distance
 
     def in_line(directions: Array) -> Array:
-        """(N, d, 2) to (N, d, k): how well each neighbour lies on each line."""
+        """Score (N, d, k) how well each neighbour lies on each of (N, d, 2) lines."""
         aside = (directions[..., ::-1] * (1, -1)) @ offset.swapaxes(1, 2)
         return np.asarray(np.exp(-((aside / (slack[:, None] + 0.02 * distance)[:, None]) ** 2)) * level[:, None])
 
@@ -90,23 +97,23 @@ def find_rows(boxes: Boxes, rows: Array, longest_step: float = LONGEST_STEP) -> 
     # Neighbours vote too, so that a car between two empty bays does not pair with the one behind it.
     own = tried[np.arange(len(rows)), weights.sum(-1).argmax(1)]
     votes = ((tried @ own[others[:, :TRIED_DIRECTIONS]].swapaxes(1, 2)) ** 8).mean(-1)
-    best = (weights.sum(-1) * (0.3 + votes)).argmax(1)
+    best = (weights.sum(-1) * (OWN_VOTE + votes)).argmax(1)
     direction, weight = tried[np.arange(len(rows)), best], weights[np.arange(len(rows)), best]
     direction = unit((offset * (weight * np.sign(offset @ direction[..., None])[..., 0])[..., None]).sum(1))
 
-    lined = (in_line(direction[:, None])[:, 0] > 0.3) & (np.abs(direction[others] @ direction[..., None])[..., 0] > 0.9)
+    is_parallel = np.abs(direction[others] @ direction[..., None])[..., 0] > MIN_PARALLEL
+    lined = (in_line(direction[:, None])[:, 0] > MIN_IN_LINE) & is_parallel
     step = np.where(lined, distance, np.nan)
     step = np.fmin.reduce(np.fmin.reduce(step, 1)[np.column_stack([np.arange(len(rows)), others[:, :2]])], 1)
     return _connect(boxes, rows, others, lined & (distance < longest_step * step[:, None]), LEAST_ROW)
 
 
 def find_groups(boxes: Boxes, rows: Array) -> Groups:
-    """Things that are within about their own size of each other."""
+    """Find groups of things that are within about their own size of each other."""
     things = boxes[rows]
     others = _neighbours(things)[0] if len(rows) > 1 else np.empty((len(rows), 0), int)
-    return _connect(
-        boxes, rows, others, gap(things[:, None], things.pick(others)) < 0.15 + 0.5 * things.span[:, None], 2
-    )
+    widest = GROUP_GAP[0] + GROUP_GAP[1] * things.span[:, None]
+    return _connect(boxes, rows, others, gap(things[:, None], things.pick(others)) < widest, 2)
 
 
 def _neighbours(things: Boxes) -> tuple[Array, Array]:
@@ -130,23 +137,34 @@ def _connect(boxes: Boxes, rows: Array, others: Array, linked: Array, least: int
     return Groups(rows[order], sizes, np.column_stack([axes.real, axes.imag]), boxes)
 
 
-MAX_WALL_THICKNESS = 0.7
-NUMEROUS = 2000
+MAX_WALL_THICKNESS = 0.7  # metres; a thicker box is a corner or a whole room
+WALL_SLACK = 0.1  # metres by which a wall's middle may be off
+NUMEROUS = 2000  # things of a kind whose rows are found before a query asks
+# The log-odds that a side of a piece of furniture is its back:
+LONG_SIDE_ODDS = 1.5  # per log ratio by which it is the longer side
+MAX_SIDE_RATIO = 1.2  # log ratio that counts
+DEEP_FACTOR = -1.5  # factor on that for a kind whose front is a short side, such as a bed
+WALL_ODDS = 5  # if it touches a wall
+WALL_REACH = 0.4  # metres from the wall at which that falls to 1/e
+CAMERA_ODDS = 4  # if it points away from the camera
+MIDDLE_ODDS = 2.5  # if it points away from the middle of the room, where there was no camera
+PARTNER_ODDS = 3  # if it points away from what it is used with, such as a chair's table
+PARTNER_REACH = 0.9  # metres from that at which it falls to 1/e
 
 
 def family(noun: str) -> str:
-    """The noun for all that stand in a row with this one: a van in a row of cars counts as one of them."""
+    """Return the noun for all that stand in a row with this one: a van in a row of cars counts as one of them."""
     words, kind = vocabulary(), vocabulary().kind_of(noun)
     name = noun if kind is None else words.names[kind]
     return "vehicle" if name in ("car", "van", "truck") else name
 
 
 class Layout:
-    """Works each thing out when it is first asked for, and keeps it for the scene's later queries."""
+    """The walls, fronts, rows and groups of a scene. Each is computed when first asked for, and then kept."""
 
     def __init__(self, scene: Scene, evidence: Evidence) -> None:
         self._scene, self._evidence = scene, evidence
-        self._groups: Callable[[str, str, bool], Groups] = remembered(self._find_groups)
+        self._groups: Callable[[str, str, bool], Groups] = weak_lru_cache(self._find_groups)
         self._fronts = np.full((len(scene.objects), 2), np.nan)
 
     def warm(self) -> None:
@@ -189,25 +207,25 @@ class Layout:
         )
 
     def wall_gaps(self, things: Boxes) -> Array:
-        """(N, 4) metres to the wall from each box's own +x, +y, -x and -y side."""
+        """Measure (N, 4) metres to the wall from each box's own +x, +y, -x and -y side."""
         walls = self._walls[nearest(things, self._walls, 16)]
         outline = things[:, None].to_local(walls.footprint)  # (N, W, 4, 2)
         low, high, half = outline.min(2), outline.max(2), things.size[:, None, :2] / 2
         covers = (np.minimum(high, half) - np.maximum(low, -half) > 0.8 * half - 0.05)[..., ::-1]
         covers &= high - low < (high - low)[..., ::-1]  # the wall runs along that side
         middle = np.concatenate([low + high, -low - high], -1) / 2
-        gaps = np.maximum(middle - np.tile(half, 2) - 0.1, 0)
+        gaps = np.maximum(middle - np.tile(half, 2) - WALL_SLACK, 0)
         # A wall that a picture hangs in is behind it only if the room is on the other side.
-        return np.asarray(np.where(np.tile(covers, 2) & (middle > -0.1), gaps, self.room.span).min(1))
+        return np.asarray(np.where(np.tile(covers, 2) & (middle > -WALL_SLACK), gaps, self.room.span).min(1))
 
     def fronts(self, rows: Array) -> Array:
-        """(..., 2) the direction in which each object faces: a unit vector if that is sure, 0 if unknown."""
+        """Return (..., 2) the direction in which each object faces: a unit vector if that is sure, 0 if unknown."""
         if len(new := np.unique(rows[np.isnan(self._fronts[rows, 0])])):
             self._fronts[new] = self._outdoor_fronts(new) if self._scene.is_outdoors else self._indoor_fronts(new)
         return self._fronts[rows]
 
     def to_road(self, rows: Array) -> Array:
-        """(N, 2) from each object's centre to the middle of its nearest road; 0 if there are no roads."""
+        """Return (N, 2) steps from each object's centre to the middle of its nearest road; 0 if there are none."""
         things, roads = self._scene.boxes[rows], self._scene.boxes[self._evidence.instances("road")]
         if not len(roads.center):
             return np.zeros((len(rows), 2))
@@ -238,17 +256,18 @@ class Layout:
         normals = np.concatenate([boxes.axes, -boxes.axes], 1)  # (N, 4, 2), of the side that may be its back
         nouns = [noun_of(scene.objects[row].label) for row in rows]
         deep = np.array([bool(words.trait(noun, "deep")) for noun in nouns])
-        thin = np.clip(np.log((boxes.size[:, 1] + 0.05) / (boxes.size[:, 0] + 0.05)), -1.2, 1.2) * np.where(
-            deep, -1.5, 1
-        )
+        ratio = np.clip(np.log((boxes.size[:, 1] + 0.05) / (boxes.size[:, 0] + 0.05)), -MAX_SIDE_RATIO, MAX_SIDE_RATIO)
+        thin = ratio * np.where(deep, DEEP_FACTOR, 1)
         gaps = self.wall_gaps(boxes)
         sight = unit(boxes.center[:, :2] - scene.seen_from[rows])
-        pull = np.where(scene.seen_by("camera")[rows], 4, 2.5)[:, None] * sight - 3 * self._toward_partners(rows, nouns)
-        odds = 1.5 * thin[:, None] * (1, -1, 1, -1) + 5 * np.exp(-gaps / 0.4) + (normals @ pull[..., None])[..., 0]
+        pull = np.where(scene.seen_by("camera")[rows], CAMERA_ODDS, MIDDLE_ODDS)[:, None] * sight
+        pull -= PARTNER_ODDS * self._toward_partners(rows, nouns)
+        odds = LONG_SIDE_ODDS * thin[:, None] * (1, -1, 1, -1) + WALL_ODDS * np.exp(-gaps / WALL_REACH)
+        odds += (normals @ pull[..., None])[..., 0]
         return np.asarray(-(softmax(odds, 1)[:, None] @ normals)[:, 0])
 
     def _toward_partners(self, rows: Array, nouns: list[str]) -> Array:
-        """(N, 2) toward the table of a chair, and the like; shorter the further that is."""
+        """Return (N, 2) vectors toward what each is used with, such as a chair's table; shorter the farther that is."""
         pull = np.zeros((len(rows), 2))
         for noun in set(nouns):
             partners = [self._evidence.instances(kind) for kind in vocabulary().trait(noun, "faces") or ()]
@@ -262,5 +281,5 @@ class Layout:
             local, inner = others.to_local(things.center[:, None, :2])[:, 0], others.size[:, :2] / 2
             inner = inner - inner.min(1, keepdims=True) * 0.7
             way = unit(((np.clip(local, -inner, inner) - local)[:, None] @ others.axes)[:, 0])
-            pull[own] = way * np.exp(-((distance.min(1, keepdims=True) / 0.9) ** 2))
+            pull[own] = way * np.exp(-((distance.min(1, keepdims=True) / PARTNER_REACH) ** 2))
         return pull

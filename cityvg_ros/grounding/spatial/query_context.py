@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,11 +17,16 @@ from cityvg_ros.grounding.spatial.solution import Anchors, Solution
 from cityvg_ros.language.tree import Relation
 from cityvg_ros.scene.model.scene import Scene
 
-NEAREST_ANCHORS, BEST_ANCHORS = 10, 3
+NEAREST_ANCHORS = 10  # nearest anchors that each candidate is compared with
+BEST_ANCHORS = 3  # likeliest anchors that it is compared with too
+SAME_THING_IOU = 0.6  # IoU from which a candidate and an anchor are boxes of one thing
+SAME_HYPOTHESIS_IOU = 0.2  # the same for a camera's hypotheses, which differ more
+IOU_MARGIN = 0.02  # metres by which boxes are grown for that, so that flat ones have a volume
+MIN_FACING_DISTANCE = 1  # metres to an anchor outdoors from which facing it gives a direction
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class AnchorPairs:
     """Each candidate with the anchors that are worth comparing it with. Arrays are (N, k)."""
 
     things: Boxes  # (N, 1)
@@ -35,27 +40,36 @@ class Pairs:
     def others(self) -> Boxes:
         return self.anchors.pick(self.index)
 
-    def __getitem__(self, at: slice) -> Pairs:
-        return Pairs(self.things[at], self.anchors, self.index[at], self.rows[at], self.belief[at], self.trust[at])
+    def __getitem__(self, at: slice) -> AnchorPairs:
+        return AnchorPairs(
+            self.things[at], self.anchors, self.index[at], self.rows[at], self.belief[at], self.trust[at]
+        )
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class QueryContext:
+    """It never changes. A step that settles something for the rest of the query returns a new context."""
+
     scene: Scene
     layout: Layout
     viewpoint: Viewpoint
     evidence: Evidence
     among: Array | None = None  # the scene rows that are looked at, if not all
+    is_literal: bool = True  # a noun favours the objects that have just that label over narrower kinds
+    was_narrowed: bool = False  # that has made a difference to some noun
     unbroken: bool = False  # an empty bay ends a row
 
-    def groups(self, form: str, noun: str, count: int = 0) -> Groups:
-        """A stated count settles, for the rest of the query, whether rows run on past a gap."""
-        if count and count not in self.layout.groups(form, noun, False).sizes:
-            self.unbroken = count in self.layout.groups(form, noun, True).sizes
+    def groups(self, form: str, noun: str) -> Groups:
         return self.layout.groups(form, noun, self.unbroken)
 
-    def pair(self, solution: Solution, anchors: Anchors) -> Pairs:
-        """The nearest anchors and the likeliest. No object is its own anchor, or its anchor's."""
+    def with_count(self, form: str, noun: str, count: int) -> QueryContext:
+        """Let a stated count, as in "the row of nine", settle whether rows run on past a gap."""
+        if not count or count in self.layout.groups(form, noun, False).sizes:
+            return self
+        return replace(self, unbroken=count in self.layout.groups(form, noun, True).sizes)
+
+    def pair(self, solution: Solution, anchors: Anchors) -> AnchorPairs:
+        """Pair each candidate with its nearest and the likeliest anchors. None is its own anchor, or its anchor's."""
         rows = solution.candidates.rows
         index = nearest(solution.boxes, anchors.boxes, NEAREST_ANCHORS)
         allowed = np.ones(index.shape, bool)
@@ -70,26 +84,26 @@ class QueryContext:
         elif solution.groups is anchors.groups:
             allowed &= others != rows[:, None]
         belief, trust = anchors.belief[index] * allowed, anchors.trust[index] * allowed
-        return Pairs(things, anchors.boxes, index, others, belief, trust)
+        return AnchorPairs(things, anchors.boxes, index, others, belief, trust)
 
     def _are_one(self, rows: Array, others: Array) -> Array:
-        """(N, k) whether each pair are boxes of one thing."""
+        """Tell (N, k) whether each pair are boxes of one thing."""
         bounds, are_one = self.scene.bounds, np.zeros(others.shape, bool)
         west, east = self.scene.sides[0], self.scene.sides[2]
         i, k = np.nonzero((west[others] < east[rows, None] + 0.05) & (east[others] > west[rows, None] - 0.05))
         one, other = rows[i], others[i, k]
-        same = np.where(self.scene.seen_by("camera")[other], 0.2, 0.6)  # a camera's hypotheses of one thing differ more
-        are_one[i, k] = bounds_iou(grown(bounds.take(one, 0), 0.02), grown(bounds.take(other, 0), 0.02)) >= same
+        same = np.where(self.scene.seen_by("camera")[other], SAME_HYPOTHESIS_IOU, SAME_THING_IOU)
+        are_one[i, k] = bounds_iou(*(grown(bounds.take(these, 0), IOU_MARGIN) for these in (one, other))) >= same
         return are_one
 
     def view_of_each(self, rows: Array, boxes: Boxes) -> Array:
-        """(..., 2) the direction of view when looking at each of these."""
+        """Return (..., 2) the direction of view when looking at each of these."""
         if self.viewpoint.is_guess:
             return unit(1e-6 * NORTH - self.layout.fronts(rows))
         return self.viewpoint.sight(boxes.center[..., :2])
 
     def view_of_all(self, rows: Array, boxes: Boxes, belief: Array) -> Array:
-        """(2,) the direction of view when looking at all of them."""
+        """Return (2,) the direction of view when looking at all of them."""
         if self.viewpoint.is_guess:
             return facing_all(boxes.center[:, :2], self.layout.fronts(rows), belief)
         return self.viewpoint.sight(np.average(boxes.center[:, :2], 0, belief + 1e-9))
@@ -98,7 +112,7 @@ class QueryContext:
 def stated_viewpoint(
     context: QueryContext, solution: Solution, stances: list[tuple[Relation, Anchors | None]]
 ) -> Viewpoint:
-    """A stance has no anchors if it names a point of the compass."""
+    """Derive the viewpoint from clauses such as "facing the window". A point of the compass has no anchors."""
     position, heading = None, None
     subject = np.average(solution.boxes.center[:, :2], 0, solution.belief + 1e-9)
     for relation, anchors in sorted(stances, key=lambda stance: stance[0].type != "standing_at"):
@@ -115,7 +129,7 @@ def stated_viewpoint(
             position, heading = place, unit(subject - place)
         elif position is not None:
             position, heading = None, sign * unit(place - position)
-        elif context.scene.is_outdoors and np.linalg.norm(place - subject) > 1:
+        elif context.scene.is_outdoors and np.linalg.norm(place - subject) > MIN_FACING_DISTANCE:
             heading = sign * unit(place - subject)
         else:
             heading = sign * facing_all(places, context.layout.fronts(anchors.rows), np.sqrt(weights))

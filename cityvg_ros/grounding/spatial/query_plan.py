@@ -31,12 +31,13 @@ class QueryPlan:
     by_row: bool  # the rank is a place in the thing's own row
 
 
-def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> QueryPlan:
+def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> QueryPlan:
+    """Sort a node's relations into viewpoints, filters and orderings, and find which of them its rank belongs to."""
     is_group = query.target in (ROW, GROUP)
     members = [r.anchors[0].target for r in query.relations if r.type == "with" and r.anchors and r.anchors[0].plural]
     noun = next(iter(members), noun or ANYTHING) if is_group else query.target
     attributes = list(query.attributes)
-    relations = [plain for relation in query.relations for plain in _plain(relation, viewpoint)]
+    relations = [plain for relation in query.relations for plain in _normalized(relation, viewpoint)]
     on_map = any(r.anchors and r.anchors[0].target == ROOM for r in query.relations)
     if scene.is_outdoors and (is_group or on_map or vocabulary().category_of(noun) == "vehicle"):
         relations += [Relation(_MAP_WORDS[word]) for word in attributes if word in _MAP_WORDS]
@@ -81,7 +82,7 @@ def read(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> QueryPl
 
 
 def _is_close_bearing(bearing: Relation, near: Relation) -> bool:
-    """ "Just north of the hall" is north of a hall, and near that same one."""
+    """Tell whether two relations share an anchor, as "just north of the hall" is north of a hall and near that one."""
     plain = (
         bearing.type in COMPASS_POINTS and near.type == "near" and bearing.max_distance == bearing.min_distance is None
     )
@@ -89,15 +90,15 @@ def _is_close_bearing(bearing: Relation, near: Relation) -> bool:
 
 
 def _start_of_counting(viewpoints: list[Relation]) -> Relation:
-    """With nothing to count from, people count from where they are, or else as they read."""
+    """Choose the ordering for an ordinal that has none: from where the speaker stands, or else from the left."""
     places = [relation.anchors[0] for relation in viewpoints if relation.type == "standing_at"]
     if not places or places[0].target == ROOM:
         return Relation("left")
     return Relation(places[0].target) if places[0].target in COMPASS_POINTS else Relation("closest", places[:1])
 
 
-def _plain(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
-    """The same claim, in the forms that the solver knows."""
+def _normalized(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
+    """Rewrite a relation into the forms that the solver knows."""
     kind, anchors = relation.type, relation.anchors
     anchor = anchors[0].target if anchors else ""
     bare = replace(relation, anchors=[])

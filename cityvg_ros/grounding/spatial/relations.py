@@ -1,7 +1,8 @@
 """Spatial relations as soft scores from 0 to 1, and the viewpoint that left and right are seen from.
 
 Distances count against the objects' sizes, so one rule serves rooms and streets.
-Arguments broadcast: things `a` against anchors `b`.
+Arguments broadcast: things `a` against anchors `b`. The numbers inside each function shape only that relation's curve;
+those that are added to a length are in metres, and the others are shares.
 """
 
 from __future__ import annotations
@@ -19,37 +20,62 @@ from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.language.tree import COMPASS_POINTS
 from cityvg_ros.scene.model.scene import Scene
 
+# How far each relation reaches, in units of `scale`. At that gap, `beside` gives one half.
+AGAINST_REACH = 0.6
+ALONG_REACH = 1.3
+NEAR_REACH = 2
+ACROSS_REACH = 6  # of "across from" and "faces"
+TOUCHING_REACH = 0.5
+BASE_SCALE = 0.2  # metres: the `scale` of two points
+SCALE_PER_SPAN = 0.3  # share of the geometric mean of two spans that adds to it
+GAP_SHARE = 0.65  # weight of the gap in "closest"; the rest is of the distance between centres
+MIN_AREA_WIDTH = 2.5  # metres; a narrower thing is no area
+AREA_FLATNESS = 0.12  # an area's height over its width, at most
+AREA_SLOPE = 0.03  # or its height over its length
+STRIP_RATIO = 5  # length over width from which an area is a strip, such as a road
+OUTLINED_STRIP_RATIO = 7  # the same for the mean width of an outline
+ON_AS_ALONG = 0.9  # fit of "on the road" for a thing that stands along it
+ABOVE_AS_HIGHER = 0.6  # fit of "above" for a thing that is higher, but beside it
+WITH_AS_BESIDE = 0.8  # fit of "with" for a thing that is only beside it
+DIAGONAL_TOLERANCE = 0.65  # radians from north-east and the like at which the fit falls to 1/e
+EDGE_TO_EDGE = 0.7  # the chance that a limit on distance is meant between edges, and not centres
+CENTRE_TO_CENTRE = 0.8  # fit of "about 5 m" if it holds only between centres
+DISTANCE_TOLERANCE = 0.25  # share of "about 5 m" by which it may be off
+LIMIT_TOLERANCE = 0.02  # share of "within 5 m" by which it may be off
+
 
 def bearing(name: str, east: float) -> Array:
-    """(2,) a point of the compass, in a frame where east has that yaw."""
+    """Return (2,) the direction of a point of the compass, in a frame where east has that yaw."""
     angle = east + COMPASS_POINTS.index(name) * np.pi / 4
     return np.array([np.cos(angle), np.sin(angle)])
 
 
 def scale(a: Boxes, b: Boxes) -> Array:
-    """The gap at which two things stop being beside each other. A road's length does not widen it."""
+    """Return the gap at which two things stop being beside each other. A road's length does not widen it."""
     small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
-    return np.asarray(0.2 + 0.3 * np.sqrt(small * np.minimum(large, 8 * small + 2)))
+    return np.asarray(BASE_SCALE + SCALE_PER_SPAN * np.sqrt(small * np.minimum(large, 8 * small + 2)))
 
 
 def separation(a: Boxes, b: Boxes) -> Array:
-    """What "closest" compares: mostly the gap, and partly the way between centres unless `b` is far larger."""
-    centres = norm(a.center - b.center)
-    return np.asarray(0.65 * gap(a, b) + 0.35 * centres * np.minimum(3 * a.span / (b.span + 1e-9), 1))
+    """Measure what "closest" compares: the gap, and partly the distance between centres unless `b` is far larger."""
+    centres = (1 - GAP_SHARE) * norm(a.center - b.center)
+    return np.asarray(GAP_SHARE * gap(a, b) + centres * np.minimum(3 * a.span / (b.span + 1e-9), 1))
 
 
 def _is_area(box: Boxes) -> Array:
-    """Flat and wide, as a car park or a lawn is. A long one may run uphill."""
-    return np.asarray((box.width > 2.5) & (box.size[..., 2] < np.maximum(0.12 * box.width, 0.03 * box.length)))
+    """Tell whether a box is flat and wide, as a car park or a lawn is. A long one may run uphill."""
+    is_flat = box.size[..., 2] < np.maximum(AREA_FLATNESS * box.width, AREA_SLOPE * box.length)
+    return np.asarray((box.width > MIN_AREA_WIDTH) & is_flat)
 
 
 def strip_width(box: Boxes) -> Array:
-    """Even of a winding one."""
+    """Measure the mean width of a strip such as a road, even if it winds."""
     return np.asarray(2 * box.area / (box.perimeter + 1e-9)) if box.outlines else box.width
 
 
 def _is_strip(box: Boxes) -> Array:
-    return np.asarray(_is_area(box) & (box.length > (7 if box.outlines else 5) * strip_width(box)))
+    ratio = OUTLINED_STRIP_RATIO if box.outlines else STRIP_RATIO
+    return np.asarray(_is_area(box) & (box.length > ratio * strip_width(box)))
 
 
 def _outside(a: Boxes, b: Boxes) -> Array:
@@ -57,7 +83,7 @@ def _outside(a: Boxes, b: Boxes) -> Array:
 
 
 def _stacked(a: Boxes, b: Boxes) -> Array:
-    """Whether one footprint lies over the other."""
+    """Score whether one footprint lies over the other."""
     apart = np.minimum(_outside(a, b), _outside(b, a)) + horizontal_gap(a, b)
     apart = np.where(_is_area(b), horizontal_gap(a, b), apart) if _is_area(b).any() else apart  # a bridge crosses
     return np.asarray(np.exp(-((apart / (0.15 + 0.12 * np.minimum(a.span, b.span))) ** 1.5)))
@@ -68,7 +94,7 @@ def beside(a: Boxes, b: Boxes, reach: float = 1.0) -> Array:
 
 
 def on(a: Boxes, b: Boxes) -> Array:
-    """Resting on or attached to. A sofa's box is higher than its seat, so sinking into a larger box is allowed."""
+    """Score resting on or being attached to. A sofa's box is higher than its seat, so `a` may sink into `b`."""
     if (is_area := _is_area(b)).all():
         return _on_area(a, b)
     hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * b.span)
@@ -80,17 +106,18 @@ def on(a: Boxes, b: Boxes) -> Array:
 
 def _on_area(a: Boxes, b: Boxes) -> Array:
     """A car is on a road when it is within it, and a house when it stands along it."""
-    return np.asarray(np.maximum(inside(a, b), 0.9 * _is_strip(b) * along(a, b)))
+    return np.asarray(np.maximum(inside(a, b), ON_AS_ALONG * _is_strip(b) * along(a, b)))
 
 
 def above(a: Boxes, b: Boxes) -> Array:
     tolerance = 0.04 + 0.06 * np.minimum(a.size[..., 2], b.size[..., 2])
     higher = expit((np.minimum(a.top - b.top, a.center[..., 2] - b.center[..., 2]) - tolerance) / tolerance)
-    return np.asarray(higher * np.maximum(_stacked(a, b), 0.6 * np.exp(-2 * horizontal_gap(a, b) / scale(a, b))))
+    nearby = ABOVE_AS_HIGHER * np.exp(-2 * horizontal_gap(a, b) / scale(a, b))
+    return np.asarray(higher * np.maximum(_stacked(a, b), nearby))
 
 
 def inside(a: Boxes, b: Boxes) -> Array:
-    """Within the footprint, and not far above it: a car is in a car park."""
+    """Score being within the footprint and not far above it, as a car is in a car park."""
     off = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top) - 0.02 * b.span, 0)
     return np.asarray(np.exp(-(((_outside(a, b) + off) / (0.15 + 0.15 * a.span)) ** 1.5)))
 
@@ -100,19 +127,19 @@ def has(a: Boxes, b: Boxes) -> Array:
     within, is_area = inside(b, a), _is_area(a)
     if is_area.all():
         return within
-    return np.where(is_area, within, np.maximum(np.maximum(on(b, a), within), 0.8 * beside(a, b) ** 2))
+    return np.where(is_area, within, np.maximum(np.maximum(on(b, a), within), WITH_AS_BESIDE * beside(a, b) ** 2))
 
 
 def _long_way(a: Boxes, b: Boxes) -> tuple[Array, Array]:
-    """How far `a` is from the middle of `b` along its length and its width, as shares of half of each."""
+    """Measure how far `a` is from the middle of `b` along its length and its width, as shares of half of each."""
     share = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :]) / (b.size[..., :2] / 2 + 0.02)
     lengthwise = b.size[..., 0] > b.size[..., 1]
     return np.where(lengthwise, share[..., 0], share[..., 1]), np.where(lengthwise, share[..., 1], share[..., 0])
 
 
 def along(a: Boxes, b: Boxes) -> Array:
-    """Beside it, and not past its ends."""
-    return np.asarray(beside(a, b, 1.3) * (0.2 + 0.8 * expit((1.1 - _long_way(a, b)[0]) / 0.05)))
+    """Score being beside `b`, and not past its ends."""
+    return np.asarray(beside(a, b, ALONG_REACH) * (0.2 + 0.8 * expit((1.1 - _long_way(a, b)[0]) / 0.05)))
 
 
 def end(a: Boxes, b: Boxes) -> Array:
@@ -130,7 +157,7 @@ def middle(a: Boxes, b: Boxes) -> Array:
 
 
 def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
-    """Of a road or a river, the square that is nearest to `a`; any other box as it is."""
+    """Cut a road or a river down to the square of it that is nearest to `a`. Any other box stays as it is."""
     if not (strip := _is_strip(b)).any():
         return b
     width = strip_width(b)[..., None]
@@ -145,13 +172,13 @@ def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
 
 
 def _offsets(a: Boxes, b: Boxes, direction: Array) -> tuple[Array, Array]:
-    """How far `a` lies from `b` in a unit direction, and how far it is to the side of `b` as a whole."""
+    """Measure how far `a` lies from `b` in a unit direction, and how far it is to the side of `b` as a whole."""
     offset, normal = a.center[..., :2] - b.center[..., :2], direction[..., ::-1] * (1, -1)
     return dot(offset, direction), np.maximum(np.abs(dot(offset, normal)) - b.reach(normal), 0)
 
 
 def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
-    """`a` lies from `b` in a (..., 2) unit direction, however far."""
+    """Score whether `a` lies from `b` in a (..., 2) unit direction, however far."""
     b = nearest_stretch(a, b)
     ahead, aside = _offsets(a, b, direction)
     past = 0.6 + 0.4 * np.clip(ahead / (b.reach(direction) + 1e-9), 0, 1)  # over its edge, or only off its centre
@@ -160,25 +187,26 @@ def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
 
 
 def compass(a: Boxes, b: Boxes, name: str, east: float) -> Array:
-    """North-east is a narrower claim than north."""
-    if len(name) <= len("north"):
+    """Score whether `a` lies toward a point of the compass from `b`. North-east is a narrower claim than north."""
+    if name in ("north", "south", "east", "west"):
         return toward(a, b, bearing(name, east))
     cosine = dot(unit(a.center[..., :2] - nearest_stretch(a, b).center[..., :2]), bearing(name, east))
-    return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / 0.65) ** 3)))
+    return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / DIAGONAL_TOLERANCE) ** 3)))
 
 
 def across(a: Boxes, b: Boxes, way: Array) -> Array:
-    """Facing it over a gap. `way` is the (..., 2) step from `b` to the middle of that gap, or 0 if unknown."""
+    """Score facing `b` over a gap. `way` is the (..., 2) step from `b` to the middle of that gap, or 0 if unknown."""
     offset = np.abs(b.to_local(a.center[..., None, :2])[..., 0, :])
     square = np.exp(-np.maximum(offset - b.size[..., :2] / 2, 0).min(-1) / scale(a, b))
-    apart = 1 - 0.6 * beside(a, b, 0.5)
+    apart = 1 - 0.6 * beside(a, b, TOUCHING_REACH)
     ahead, aside = _offsets(a, b, unit(way))
     over = expit((ahead - norm(way)) / (0.1 * scale(a, b))) * np.exp(-aside / (1.5 * scale(a, b)))
-    return np.asarray(np.where(way.any(-1), np.maximum(over, 0.25 * square), square) * apart * beside(a, b, 6))
+    opposite = np.where(way.any(-1), np.maximum(over, 0.25 * square), square)
+    return np.asarray(opposite * apart * beside(a, b, ACROSS_REACH))
 
 
 def in_line(a: Boxes, b: Boxes, front: Array) -> Array:
-    """Along the wall that `b` has its back to."""
+    """Score standing along the wall that `b` has its back to."""
     ahead = np.abs(_offsets(a, b, front)[0])
     return np.asarray(np.exp(-((np.maximum(ahead - a.reach(front) - b.reach(front), 0) / (0.5 * scale(a, b))) ** 2)))
 
@@ -196,22 +224,24 @@ def between(a: Boxes, b: Boxes, c: Boxes) -> Array:
 
 
 def at_distance(a: Boxes, b: Boxes, low: float | None, high: float | None) -> Array:
-    """People measure from edge to edge, but some from centre to centre; both must be off for a clear miss."""
-    fits: list[Any] = []
-    for metres in (gap(a, b), norm(a.center[..., :2] - b.center[..., :2])):
-        if low is not None and low == high:
-            fits.append(np.exp(-(((metres - low) / (0.1 + 0.25 * low)) ** 2)))
-        else:
-            far_enough = 1 if low is None else expit((metres - low) / (0.01 + 0.02 * low) + 1)
-            fits.append(far_enough * (1 if high is None else expit((high - metres) / (0.01 + 0.02 * high) + 1)))
-    return np.asarray(0.7 * fits[0] + 0.3 * fits[1] if low != high else np.maximum(fits[0], 0.8 * fits[1]))
+    """Score a stated distance. Most people measure between edges, but some between centres, so both count."""
+    edges, centres = gap(a, b), norm(a.center[..., :2] - b.center[..., :2])
+    if low is not None and low == high:
+        fits = [np.exp(-(((metres - low) / (0.1 + DISTANCE_TOLERANCE * low)) ** 2)) for metres in (edges, centres)]
+        return np.asarray(np.maximum(fits[0], CENTRE_TO_CENTRE * fits[1]))
+
+    def within_limits(metres: Array) -> Any:
+        far_enough = 1 if low is None else expit((metres - low) / (0.01 + LIMIT_TOLERANCE * low) + 1)
+        return far_enough * (1 if high is None else expit((high - metres) / (0.01 + LIMIT_TOLERANCE * high) + 1))
+
+    return np.asarray(EDGE_TO_EDGE * within_limits(edges) + (1 - EDGE_TO_EDGE) * within_limits(centres))
 
 
 # The relations that need nothing but the two boxes.
 PAIRWISE: dict[str, Callable[[Boxes, Boxes], Array]] = {
-    "near": lambda a, b: beside(a, b, 2),
+    "near": lambda a, b: beside(a, b, NEAR_REACH),
     "beside": beside,
-    "against": lambda a, b: beside(a, b, 0.6),
+    "against": lambda a, b: beside(a, b, AGAINST_REACH),
     "along": along,
     "on": on,
     "supports": lambda a, b: on(b, a),
@@ -227,6 +257,7 @@ PAIRWISE: dict[str, Callable[[Boxes, Boxes], Array]] = {
 
 SIDES = ("left", "right", "front", "behind")
 NORTH = np.array([0.0, 1.0])
+MIN_SIGHT_DISTANCE = 0.3  # metres; a nearer thing is seen along the viewer's heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,25 +282,26 @@ class Viewpoint:
         return self.position is None and self.heading is None
 
     def sight(self, places: Array) -> Array:
-        """(..., 2) the direction of view when looking at each place."""
+        """Return (..., 2) the direction of view when looking at each place."""
         heading = np.broadcast_to(NORTH if self.heading is None else self.heading, places.shape)
         if self.position is None:
             return heading
         offset = places - self.position
-        return np.where(np.linalg.norm(offset, axis=-1, keepdims=True) > 0.3, unit(offset), heading)
+        return np.where(np.linalg.norm(offset, axis=-1, keepdims=True) > MIN_SIGHT_DISTANCE, unit(offset), heading)
 
 
 def facing_all(places: Array, fronts: Array, belief: Array) -> Array:
-    """(2,) the direction in which a person faces several things: square to the line that they stand along."""
+    """Return (2,) the direction in which a person faces several things: square to the line that they stand along."""
     belief = belief**2 + 1e-9
     sight = unit(1e-6 * NORTH - np.average(fronts, 0, belief))
     offset = places - np.average(places, 0, belief)
     spread, axes = np.linalg.eigh(offset.T * belief @ offset / belief.sum())
-    in_line = spread[1] > 4 * spread[0] + 0.01
-    return unit(sight + 2 * in_line * axes[:, 0] * np.tanh(5 * axes[:, 0] @ sight))
+    if spread[1] > 4 * spread[0] + 0.01:  # they stand in a line
+        sight = sight + 2 * axes[:, 0] * np.tanh(5 * axes[:, 0] @ sight)
+    return unit(sight)
 
 
 def side_direction(side: str, forward: Array) -> Array:
-    """(..., 2) where left, right, front and behind point for someone who looks along `forward`."""
+    """Return (..., 2) where left, right, front or behind points for someone who looks along `forward`."""
     right = forward[..., ::-1] * (1, -1)
     return {"right": right, "left": -right, "behind": forward, "front": -forward}[side]

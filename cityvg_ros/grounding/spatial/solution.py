@@ -16,7 +16,12 @@ from cityvg_ros.language.words import listed
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, BACKDROP, vocabulary
 
-FIRM, LOOSE, VAGUE = 0.03, 0.15, 0.5  # degrees of `Clause.doubt`
+# The degrees of `Clause.doubt`, each a chance:
+FIRM = 0.03
+LOOSE = 0.15
+UNSURE = 0.25
+VAGUE = 0.5
+FIT_LEEWAY = 1.7  # factor by which a candidate's fit may trail the best one's, and its belief be no less
 
 
 class Force(Enum):
@@ -41,6 +46,10 @@ class Clause:
     anchors: Array | None = None  # (N, A) the scene rows that each candidate was compared with
     fallback: tuple[Array, Array] | None = None  # the fit and anchors if the best anchor is taken
 
+    def anchors_of(self, index: int) -> list[int]:
+        """List the scene rows that one candidate was compared with."""
+        return [] if self.anchors is None else [row for row in self.anchors[index].tolist() if row >= 0]
+
 
 @dataclass(frozen=True, eq=False)
 class Anchors:
@@ -56,6 +65,8 @@ class Anchors:
 
 @dataclass(eq=False)
 class Solution:
+    """The candidates for one noun phrase, and the clauses that the solver has scored so far."""
+
     candidates: Candidates
     boxes: Boxes
     groups: Groups | None = None  # when the candidates are rows or groups
@@ -79,7 +90,7 @@ class Solution:
         candidates, best = self.candidates, self.weight.argmax()
         fit = candidates.suitability * self.agreement
         likely = np.minimum(candidates.leeway * candidates.weight / candidates.weight[best], 1)
-        return np.asarray(candidates.presence * np.minimum(1.7 * fit / fit[best], 1) * likely)
+        return np.asarray(candidates.presence * np.minimum(FIT_LEEWAY * fit / fit[best], 1) * likely)
 
     @property
     def confirmation(self) -> Array:
@@ -87,7 +98,7 @@ class Solution:
         return self._best([clause for clause in self.clauses if clause.confirms], sure=True)
 
     def placement(self, sure: bool) -> Array:
-        """(N,) how well each lies where the text says: one clause that refutes may fail, none that decides."""
+        """Score (N,) how well each lies where the text says. A refuting clause may fail, but no deciding one."""
         placed = np.ones(len(self.candidates.rows))
         if any(clause.force is Force.REFUTES for clause in self.clauses):
             placed = self._best([c for c in self.clauses if c.force is not Force.RANKS or c.confirms], sure)
@@ -102,60 +113,62 @@ class Solution:
         return np.asarray(np.max([np.zeros(len(self.candidates.rows)), *fits], 0))
 
 
-SMALL_METRES = 0.53
+SMALL_METRES = 0.53  # longest side of a kind that cameras and detectors often miss
+MIN_ANCHOR_TRUST = 0.5  # trust under which an anchor only resembles the one meant, as a brown book does a red one
 
 
-def unchecked(scene: Scene, relation: Relation) -> Clause:
-    """The clause for a relation whose anchor is missing."""
+def missing_anchor_clause(scene: Scene, relation: Relation) -> Clause:
+    """Make the clause for a relation whose anchor is missing. It refutes only if the map should have the anchor."""
     anchor = relation.anchors[0]
     carries = relation.type in ("on", "inside", "below") and not _is_small(anchor) and not _is_fixture(scene, anchor)
-    expected = scene.is_outdoors or carries or is_complete(scene, relation)
+    expected = scene.is_outdoors or carries or would_be_mapped(scene, relation)
     if relation.negated or relation.type in ("with", "faces") or not (expected and _is_solid(scene, anchor)):
         return Clause(str(relation), None)
     return Clause(str(relation), None, force=Force.DECIDES if scene.is_outdoors else Force.REFUTES)
 
 
-def is_complete(scene: Scene, relation: Relation) -> bool:
-    """Whether the map would have the anchors if they were there."""
+def would_be_mapped(scene: Scene, relation: Relation) -> bool:
+    """Tell whether the map would have the anchors if they were there."""
     unsure = any(_is_fixture(scene, anchor) or _may_lack(scene, anchor) for anchor in relation.anchors)
-    return scene.is_outdoors or (scene.is_certain and not unsure)
+    return scene.is_outdoors or (scene.is_ground_truth and not unsure)
 
 
-def tempered(scene: Scene, anchor: Query, found: Anchors, clause: Clause) -> Clause:
-    """The clause, less what it cannot prove: the anchor that was meant may be one that the map lacks."""
+def allow_for_unmapped(scene: Scene, anchor: Query, found: Anchors, clause: Clause) -> Clause:
+    """Weaken a clause if the anchor that was meant may be one that the map lacks."""
     if anchor.target == GROUP or not (scene.is_outdoors or _is_solid(scene, anchor)):
         return replace(clause, doubt=max(clause.doubt, LOOSE), force=Force.RANKS, confirms=False)
-    only_alike = found.trust.max() < 0.5 and not scene.seen_by("camera").any()  # a brown book for "the red book"
+    only_alike = found.trust.max() < MIN_ANCHOR_TRUST and not scene.seen_by("camera").any()
     if clause.force is Force.REFUTES and (only_alike or _may_lack(scene, anchor)):
         return replace(clause, possible=np.ones_like(clause.fit))
     return clause
 
 
 def is_place(anchor: Query) -> bool:
-    """Whether what a thing is said to be in is a room, a building or some other place, and no piece of furniture."""
+    """Tell whether an anchor is a room, a building or some other place, and no piece of furniture."""
     if anchor.named or anchor.target in (ROW, GROUP, ROOM, SPEAKER, ANYTHING, *listed("parts")):
         return False
     return not vocabulary().covered_by(anchor.target)
 
 
 def _may_lack(scene: Scene, anchor: Query) -> bool:
-    """A list that calls some things just "object" admits that it does not name them all."""
-    return not scene.names_all and (_is_small(anchor) or _is_fixture(scene, anchor))
+    """Tell whether the map may lack this anchor. Even ground truth may, if it calls some things just "object"."""
+    if not (_is_small(anchor) or _is_fixture(scene, anchor)):
+        return False
+    return not scene.is_ground_truth or any(label.casefold() == ANYTHING for label in scene.labels[0])
 
 
 def _is_small(anchor: Query) -> bool:
-    """Cameras and detectors miss small things."""
     kinds = vocabulary().covered_by(anchor.target)
     return bool(kinds and vocabulary().sizes[kinds].min(0).max() < SMALL_METRES)
 
 
 def _is_fixture(scene: Scene, anchor: Query) -> bool:
-    """Lists of boxes often leave out windows, counters and the like."""
+    """Tell whether an anchor is a window, a counter or the like, which lists of boxes often leave out."""
     return bool(vocabulary().trait(anchor.target, "fixed") and not scene.seen_by("camera").any())
 
 
 def _is_solid(scene: Scene, anchor: Query) -> bool:
-    """People also name parts, places and walls that no map holds as objects. Those neither prove nor refute."""
+    """Tell whether maps hold such an anchor as an object. Parts, places and walls neither prove nor refute."""
     noun, kinds = anchor.target, vocabulary().covered_by(anchor.target)
     if not kinds:
         return anchor.named or (scene.is_outdoors and noun != GROUP and not noun.endswith(("ing", "ed", "s")))

@@ -11,20 +11,20 @@ from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.reasoner import Decision
-from cityvg_ros.grounding.reasons import name
+from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.verdict import Verdict
 from cityvg_ros.grounding.vlm.vlm_judge import Trajectory, VlmJudge
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.scene.model.scene import Scene
 
-# The lead in cosine, and in reward, that makes one candidate e times as likely as another.
-COSINE_SCALE, REWARD_SCALE = 0.05, 0.1
+COSINE_SCALE = 0.05  # the lead in cosine that makes one candidate e times as likely as another
+REWARD_SCALE = 0.1  # the same lead in reward
 UNJUDGED = 0.999  # in place of a reward: behind what the VLM accepted, ahead of what it found fault with
 
 
 class Retriever(Protocol):
     def top(self, text: str, count: int) -> list[tuple[int, float]]:
-        """Rows of the scene with their scores, which are about cosines, best first."""
+        """Return rows of the scene with their scores, which are about cosines, best first."""
 
     def caption(self, row: int) -> str: ...
 
@@ -55,19 +55,19 @@ class Shortlist:
         return Decision(self.scene, verdict, self.rows)
 
     def judged(self, judge: VlmJudge, patience: Patience) -> Decision:
-        """Algorithm 1. Equal rewards keep the order of retrieval."""
+        """Rank the candidates by their best reward (CityVG's Algorithm 1). Equal ones keep the order of retrieval."""
         things = [self.scene.objects[row] for row in self.rows[: self.count]]
         draws = [(thing, sample) for thing in things for sample in range(judge.settings.trajectories)]
         heard: dict[int, list[Trajectory]] = {thing.id: [] for thing in things}
         failures: list[ModelError] = []
-        for thing, outcome in judge.hear(self.text, draws, patience):
+        for thing, outcome in judge.ask(self.text, draws, patience):
             if isinstance(outcome, ModelError):
                 failures.append(outcome)
             else:
                 heard[thing.id].append(outcome)
         note = f"The VLM failed in {len(failures)} of {len(draws)} calls: {failures[0]}." if failures else ""
         decision = self._selected(list(heard.values())) if len(failures) < len(draws) else self.retrieved()
-        return decision.explained(after=note)
+        return decision.with_reasons(after=note)
 
     def _selected(self, heard: list[list[Trajectory]]) -> Decision:
         rewards = np.array([max((one.reward for one in some), default=UNJUDGED) for some in heard])
@@ -78,7 +78,9 @@ class Shortlist:
             return Decision(self.scene, Verdict(Status.NOT_FOUND, reasoning))
         ties = int((rewards >= min(rewards.max(), UNJUDGED) - 1e-9).sum())
         is_accepted = any(one.accepts for one in heard[order[0]])
-        sentences = [f"Best of the top {self.count} by the VLM's reward{', unconfirmed' * (not is_accepted)}: {best}."]
+        sentences = [
+            f"Best of the top {self.count} by the VLM's reward{'' if is_accepted else ', unconfirmed'}: {best}."
+        ]
         lead = f"{ties - 1} more may be as good, such as" if ties > 1 else "Next:"
         sentences += [f"{lead} {other}." for other in others]
         weight = np.exp((rewards[order] - 1) / REWARD_SCALE)
@@ -96,4 +98,4 @@ class Shortlist:
             scores.append(", ".join(f"{stage} {word}" for stage, word in best.stages.items()))
         elif heard is not None:
             scores.append("not judged")
-        return f"{name(self.scene, row)} ({'; '.join(scores)}; caption {self.retriever.caption(row)!r})"
+        return f"{mention(self.scene, row)} ({'; '.join(scores)}; caption {self.retriever.caption(row)!r})"

@@ -18,7 +18,7 @@ from cityvg_ros.models.chat.client import ChatModel, Question
 from cityvg_ros.scene.model.objects import SceneObject
 
 TEMPERATURE = 0.7  # when there are several trajectories
-Painter = Callable[[SceneObject], Image.Image]  # draws a view stack
+ViewRenderer = Callable[[SceneObject], Image.Image]  # draws a view stack
 Word = Literal["yes", "no", "unsure"]
 _Note = Annotated[str, Field(json_schema_extra={"maxLength": 120})]  # asked for, but a longer one does no harm
 
@@ -41,7 +41,7 @@ End with the "verdict": "yes" if all three are "yes", "no" if any is "no", else 
 _AT_ONCE = 'Give only the "verdict": "yes", "no", or "unsure" if the picture does not show it.'
 
 
-class Reasoned(BaseModel):
+class StagedReply(BaseModel):
     category_seen: _Note
     category: Word
     appearance_seen: _Note
@@ -63,7 +63,7 @@ class Trajectory:
 
     @staticmethod
     def of(reply: BaseModel, settings: VlmConfig) -> Trajectory:
-        """Without a chain of thought, the verdict stands for every stage."""
+        """Score a reply. Without a chain of thought, its verdict stands for every stage."""
         said = reply.model_dump()
         weights = {stage: getattr(settings, f"{stage}_weight") for stage in ("category", "appearance", "spatial")}
         words = {stage: said.get(stage, said["verdict"]) for stage in weights}
@@ -85,30 +85,30 @@ class Trajectory:
 class VlmJudge:
     chat: ChatModel
     settings: VlmConfig
-    paint: Painter
+    paint: ViewRenderer
 
     def bounded(self, patience: Patience) -> Patience:
-        """For all the calls of one query."""
+        """Limit the deadline to the timeout, which covers all the calls of one query."""
         return Patience(min(patience.deadline, time.monotonic() + self.settings.timeout), patience.cancelled)
 
-    def hear(
+    def ask(
         self, text: str, draws: Sequence[tuple[SceneObject, int]], patience: Patience
     ) -> Iterator[tuple[SceneObject, Trajectory | ModelError]]:
-        """One trajectory for each candidate and number in `draws`, all at once, as they complete."""
+        """Ask for one trajectory for each candidate and number in `draws`, and yield them as they complete."""
         questions = _Questions(len(draws), lambda index: self._question(text, *draws[index]))
         with closing(self.chat.ask_all(questions, patience.deadline, patience.cancelled)) as replies:
             for index, reply in replies:
                 yield draws[index][0], reply if isinstance(reply, ModelError) else Trajectory.of(reply, self.settings)
 
     def _question(self, text: str, thing: SceneObject, sample: int) -> Question:
-        steps, form = (_IN_STAGES, Reasoned) if self.settings.chain_of_thought else (_AT_ONCE, Blunt)
+        steps, form = (_IN_STAGES, StagedReply) if self.settings.chain_of_thought else (_AT_ONCE, Blunt)
         temperature = TEMPERATURE if self.settings.trajectories > 1 else 0
         return Question(_TASK + steps, {"description": text}, form, (self.paint(thing),), temperature, sample)
 
 
 @dataclass(frozen=True, eq=False)
 class _Questions(Sequence[Question]):
-    """Each is made when its call is due, so one candidate's calls are under way while the next is drawn."""
+    """A lazy list of questions, so that one candidate's calls are under way while the next is drawn."""
 
     length: int
     make: Callable[[int], Question]

@@ -51,7 +51,7 @@ class SceneObject:
         return self.rings or (self.box.footprint,)
 
     def moved(self, transform: Array) -> SceneObject:
-        """By a 4x4 that turns only about z."""
+        """Apply a 4x4 transform that turns only about z."""
         box = Boxes.of(apply(transform, self.box.center[None])[0], self.box.size, self.box.yaw + yaw_of(transform))
         rings = tuple(ring @ transform[:2, :2].T + transform[:2, 3] for ring in self.rings)
         bounds = box.bounds
@@ -86,7 +86,7 @@ class Observation:
     color: tuple[int, int, int]
     embedding: Array  # (D,) float16, pooled from the whole frame's patches
     close_up: Array | None = None  # (D,) float16, from a crop around the mask
-    merit: float = 0.0  # quality, less for the share of the object that is missing; 0 unless it is a witness
+    merit: float = 0.0  # quality, less for the share of the object that is missing; 0 unless it is a best view
 
 
 @dataclass(eq=False)
@@ -167,7 +167,7 @@ class ObjectTable(Sequence[SceneObject]):
     """A row becomes an object when it is first asked for, and stays that same object in the tables that follow."""
 
     def __init__(self, cells: Array, made: Array | None = None) -> None:
-        """From an (N, 13) array of the fields of records."""
+        """`cells` is an (N, 13) array of the fields of records."""
         self._cells, self._lock = cells, threading.Lock()
         self._made = np.full(len(cells), None) if made is None else made
 
@@ -190,7 +190,7 @@ class ObjectTable(Sequence[SceneObject]):
         return int(self._made.tolist().index(value, start, stop))
 
     def changed(self, put: ObjectTable, removed: Sequence[int]) -> ObjectTable:
-        """In the order of the ids."""
+        """Return a table with these objects added or replaced and those ids removed, in the order of the ids."""
         kept = np.flatnonzero(~np.isin(self.ids, np.concatenate([put.ids, np.array(removed, np.uint64)])))
         order = np.argsort(np.concatenate([self.ids[kept], put.ids]), kind="stable")
         rows = np.concatenate([kept, len(self) + np.arange(len(put))])[order]
@@ -198,7 +198,7 @@ class ObjectTable(Sequence[SceneObject]):
         return ObjectTable(cells[rows], made[rows])
 
     def moved(self, transform: Array) -> ObjectTable:
-        """As `SceneObject.moved` does to each."""
+        """Apply a transform to every row, as `SceneObject.moved` does to one."""
         head, cells, (rows, points, counts) = self.head.copy(), self._cells.copy(), self._rings
         head[:, :3], head[:, 13:] = apply(transform, head[:, :3]), apply(transform, head[:, 13:])
         head[:, 6] += yaw_of(transform)
@@ -214,20 +214,20 @@ class ObjectTable(Sequence[SceneObject]):
         return ObjectTable(cells)
 
     def column(self, field: str) -> Array:
-        """(N,) Python's own values of one field of `Record`."""
+        """Return (N,) the Python values of one field of `Record`."""
         return self._cells[:, Record._fields.index(field)]
 
     def has(self, field: str) -> Array:
         return np.array([value is not None for value in self.column(field).tolist()], bool)
 
     def coded(self, field: str) -> tuple[list[str], Array]:
-        """A column's distinct words, and (N,) which of them each row has."""
+        """Return a column's distinct words, and (N,) which of them each row has."""
         words = self.column(field).tolist()
         codes = {word: code for code, word in enumerate(dict.fromkeys(words))}
         return list(codes), np.fromiter(map(codes.__getitem__, words), np.intp, len(words))
 
     def vectors(self, field: str, rows: Array) -> Array:
-        """(R, D) float32 embeddings or looks, of rows that have one."""
+        """Return (R, D) float32 embeddings or looks, of rows that have one."""
         halves = np.frombuffer(b"".join(self.column(field)[rows].tolist()), "<f2")
         return halves.reshape(len(rows), -1).astype(np.float32)
 

@@ -41,7 +41,7 @@ class Scene:
     picked_from: Scene | None = None  # the map, if these are only the things that one query is about
 
     def in_map_frame(self, datum: tuple[float, ...]) -> Scene:
-        """As a robot whose map frame has that datum sees it. A map without a CRS is in that frame already."""
+        """Move the scene into a robot's map frame with that datum. A map without a CRS is in that frame already."""
         if not datum:
             return self
         if not self.info.crs:
@@ -57,8 +57,10 @@ class Scene:
         return Scene(ordered, info, np.concatenate([self.cloud, cloud]), np.concatenate([self.cloud_colors, colors]))
 
     def caveats(self, used_field: bool) -> list[str]:
-        """Sentences on what an answer may have missed."""
-        sentences = ["The map's survey is unfinished, so objects may be missing."] * self.info.has_unfinished_survey
+        """Return sentences on what an answer may have missed."""
+        sentences = []
+        if self.info.has_unfinished_survey:
+            sentences.append("The map's survey is unfinished, so objects may be missing.")
         if used_field and (counts := self.info.stale_field):
             sentences.append(f"The field covers {counts[0]} of the map's {counts[1]} keyframes.")
         if self.info.misplaced:
@@ -66,7 +68,7 @@ class Scene:
         return sentences
 
     def gaps_from(self, window: Array) -> Array:
-        """(N,) metres along x or y between each object's bounds and (2, 2) others; 0 or less where they meet."""
+        """Measure (N,) metres along x or y from each object's bounds to a (2, 2) window; 0 or less where they meet."""
         (west, south, east, north), (low, high) = self.sides, window
         gaps = np.maximum(west - high[0], low[0] - east)
         return np.asarray(np.maximum(np.maximum(gaps, south - high[1], out=gaps), low[1] - north, out=gaps))
@@ -94,7 +96,7 @@ class Scene:
 
     @cached_property
     def labels(self) -> tuple[list[str], Array]:
-        """The distinct ones, and (N,) which of them each object has."""
+        """The distinct labels, and (N,) which of them each object has."""
         return self.table.coded("label")
 
     @cached_property
@@ -107,7 +109,7 @@ class Scene:
         return np.asarray(np.array(words, str)[codes])
 
     def is_in(self, categories: Sequence[str], rows: Array | slice = slice(None)) -> Array:
-        """Whether each of these objects is of one of the categories."""
+        """Tell whether each of these objects is of one of the categories."""
         words, codes = self._categories
         return np.asarray(np.array([word in categories for word in words], bool)[codes[rows]])
 
@@ -128,8 +130,8 @@ class Scene:
         return {}
 
     @cached_property
-    def is_certain(self) -> bool:
-        """Whether all objects were given as certain, rather than found by a camera or a detector."""
+    def is_ground_truth(self) -> bool:
+        """Whether every box is certain, as in a labelled data set, and none is a camera's or a detector's guess."""
         return bool((self.scores == 1).all() and not self.seen_by("camera").any())
 
     @cached_property
@@ -138,13 +140,10 @@ class Scene:
         return bool(self.seen_by("survey").mean() > 0.5)
 
     @cached_property
-    def is_exact(self) -> bool:
-        """Outdoors, with given boxes, colours and counts are as stated."""
+    def is_given_outdoors(self) -> bool:
+        """Whether it is outdoors and all its boxes were given, so that colours and counts are exactly as stated."""
         return self.is_outdoors and bool(self.seen_by("given").all())
-
-    @cached_property
-    def names_all(self) -> bool:
-        return self.is_certain and not any(label.casefold() == ANYTHING for label in self.labels[0])
+        return self.is_ground_truth and not any(label.casefold() == ANYTHING for label in self.labels[0])
 
     @cached_property
     def colors(self) -> Array:
@@ -168,16 +167,12 @@ class Scene:
     @cached_property
     def bulk(self) -> Array | slice:
         """The rows that say where the middle and the walls are: indoors, all but strays far from the rest."""
-        if self.is_outdoors:
+        if self.is_outdoors or len(self.objects) <= 2:
             return slice(None)
         places = self.boxes.center[:, :2]
         low, high = np.quantile(places, 0.1, 0, method="higher"), np.quantile(places, 0.9, 0, method="lower")
         reach = STRAY_METRES + np.abs(high - low).max()
-        return (
-            np.flatnonzero(((places >= low - reach) & (places <= high + reach)).all(1))
-            if len(places) > 2
-            else slice(None)
-        )
+        return np.flatnonzero(((places >= low - reach) & (places <= high + reach)).all(1))
 
     @cached_property
     def clearance(self) -> Array:
@@ -197,28 +192,28 @@ class Scene:
         return bool(votes.sum() > 0 or (is_on_earth and (votes.sum() == 0 or self.seen_by("lidar", "survey").any())))
 
 
-MARGIN = 0.05  # gives flat things a volume
-# Shares of the smaller box. A detector's boxes are mostly whole things, so they must overlap more to be rivals.
-SAME_SPACE = 0.25
-CONTAINED = 0.65
-# A whole replaces its part when it is at most this much weaker, in log units, and its size is no odder.
-WEAKER, ODDER = 0.5, 0.0
+MARGIN = 0.05  # metres by which boxes are grown, which gives flat things a volume
+SAME_SPACE = 0.25  # share of the smaller box that two of a camera's hypotheses must have in common to be rivals
+CONTAINED = 0.65  # the same for a detector's boxes, which are mostly whole things, and for a part in its whole
+MIN_WHOLE_RATIO = 1.3  # a whole's volume over its part's
+WHOLE_ADVANTAGE = 0.5  # log units by which a whole may be weaker than its part, and still replace it
+VOLUME_PRIORITY = 0.1  # merit per log volume, so that the larger of two like hypotheses is kept
 
 
 def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
-    """Positions in `rows`, best first, of the objects that share their space with no better one.
+    """Suppress non-maxima: return the positions in `rows`, best first, of objects that overlap no better one.
 
     A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts.
     """
     mapped = scene.seen_by("camera")[rows]
     uncertain, keep = np.flatnonzero(mapped | (scene.scores[rows] < 1)), np.ones(len(rows), bool)
     if len(uncertain) > 1:
-        keep[uncertain] = _unrivalled(scene, rows[uncertain], merit[uncertain], size_fit[uncertain])
+        keep[uncertain] = _non_maximum_suppression(scene, rows[uncertain], merit[uncertain], size_fit[uncertain])
     kept = np.flatnonzero(keep)
     return kept[np.argsort(-merit[kept], kind="stable")]
 
 
-def _unrivalled(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
+def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
     from cityvg_ros.geometry.box_kernels import first_of_rivals, overlapping  # numba is slow to import
 
     mapped, bounds = scene.seen_by("camera")[rows], grown(scene.bounds.take(rows, 0), MARGIN)
@@ -227,10 +222,10 @@ def _unrivalled(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Arr
     small, large = np.where(swap, other, one), np.where(swap, one, other)
     common = bounds_overlap(bounds[small], bounds[large])
     share, iou = common / volume[small], common / (volume[small] + volume[large] - common)
-    merit = _seconded(merit, small, large, iou * (mapped[small] & mapped[large]))
-    is_part = (share > CONTAINED) & (volume[large] > 1.3 * volume[small])
-    is_part &= (merit[large] > merit[small] - WEAKER) & (size_fit[large] > size_fit[small] - ODDER)
-    priority = merit + 0.1 * np.log(volume) * mapped
+    merit = _pooled_merit(merit, small, large, iou * (mapped[small] & mapped[large]))
+    is_part = (share > CONTAINED) & (volume[large] > MIN_WHOLE_RATIO * volume[small])
+    is_part &= (merit[large] > merit[small] - WHOLE_ADVANTAGE) & (size_fit[large] > size_fit[small])
+    priority = merit + VOLUME_PRIORITY * np.log(volume) * mapped
     priority[small[is_part]] -= 100
 
     same = share > np.where(mapped[small] & mapped[large], SAME_SPACE, CONTAINED)
@@ -242,8 +237,8 @@ def _unrivalled(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Arr
     return np.asarray(first_of_rivals(len(rows), better[order], worse[order]))
 
 
-def _seconded(merit: Array, one: Array, other: Array, iou: Array) -> Array:
-    """Each merit with those of the boxes like it. A box that spans two plants and a shelf has none to second it."""
+def _pooled_merit(merit: Array, one: Array, other: Array, iou: Array) -> Array:
+    """Add to each log merit those of the boxes like it. A box that spans two plants and a shelf gains nothing."""
     gain = np.ones(len(merit))
     for a, b in ((one, other), (other, one)):
         gain += np.bincount(a, iou * np.exp(np.minimum(merit[b] - merit[a], 30)), len(merit))

@@ -13,7 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import is_rigid
 
-MIN_SIDE = 16
+MIN_SIDE = 16  # pixels along each side of an image
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Keyframe:
 
 
 def no_depth(color: Array) -> Array:
-    """The depth of a picture that has none. It takes no memory."""
+    """Return the depth of a picture that has none. It takes no memory."""
     return np.broadcast_to(np.float32(0), color.shape[:2])
 
 
@@ -101,7 +101,7 @@ def _check_pose(pose: Array) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """A column is None when the source lacks it."""
+    """A point cloud as columns. A column is None when the source lacks it."""
 
     xyz: Array  # (N, 3) float64 metres, all finite
     color: Array | None = None  # (N, 3) uint8 RGB
@@ -122,11 +122,11 @@ class Points:
 
     @staticmethod
     def join(parts: Sequence[Points]) -> Points:
-        """A column that only some parts have is filled in the others: with -1 for instances, else with 0."""
+        """Concatenate clouds. A column that only some have is filled in the others: -1 for instances, else 0."""
         like = {name: column for part in parts for name, column in part.columns.items()}
 
         def of(part: Points, name: str) -> Array:
-            blank = np.full((1, *like[name].shape[1:]), -(name == "instances"), like[name].dtype)
+            blank = np.full((1, *like[name].shape[1:]), -1 if name == "instances" else 0, like[name].dtype)
             return part.columns.get(name, np.broadcast_to(blank, (len(part), *blank.shape[1:])))
 
         return Points(**{name: np.concatenate([of(part, name) for part in parts]) for name in like})

@@ -16,6 +16,10 @@ BACKDROP = ("structure", "ground")  # the categories of walls, floors and the li
 OUTDOOR_CATEGORIES = ("building", "vegetation", "water")  # for things whose label says nothing of their setting
 FROM_ABOVE = "{} seen from above, satellite image"  # the phrase for how a thing looks in a survey
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
+SENSOR_SPREAD = 0.25  # log ratio by which a sensor's box is off, on top of the spread of real sizes
+SIZE_PADDING = 0.08  # metres that are added to each side before sizes are compared, for the sake of thin things
+MAX_REGULAR_SPREAD = 0.5  # log ratio under which things of a kind are of about one size
+MIN_SOLID_WIDTH = 0.2  # metres
 
 
 class Vocabulary:
@@ -27,9 +31,8 @@ class Vocabulary:
         self.categories: list[str] = [entry.get("category", "object") for entry in entries.values()]
         self.stands = np.array([entry.get("stands", False) for entry in entries.values()])
         self.sizes = np.array([entry["size"] for entry in entries.values()], np.float64)  # (K, 3)
-        # A box from a sensor is off by about a quarter, on top of the spread of real sizes.
-        self._sigma = np.hypot(np.log([entry["spread"] for entry in entries.values()]), 0.25)
-        self.is_regular = self.stands & (self._sigma < 0.5) & (self.sizes[:, 1] >= 0.2)  # solid, and of about one size
+        self._sigma = np.hypot(np.log([entry["spread"] for entry in entries.values()]), SENSOR_SPREAD)
+        self.is_regular = self.stands & (self._sigma < MAX_REGULAR_SPREAD) & (self.sizes[:, 1] >= MIN_SOLID_WIDTH)
         self._kind = {
             word: kind for kind, (name, entry) in enumerate(entries.items()) for word in (name, *entry.get("also", ()))
         }
@@ -48,16 +51,16 @@ class Vocabulary:
         return self._kind.get(noun)
 
     def covered_by(self, noun: str) -> list[int]:
-        """The kinds that a noun can mean: "couch" is a sofa, and "seat" also a chair or a stool."""
+        """List the kinds that a noun can mean: "couch" is a sofa, and "seat" also a chair or a stool."""
         kind = self._kind.get(noun)
         return self._covered.get(noun if kind is None else self.names[kind], [])
 
     def related_to(self, noun: str) -> list[int]:
-        """Other kinds that people, or the model, take for it: a desk for a table, and a table for a desk."""
+        """List other kinds that people or the model take for the noun, as a desk for a table."""
         return [self._kind[word] for word in self.trait(noun, "like") or ()]
 
     def trait(self, noun: str, key: str) -> Any:
-        """The value of an optional key of the noun's entry; None without one."""
+        """Return the value of an optional key of the noun's entry, or None."""
         kind = self._kind.get(noun)
         return None if kind is None else self._entries[kind].get(key)
 
@@ -66,20 +69,21 @@ class Vocabulary:
         return "object" if kind is None else self.categories[kind]
 
     def outdoors_vote(self, label: str) -> int:
-        """1 for a kind that stands outdoors, -1 for one that stands indoors, and 0 for any other label."""
+        """Return 1 for a kind that stands outdoors, -1 for one that stands indoors, and 0 for any other label."""
         words = label.casefold().replace("_", " ").split()
         tails = (" ".join(words[start:]) for start in range(len(words)))  # "pallet racks" are racks
         noun = next((form for tail in tails for form in (tail, tail.removesuffix("s")) if form in self._kind), None)
         return 0 if noun is None else {"outdoors": 1, "anywhere": 0, None: -1}[self.trait(noun, "where")]
 
     def size_fit(self, size: Array, kinds: list[int] | slice = slice(None)) -> Array:
-        """(N, 3) box sizes to their (N, K) log-likelihood under each kind, with heavy tails; about 0 when typical."""
+        """Score (N, 3) box sizes by their (N, K) Student-t log-likelihood under each kind; about 0 when typical."""
         sides = np.maximum(size[:, 0], size[:, 1]), np.minimum(size[:, 0], size[:, 1]), size[:, 2]
         dtype = np.result_type(size, np.float32)
-        usual, sigma = np.log(self.sizes[kinds] + 0.08).astype(dtype), self._sigma[kinds, None].astype(dtype)
+        usual = np.log(self.sizes[kinds] + SIZE_PADDING).astype(dtype)
+        sigma = self._sigma[kinds, None].astype(dtype)
         spread = np.ones((len(usual), len(size)), dtype)
         for axis, side in enumerate(sides):
-            spread *= 1 + ((np.log(side + 0.08) - usual[:, axis, None]) * (0.5 / sigma)) ** 2
+            spread *= 1 + ((np.log(side + SIZE_PADDING) - usual[:, axis, None]) * (0.5 / sigma)) ** 2
         return np.asarray(-2.5 * np.log(spread) - 2 * np.log(sigma / 0.4)).T
 
 
@@ -88,21 +92,24 @@ def vocabulary() -> Vocabulary:
     return Vocabulary()
 
 
-LEAST_DEPTH = 0.75
-IMPOSSIBLE_FIT = -5.5  # one side about five times too long or too short
+LEAST_DEPTH = 0.75  # share of its kind's usual width that a box is deepened to
+IMPOSSIBLE_FIT = -5.5  # log-likelihood of a size with one side about five times too long or too short
+IMPOSSIBLE_PENALTY = 50  # log units
+UNSEEN_WEIGHT = 0.5  # log-likelihood per log share of a standing thing's height that was seen
+MIN_SEEN_SHARE = 0.2  # a smaller share costs no more
 
 
 def classify(cosines: Array, size: Array, clearance: Array) -> tuple[Array, Array]:
-    """From (N, K) cosines with the kinds: each thing's kind, and the metres by which to extend it downwards.
+    """Label things from (N, K) cosines and sizes. Return each one's kind, and the metres to extend it downwards.
 
     `clearance` is its height over the floor; NaN if that is unknown. A table's legs are often never seen.
     """
     words, drop = vocabulary(), np.fmax(clearance, 0)
     standing = size + drop[:, None] * (0, 0, 1)
-    unseen = 0.5 * np.log(np.maximum(size[:, 2] / standing[:, 2], 0.2))[:, None]
+    unseen = UNSEEN_WEIGHT * np.log(np.maximum(size[:, 2] / standing[:, 2], MIN_SEEN_SHARE))[:, None]
     fit = np.where(words.stands, words.size_fit(standing) + unseen, words.size_fit(size))
     # The floor around a motorcycle looks like one in a crop, so a size that is far off rules a kind out.
-    belief = softmax(SHARPNESS * cosines + fit - 50 * (fit < IMPOSSIBLE_FIT), 1)
+    belief = softmax(SHARPNESS * cosines + fit - IMPOSSIBLE_PENALTY * (fit < IMPOSSIBLE_FIT), 1)
     return belief.argmax(1), drop * (belief @ words.stands > 0.5)
 
 
@@ -112,7 +119,7 @@ def lowered(box: Boxes, bounds: Array, drop: Array | float) -> tuple[Boxes, Arra
 
 
 def deepened(boxes: Boxes, bounds: Array, kinds: Array, seen_from: Array) -> tuple[Boxes, Array]:
-    """A camera sees only the near side of a chair or a dishwasher, so N such boxes grow away from it.
+    """Grow N boxes away from the camera, which sees only the near side of a chair or a dishwasher.
 
     They grow to most of their kind's usual width, but to little more than twice what was seen.
     """
