@@ -72,12 +72,12 @@ class Grounder:
         model: ImageTextModel | None = None,
         field: Callable[[], FieldSearch | None] = lambda: None,
         retriever: Callable[[], Retriever | None] = lambda: None,
-        paint: ViewRenderer | None = None,
+        render_views: ViewRenderer | None = None,
         edge_points: Callable[[], Array] = no_edge_points,
     ) -> None:
         """Pass `model` to share one between scenes. It, `field` and `retriever` are used only when needed.
 
-        A configured VLM is asked only if there is `paint` to draw the objects for it.
+        A configured VLM is asked only if there is `render_views` to draw the objects for it.
         """
         self.stored, self._config, self.field, self.retriever = scene, config, field, retriever
         self.scene = scene = scene.in_map_frame(config.datum)
@@ -85,7 +85,7 @@ class Grounder:
         self._model.check_made(scene.info.image_text_model)
         self._reasoner, self._parser = Reasoner(scene, self._model), open_parser(config)
         self.approaches = Approaches(scene, config.robot_radius, config.robot_height, edge_points)
-        self._judge = VlmJudge(chat, config.vlm, paint) if paint and (chat := open_chat(config)) else None
+        self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
 
     def warm(self) -> None:
         """Load the models and indexes now, so that the first query does not wait for them."""
@@ -107,7 +107,7 @@ class Grounder:
 
     def warm_drawing(self) -> None:
         if self._judge and self.scene.objects:
-            self._judge.paint(self.scene.objects[self.scene.boxes.volume.argmin()])
+            self._judge.render_views(self.scene.objects[self.scene.boxes.volume.argmin()])
 
     def ground(
         self, text: str, viewpoint: Pose | None = None, max_results: int = 0, whereabouts: Whereabouts | None = None

@@ -1,1 +1,1 @@
-"""Text in, query tree out."""
+"""Turns a text into an intent and a query tree."""

@@ -1,4 +1,4 @@
-"""Typos, and the many ways in which a name is typed."""
+"""Corrects typos, and matches the many ways in which a name is typed."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 from spellchecker import SpellChecker
 
-MIN_TYPO_LETTERS = 4
-LONG_WORD = 9  # letters, from which a word of a name may have two slips
-VERB_SHARE = 0.04  # of a word's frequency, that its form in "-ing" has at least if it is a verb
+MIN_TYPO_LETTERS = 4  # letters that a word needs to be offered as a correction
+LONG_WORD = 9  # letters from which a word of a name may have two slips
+VERB_SHARE = 0.04  # share of a word's frequency that its form in "-ing" has at least, if it is a verb
 
 
 @cache
@@ -40,14 +40,14 @@ class Speller:
                 self._by_initial[word[0]].append(word)
 
     def alike(self, typed: str, slips: int = 1) -> list[str]:
-        """The words that a slip or two would turn into `typed`. A changed letter most often spells another word."""
+        """List the words within an edit distance of `slips`. Substitutions come last: they often spell another word."""
         if len(typed) < MIN_TYPO_LETTERS - 1 or not typed.isalpha():
             return []
         found = process.extract(typed, self._by_initial.get(typed[0], []), scorer=OSA.distance, score_cutoff=slips)
         return sorted((word for word, _, _ in found), key=lambda word: _is_changed(typed, word))
 
     def correct(self, typed: str) -> str | None:
-        """A real word is never corrected: "bead" may be meant."""
+        """Return the likeliest correction, or None. A real word is never corrected: "bead" may be meant."""
         alike = [word for word in self.alike(typed) if len(typed) > MIN_TYPO_LETTERS or not _is_changed(typed, word)]
         return alike[0] if alike and typed not in _english() else None
 
@@ -60,7 +60,7 @@ def _is_changed(typed: str, word: str) -> bool:
 
 
 def _short_forms(names: Iterable[str]) -> dict[str, str]:
-    """ "Elm Post Office" is also "post office", "Elm PO" and "EPO". Initials that two names share mean neither."""
+    """Map short forms to names, as "post office", "Elm PO" and "EPO" to "Elm Post Office". Shared ones are dropped."""
     forms: defaultdict[str, set[str]] = defaultdict(set)
     for name in names:
         words = name.split()
@@ -92,7 +92,7 @@ class Gazetteer:
                 self._variants[word].add(short)
 
     def find(self, tokens: list[str], owners: Collection[str]) -> tuple[str, int] | None:
-        """The longest noun that the tokens start with, and its length. Of several as long, the best spelled.
+        """Find the longest noun that the tokens start with, and its length. Of several as long, the best spelled wins.
 
         People's names differ by a letter, so `owners` among the tokens, and those in the scene's names, must be exact.
         """
@@ -121,8 +121,8 @@ class Gazetteer:
             readings |= {typed + "s", typed.removesuffix("s")} if len(typed) > 2 else set()
         if typed in self.speller.words:
             return readings
-        alike = self.speller.alike(typed, 1 + (len(typed) >= LONG_WORD))
+        alike = self.speller.alike(typed, 2 if len(typed) >= LONG_WORD else 1)
         if alike and typed in _english():
             alike = [word for word in alike if loose and OSA.distance(typed, word) == 1]
             alike = [word for word in alike if len(typed) > MIN_TYPO_LETTERS or not _is_changed(typed, word)]
-        return {*readings, *alike, *self.speller.starting_with(typed) * loose}
+        return {*readings, *alike, *(self.speller.starting_with(typed) if loose else ())}

@@ -10,15 +10,16 @@ from cityvg_ros.errors import InputError
 
 SPEAKER = "me"  # the anchor of "behind me"
 ROOM = "room"  # the anchor of "the middle of the room": the scene as a whole
-ROW, GROUP = "row", "group"  # nouns for several things: in a line, or just together
+ROW = "row"  # the noun for several things in a line
+GROUP = "group"  # the noun for several things that are just together
 DISTANCES = ("closest", "farthest")  # the relations that rank by distance
 BOUNDS = ("at least", "at most")  # attributes that make a count a limit
 ROOFS = ("roof", "rooftop")
 COMPASS_POINTS = ("east", "northeast", "north", "northwest", "west", "southwest", "south", "southeast")
 
-MAX_CHARACTERS = 1000
-MAX_THINGS = 24
-MAX_DEPTH = 8
+MAX_CHARACTERS = 1000  # of a text
+MAX_THINGS = 24  # nodes of a tree
+MAX_DEPTH = 8  # levels of a tree
 MAX_NUMBER = 200  # of a rank or a count
 
 
@@ -38,7 +39,7 @@ class Relation:
         distance = "" if low is None else f"{low:g} m" if low == high else f"over {low:g} m"
         distance += "" if high is None or low == high else f" within {high:g} m"
         anchors = " and ".join(repr(str(anchor)) for anchor in self.anchors)
-        return " ".join(f"{'not' * self.negated} {distance} {self.type.replace('_', ' ')} {anchors}".split())
+        return " ".join(f"{'not' if self.negated else ''} {distance} {self.type.replace('_', ' ')} {anchors}".split())
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type, "anchors": [anchor.to_json() for anchor in self.anchors]} | _options(self)
@@ -57,10 +58,10 @@ class Query:
     named: bool = False  # `target` is a proper name
 
     def __str__(self) -> str:
-        return " ".join([*[str(self.count)] * bool(self.count), *self.attributes, self.target])
+        return " ".join([*([str(self.count)] if self.count else []), *self.attributes, self.target])
 
     def walk(self) -> Iterator[Query]:
-        """This tree and all its anchors."""
+        """Yield this node and all its anchors, depth first."""
         yield self
         for relation in self.relations:
             for anchor in relation.anchors:
@@ -84,9 +85,9 @@ class Parse:
 
     @property
     def remarks(self) -> list[str]:
-        """What the reasons must own up to."""
+        """Sentences for the reasons, on the words that were corrected or not used."""
         remarks = [f"Read {typed!r} as {word!r}." for typed, word in self.corrections.items()]
-        return remarks + [f"Not used: {', '.join(map(repr, self.unused))}."] * bool(self.unused)
+        return [*remarks, f"Not used: {', '.join(map(repr, self.unused))}."] if self.unused else remarks
 
 
 def check_text(text: str) -> None:
@@ -107,5 +108,5 @@ def check_tree(query: Query) -> None:
 
 
 def _options(node: Query | Relation) -> dict[str, Any]:
-    """The optional fields that differ from their defaults."""
+    """Return the optional fields that differ from their defaults."""
     return {f.name: getattr(node, f.name) for f in fields(node) if f.default not in (MISSING, getattr(node, f.name))}

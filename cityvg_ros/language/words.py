@@ -1,4 +1,4 @@
-"""Text to tagged words, by longest match in the lexicon and among a scene's own nouns."""
+"""Tags the words of a text, by longest match in the lexicon and among a scene's own nouns."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 _CONTRACTED = ("it", "that", "there", "what", "where", "which", "who")  # before which "'s" means "is"
 _ITS = re.compile(r"its (?:a|an|the|on|in|not|next|to|by|near|under|above|between|also)\b", re.IGNORECASE)
 _SPELLED_OUT = {"&": "and", "-like": "shaped"}
-_LONGEST_PHRASE = 6
+_LONGEST_PHRASE = 6  # words
 # Sections of the lexicon, and the tag of their words. A later one wins a word that two have.
 _LISTED = {
     "fillers": "filler",
@@ -53,6 +53,7 @@ _GROUPED = {
     "ordinals": "ordinal",
 }
 Metres = tuple[float | None, float | None]  # the least and greatest distance
+DETERMINERS = ("definite", "indefinite")  # tags
 _INFLECTED = ("noun", "place", "part", "room", "group", "pronoun", "neighbour")
 
 
@@ -102,7 +103,7 @@ def listed(section: str) -> frozenset[str]:
 
 @cache
 def grouped(section: str) -> dict[str, Any]:
-    """Each phrase of a section, with the key that it is listed under."""
+    """Map each phrase of a section of the lexicon to the key that it is listed under."""
     return {phrase: key for key, phrases in lexicon()[section].items() for phrase in phrases.split(", ")}
 
 
@@ -135,7 +136,7 @@ def warm_words(nouns: Nouns) -> None:
 
 
 def plain(text: str) -> str:
-    """The text without accents, and with straight apostrophes."""
+    """Remove a text's accents, and straighten its apostrophes."""
     text = unicodedata.normalize("NFKD", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
     return "".join(letter for letter in text if not unicodedata.combining(letter))
 
@@ -159,12 +160,12 @@ def _tokens(text: str) -> list[_Token]:
 
 
 def split(text: str) -> list[str]:
-    """Lower-case words, numbers and punctuation, without apostrophes and accents."""
+    """Split a text into lower-case words, numbers and punctuation, without apostrophes and accents."""
     return [token.text.casefold() for token in _tokens(text)]
 
 
 def owners_in(name: str) -> set[str]:
-    """The words of a name that say whose the thing is: "anna" of "Anna's office", and of "Anna desk" too."""
+    """Return the words of a name that say whose the thing is: "anna" of "Anna's office", and of "Anna desk" too."""
     tokens, kinds = _tokens(name), vocabulary().covered_by(noun_of(name).rpartition(" ")[2])
     is_belonging = any(vocabulary().categories[kind] in ("object", "vehicle") for kind in kinds)
     owners = {token.text.casefold() for token in tokens[:-1] if token.possessive or is_belonging}
@@ -172,7 +173,7 @@ def owners_in(name: str) -> set[str]:
 
 
 def singulars(word: str) -> list[str]:
-    """The word, then what it could be the plural of."""
+    """List the word, then what it could be the plural of."""
     if word in lexicon()["irregular_plurals"]:
         return [word, lexicon()["irregular_plurals"][word]]
     if not word.endswith("s") or word.endswith("ss"):
@@ -187,7 +188,7 @@ def singulars(word: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 16)
 def noun_of(label: str) -> str:
-    """A detector's label, or a name, as the parser would spell it: "Kitchen_Cabinets" is "kitchen cabinet"."""
+    """Spell a label or a name as the parser would: "Kitchen_Cabinets" is "kitchen cabinet"."""
     *first, last = [token for token in split(label) if token[0].isalnum()] or [""]
     first = first[1:] if first[:1] == ["the"] else first
     for form in singulars(last):
@@ -197,7 +198,7 @@ def noun_of(label: str) -> str:
 
 
 def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, str]]:
-    """The tagged words, and the typos that were corrected."""
+    """Return the tagged words of a text, and the typos that were corrected."""
     nouns = nouns or Nouns()
     gazetteer, typed = _gazetteer(nouns), _without_abbreviation_dots(_tokens(text))
     folded, owners = [token.text.casefold() for token in typed], {t.text.casefold() for t in typed if t.possessive}
@@ -209,7 +210,7 @@ def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, st
     at = 0
     while at < len(tokens):
         word, length = _match(tokens[at : at + _LONGEST_PHRASE], nouns)
-        if word.tag == "viewpoint" and words and words[-1].tag in ("definite", "indefinite", "color", "adjective"):
+        if word.tag == "viewpoint" and words and words[-1].tag in (*DETERMINERS, "color", "adjective"):
             word, length = _match(tokens[at : at + 1], nouns)  # "the stand by the door"
         if word.tag == "unknown":  # a correction that leads to no known word is none
             word.text = word.value = folded[at]
@@ -229,7 +230,7 @@ def tag(text: str, nouns: Nouns | None = None) -> tuple[list[Word], dict[str, st
 
 
 def _without_abbreviation_dots(tokens: list[_Token]) -> list[_Token]:
-    """The dots of "St. Mary", "N. Depot" and "no. 4" end no sentence."""
+    """Drop the dots of "St. Mary", "N. Depot" and "no. 4", which end no sentence."""
     texts = [token.text for token in tokens]
     inner = [
         token == "."

@@ -24,8 +24,11 @@ from cityvg_ros.scene.storage.database import MapFile, is_database
 from cityvg_ros.scene.storage.learned_store import write_adaptation
 from cityvg_ros.scene.storage.object_store import load_scene
 
-ASIDE, CHECKS = 0.15, 400  # the share of objects that no training query is about, and the queries about them
-LEAST_OBJECTS, LEAST_STEPS = 4, 10  # the latter for each epoch
+HELD_OUT = 0.15  # share of the objects that no training query is about
+CHECKS = 400  # queries about those, which decide whether the encoder is adopted
+LEAST_OBJECTS = 4
+LEAST_STEPS = 10  # for each epoch
+CAPTION_SHARE = 0.7  # share of `adapt.vlm_seconds` for captions; the rest is for clustering
 Report = Callable[[str, float], None]
 
 
@@ -41,8 +44,11 @@ class AdaptSummary:
     adopted: bool
 
     def __str__(self) -> str:
-        calls = f" The VLM gave {self.captions} captions and {self.scores} scores, and failed {self.failures} times."
-        calls *= bool(self.captions + self.scores + self.failures)
+        calls = ""
+        if self.captions or self.scores or self.failures:
+            calls = (
+                f" The VLM gave {self.captions} captions and {self.scores} scores, and failed {self.failures} times."
+            )
         return (
             f"{self.objects} objects in {self.clusters} clusters.{calls} Mean reciprocal rank {self.before:.3f} before "
             f"and {self.after:.3f} after, so the new encoder is {'adopted' if self.adopted else 'not adopted'}."
@@ -63,12 +69,16 @@ def adapt_open_map(
     report: Report,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> AdaptSummary:
-    """`write` has the map's writer make an edit, and returns when it is made. `report` may raise to stop it all."""
+    """Caption, cluster, fine-tune and check.
+
+    `write` has the map's writer make an edit, and returns when it is made. `report` may raise to stop it all.
+    """
     scene, settings = load_scene(path), config.adapt
     if len(facts := gather(scene)) < LEAST_OBJECTS:
         raise InputError(f"{path}: has {len(facts)} objects, and adapting needs {LEAST_OBJECTS}")
-    captioner, started = Captioner(path, config, write, cancelled), time.monotonic()
-    captioner.catch_up(scene, facts, started + 0.7 * settings.vlm_seconds, lambda done: report("Captioning", done))
+    captioner = Captioner(path, config, write, cancelled)
+    deadline = time.monotonic() + CAPTION_SHARE * settings.vlm_seconds
+    captioner.catch_up(scene, facts, deadline, lambda done: report("Captioning", done))
     report("Indexing", 0)
     current = open_retriever(path, scene, config)
     report("Indexing", 1)
@@ -76,15 +86,13 @@ def adapt_open_map(
     clusters, scores, failures = _clusters(facts, current, config, cancelled)
 
     rows = random.Random(0).sample([*facts], len(facts))
-    aside = set(rows[: math.ceil(ASIDE * len(rows))])
+    aside = set(rows[: math.ceil(HELD_OUT * len(rows))])
     checks = fine_tuning.TripletSampler(facts, documents, [[row] for row in sorted(aside)], seed=1)
     questions = [checks.question() for _ in range(CHECKS)]
     kept = [members for cluster in clusters if (members := [row for row in cluster if row not in aside])]
     steps = settings.epochs * max(math.ceil(len(kept) / settings.batch_size), LEAST_STEPS)
-    encoder, pairs = (
-        SentenceEncoder(config.models.sentences, config.device),
-        fine_tuning.TripletSampler(facts, documents, kept, seed=0),
-    )
+    encoder = SentenceEncoder(config.models.sentences, config.device)
+    pairs = fine_tuning.TripletSampler(facts, documents, kept, seed=0)
     with out_of_memory_explained():
         weights = fine_tuning.fine_tune(encoder, pairs, steps, settings, lambda done: report("Fine-tuning", done))
         report("Fine-tuning", 1)
@@ -100,13 +108,11 @@ def adapt_open_map(
 def _clusters(
     facts: dict[int, Facts], current: Retriever, config: Config, cancelled: Callable[[], bool]
 ) -> tuple[list[list[int]], int, int]:
-    """With the numbers of scores that a language model gave, and failed to give."""
+    """Return the clusters, and the numbers of scores that a language model gave and failed to give."""
     settings, local = config.adapt, clustering.FactScorer(facts)
     if settings.clustering == "graph" and (chat := open_chat(config)):
-        documents, deadline = (
-            {row: current.caption(row) for row in facts},
-            time.monotonic() + 0.3 * settings.vlm_seconds,
-        )
+        documents = {row: current.caption(row) for row in facts}
+        deadline = time.monotonic() + (1 - CAPTION_SHARE) * settings.vlm_seconds
         scorer = clustering.ModelScorer(chat, documents, local, deadline, cancelled)
         return clustering.graph_clusters(facts, scorer, settings.gate), scorer.scored, scorer.failed
     clusters = clustering.graph_clusters(facts, local, settings.gate)

@@ -31,7 +31,7 @@ class Captioner:
     def catch_up(
         self, scene: Scene, facts: dict[int, Facts], deadline: float, report: Callable[[float], None] = lambda _: None
     ) -> None:
-        """Each lot is stored as it comes. A lot in which every call fails ends it."""
+        """Caption the edges that lack one, and store each batch. A batch in which every call fails ends it."""
         if self.chat is None:
             return
         from cityvg_ros.pipeline.draw_objects import view_stacks  # numba takes a second to import
@@ -43,8 +43,8 @@ class Captioner:
             if (now := time.monotonic()) >= deadline or self._cancelled():
                 return
             report(max(first / len(edges), (now - started) / (deadline - started)))
-            lot = dict(edges[first : first + OBJECTS_PER_BATCH])
-            outcomes = [*caption_edges(scene, lot, draw, self.chat, deadline, self._cancelled)]
+            batch = dict(edges[first : first + OBJECTS_PER_BATCH])
+            outcomes = [*caption_edges(scene, batch, draw, self.chat, deadline, self._cancelled)]
             captions = [outcome for outcome in outcomes if isinstance(outcome, Caption)]
             self.problem = next((str(outcome) for outcome in outcomes if isinstance(outcome, ModelError)), self.problem)
             self.made, self.failed = self.made + len(captions), self.failed + len(outcomes) - len(captions)

@@ -1,4 +1,4 @@
-"""The view stacks of a scene's objects."""
+"""Draws the view stacks of a scene's objects."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ from cityvg_ros.scene.storage.graph import LANDMARK_EDGES, LANDMARK_REACH
 from cityvg_ros.views.photos import read_photos
 from cityvg_ros.views.view_stack import SIDE, ViewStack
 
-# Metres between the points of a survey, and of a camera's cloud.
-SURVEY_SPACING, CLOUD_SPACING = 0.5, 0.04
-KEPT_STACKS, MOST_AT_ONCE = 32, 4  # a stack takes 5 MB, and its points far more while it is drawn
+SURVEY_SPACING = 0.5  # metres between the points of a survey
+CLOUD_SPACING = 0.04  # metres between the points of a camera's cloud
+KEPT_STACKS = 32  # stacks in the cache, of 5 MB each
+MOST_AT_ONCE = 4  # stacks that are drawn at once; their points take far more memory
 
 
 def save(path: Path, things: Sequence[int | SceneObject], output: Path) -> None:
@@ -44,25 +45,25 @@ def save(path: Path, things: Sequence[int | SceneObject], output: Path) -> None:
         raise InputError(f"{output}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def painter(path: Path, scene: Scene) -> Callable[[SceneObject], Image.Image]:
-    """Draws one of the scene's objects, for any thread. Threads that want the same stack wait for one drawing."""
+def view_renderer(path: Path, scene: Scene) -> Callable[[SceneObject], Image.Image]:
+    """Return a thread-safe function that draws an object. Threads that want the same stack wait for one drawing."""
     cores, finding = threading.Semaphore(min(os.cpu_count() or 1, MOST_AT_ONCE)), threading.Lock()
 
     @lru_cache(KEPT_STACKS)
-    def easel(id_: int) -> tuple[threading.Lock, Callable[[], Image.Image]]:
+    def entry(id_: int) -> tuple[threading.Lock, Callable[[], Image.Image]]:
         return threading.Lock(), cache(lambda: view_stacks(path, scene, [id_])[0])
 
-    def paint(thing: SceneObject) -> Image.Image:
+    def render_views(thing: SceneObject) -> Image.Image:
         with finding:
-            drawing, draw = easel(thing.id)
+            drawing, draw = entry(thing.id)
         with drawing, cores:
             return draw()
 
-    return paint
+    return render_views
 
 
 def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -> list[Image.Image]:
-    """An object is drawn as the scene has it, and a region of the field as it is given."""
+    """Draw a stack for each thing: an object as the scene has it, and a region of the field as it is given."""
     known = {thing.id: thing for thing in scene.objects}
     if missing := [thing for thing in things if not isinstance(thing, SceneObject) and thing not in known]:
         raise InputError(f"{path}: has no object {missing[0]}")
@@ -79,7 +80,7 @@ def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -
                 if is_paged or len(scene.cloud)
                 else _of_boxes(scene, bounds, spacing)
             )
-            return chain(paged, [(cloud, True)] * bool(len(cloud)))
+            return chain(paged, [(cloud, True)] if len(cloud) else [])
 
         buildings = [thing for thing in scene.objects if thing.category == "building" and thing.rings and is_paged]
         stack = ViewStack(pager, spacing, buildings, not scene.is_outdoors)
@@ -100,12 +101,10 @@ def _landmarks(scene: Scene, subject: SceneObject) -> list[SceneObject]:
 
 
 def _of_boxes(scene: Scene, bounds: Array, spacing: float) -> Points:
-    """A scene without points is drawn from the faces of its boxes."""
+    """Sample points on the faces of the boxes, to draw a scene that has no points."""
     near = ((scene.bounds[:, 1, :2] > bounds[0]) & (scene.bounds[:, 0, :2] < bounds[1])).all(1)
-    step, parts = (
-        max(spacing, np.ptp(bounds, axis=0).max() / SIDE),
-        [Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))],
-    )
+    step = max(spacing, np.ptp(bounds, axis=0).max() / SIDE)
+    parts = [Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))]
     for row in np.flatnonzero(near):
         box, color = scene.objects[row].box, np.nan_to_num(scene.colors[row], nan=160)
         ticks = [np.linspace(-0.5, 0.5, int(min(side / step, 1000)) + 2) for side in box.size]

@@ -20,13 +20,16 @@ from cityvg_ros.grounding.evidence.embeddings import phrases
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.models.runtime import out_of_memory_explained
 
-SPAN = 8.0  # of log-odds under the peak, over which the shade falls to nothing
-ELSEWHERE = 0.4  # what is left of it outside the answer
-REACH = 0.03  # metres around the answer's box
+SPAN = 8.0  # log-odds under the peak over which the shade falls to its floor
+FLOOR = 0.25  # share of its relevance that a primitive far under the peak keeps
+ELSEWHERE = 0.4  # share of the shade that is left outside the answer
+REACH = 0.03  # metres around the answer's box that count as inside it
+FAINT = 0.05  # the shade under which a primitive is not worth a point
+BRIGHT = 0.5  # share of the peak from which a shade is what the picture should show
 
 
 def highlight(search: FieldSearch, answer: Answer, map_from_stored: Array | None = None) -> Tensor:
-    """(P,) from 0 to 1 for each primitive: its relevance to the target's phrase, dimmed outside the first match.
+    """Shade (P,) primitives from 0 to 1 by their relevance to the target's phrase, dimmed outside the first match.
 
     `map_from_stored` takes the field's coordinates to the answer's, where a datum makes them differ.
     """
@@ -34,7 +37,7 @@ def highlight(search: FieldSearch, answer: Answer, map_from_stored: Array | None
     shades = torch.zeros_like(field.seen)
     if answer.tree is None or not len(odds := search.relevance(phrases(answer.tree)[0]).odds):
         return shades
-    shade = odds.sigmoid() * (0.25 + 0.75 * (1 + (odds - odds.max()) / SPAN).clamp(min=0))
+    shade = odds.sigmoid() * (FLOOR + (1 - FLOOR) * (1 + (odds - odds.max()) / SPAN).clamp(min=0))
     if answer.matches:
         points, bounds = field.points[field.solid, :3], answer.matches[0].object.bounds
         if map_from_stored is None:
@@ -47,10 +50,6 @@ def highlight(search: FieldSearch, answer: Answer, map_from_stored: Array | None
         shade = torch.where(inside, shade / (shade * inside).max().clamp(min=1e-6), ELSEWHERE * shade)
     shades[field.solid] = shade
     return shades
-
-
-FAINT = 0.05  # a shade that is not worth a point
-BRIGHT = 0.5  # of the peak: what the picture should show
 
 
 class Shading:
@@ -68,18 +67,18 @@ class Shading:
             self._shades: Tensor = highlight(search, self.answer, self._map_from_stored)  # (P,)
 
     def view(self, radiance: Radiance, camera: Camera, pose: Array) -> Array:
-        """(H, W). `radiance` is of the same snapshot as the field, and `pose` in the map file's coordinates."""
+        """Render (H, W) shades. `radiance` is of the field's snapshot, and `pose` in the map file's coordinates."""
         with out_of_memory_explained():
             return np.asarray(radiance.paint(self._shades[:, None], camera, pose)[..., 0].clamp(0, 1).cpu().numpy())
 
     def points(self, most: int) -> tuple[Array, Array]:
-        """(N, 3) places in the answer's coordinates and their (N,) shades: the most relevant ones."""
+        """Return the most relevant (N, 3) places, in the answer's coordinates, and their (N,) shades."""
         shades, rows = self._shades.topk(min(most, int((self._shades >= FAINT).sum())))
         points = self._field.points[rows, :3].cpu().numpy() + self._field.origin
         return points if self._map_from_stored is None else apply(self._map_from_stored, points), shades.cpu().numpy()
 
     def best_keyframe(self) -> int:
-        """That whose masks gave the most to the brightest primitives: they are large, sharp and whole there."""
+        """Find the keyframe whose masks gave the most to the brightest primitives, and so shows them best."""
         field, shades = self._field, self._shades
         if not shades.any():
             return 0
@@ -89,12 +88,12 @@ class Shading:
 
 
 def heat_colors(shades: Array) -> Array:
-    """(..., 3) uint8 RGB, from blue at 0 to red at 1."""
+    """Map shades to (..., 3) uint8 RGB, from blue at 0 to red at 1."""
     palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1]
     return np.asarray(palette[np.round(255 * shades).astype(np.uint8)])
 
 
 def overlaid(picture: Array, heat: Array) -> Array:
-    """(H, W, 3) uint8: the picture, dimmed, under (H, W) heat."""
+    """Blend (H, W) heat over a dimmed (H, W, 3) uint8 picture."""
     cover = 0.75 * heat[..., None]
     return np.asarray((0.6 * (1 - cover) * picture + cover * heat_colors(heat)).astype(np.uint8))

@@ -44,7 +44,7 @@ class Score:
 
 
 def evaluate_labels(labelled: list[LabelledImage], scene: Path, config: Config, progress: bool) -> dict[str, Any]:
-    """Each text on each image is one query, asked from where the image was taken."""
+    """Report localisation and mean IoU. Each text on each image is one query, asked from where that was taken."""
     config = config.model_copy(update={"datum": ()})  # labels know nothing of a robot's frame
     if not (asked := [(image, text) for image in labelled for text in image.marks]):
         raise InputError(f"{labelled[0].path}: has no labels")
@@ -76,7 +76,7 @@ def evaluate_labels(labelled: list[LabelledImage], scene: Path, config: Config, 
 
 
 def score(heat: Array, marks: list[Mark]) -> Score:
-    """Whether the peak of (H, W) heat is in any mark's box, and how its bright part fits all their outlines."""
+    """Score whether the peak of (H, W) heat is in any mark's box, and how its bright part fits all their outlines."""
     peak = np.array(np.unravel_index(heat.argmax(), heat.shape)[::-1])
     is_boxed = any((mark.corners.min(0) <= peak).all() and (peak <= mark.corners.max(0)).all() for mark in marks)
     is_localised = bool(is_boxed and heat.any())
@@ -104,7 +104,7 @@ def _with_field(scene: Path, labelled: list[LabelledImage], config: Config, prog
 
 
 def _find(image: LabelledImage, known: list[PosedImage], scene: Path) -> PosedImage:
-    """By its name without the extension. Folders count only where names repeat."""
+    """Find a labelled image's pose by its name without the extension. Folders count only where names repeat."""
     shared = [len(commonprefix([_backwards(image.name), _backwards(each.name)])) for each in known]
     most = max([1, *shared])
     found = [each for each, count in zip(known, shared, strict=True) if count == most]
@@ -129,7 +129,7 @@ def _ask(grounder: Grounder, text: str, pose: Array) -> Answer:
 
 
 def _straightened(mark: Mark, camera: Camera, distortion: tuple[float, ...]) -> Mark:
-    """Labels are drawn on the image as it was taken, and views are rendered without its distortion."""
+    """Undistort a mark. Labels are drawn on the image as it was taken, but views are rendered without distortion."""
     if not any(distortion):
         return mark
 

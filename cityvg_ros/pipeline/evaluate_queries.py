@@ -22,9 +22,10 @@ from cityvg_ros.language.words import lexicon
 from cityvg_ros.pipeline.query_map import Batch
 from cityvg_ros.progress import shown
 
-LOOSE_MARGIN = 0.05
-BANDS = 5
-RECALLS = (1, 5, 8)
+LEAST_IOU = 0.25  # IoU with the target from which an answer is right
+LOOSE_MARGIN = 0.05  # metres by which both boxes are grown for a loose match
+BANDS = 5  # bands of confidence in the reliability table
+RECALLS = (1, 5, 8)  # ranks at which recall is reported
 
 
 def evaluate(
@@ -34,7 +35,7 @@ def evaluate(
     progress: bool = False,
     landmarks: Paths | None = None,
 ) -> dict[str, Any]:
-    """Accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
+    """Report accuracy, calibration, latency and failures. A raw scene is mapped first; an unreadable file is an error.
 
     For a city benchmark's descriptions, `scene` may be a folder of clouds that are named after the scene ids.
     `landmarks` are added to each scene, which must be raw.
@@ -68,7 +69,8 @@ def evaluate(
     present = np.array([truth.target is not None for truth in truths])
     ranks = np.array([_rank(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     kinds = np.array([_kind(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
-    reliability = _reliability(answers, overlap >= 0.25)
+    is_right = overlap >= LEAST_IOU
+    reliability = _reliability(answers, is_right)
     gaps = [band["answers"] * abs(band["mean_confidence"] - band["accuracy"]) for band in reliability]
     milliseconds = [1000 * answer.seconds for answer in answers]
 
@@ -77,20 +79,20 @@ def evaluate(
 
     return {
         "queries": len(lines),
-        "accuracy": share(overlap >= 0.25),
+        "accuracy": share(is_right),
         "present": int(present.sum()),
         "acc@0.25": share(overlap[present] >= 0.25),
         "acc@0.5": share(overlap[present] >= 0.5),
         **{f"recall@{k}": share(ranks[present] <= k) for k in RECALLS if 1 < config.max_results >= k},
         "absent": int((~present).sum()),
         "absent_refused": share(overlap[~present] > 0),
-        "found_precision": share(overlap[[answer.status is Status.FOUND for answer in answers]] >= 0.25),
+        "found_precision": share(is_right[[answer.status is Status.FOUND for answer in answers]]),
         "statuses": dict(Counter(answer.status.value for answer in answers)),
         "median_ms": round(float(np.median(milliseconds)), 2),
         "p95_ms": round(float(np.percentile(milliseconds, 95)), 2),
         "calibration_error": round(sum(gaps) / sum(band["answers"] for band in reliability), 4) if gaps else None,
         "kinds": {
-            kind: {"queries": count, "accuracy": share(overlap[kinds == kind] >= 0.25)}
+            kind: {"queries": count, "accuracy": share(is_right[kinds == kind])}
             for kind, count in Counter(kinds.tolist()).most_common()
         },
         "reliability": reliability,
@@ -102,19 +104,19 @@ def evaluate(
                 "status": answers[i].status.value,
                 "reasoning": answers[i].reasoning,
             }
-            for i in np.flatnonzero(overlap < 0.25)
+            for i in np.flatnonzero(overlap < LEAST_IOU)
         ],
     }
 
 
 def _rank(answer: Answer, truth: Truth) -> float:
-    """The place of the first listed object that is the target."""
-    hits = (score(replace(answer, matches=(match,)), truth) >= 0.25 for match in answer.matches)
+    """Return the place of the first listed object that is the target, from 1; infinite if none is."""
+    hits = (score(replace(answer, matches=(match,)), truth) >= LEAST_IOU for match in answer.matches)
     return next((place for place, hit in enumerate(hits, 1) if hit), np.inf)
 
 
 def _kind(answer: Answer, truth: Truth) -> str:
-    """The line's own, else the first relation of its query."""
+    """Return the kind that a query is reported under: its line's own, else its first relation."""
     if truth.kind is not None:
         return str(truth.kind)
     if truth.target is None or answer.tree is None:
@@ -124,7 +126,7 @@ def _kind(answer: Answer, truth: Truth) -> str:
 
 
 def _reliability(answers: list[Answer], right: Array) -> list[dict[str, Any]]:
-    """How often the first object is right, in each band of its confidence."""
+    """Tabulate how often the first object is right, in each band of its confidence."""
     confidence = np.array([answer.matches[0].confidence if answer.matches else -1 for answer in answers])
     bands = np.minimum(np.floor(confidence * BANDS), BANDS - 1)
     return [
@@ -140,7 +142,7 @@ def _reliability(answers: list[Answer], right: Array) -> list[dict[str, Any]]:
 
 
 def score(answer: Answer, truth: Truth) -> float:
-    """The first object's IoU with the target; 1 or 0 where the target is an id, or is absent."""
+    """Return the first object's IoU with the target; 1 or 0 where the target is an id, or is absent."""
     target = truth.target
     if target is None:
         return float(answer.status is Status.NOT_FOUND)

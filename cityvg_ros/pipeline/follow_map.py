@@ -56,10 +56,10 @@ class MapFollower:
 
     def __init__(self, config: Config, model: ImageTextModel) -> None:
         self._config, self._model = config, model
-        self.turn_to(as_path(config.map) if config.map else None)
+        self.switch_to(as_path(config.map) if config.map else None)
 
-    def turn_to(self, path: Path | None) -> None:
-        """Forget all that was read, since copies of one map look alike. For the thread that calls `refresh`."""
+    def switch_to(self, path: Path | None) -> None:
+        """Follow another file, and forget all that was read. Only the thread that calls `refresh` may call this."""
         self.path, self._lineage = path, ""
         cause = f"{path} has not been read" if path else "no mapper has announced one"
         self._current: Grounder | CityVGError = MapError(f"there is no map yet: {cause}")
@@ -71,7 +71,7 @@ class MapFollower:
 
     @property
     def grounder(self) -> Grounder:
-        """Raises the reason if the map cannot be read. A stale map is never served in its place."""
+        """The current grounder. If the map cannot be read, the reason is raised: a stale map is never served."""
         current = self._current
         if isinstance(current, CityVGError):
             raise type(current)(*current.args)
@@ -106,7 +106,7 @@ class MapFollower:
         return grounder
 
     def radiance(self, grounder: Grounder) -> Radiance | None:
-        """The scene representation of one of its grounders' field, or None if the map has a newer one by now.
+        """Return the scene representation of a grounder's field, or None if the map has a newer field by now.
 
         Answers need none, so it is read only when it is asked for, which one thread may do.
         """

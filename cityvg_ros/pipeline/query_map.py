@@ -1,4 +1,4 @@
-"""Asking a map or an objects file."""
+"""Answers queries about a map or an objects file, one at a time or from a queries file."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from cityvg_ros.scene.storage.object_store import load_scene
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch
 
+OPEN_SCENES = 64  # scenes that a batch keeps open
 logger = logging.getLogger(__name__)
 
 
@@ -53,19 +54,17 @@ class Grounders:
         self._edge_points = EdgePoints()
 
     def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
-        config, paint = self._config, None
+        config, render_views = self._config, None
         if config.vlm.model and config.method != "spatial_reasoner":
-            from cityvg_ros.pipeline.draw_objects import painter  # numba takes a second to import
+            from cityvg_ros.pipeline.draw_objects import view_renderer  # numba takes a second to import
 
-            paint = painter(path, scene)
+            render_views = view_renderer(path, scene)
         field = field or cache(partial(open_field, path, config, self._model))
-        retriever, edge_points = (
-            cache(partial(self._retriever, path, scene)),
-            partial(self._returns_of, path, scene.info.crs),
-        )
-        return Grounder(scene, config, self._model, field, retriever, paint, edge_points)
+        retriever = cache(partial(self._retriever, path, scene))
+        edge_points = partial(self._edge_points_of, path, scene.info.crs)
+        return Grounder(scene, config, self._model, field, retriever, render_views, edge_points)
 
-    def _returns_of(self, path: Path, crs: str) -> Array:
+    def _edge_points_of(self, path: Path, crs: str) -> Array:
         points, datum = self._edge_points.of(path), self._config.datum
         return apply(invert(world_from_map(datum, crs)), points) if datum and crs else points
 
@@ -85,7 +84,7 @@ def parse(text: str, config: Config | None = None) -> Query:
 def ground_batch(
     queries: str | Path, scene: str | Path | None = None, config: Config | None = None
 ) -> Iterator[Answer]:
-    """One answer per line, in order. A bad line gets an error answer. `scene` replaces each line's own."""
+    """Answer each line in order. A bad line gets an error answer. `scene` replaces each line's own."""
     lines, batch = read_queries(as_path(queries)), Batch(scene, config or Config())
     return map(batch.answer, lines)
 
@@ -104,7 +103,7 @@ class Batch:
         self._config, self._map_captures, self._progress = config, map_captures, progress
         self._landmarks = landmarks
         self._grounders = Grounders(config)
-        self._grounder = lru_cache(64)(self._open)
+        self._grounder = lru_cache(OPEN_SCENES)(self._open)
         self._scene = as_path(scene) if scene else None
         if self._scene:
             self._grounder(self._scene)  # if this fails, no line can be answered

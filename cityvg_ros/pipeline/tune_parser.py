@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.files import Paths, as_path, as_paths
-from cityvg_ros.language.learned.training_sentences import Example, Wording, generate, read_sr3d
+from cityvg_ros.language.learned.training_sentences import Example, Phrasebook, generate, read_sr3d
 from cityvg_ros.language.learned.tuned_parser import MANIFEST, Manifest, parse_of, prompt_of, write_tree
 from cityvg_ros.models.chat.text_to_text import TextToText
 from cityvg_ros.progress import shown
@@ -36,7 +36,7 @@ def train_parser(
     seed: int = 0,
     progress: bool = False,
 ) -> dict[str, float]:
-    """Train `models.parser_base` on the Sr3D files, else on generated sentences. Returns each test's exact match."""
+    """Train `models.parser_base` on the Sr3D files, else on generated sentences. Return each test's exact match."""
     config, folder = config or Config(), as_path(output)
     if min(steps, batch_size, tests) < 1 or not 0 <= hold_out <= 0.5:
         raise InputError("steps, batch size and tests must be positive, and the share held out from 0 to 0.5")
@@ -67,7 +67,7 @@ def train_parser(
 
 
 def exact_match(model: TextToText, examples: Sequence[Example]) -> float:
-    """The share of whole trees that are right. An output that the parser would refuse is wrong."""
+    """Measure the share of whole trees that are right. An output that the parser would refuse is wrong."""
 
     def is_right(line: str | None, text: str, query: object) -> bool:
         try:
@@ -84,7 +84,7 @@ def exact_match(model: TextToText, examples: Sequence[Example]) -> float:
 
 
 def _generated(hold_out: float, count: int, seed: int) -> tuple[Iterator[Example], _Tests]:
-    kept, held = Wording.split(hold_out)
+    kept, held = Phrasebook.split(hold_out)
     wordings = {"unseen": kept}
     if hold_out:
         wordings |= {"held_out_nouns": replace(kept, nouns=held.nouns), "held_out_nouns_and_phrases": held}
@@ -94,7 +94,7 @@ def _generated(hold_out: float, count: int, seed: int) -> tuple[Iterator[Example
 
 
 def _from_files(paths: Sequence[Path], count: int, seed: int) -> tuple[Iterator[Example], _Tests]:
-    """Sr3D repeats a sentence from room to room, so the split is by sentence."""
+    """Split Sr3D files into training and tests by sentence, since Sr3D repeats one from room to room."""
     examples = list({_key(text): (text, query) for path in paths for text, query in read_sr3d(path)}.values())
     if len(examples) < 2:
         raise InputError(f"{paths[0]}: has one distinct sentence; training and testing need one each")
@@ -122,7 +122,7 @@ def _batches(examples: Iterator[Example], size: int, seed: int) -> Iterator[list
 
 
 def _earlier_files(folder: Path) -> list[Path]:
-    """What may be replaced. Raises if the folder holds anything but an earlier output."""
+    """List the files of an earlier output, which may be replaced. Raise if the folder holds anything else."""
     paths = sorted(folder.iterdir()) if folder.exists() else []
     written = [MANIFEST, *Manifest.read(folder).files] if folder / MANIFEST in paths else []
     if foreign := [path.name for path in paths if path.name not in written]:

@@ -19,10 +19,10 @@ def view(
 ) -> None:
     """Serve maps or objects files until interrupted. Prints the address; port 0 takes any that is free."""
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        from cityvg_ros.viewer.scenes import Library  # a taken port is reported before the slow imports
+        from cityvg_ros.viewer.scenes import SceneLibrary  # a taken port is reported before the slow imports
         from cityvg_ros.viewer.session import Session
 
-        library = Library(scenes, queries)
+        library = SceneLibrary(scenes, queries)
         with serving(listener, host) as server:
             session = Session(server, library, config or Config())
             print(f"Open {address_of(listener)} in a browser. Ctrl+C stops the viewer.", flush=True)

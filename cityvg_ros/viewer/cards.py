@@ -9,26 +9,20 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Match, Score, Status
 from cityvg_ros.grounding.reasons import id_text, last_seen
 from cityvg_ros.io.datasets.queries import Truth
-from cityvg_ros.pipeline.evaluate_queries import score
+from cityvg_ros.pipeline.evaluate_queries import LEAST_IOU, score
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
 Color = tuple[int, int, int]
 
-FOUND, UNSURE, FAILED = (60, 230, 120), (255, 190, 50), (255, 110, 110)
-RUNNER_UP, ANCHOR, TRUTH = (255, 140, 60), (60, 200, 255), (255, 100, 255)
-OBJECT, SELECTED = (135, 150, 185), (255, 255, 255)
-
-
-def of_match(answer: Answer, rank: int) -> Color:
-    return RUNNER_UP if rank else FOUND if answer.status is Status.FOUND else UNSURE
-
-
-def css(color: Color) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*color)
-
-
-RIGHT = 0.25  # the overlap from which `eval` counts an answer
+FOUND = (60, 230, 120)
+UNSURE = (255, 190, 50)
+FAILED = (255, 110, 110)
+RUNNER_UP = (255, 140, 60)
+ANCHOR = (60, 200, 255)
+TRUTH = (255, 100, 255)
+OBJECT = (135, 150, 185)
+SELECTED = (255, 255, 255)
 STYLE = """<style>
 .vg { padding: 0 .75em .6em; font-size: 13px; line-height: 1.45; overflow-wrap: anywhere }
 .vg bdi, .vg p { white-space: pre-wrap }
@@ -52,13 +46,21 @@ _STATUSES = {
 }
 
 
+def of_match(answer: Answer, rank: int) -> Color:
+    return RUNNER_UP if rank else FOUND if answer.status is Status.FOUND else UNSURE
+
+
+def css(color: Color) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*color)
+
+
 def printable(text: str) -> str:
-    """A lone surrogate, which JSON and file names allow, cannot be sent."""
+    """Replace lone surrogates, which JSON and file names allow but which cannot be sent."""
     return text.encode(errors="replace").decode()
 
 
 def verbatim(text: str) -> str:
-    """Also keeps right-to-left text from reordering its neighbours."""
+    """Escape a text for HTML, and keep it from reordering its neighbours if it runs right to left."""
     return f"<bdi>{html.escape(printable(text))}</bdi>"
 
 
@@ -73,15 +75,15 @@ def note(text: str, color: Color | None = None) -> str:
 
 def summary(scene: Scene, points: int, has_field: bool) -> str:
     count = len(scene.objects)
-    facts = [f"{count:,} object{'s' * (count != 1)}", f"{points:,} points" * bool(points), "a field" * has_field]
-    return note(" · ".join(filter(None, [*facts, scene.info.crs])))
+    facts = ["1 object" if count == 1 else f"{count:,} objects", f"{points:,} points" if points else ""]
+    return note(" · ".join(filter(None, [*facts, "a field" if has_field else "", scene.info.crs])))
 
 
 def welcome(examples: list[str]) -> str:
     tries = "".join(f"<p>{verbatim(text)}</p>" for text in examples)
     return (
         '<div class="vg"><p>Describe an object above, and press Enter.</p>'
-        f"{'<h4>For example</h4>' * bool(examples)}{tries}<h4>Moving around</h4>"
+        f"{'<h4>For example</h4>' if examples else ''}{tries}<h4>Moving around</h4>"
         '<p class="dim">Drag to turn, right-drag to pan, scroll to zoom. Click an object to inspect it.</p></div>'
     )
 
@@ -103,7 +105,7 @@ def answer(answer: Answer, truth: Truth | None) -> str:
         _verdict(answer, truth) if truth else "",
         *matches[:1],
         f"<h4>Why</h4><p>{_prose(answer.reasoning)}</p>",
-        "<h4>Runners-up</h4>" * (len(matches) > 1),
+        "<h4>Runners-up</h4>" if len(matches) > 1 else "",
         *matches[1:],
     ]
     if pose := answer.approach:
@@ -141,7 +143,7 @@ def _score(score: Score) -> str:
 
 
 def _prose(text: str) -> str:
-    """English with names in it. Each run of words in another script keeps its direction to itself."""
+    """Escape English with names in it. Each run of words in another script keeps its direction to itself."""
     return re.sub(r"[^\0-\x7f]+(?: [^\0-\x7f]+)*", r"<bdi>\g<0></bdi>", html.escape(printable(text)))
 
 
@@ -151,7 +153,7 @@ def _verdict(answer: Answer, truth: Truth) -> str:
         detail = "there is no such thing"
     else:
         detail = f"IoU {overlap:.2f} with the true box" if truth.target.id is None else f"it is #{truth.target.id}"
-    word = "Right" if overlap >= RIGHT else "Wrong"
+    word = "Right" if overlap >= LEAST_IOU else "Wrong"
     return f'<p style="color:{css(TRUTH)}"><b>{word}</b> by the queries file: {detail}.</p>'
 
 

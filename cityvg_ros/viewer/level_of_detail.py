@@ -26,13 +26,21 @@ from cityvg_ros.scene.storage.change_store import read_outdated
 from cityvg_ros.scene.storage.database import snapshot
 from cityvg_ros.views.thinning import MapCloud, within
 
-MAX_PIXELS = 400_000
-BANDS = (1.1, 1.8, 3.0)  # of depth, in distances of the object; each has its own size of point
+BUDGET = 200_000  # points of one level
+WINDOWS = (1.5, 4.5)  # the sides of the finer levels, in distances from the camera to what it looks at
+STILL_SECONDS = 0.15  # for which a camera rests before its points are chosen
+MAX_PIXELS = 400_000  # of a close-up
+BANDS = (1.1, 1.8, 3.0)  # a close-up's ranges of depth, in distances of the object; each has its own size of point
 THICKNESS = 0.15  # metres behind its surfaces within which the map's voxels are the same surfaces
+Focus = tuple[float, float, float]  # x and y in the map, and the distance
+_GREY = np.full((3, 3), 0.2, np.float32)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class CloseUp:
+    """The keyframe that shows an object best, which is drawn in place of the coarser cloud."""
+
     color: Array  # (H, W, 3)
     depth: Array  # (H, W) 0 where there is none, or it lies beyond the last band
     camera: Camera
@@ -41,7 +49,7 @@ class CloseUp:
 
     @staticmethod
     def of(path: Path, thing: SceneObject) -> CloseUp | None:
-        """None if no keyframe that is still true shows it."""
+        """Read an object's close-up, or return None if no keyframe that is still true shows it."""
         if thing.source != "camera" or thing.id >= FIRST_REGION_ID:
             return None
         with snapshot(path) as connection:
@@ -58,7 +66,7 @@ class CloseUp:
         return CloseUp(color, depth * (depth < BANDS[-1] * distance), frame.camera.resized(*size), pose, distance)
 
     def levels(self) -> Iterator[tuple[Points, float]]:
-        """Each with the size to draw its points at."""
+        """Yield the points of each band, with the size to draw them at."""
         seen = self.camera.unproject(self.depth)
         for near, far in zip((0, *BANDS), BANDS, strict=False):
             inside = (self.depth > near * self.distance) & (self.depth <= far * self.distance)
@@ -66,20 +74,12 @@ class CloseUp:
             yield Points(xyz, self.color[inside]), 1.2 * far * self.distance / self.camera.fx
 
     def covers(self, xyz: Array) -> Array:
-        """(N,) whether it shows each point's place, so that the point would only hide it."""
+        """Tell (N,) whether it shows each point's place, so that the point would only hide it."""
         local, covered = apply(invert(self.world_from_camera), xyz), np.zeros(len(xyz), bool)
         rows, pixels = self.camera.locate(local, 0.05)
         farthest = cv2.dilate(self.depth, np.ones((9, 9), np.uint8))  # a voxel is wider than a hole or an edge
         covered[rows] = local[rows, 2] < farthest[pixels] + THICKNESS
         return covered
-
-
-BUDGET = 200_000  # points of one level
-WINDOWS = (1.5, 4.5)  # the sides of the finer levels, in distances from the camera to what it looks at
-STILL_SECONDS = 0.15  # that a camera rests before its points are chosen
-Focus = tuple[float, float, float]  # x and y in the map, and the distance
-_GREY = np.full((3, 3), 0.2, np.float32)
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class Levels:
         return Levels(cloud, overview, every, _spacing(overview.xyz) / math.sqrt(every))
 
     def around(self, focus: Focus, budget: int = BUDGET) -> Iterator[tuple[Points, float]]:
-        """Levels that do not overlap, the finest first, each with the size to draw its points at."""
+        """Yield levels that do not overlap, the finest first, each with the size to draw its points at."""
         x, y, distance = focus
         done = np.zeros((2, 2))
         for side in WINDOWS:
@@ -114,7 +114,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CloudSettings:
     levels: Levels
     origin: tuple[float, ...]
     ceiling: float  # in the map; points above it are left out
@@ -122,18 +122,18 @@ class Wanted:
     close_up: CloseUp | None
 
 
-class Detail:
-    """Its own thread serves the browsers, so that moving around never waits for an answer."""
+class PointStreamer:
+    """Sends each browser its points from a thread of its own, so that moving around never waits for an answer."""
 
     def __init__(self, server: viser.ViserServer) -> None:
-        self.wanted: Wanted | None = None
+        self.wanted: CloudSettings | None = None
         self._server, self._stopping = server, threading.Event()
-        self._sent: dict[int, tuple[Wanted, Focus, Array]] = {}  # by browser, with the (N, 3) points that it has
+        self._sent: dict[int, tuple[CloudSettings, Focus, Array]] = {}  # by browser, with the (N, 3) points that it has
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     def shown_to(self, client: int) -> Array:
-        """Relative to the origin."""
+        """Return the points that a browser has, relative to the origin."""
         return sent[2] if (sent := self._sent.get(client)) else np.empty((0, 3))
 
     def close(self) -> None:
@@ -159,7 +159,7 @@ def _has_left(levels: Levels, old: Focus, new: Focus) -> bool:
     return levels.every > 1 and moved
 
 
-def _send(client: viser.ClientHandle, wanted: Wanted, focus: Focus) -> Array:
+def _send(client: viser.ClientHandle, wanted: CloudSettings, focus: Focus) -> Array:
     try:
         levels = list(wanted.levels.around(focus))
     except CityVGError as error:  # the panel says so too, once the map is next read
@@ -183,7 +183,7 @@ def _send(client: viser.ClientHandle, wanted: Wanted, focus: Focus) -> Array:
 
 
 def _spacing(xyz: Array) -> float:
-    """The side of the square that each point would have, if they covered their surfaces evenly."""
+    """Estimate the side of the square that each point would have, if they covered their surfaces evenly."""
     neighbours = 8
     if len(xyz) <= neighbours:
         return 0.04

@@ -63,7 +63,7 @@ class Controls:
         panel.set_width(340)
 
     def show_stack(self, stack: Image.Image | None) -> None:
-        """Its six views, two to a row."""
+        """Show a stack's six views, two to a row."""
         if stack:
             side = stack.width
             self._stack.image = np.asarray(stack).reshape(3, 2, side, side, 3).swapaxes(1, 2).reshape(3 * side, -1, 3)
@@ -78,7 +78,7 @@ class Inspector:
         self._is_outlined = self.lacks_stack = False
 
     def select(self, opened: Opened, thing: SceneObject | None, outlined: bool = True) -> None:
-        """An answer has an outline of its own."""
+        """Show an object's details. Pass `outlined=False` for an answer, which has an outline of its own."""
         controls, self._is_outlined = self._controls, outlined
         self._show(thing)
         controls.naming.visible = bool(thing and thing.id < FIRST_REGION_ID and opened.scene.info.uuid)
@@ -87,7 +87,7 @@ class Inspector:
         self.lacks_stack, self.close_up = thing is not None, CloseUp.of(opened.path, thing) if thing else None
 
     def follow(self, opened: Opened) -> None:
-        """The map has changed. A name that is being typed stays."""
+        """Update the details after a change of the map. A name that is being typed stays."""
         if self.thing and self.thing.id < FIRST_REGION_ID:
             if thing := opened.find(self.thing.id):
                 self.close_up = CloseUp.of(opened.path, thing)

@@ -30,7 +30,13 @@ from cityvg_ros.viewer.cards import printable
 from cityvg_ros.viewer.level_of_detail import Levels
 from cityvg_ros.views.thinning import MapCloud, notable_objects
 
-MAX_EXAMPLES = 1000  # of a scene
+MAX_EXAMPLES = 1000  # queries that are offered for one scene
+LISTED = 5  # the answer and its runners-up, unless `max_results` is set
+HEADROOM = 0.6  # metres above an answer at which the cloud is cut
+ROOM_HEIGHT = 2.0  # metres above the floor at which it is cut to see into rooms
+MAX_THINGS = 10_000  # objects that can be clicked
+MAX_MAPPED = 500  # the same in a camera's map, which holds many more hypotheses than things
+MAX_MAPPED_DRAWN = 60  # of those, the ones that are outlined
 logger = logging.getLogger(__name__)
 
 
@@ -47,9 +53,9 @@ class Example:
         return None
 
 
-class Library:
+class SceneLibrary:
     def __init__(self, scenes: Sequence[str | Path], queries: str | Path | None) -> None:
-        """Raises if any cannot be used."""
+        """Raise `InputError` or `MapError` if a scene or the queries file cannot be used."""
         paths = list(dict.fromkeys(as_paths(scenes)))
         if not paths:
             raise InputError("there is no map to view")
@@ -60,7 +66,7 @@ class Library:
         self._examples = _read_examples(as_path(queries)) if queries else []
 
     def examples(self, scene: Path) -> dict[str, Example]:
-        """By title. Lines often name the raw data of a map, so if none names this scene, all but the others' do."""
+        """Map titles to a scene's queries. If no line names it, all but those of the other scenes count."""
         own, listed = os.path.realpath(scene), {os.path.realpath(path) for path in self.scenes.values()}
         found = [example for example in self._examples if example.scene == own]
         found = found or [example for example in self._examples if example.scene not in listed]
@@ -91,12 +97,6 @@ def _read_examples(path: Path) -> list[Example]:
     return examples
 
 
-LISTED = 5  # the answer and its runners-up, unless `max_results` is set
-HEADROOM, ROOM_HEIGHT = 0.6, 2.0  # metres
-MAX_THINGS = 10_000
-MAX_MAPPED, MAX_MAPPED_DRAWN = 500, 60  # a camera's map holds many more hypotheses than things
-
-
 class Opened:
     def __init__(self, path: Path, config: Config, model: ImageTextModel) -> None:
         changes = {"map": str(path), "max_results": config.max_results or LISTED}
@@ -108,7 +108,7 @@ class Opened:
         self.drawn: list[SceneObject] = []
 
     def refresh(self) -> bool:
-        """Whether it has changed."""
+        """Read the map again, and tell whether it has changed."""
         self.follower.refresh()
         if (scene := self.follower.grounder.scene) is self.scene:
             return False
@@ -128,12 +128,12 @@ class Opened:
         return np.array([corners.min(0), corners.max(0)]) if len(corners) else None
 
     def height(self, share: float) -> float:
-        """That much of the way from its lowest point to its highest."""
+        """Return the height at that share of the way from its lowest point to its highest."""
         z = self.levels.overview.xyz[:, 2]
         return float(z.min() + share * np.ptp(z)) if share < 1 and len(z) else np.inf
 
     def share_for(self, things: list[SceneObject]) -> float:
-        """Of its height, to see some things from above; with none, to see into its rooms."""
+        """Choose the share of its height to cut at, to see some things from above; with none, to see into rooms."""
         z = self.levels.overview.xyz[:, 2]
         if not (len(z) and self.scene.objects) or self.scene.is_outdoors:
             return 1.0
@@ -150,12 +150,12 @@ class Opened:
         return target.geometry()[0] if isinstance(target, BoxRecord) else None
 
     def heading(self, things: list[SceneObject]) -> float:
-        """The yaw at which cameras saw them; else north."""
+        """Return the yaw at which cameras saw these things, or else north."""
         rays = [thing.box.center[:2] - thing.seen_from[:2] for thing in things if thing.seen_from is not None]
         return float(np.arctan2(*np.sum(rays, 0)[::-1])) if rays else np.pi / 2
 
     def frame(self, answer: Answer, truth: Boxes | None) -> Array | None:
-        """(2, 3) around what an answer is about, with some surroundings."""
+        """Return (2, 3) bounds around what an answer is about, with some surroundings."""
         corners = [thing.bounds for best in answer.matches[:1] for thing in (best.object, *best.anchors)]
         corners += [truth.bounds] if truth else []
         corners += [answer.approach.position[None]] if answer.approach else []
@@ -166,7 +166,7 @@ class Opened:
         return np.array([points.min(0) - margin, points.max(0) + margin])
 
     def suggestions(self) -> list[str]:
-        """Queries about things that it has."""
+        """Suggest a few queries about things that the scene has."""
         counts = Counter(thing.label.replace("_", " ").lower() for thing in self.drawn if not thing.name)
         nouns, names = [noun for noun, _ in counts.most_common()], [thing.name for thing in self.drawn if thing.name]
         anchors = names or [f"the {noun}" for noun in nouns[1:] if counts[noun] == 1]

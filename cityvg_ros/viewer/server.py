@@ -26,7 +26,7 @@ POLICY = (
 
 class _Unshared(viser.ViserServer):
     def request_share_url(self, verbose: bool = True) -> None:
-        """It would open a tunnel to a public relay."""
+        """Do nothing, where viser would open a tunnel to a public relay."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -77,7 +77,7 @@ def serving(listener: socket.socket, host: str) -> Iterator[viser.ViserServer]:
 
 
 def refusal(hosts: list[str], origins: list[str], served: str) -> str:
-    """Any site may open a websocket to loopback, or point a name of its own there. Empty if neither was done."""
+    """Say why a request is refused, or nothing. This guards against cross-site websockets and DNS rebinding."""
     name = ""
     with suppress(ValueError):
         name = (urlsplit(f"//{hosts[0]}").hostname or "") if len(hosts) == 1 else ""

@@ -24,16 +24,22 @@ from cityvg_ros.pipeline.draw_relevance import Shading
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.viewer import cards
-from cityvg_ros.viewer.level_of_detail import Detail, Wanted
+from cityvg_ros.viewer.level_of_detail import CloudSettings, PointStreamer
 from cityvg_ros.viewer.panels import NO_EXAMPLE, Controls, Inspector
-from cityvg_ros.viewer.scenes import Example, Library, Opened
+from cityvg_ros.viewer.scenes import Example, Opened, SceneLibrary
 from cityvg_ros.viewer.stage import Stage
 
-MAX_POINTS, MAX_OBJECTS = 100_000, 2000
+MAX_POINTS = 100_000  # of a heat map
+MAX_OBJECTS = 2000  # of a heat map of objects
+MAX_OUTLINED = 500  # objects whose outlines are on at first; more would hide the cloud
+CONE = 0.008  # radians around a click's ray within which a point counts as hit
+NEAR = 0.03  # metres by which that point may miss its object's box, plus a fifth of a percent of its distance
+REFRESH_SECONDS = 0.5
+logger = logging.getLogger(__name__)
 
 
 def show_heat(stage: Stage, opened: Opened, answer: Answer) -> str:
-    """Returns what the colours mean."""
+    """Draw an answer's heat map, and return a sentence on what its colours mean."""
     grounder = opened.follower.grounder
     if answer.tree is None:
         stage.show_heat_of_objects([(match.object, match.confidence) for match in answer.matches])
@@ -46,12 +52,8 @@ def show_heat(stage: Stage, opened: Opened, answer: Answer) -> str:
     return f"Each object's chance of being of the kind “{answer.tree.target}”, from blue to red."
 
 
-CONE = 0.008  # radians around the ray within which a point counts as hit
-NEAR = 0.03  # metres by which a point may miss its object's box, and a fifth of a percent of its distance
-
-
 def pick(things: Sequence[SceneObject], points: Array, start: Array, direction: Array) -> SceneObject | None:
-    """The smallest that holds the point under the cursor; without one, the smallest in the first box on the ray."""
+    """Pick the smallest object that holds the point under the cursor, or else the smallest in the ray's first box."""
     if not things:
         return None
     boxes, direction = Scene(list(things)).boxes, direction / np.linalg.norm(direction)
@@ -78,21 +80,16 @@ def pick(things: Sequence[SceneObject], points: Array, start: Array, direction: 
     return things[int(rows[boxes.volume[rows].argmin()])]
 
 
-REFRESH_SECONDS = 0.5
-MAX_OUTLINED = 500  # objects whose outlines are on at first; more would hide the cloud
-logger = logging.getLogger(__name__)
-
-
 class Session:
-    """All browsers share it, each with its own camera."""
+    """The viewer's state, which all browsers share, each with its own camera."""
 
-    def __init__(self, server: viser.ViserServer, library: Library, config: Config) -> None:
+    def __init__(self, server: viser.ViserServer, library: SceneLibrary, config: Config) -> None:
         self._library, self._config = library, config
         self._model = ImageTextModel(config.models.image_text, config.device)
         self._controls, self._stage = (controls := Controls(server, list(library.scenes))), Stage(server)
-        self._detail, self._inspector = Detail(server), Inspector(controls, self._stage)
+        self._detail, self._inspector = PointStreamer(server), Inspector(controls, self._stage)
         self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
-        self._turn_to(controls.scene.value)
+        self._switch_to(controls.scene.value)
 
         def on(
             event: Any, job: Callable[..., None], arguments: Callable[[Any], tuple[Any, ...]] = lambda _: ()
@@ -101,7 +98,7 @@ class Session:
             async def _(happened: Any) -> None:  # unlike plain functions, these are called in order
                 self._jobs.put(partial(job, *arguments(happened)))
 
-        on(controls.scene.on_update, self._turn_to, lambda _: (controls.scene.value,))
+        on(controls.scene.on_update, self._switch_to, lambda _: (controls.scene.value,))
         on(controls.example.on_update, self._ask_example, lambda _: (controls.example.value,))
         on(controls.asking.on_submit, self._ask, lambda _: (controls.query.value,))
         on(controls.naming.on_submit, self._name, lambda _: (self._inspector.thing, controls.name.value))
@@ -112,7 +109,7 @@ class Session:
         on(server.scene.on_click(), self._click, lambda click: (click,))
 
     def run(self) -> None:
-        """Until interrupted."""
+        """Run the jobs and follow the map, until interrupted."""
         due = 0.0
         with closing(self._detail):
             while True:
@@ -135,7 +132,7 @@ class Session:
             self._controls.status.content = cards.note(one_line(error), cards.FAILED)
             self._is_unread |= job == self._refresh
 
-    def _turn_to(self, title: str) -> None:
+    def _switch_to(self, title: str) -> None:
         controls, path = self._controls, self._library.scenes[title]
         self._opened, self._examples = Opened(path, self._config, self._model), self._library.examples(path)
         controls.example.options, controls.example.visible = [NO_EXAMPLE, *self._examples], bool(self._examples)
@@ -194,22 +191,22 @@ class Session:
             self._show_cloud()
 
     @property
-    def _is_hot(self) -> bool:
+    def _shows_heat(self) -> bool:
         return bool(self._controls.heat.value and self._answer and self._answer.status is not Status.ERROR)
 
     def _show_cloud(self) -> None:
         opened, controls = self._opened, self._controls
         ceiling = opened.height(controls.ceiling.value / 100)
-        self._detail.wanted = Wanted(
-            opened.levels, tuple(self._stage.origin), ceiling, self._is_hot, self._inspector.close_up
+        self._detail.wanted = CloudSettings(
+            opened.levels, tuple(self._stage.origin), ceiling, self._shows_heat, self._inspector.close_up
         )
         controls.ceiling.visible = bool(len(opened.levels.cloud))
 
     def _show_objects(self) -> None:
         opened, is_asked = self._opened, bool(self._answer and self._answer.matches)
-        is_bare, is_hot = not len(opened.levels.cloud), self._is_hot  # solid boxes would hide a heat map
+        is_bare, shows_heat = not len(opened.levels.cloud), self._shows_heat  # solid boxes would hide a heat map
         self._stage.show_objects(
-            opened.drawn, self._controls.boxes.value or (is_bare and is_hot), is_bare and not is_hot
+            opened.drawn, self._controls.boxes.value or (is_bare and shows_heat), is_bare and not shows_heat
         )
         self._stage.show_names([] if is_asked else opened.drawn)
 
@@ -251,8 +248,8 @@ class Session:
 
     def _show_heat(self) -> None:
         self._stage.clear("heat")
-        meaning = "It shows once something has been asked." * self._controls.heat.value
-        if self._answer and self._is_hot:
+        meaning = "It shows once something has been asked." if self._controls.heat.value else ""
+        if self._answer and self._shows_heat:
             meaning = show_heat(self._stage, self._opened, self._answer)
         self._controls.heat_note.content = cards.note(meaning)
         self._show_cloud()

@@ -20,14 +20,22 @@ from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.viewer import cards
 from cityvg_ros.viewer.cards import Color
 
+MAX_NAMES = 30  # names that are written into the scene
+LIFT = 0.6  # radii by which the approach pose is drawn over the floor, whose points would bury it
+WORTH_WORDS = 0.05  # the confidence under which a runner-up shows only its rank
+SHADES = 8  # steps of the objects' heat
+FIELD_OF_VIEW = np.radians(50)
+PITCH = np.radians(35)
+_CUBE = SceneObject(0, "", Boxes.of((0, 0, 0), (1, 1, 1)), np.zeros((2, 3)))
+
 
 def box_edges(boxes: Boxes, origin: Array) -> Array:
-    """(S, 2, 3) segments."""
+    """Return the (S, 2, 3) segments of the boxes' edges."""
     return np.asarray((boxes.corners - origin)[..., EDGES, :].reshape(-1, 2, 3), np.float32)
 
 
 def outlines(things: Sequence[SceneObject], origin: Array) -> Array:
-    """(S, 2, 3) segments: the outline at its top for a thing that has one, since a road's box would span the town."""
+    """Return (S, 2, 3) segments: a thing's outline at its top if it has one, since a road's box would span the town."""
     parts = [box_edges(Boxes.stack([thing.box for thing in things if not thing.rings]), origin)]
     for thing in things:
         for ring in thing.rings:
@@ -37,7 +45,7 @@ def outlines(things: Sequence[SceneObject], origin: Array) -> Array:
 
 
 def prisms(things: Sequence[SceneObject], origin: Array) -> tuple[Array, Array]:
-    """The (V, 3) vertices and (F, 3) faces of their sides and tops."""
+    """Return the (V, 3) vertices and (F, 3) faces of the things' sides and tops."""
     triangles = []
     for thing in things:
         ring, *holes = (ring - origin[:2] for ring in thing.outline)
@@ -53,21 +61,13 @@ def prisms(things: Sequence[SceneObject], origin: Array) -> tuple[Array, Array]:
 
 
 def _tiled(polygon: shapely.Polygon) -> Array:
-    """(T, 3, 2) triangles that nearly cover it."""
+    """Return (T, 3, 2) triangles that nearly cover a polygon."""
     corners = shapely.get_coordinates(shapely.delaunay_triangles(polygon)).reshape(-1, 4, 2)[:, :3]
     return np.asarray(corners[shapely.contains_xy(polygon, *corners.mean(1).T)])
 
 
 def _at(xy: Array, z: Array) -> Array:
     return np.concatenate([xy, np.full((*xy.shape[:-1], 1), z)], -1)
-
-
-MAX_NAMES = 30  # that are written into the scene
-LIFT = 0.6  # radii, of the approach pose over the floor, whose points would bury it
-WORTH_WORDS = 0.05  # the confidence under which a runner-up shows only its rank
-SHADES = 8  # of the objects' heat
-FIELD_OF_VIEW, PITCH = np.radians(50), np.radians(35)
-_CUBE = SceneObject(0, "", Boxes.of((0, 0, 0), (1, 1, 1)), np.zeros((2, 3)))
 
 
 class Stage:
@@ -77,7 +77,7 @@ class Stage:
         self._scene.configure_default_lights(cast_shadow=False)
 
     def clear(self, *layers: str) -> None:
-        """Those named, or all."""
+        """Remove the layers that are named, or all."""
         for layer in layers or list(self._layers):
             for handle in self._layers.pop(layer, ()):
                 handle.remove()
@@ -109,21 +109,21 @@ class Stage:
     def show_names(self, things: Sequence[SceneObject]) -> None:
         self.clear("names")
         for thing in [thing for thing in things if thing.name][:MAX_NAMES]:
-            self._tag("names", _called(thing), _top(thing.box))
+            self._tag("names", _label(thing), _top(thing.box))
 
     def show_answer(self, answer: Answer, robot_radius: float) -> None:
         self.clear("answer")
         for rank, match in reversed(list(enumerate(answer.matches))):
             color, thing = cards.of_match(answer, rank), match.object
             self._object("answer", thing, color, 2 if rank else 4)
-            words = f". {_called(thing)} {match.confidence:.0%}" * (not rank or match.confidence >= WORTH_WORDS)
+            words = f". {_label(thing)} {match.confidence:.0%}" if not rank or match.confidence >= WORTH_WORDS else ""
             self._tag("answer", f"{rank + 1}{words}", _top(thing.box))
         for best in answer.matches[:1]:
             for anchor in best.anchors:
                 self._object("answer", anchor, cards.ANCHOR, 3)
                 ends = np.array([best.object.box.center, anchor.box.center])
                 self._lines("answer", (ends - self.origin)[None], cards.ANCHOR, 3)
-                self._tag("answer", _called(anchor), _top(anchor.box), "top-right")
+                self._tag("answer", _label(anchor), _top(anchor.box), "top-right")
         if answer.approach:
             self._approach(answer.approach, max(robot_radius, 0.02 * float(answer.matches[0].object.box.span)))
 
@@ -157,7 +157,7 @@ class Stage:
             )  # fmt: skip
 
     def _approach(self, pose: Pose, radius: float) -> None:
-        """The robot's outline, larger beside a large thing, with an arrow for its heading."""
+        """Draw the robot's outline, larger beside a large thing, with an arrow for its heading."""
         circle = radius * np.exp(1j * np.linspace(0, 2 * np.pi, 25))
         arrow = radius * np.array([[0, 1.8], [1.8, 1.3 + 0.35j], [1.8, 1.3 - 0.35j]])
         flat = np.concatenate([np.column_stack([circle[:-1], circle[1:]]), arrow]) * np.exp(1j * pose.yaw)
@@ -184,8 +184,8 @@ class Stage:
         handles.append(add(f"/{layer}_{add.__name__}_{len(handles)}", *arguments, **options))
 
 
-def _called(thing: SceneObject) -> str:
-    """Viser sets a label letter by letter from the left, so a right-to-left name is left to the panels."""
+def _label(thing: SceneObject) -> str:
+    """Return an object's label in the scene. Viser sets text from the left, so a right-to-left name gives its id."""
     text = cards.printable(thing.name or thing.label)
     return id_text(thing) if {"R", "AL"} & set(map(unicodedata.bidirectional, text)) else text
 

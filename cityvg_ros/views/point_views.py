@@ -16,11 +16,13 @@ from cityvg_ros.scene.model.sensor_data import Points
 
 MAX_FILL = 1.5  # metres from a point within which a hole takes its colour
 BACKGROUND = (38, 44, 52)
+PITCH = np.radians(40)  # of an oblique view, below the horizon
+LEAST_WALL = 2.0  # metres that a roof's edge must drop for a wall to be drawn
 
 
 @dataclass(frozen=True, eq=False)
 class TopDown:
-    """North is up."""
+    """An orthographic view from above, with north up."""
 
     bounds: Array  # (2, 2)
     cell: float  # metres a pixel
@@ -48,7 +50,7 @@ class TopDown:
         return mask.view(bool)
 
     def picture(self) -> Array:
-        """With relief, lit from the north-west; strongly so where there is no colour to go by."""
+        """Render it with relief, lit from the north-west; strongly so where there is no colour to go by."""
         seen = np.isfinite(self.z)
         z = cv2.GaussianBlur(np.where(seen, self.z, self.z[seen].min(initial=1e9)), (0, 0), max(0.3 / self.cell, 0.6))
         slope = sum(np.gradient(z)) / self.cell if min(z.shape) > 1 else 0 * z
@@ -57,7 +59,7 @@ class TopDown:
 
 
 def square(center: Array, side: float) -> Array:
-    """(2, 2) bounds."""
+    """Return the (2, 2) bounds of a square."""
     return np.asarray(center[:2] + np.array([[-side], [side]]) / 2)
 
 
@@ -75,16 +77,12 @@ def splat(image: Array, nearness: Array, pixels: Array, near: Array, color: Arra
 
 
 def filled(image: Array, nearness: Array, reach: float) -> tuple[Array, Array]:
-    """Each empty pixel takes the nearest one's values, if that is within so many pixels."""
+    """Fill each empty pixel with the nearest one's values, if that is within `reach` pixels."""
     drawn = np.isfinite(nearness)
     if not drawn.any():
         return image, nearness
     source, far = nearest_cell(drawn)
     return image.reshape(-1, 3)[source], np.where(far <= max(reach, 1.5), nearness.ravel()[source], -np.inf)
-
-
-PITCH = np.radians(40)
-LEAST_WALL = 2.0  # metres
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +93,7 @@ class Oblique:
     side: int  # pixels
 
     def project(self, xyz: Array) -> tuple[Array, Array]:
-        """(N, 2) pixels, and (N,) how near each point is."""
+        """Return (N, 2) pixels, and (N,) how near each point is."""
         ahead = np.array([np.cos(self.yaw), np.sin(self.yaw), 0])
         right, up = np.array([ahead[1], -ahead[0], 0]), np.array([0, 0, 1.0])
         axes = np.array(
@@ -105,12 +103,12 @@ class Oblique:
         return (seen[:2] / self.cell + self.side / 2).T, seen[2]
 
     def overlaps(self, xyz: Array, corners: Array, margin: float) -> Array:
-        """(N,) whether each point is seen within `margin` metres of the hull of some corners."""
+        """Tell (N,) whether each point is seen within `margin` metres of the hull of some corners."""
         hull = shapely.MultiPoint(self.project(corners)[0]).convex_hull.buffer(margin / self.cell, 2)
         return np.asarray(shapely.contains_xy(hull, *self.project(xyz)[0].T))
 
     def picture(self, parts: Iterable[Points], spacing: float) -> Array:
-        """`spacing` is the metres between points."""
+        """Render points that lie `spacing` metres apart."""
         image, nearness = np.zeros((self.side, self.side, 3), np.uint8), np.full((self.side, self.side), -np.inf)
         radius = min(int(0.75 * spacing / self.cell + 0.4), 12)
         for points in parts:
@@ -125,7 +123,7 @@ class Oblique:
 
 
 def walls(view: TopDown, built: Array) -> Points:
-    """An aircraft hardly sees walls, so they are hung from the edges of the roofs in a mask."""
+    """Make points for the walls under the edges of the roofs in a mask, since an aircraft hardly sees walls."""
     z = np.where(np.isfinite(view.z), view.z, 1e6).astype(np.float32)
     drop = z - cv2.erode(z, np.ones((5, 5), np.uint8))
     rows, columns = np.nonzero(built & (drop > LEAST_WALL) & (z < 1e6))

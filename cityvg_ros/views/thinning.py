@@ -20,7 +20,7 @@ CONSIDERED = 5  # times as many as are wanted, since most hypotheses overlap a b
 
 
 def notable_objects(scene: Scene, most: int) -> list[SceneObject]:
-    """All that have a name, then the surest distinct ones, the larger first. Walls and floors would hide the rest."""
+    """Choose the named objects, then the surest distinct ones, but not a camera's walls and floors, which hide all."""
     things = scene.objects
     named = [thing for thing in things if thing.name][:most]
     rows = np.flatnonzero([not o.name and (o.source != "camera" or o.category not in BACKDROP) for o in things])
@@ -57,11 +57,11 @@ class MapCloud:
         return self.next_page == other.next_page and self.scene.cloud is other.scene.cloud
 
     def stride(self, most: int) -> int:
-        """Every so many points of the whole are about `most`."""
+        """Return the stride that thins the cloud to about `most` points."""
         return max(math.ceil(len(self) / most), 1)
 
     def sample(self, every: int, bounds: Array | None = None) -> Points:
-        """Every so many of all points, or of those in (2, 2) bounds."""
+        """Read all points, or those in (2, 2) bounds, with a stride of `every`."""
         parts = [Points(self.scene.cloud[::every], self.scene.cloud_colors[::every])]
         if self.paged:
             with snapshot(self.path) as connection:
@@ -72,7 +72,7 @@ class MapCloud:
 
 
 def within(points: Points, bounds: Array) -> Array:
-    """(N,) whether each lies in (2, 2) bounds."""
+    """Tell (N,) whether each point lies in (2, 2) bounds."""
     (west, south), (east, north) = bounds
     x, y, _ = points.xyz.T
     return (x >= west) & (x < east) & (y >= south) & (y < north)

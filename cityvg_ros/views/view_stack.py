@@ -30,7 +30,7 @@ class ViewStack:
         self._pager, self._spacing, self._buildings, self._indoors = pager, spacing, buildings, indoors
 
     def draw(self, thing: SceneObject, landmarks: Sequence[SceneObject], photos: Sequence[Array] = ()) -> Image.Image:
-        """Photos, where there are any, take the place of the raw view and then of the oblique ones."""
+        """Draw the six panels. Photos, if any, take the place of the raw view and then of the oblique ones."""
         size, least = float(np.ptp(thing.bounds[:, :2], axis=0).max()), 1.0 if self._indoors else 12.0
         reach = max((float(horizontal_gap(thing.box, mark.box)) for mark in landmarks), default=0.0)
         sides = (
@@ -48,7 +48,7 @@ class ViewStack:
         if len(photos) < 3:
             turns = (-0.5, 0.7) if self._indoors else (-0.7, np.pi - 0.7)
             around = self._surroundings(thing, span)
-            panels += [self._at_a_slant(thing, around, span, yaw + turn) for turn in turns]
+            panels += [self._oblique(thing, around, span, yaw + turn) for turn in turns]
         for index, photo in zip((0, 4, 5), photos, strict=False):
             panels[index : index + 1] = [ImageOps.pad(Image.fromarray(photo), (SIDE, SIDE), color=BACKGROUND)]
         page = Image.new("RGB", (SIDE, SIDE * len(panels)))
@@ -58,7 +58,7 @@ class ViewStack:
         return page
 
     def _points(self, thing: SceneObject, bounds: Array, cell: float) -> Iterable[tuple[Points, bool]]:
-        """About one for each pixel of `cell` metres, if there are more."""
+        """Yield the points in the bounds, thinned to about one for each pixel of `cell` metres."""
         every = max(round((cell / self._spacing) ** 2), 1)
         for points, colored in self._pager(bounds, every):  # indoors, without the ceiling
             yield _where(points, points.xyz[:, 2] < thing.bounds[1, 2] + 0.3) if self._indoors else points, colored
@@ -86,14 +86,14 @@ class ViewStack:
         return panel
 
     def _surroundings(self, thing: SceneObject, side: float) -> list[Points]:
-        """What the oblique views show."""
+        """Collect the points that the oblique views show."""
         parts = [points for points, _ in self._points(thing, square(thing.bounds.mean(0), 2.2 * side), side / SIDE)]
         if self._buildings:
             view = self._top_down(thing, 2.2 * side)
             parts.append(walls(view, view.mask([building.outline[0] for building in self._buildings])))
         return parts
 
-    def _at_a_slant(self, thing: SceneObject, parts: list[Points], side: float, yaw: float) -> Image.Image:
+    def _oblique(self, thing: SceneObject, parts: list[Points], side: float, yaw: float) -> Image.Image:
         camera = Oblique(thing.box.center, yaw, side / SIDE, SIDE)
         # Of what stands well in front of the object, only that which would hide it is left out.
         ahead, low = np.array([np.cos(yaw), np.sin(yaw)]), thing.bounds[0, 2] + 2 * self._spacing
@@ -113,7 +113,7 @@ class ViewStack:
 
 
 def _where(points: Points, kept: Array) -> Points:
-    """Several times as fast as indexing with the mask."""
+    """Select points by a mask, several times as fast as indexing does."""
     return Points(**{name: column.compress(kept, 0) for name, column in points.columns.items()})
 
 

@@ -9,15 +9,15 @@ import pytest
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.language import parser
-from cityvg_ros.language.learned.training_sentences import Wording, generate
+from cityvg_ros.language.learned.training_sentences import Phrasebook, generate
 from cityvg_ros.language.learned.tuned_parser import read_tree, write_tree
-from cityvg_ros.language.learned.validation import relation_types, vet
+from cityvg_ros.language.learned.validation import check_against_text, relation_types
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.language.words import Nouns
 
 
 def sentences(count, seed=0):
-    return list(islice(generate(Wording.split()[0], seed), count))
+    return list(islice(generate(Phrasebook.split()[0], seed), count))
 
 
 def test_the_default_parser_is_the_rules():
@@ -58,7 +58,7 @@ def test_generated_sentences_repeat_with_the_seed_and_cover_every_relation():
 
 
 def test_held_out_words_are_never_trained_on():
-    kept, held = Wording.split(0.2)
+    kept, held = Phrasebook.split(0.2)
     assert held.nouns
     assert set(held.nouns).isdisjoint(kept.nouns)
     for section, keys in held.phrases.items():
@@ -72,7 +72,7 @@ def test_generated_trees_survive_the_linear_form_and_account_for_their_text():
         read = read_tree(write_tree(query))
         assert read.to_json() == query.to_json()
         with suppress(ModelError):  # some are ambiguous: "two floors" is also a height
-            clean += not vet(read, text).unused and read.to_json() == query.to_json()
+            clean += not check_against_text(read, text).unused and read.to_json() == query.to_json()
     assert clean >= 480
 
 
@@ -120,7 +120,9 @@ def test_any_line_gives_a_tree_or_an_error():
     selector = random.Random(0)
     for _ in range(5000):
         with suppress(ModelError):
-            vet(read_tree(" ".join(selector.choices(pieces, k=selector.randint(0, 9)))), "the cup on the left")
+            check_against_text(
+                read_tree(" ".join(selector.choices(pieces, k=selector.randint(0, 9)))), "the cup on the left"
+            )
 
 
 @pytest.mark.parametrize(
@@ -144,12 +146,12 @@ def test_any_line_gives_a_tree_or_an_error():
     ],
 )
 def test_a_tree_is_respelled_and_owns_up_to_what_it_left_out(text, line, respelled, unused):
-    parsed = vet(read_tree(line), text)
+    parsed = check_against_text(read_tree(line), text)
     assert (write_tree(parsed.query), parsed.unused, parsed.corrections) == (respelled or line, unused, {})
 
 
 def test_typos_are_corrected_and_owned_up_to():
-    parsed = vet(
+    parsed = check_against_text(
         read_tree("chiar ( near | tern dpot)"), "the chiar by Tern Dpot", Nouns(names=frozenset(["tern depot"]))
     )
     assert write_tree(parsed.query) == "chair ( near | tern depot * named)"
@@ -162,4 +164,4 @@ def test_typos_are_corrected_and_owned_up_to():
 )
 def test_what_the_text_does_not_say_is_an_error(line):
     with pytest.raises(ModelError, match="is not in the text"):
-        vet(read_tree(line), "the red cup within 3 feet of the bed")
+        check_against_text(read_tree(line), "the red cup within 3 feet of the bed")

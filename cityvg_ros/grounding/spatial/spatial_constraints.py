@@ -159,8 +159,8 @@ def _plural_factor(pairs: AnchorPairs, fits: Array, relation: Relation) -> Array
     if relation.anchors[0].count < 2 or relation.anchors[0].target in (ROW, GROUP) or fits.shape[1] < 2:
         return 1.0
     ranked = np.sort(beside(pairs.things, pairs.others, NEAR_REACH) * pairs.belief, 1)[:, ::-1]
-    others = ranked[:, 1 : relation.anchors[0].count].mean(1) / (ranked[:, 0] + 1e-9)
-    return np.asarray(ONE_OF_SEVERAL + (1 - ONE_OF_SEVERAL) * others)[:, None]
+    others = ranked[:, 1 : relation.anchors[0].count].mean(1)
+    return np.asarray(ONE_OF_SEVERAL + (1 - ONE_OF_SEVERAL) * others / (ranked[:, 0] + 1e-9))[:, None]
 
 
 def _clause(

@@ -85,7 +85,7 @@ class Trajectory:
 class VlmJudge:
     chat: ChatModel
     settings: VlmConfig
-    paint: ViewRenderer
+    render_views: ViewRenderer
 
     def bounded(self, patience: Patience) -> Patience:
         """Limit the deadline to the timeout, which covers all the calls of one query."""
@@ -103,7 +103,7 @@ class VlmJudge:
     def _question(self, text: str, thing: SceneObject, sample: int) -> Question:
         steps, form = (_IN_STAGES, StagedReply) if self.settings.chain_of_thought else (_AT_ONCE, Blunt)
         temperature = TEMPERATURE if self.settings.trajectories > 1 else 0
-        return Question(_TASK + steps, {"description": text}, form, (self.paint(thing),), temperature, sample)
+        return Question(_TASK + steps, {"description": text}, form, (self.render_views(thing),), temperature, sample)
 
 
 @dataclass(frozen=True, eq=False)

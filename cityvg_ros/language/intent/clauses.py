@@ -1,4 +1,4 @@
-"""A text as a list of clauses, each with the speech act that it has in its place."""
+"""Splits a text into clauses, and gives each the speech act that it has in its place."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from cityvg_ros.language.intent.grammar import DETERMINERS, NOUNS, after, has, names_a_thing, said, skipping
-from cityvg_ros.language.intent.speech_acts import Act, Reading, asks, read_clause, without_courtesies
+from cityvg_ros.language.intent.grammar import NOUNS, after, has, names_a_thing, skipping, text_of
+from cityvg_ros.language.intent.speech_acts import Act, SpeechAct, asks, read_clause, without_courtesies
 from cityvg_ros.language.tree import DISTANCES
-from cityvg_ros.language.words import STOP, Word
+from cityvg_ros.language.words import DETERMINERS, STOP, Word
 
 _CONJUNCTIONS = ("and", "but", "or", "nor", "then", "so", "because", "since", "though", "although", "whereas")
 _CONDITIONS = ("if", "when", "whenever", "once", "unless", "until", "till", "while", "provided", "assuming", "suppose")
@@ -25,17 +25,17 @@ _LOOKAHEAD = 6  # words, within which a phrase such as "tell me when you see" en
 class Clause:
     joints: list[str] = field(default_factory=list)  # the punctuation and conjunctions before it
     words: list[Word] = field(default_factory=list)
-    reading: Reading = field(default_factory=lambda: Reading(Act.NOTHING, []))
+    speech_act: SpeechAct = field(default_factory=lambda: SpeechAct(Act.NOTHING, []))
     is_asked: bool = False  # a question mark follows
     is_denied: bool = False  # it describes what is not meant, though it has no "not"
 
     @property
     def act(self) -> Act:
-        return self.reading.act
+        return self.speech_act.act
 
     @property
     def has_thing(self) -> bool:
-        return names_a_thing(self.reading.body)
+        return names_a_thing(self.speech_act.body)
 
     @property
     def has_copula(self) -> bool:
@@ -45,11 +45,11 @@ class Clause:
         return any(joint in joints for joint in self.joints)
 
     def becomes(self, act: Act) -> None:
-        self.reading = replace(self.reading, act=act)
+        self.speech_act = replace(self.speech_act, act=act)
 
 
 def read_clauses(typed: str, words: list[Word]) -> list[Clause]:
-    """`words` are those of the `plain` text `typed`."""
+    """Split and classify the clauses of a text. `words` are those of the `plain` text `typed`."""
     clauses = [clause for clause in _split(typed, words) if clause.words]
     for before, clause in pairwise([Clause(), *clauses]):
         _read(clause, before, is_alone=len(clauses) == 1)
@@ -79,7 +79,7 @@ def _split(typed: str, words: list[Word]) -> list[Clause]:
 def _is_joint(before: list[Word], rest: list[Word]) -> bool:
     word, following = rest[0], rest[1] if rest[1:] else STOP
     if word.tag in ("stop", "comma") or word.text in _CONJUNCTIONS:
-        return word.tag != "name" and said(before[-1:] + rest[:2]) != "be so kind"
+        return word.tag != "name" and text_of(before[-1:] + rest[:2]) != "be so kind"
     if word.text in _CONDITIONS:  # but "tell me when you see" and "if you can" are one phrase each
         ends = after(without_courtesies([*before, *rest]), "locating", "asking", "frames")
         is_inside = bool(before) and ends is not None and len(ends) < len(rest)
@@ -108,7 +108,7 @@ def _is_ranking(words: list[Word]) -> bool:
 
 
 def _begins_clause(before: list[Word], rest: list[Word]) -> bool:
-    """Speech that was written down has few commas: "the sofa no wait the sink", "facing it pick the left one"."""
+    """Whether a clause begins here without a comma, as in transcribed speech: "the sofa no wait the sink"."""
     word, following = rest[0], rest[1] if rest[1:] else STOP
     if word.text in _CHOOSING:
         return following.tag in DETERMINERS and before[-1].tag not in ("filler", "link")
@@ -127,8 +127,8 @@ def _is_evasion(words: list[Word]) -> bool:
 
 def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
     words = clause.words
-    clause.reading = read_clause(words if after(words, "wishes") is not None else skipping(words, "corrections"))
-    opening = clause.reading.opening
+    clause.speech_act = read_clause(words if after(words, "wishes") is not None else skipping(words, "corrections"))
+    opening = clause.speech_act.opening
     if _is_evasion(words):
         clause.becomes(Act.PROHIBITION)
     elif clause.follows("before", "after"):
@@ -144,10 +144,12 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
         clause.becomes(Act.PROHIBITION)
     elif clause.act is Act.ELABORATION and is_alone and all(word.tag not in ("relation", "relative") for word in words):
         clause.becomes(Act.REMARK)  # "the kids like the sofa"
-    elif clause.act is Act.DESCRIPTION and before.words and all(word.tag == "unknown" for word in clause.reading.body):
-        clause.becomes(Act.FRAGMENT if after(clause.reading.body, "looks") == [] else Act.REMARK)
+    elif (
+        clause.act is Act.DESCRIPTION and before.words and all(word.tag == "unknown" for word in clause.speech_act.body)
+    ):
+        clause.becomes(Act.FRAGMENT if after(clause.speech_act.body, "looks") == [] else Act.REMARK)
     elif opening and not is_alone and (words[0].tag == "viewpoint" or (before.has_thing and words[0].text == "toward")):
-        clause.reading = Reading(Act.FRAGMENT, words)  # "stand at the door, and take the chair on the left"
+        clause.speech_act = SpeechAct(Act.FRAGMENT, words)  # "stand at the door, and take the chair on the left"
     elif clause.act in (Act.REMARK, Act.PROHIBITION, Act.FRAGMENT) and not before.words and asks(words):
         clause.becomes(Act.UNCLEAR)
 
@@ -173,31 +175,36 @@ def _without_subject(words: list[Word]) -> list[Word]:
 
 
 def _read_timed(clause: Clause) -> None:
-    """ "After you visit the sink" is a step. "After I leave" puts the rest off, and "before I leave" does not."""
-    reading = read_clause(_without_subject(clause.words), is_gerund=True)
-    is_step = reading.act in (Act.REQUEST, Act.DESCRIPTION) and clause.words[0].text not in ("i", "im", "ive", "they")
+    """Classify a clause of time. "After you visit the sink" is a step, and "after I leave" puts the rest off."""
+    speech_act = read_clause(_without_subject(clause.words), is_gerund=True)
+    is_step = speech_act.act in (Act.REQUEST, Act.DESCRIPTION) and clause.words[0].text not in (
+        "i",
+        "im",
+        "ive",
+        "they",
+    )
     if is_step and not clause.has_copula:
-        clause.reading = replace(reading, act=Act.REQUEST, opening=reading.opening or (STOP,))
+        clause.speech_act = replace(speech_act, act=Act.REQUEST, opening=speech_act.opening or (STOP,))
     else:
-        clause.reading = Reading(Act.NOTHING if clause.follows("before") else Act.POSTPONEMENT, clause.words)
+        clause.speech_act = SpeechAct(Act.NOTHING if clause.follows("before") else Act.POSTPONEMENT, clause.words)
 
 
 def _read_condition(clause: Clause) -> None:
-    """ "If you face the door" and "when you see a bag" set no condition; "if it rains" does."""
+    """Classify a conditional clause. "If it rains" sets a condition, but "if you face the door" does not."""
     stance, seen = _without_subject(clause.words), after(clause.words, "sightings")
     is_stance = bool(stance) and (stance[0].tag == "viewpoint" or after(stance, "stances") is not None)
     if clause.follows("unless", "until", "till") or not (is_stance or seen):
-        clause.reading = Reading(Act.POSTPONEMENT, clause.words)
+        clause.speech_act = SpeechAct(Act.POSTPONEMENT, clause.words)
     else:
-        clause.reading = read_clause(seen) if seen else Reading(Act.FRAGMENT, clause.words)
+        clause.speech_act = read_clause(seen) if seen else SpeechAct(Act.FRAGMENT, clause.words)
 
 
 def _widen_scopes(clauses: list[Clause]) -> None:
-    """A prohibition or a remark takes in the clauses of its sentence that go on with it."""
+    """Extend each prohibition or remark to the clauses of its sentence that go on with it."""
     scope = Clause()
     for clause in (clause for clause in clauses if clause.act is not Act.NOTHING):
         is_open = scope.act in (Act.PROHIBITION, Act.REMARK) and not clause.follows(".", "!", "?", ";")
-        if is_open and _dangles(scope, clause):
+        if is_open and _awaits_verb(scope, clause):
             clause.becomes(scope.act)
             continue
         if is_open and _is_coordinated(scope, clause):
@@ -205,10 +212,10 @@ def _widen_scopes(clauses: list[Clause]) -> None:
         scope = clause
 
 
-def _dangles(scope: Clause, clause: Clause) -> bool:
+def _awaits_verb(scope: Clause, clause: Clause) -> bool:
     """Whether `scope` still waits for its verb: "don't, whatever happens, go", "on no account, go", "she said: go"."""
     words = scope.words
-    if _is_retraction(words) and said(words) not in ("dont", "do not"):
+    if _is_retraction(words) and text_of(words) not in ("dont", "do not"):
         return False
     is_reported = any(word.text in _REPORTING for word in words[-2:]) or clause.follows(":")
     return _is_negative_adverbial(words) or is_reported or words[-1].tag == "negation" or words[-1].text == "ever"

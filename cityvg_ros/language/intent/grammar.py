@@ -10,9 +10,9 @@ from itertools import takewhile
 from cityvg_ros.files import read_bundled
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.rules.proper_names import read_names
-from cityvg_ros.language.rules.word_senses import settle
+from cityvg_ros.language.rules.word_senses import disambiguate
 from cityvg_ros.language.spelling import is_english, is_verb
-from cityvg_ros.language.words import STOP, Word, listed, singulars
+from cityvg_ros.language.words import DETERMINERS, STOP, Word, listed, singulars
 
 _NO_REQUESTS = ("after", "mean", "where", "fly around", "stop over")  # among the lexicon's verbs
 _VERBAL = ("command", "choice", "viewpoint", "filler")
@@ -38,12 +38,12 @@ def _beginnings(sections: tuple[str, ...]) -> frozenset[str]:
     return frozenset(" ".join(phrase[:end]) for phrase in phrases for end in range(1, len(phrase) + 1))
 
 
-def said(words: list[Word]) -> str:
+def text_of(words: list[Word]) -> str:
     return " ".join(word.text for word in words)
 
 
 def after(words: list[Word], *sections: str) -> list[Word] | None:
-    """What follows the longest phrase of the sections that the words start with; None if they start with none.
+    """Return what follows the longest phrase of the sections that the words start with, or None if there is none.
 
     A phrase may end inside one of the lexicon's verbs, as "go" does in "go to", but not inside a noun or a relation.
     """
@@ -62,7 +62,7 @@ def after(words: list[Word], *sections: str) -> list[Word] | None:
 
 
 def skipping(words: list[Word], *sections: str) -> list[Word]:
-    """The words without all such phrases at their start."""
+    """Drop all phrases of the sections from the start of the words."""
     while (rest := after(words, *sections)) is not None:
         words = rest
     return words
@@ -73,7 +73,7 @@ def has(words: list[Word], *sections: str) -> bool:
 
 
 def verb_of(word: str) -> str | None:
-    """The verb of going or reaching that a word is, or is the form in "-ing" or "-ed" of."""
+    """Return the verb of going or reaching that a word is, or is the form in "-ing" or "-ed" of."""
     stem = re.sub(r"(ing|ed)$", "", word)
     return next(
         (form for form in (word, stem, stem + "e", stem[:-1]) if form in _beginnings(("reaching", "going"))), None
@@ -81,7 +81,6 @@ def verb_of(word: str) -> str | None:
 
 
 NOUNS = ("noun", "name", "part", "group", "room")
-DETERMINERS = ("definite", "indefinite")
 PLACING = ("relation", "distance", "viewpoint")
 _QUALITIES = ("color", "measure", "adjective", "side", "ordinal", "number", "other", "emphasis")
 _NOMINAL = (*NOUNS, *_QUALITIES, "unknown", "container", "place", "step", "pronoun", "neighbour")
@@ -89,64 +88,22 @@ _VERBS = ("command", "choice", "placing")
 _POINTERS = frozenset(("it", "them", "there", "one", "ones", "its", "their", "each"))
 _DEMONSTRATIVES = ("that", "this", "those", "these")
 _VAGUE = (
-    "anywhere",
-    "somewhere",
-    "everywhere",
-    "wherever",
-    "whatever",
-    "anything",
-    "something",
-    "everything",
-    "all",
-    "any",
-    "a",
-    "some",
-    "else",
-    "route",
-    "path",
-    "that",
-    "which",
-    "is",
-)
+    "anywhere", "somewhere", "everywhere", "wherever", "whatever", "anything", "something", "everything", "all", "any",
+    "a", "some", "else", "route", "path", "that", "which", "is",
+)  # fmt: skip
 _REPELLING = ("except", "excluding", "besides", "around", "past", "not", "without", "outside of")
 _ADVERBS = (
-    "quite",
-    "looks",
-    "like",
-    "almost",
-    "about",
-    "very",
-    "right",
-    "up",
-    "down",
-    "just",
-    "straight",
-    "all the way",
-    "most",
-    "more",
-    "",
-)
+    "quite", "looks", "like", "almost", "about", "very", "right", "up", "down", "just", "straight", "all the way",
+    "most", "more", "",
+)  # fmt: skip
 _PARTICIPLES = (
-    "hung",
-    "made",
-    "set",
-    "found",
-    "seen",
-    "kept",
-    "built",
-    "put",
-    "stuck",
-    "shown",
-    "held",
-    "laid",
-    "lit",
-    "cut",
-)
+    "hung", "made", "set", "found", "seen", "kept", "built", "put", "stuck", "shown", "held", "laid", "lit", "cut",
+)  # fmt: skip
 _SHORTEST_ENGLISH = 4  # letters; the dictionary has shorter words of other languages too
 
 
-def settled(words: list[Word]) -> list[Word]:
-    """Names, numbers and senses as the parser reads them, with asides such as "you want" left out."""
+def disambiguated(words: list[Word]) -> list[Word]:
+    """Read names, numbers and senses as the parser does, and leave out asides such as "you want"."""
     kept: list[Word] = []
     while words:
         if (rest := after(words, "asides")) is None:
@@ -154,7 +111,7 @@ def settled(words: list[Word]) -> list[Word]:
         else:
             kept.append(Word("copula", "is", "is") if words[0].text == "can be" else Word("filler", "", ""))
             words = rest
-    return settle(read_numbers(read_names(kept))) if kept else []
+    return disambiguate(read_numbers(read_names(kept))) if kept else []
 
 
 def names_a_thing(words: list[Word]) -> bool:
@@ -171,7 +128,7 @@ def points_back(words: list[Word]) -> bool:
     return is_pointer or (bool(words) and words[-1].text in _DEMONSTRATIVES)
 
 
-def repels(words: list[Word]) -> bool:
+def is_avoidance(words: list[Word]) -> bool:
     """Whether the only thing that is named is one to keep from: "anywhere far from the sofa", "away from it"."""
     for at, word in enumerate(words):
         is_far = word.tag == "distance" and word.metres[1] is None
@@ -227,11 +184,11 @@ def begins_fragment(words: list[Word]) -> bool:
 
 
 def first_fault(words: list[Word]) -> int | None:
-    """The index of the first word that does not belong in a description, if there is one."""
+    """Return the index of the first word that does not belong in a description, if there is one."""
     return next((at for at in range(len(words)) if not _belongs(words[:at], words[at], words[at + 1 :])), None)
 
 
-def is_scenic(words: list[Word], fault: int) -> bool:
+def is_descriptive(words: list[Word], fault: int) -> bool:
     """Whether a clause goes on about things, places or looks after its fault, and is neither personal nor negative."""
     rest = [word for word in words[fault:] if word.text not in ("away", "around", "past", "out of")]
     is_concrete = any(word.tag in (*NOUNS, *PLACING, "color", "side", "measure") for word in rest[1:])
@@ -259,10 +216,8 @@ def _belongs(head: list[Word], word: Word, tail: list[Word]) -> bool:
     if word.tag in _VERBS:
         return has_viewpoint or word.text == "open" or before.tag in (*DETERMINERS, *_QUALITIES)
     if word.text == "out of":  # "out of the three chairs", but not "out of bounds"
-        return any(other.plural and other.tag != "unknown" for other in tail) or following.tag in (
-            "indefinite",
-            "adjective",
-        )
+        is_several = any(other.plural and other.tag != "unknown" for other in tail)
+        return is_several or following.tag in ("indefinite", "adjective")
     if word.tag == "verb":
         return (word.text.endswith("ing") or in_relative) and not has([word], "forbidding")
     if word.tag in DETERMINERS:  # a second noun phrase needs a word to join it to the first

@@ -6,26 +6,25 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from cityvg_ros.language.intent.grammar import (
-    DETERMINERS,
     NOUNS,
     PLACING,
     after,
     begins_fragment,
     begins_noun_phrase,
+    disambiguated,
     first_fault,
     has,
-    is_scenic,
+    is_avoidance,
+    is_descriptive,
     may_be_noun_phrase,
     names_a_thing,
-    repels,
-    said,
-    settled,
     skipping,
+    text_of,
     verb_of,
 )
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.spelling import is_english
-from cityvg_ros.language.words import STOP, Word
+from cityvg_ros.language.words import DETERMINERS, STOP, Word
 
 _IDLE = ("me", "us", "here", "down", "back", "still", "a", "look", "seat")  # all that may follow a verb with no goal
 _VERB_PARTICLES = ("me", "us", "up", "down", "out", "over", "back", "on", "in", "at", "for")
@@ -48,29 +47,29 @@ class Act(Enum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class SpeechAct:
     act: Act
     body: list[Word]  # what follows the opening, without the courtesies
     opening: tuple[Word, ...] = ()  # the frames and the verb of a request or a question
 
 
-def read_clause(words: list[Word], is_gerund: bool = False) -> Reading:
-    """With `is_gerund`, a request may begin with a verb in "-ing" or "-ed", as it does after "before"."""
-    if not (words := without_courtesies(words)) or said(words) in ("me", "us"):
-        return Reading(Act.NOTHING, [])
-    reading = _question(words) or _request(words, is_gerund) or _need(words)
-    reading = reading or Reading(_statement(settled(words)), words)
-    if reading.act in (Act.REQUEST, Act.DESCRIPTION, Act.FRAGMENT) and _is_postponed(reading.body):
-        return replace(reading, act=Act.POSTPONEMENT)
-    if reading.act is Act.REMARK and _is_negative(words):
-        return replace(reading, act=Act.PROHIBITION)
-    return reading
+def read_clause(words: list[Word], is_gerund: bool = False) -> SpeechAct:
+    """Classify one clause. With `is_gerund`, a request may begin with "-ing" or "-ed", as it does after "before"."""
+    if not (words := without_courtesies(words)) or text_of(words) in ("me", "us"):
+        return SpeechAct(Act.NOTHING, [])
+    speech_act = _question(words) or _request(words, is_gerund) or _need(words)
+    speech_act = speech_act or SpeechAct(_statement(disambiguated(words)), words)
+    if speech_act.act in (Act.REQUEST, Act.DESCRIPTION, Act.FRAGMENT) and _is_postponed(speech_act.body):
+        return replace(speech_act, act=Act.POSTPONEMENT)
+    if speech_act.act is Act.REMARK and _is_negative(words):
+        return replace(speech_act, act=Act.PROHIBITION)
+    return speech_act
 
 
 def asks(words: list[Word]) -> bool:
     """Whether the words begin as any question does."""
     starts = (words := without_courtesies(words), skipping(words, "frames", "courtesies"))
-    is_exclamation = said(words[:2]) in ("what a", "what an")
+    is_exclamation = text_of(words[:2]) in ("what a", "what an")
     return not is_exclamation and any(after(start, "locating", "asking") is not None for start in starts)
 
 
@@ -80,11 +79,11 @@ def without_courtesies(words: list[Word]) -> list[Word]:
     for at in range(max(len(words) - _LONGEST_COURTESY, 1), len(words)):
         if not skipping(words[at:], "courtesies") and words[at - 1].tag not in (*DETERMINERS, "copula"):
             return words[:at]
-    return words[:-1] if said(words[-1:]) == "first" and words[1:] and words[-2].tag in NOUNS else words
+    return words[:-1] if text_of(words[-1:]) == "first" and words[1:] and words[-2].tag in NOUNS else words
 
 
 def _is_preamble(words: list[Word], rest: list[Word]) -> bool:
-    """Not so "would you" in "would you mind", "can you" in "can you see", or "first" in "first door on the left"."""
+    """Whether a leading courtesy is only that, and no part of "would you mind", "can you see" or "first door"."""
     longer = after(words, "frames", "locating")
     if longer is not None and len(longer) < len(rest):
         return False
@@ -98,18 +97,18 @@ def _is_negative(words: list[Word]) -> bool:
 
 
 def _is_postponed(words: list[Word]) -> bool:
-    """A word of time counts unless it describes a noun, as in "the morning paper". "At 5" is a time too."""
+    """Whether the words give a time, such as "at 5". One that describes a noun, as in "the morning paper", is none."""
     is_hour = len(words) > 1 and words[-2].text == "at" and read_numbers(words[-1:])[0].tag == "number"
     rests = (after(words[at:], "postponing") for at in range(len(words)))
     is_last = len(words) > 1 and words[-1].text == "last" and words[-2].tag in NOUNS
     return is_hour or is_last or any(rest is not None and (not rest or rest[0].tag not in NOUNS) for rest in rests)
 
 
-def _opened(act: Act, words: list[Word], body: list[Word]) -> Reading:
-    return Reading(act, body, tuple(words[: max(len(words) - len(body), 1)]))
+def _opened(act: Act, words: list[Word], body: list[Word]) -> SpeechAct:
+    return SpeechAct(act, body, tuple(words[: max(len(words) - len(body), 1)]))
 
 
-def _question(words: list[Word]) -> Reading | None:
+def _question(words: list[Word]) -> SpeechAct | None:
     for start in (words, skipping(words, "frames", "courtesies")):
         if (body := after(start, "locating")) is None:
             continue
@@ -120,21 +119,21 @@ def _question(words: list[Word]) -> Reading | None:
     return None
 
 
-def _request(words: list[Word], is_gerund: bool) -> Reading | None:
-    """An imperative with a known verb, perhaps in a polite frame, or a wish."""
+def _request(words: list[Word], is_gerund: bool) -> SpeechAct | None:
+    """Read an imperative with a known verb, perhaps in a polite frame, or a wish. Return None for anything else."""
     start = words
     while start:
         if is_gerund and start[0].text.endswith(("ing", "ed")):
             start = [replace(start[0], text=verb_of(start[0].text) or start[0].text), *start[1:]]
         for body in _objects(start):
             if all(word.text in _IDLE for word in body):
-                looks = bool({"check", "see", "inspect", "look"}.intersection(said(start).split()))
+                looks = bool({"check", "see", "inspect", "look"}.intersection(text_of(start).split()))
                 return _opened(Act.REQUEST if looks else Act.NOTHING, words, body)
             if (act := _act_on(body)) is not None:
                 return _opened(Act.UNCLEAR if act is Act.REQUEST and _is_dismissal(start, body) else act, words, body)
         # "Could you", and the "go" of "go find".
         rest = after(start, "frames", "courtesies")
-        is_gerund = rest is not None and said(start[: len(start) - len(rest)]).endswith(("mind", "about", "try"))
+        is_gerund = rest is not None and text_of(start[: len(start) - len(rest)]).endswith(("mind", "about", "try"))
         start = rest if rest is not None else start[1:] if start[0].text in ("go", "come") else []
     return None
 
@@ -147,13 +146,13 @@ def _is_dismissal(words: list[Word], body: list[Word]) -> bool:
 
 
 def _objects(words: list[Word]) -> list[list[Word]]:
-    """What follows the verb that the words start with, and its particles, on each reading of them."""
+    """List what follows the leading verb and its particles, for each way of reading them."""
     bodies: list[list[Word]] = []
     if after(words, "forbidding") is not None:  # "watch out for", "get off"
         return bodies
     rest = after(words, "going")
     while rest is not None:
-        if all(word.text in (*_IDLE, "there") for word in rest) or repels(rest):
+        if all(word.text in (*_IDLE, "there") for word in rest) or is_avoidance(rest):
             bodies.insert(0, rest)
         elif (body := after(rest, "goals")) is not None:
             bodies.insert(0, body)
@@ -168,11 +167,11 @@ def _objects(words: list[Word]) -> list[list[Word]]:
 
 
 def _act_on(body: list[Word]) -> Act | None:
-    """What a verb makes of the words after it: a request if they describe a thing. None if they are no object."""
+    """Classify the words after a verb: a request if they describe a thing, and None if they are not its object."""
     if body[0].text == "where":  # "show me where the sink is"
         body = [word for word in body[1:] if word.tag != "copula"] or body
-    words = settled(body)
-    if repels(words):
+    words = disambiguated(body)
+    if is_avoidance(words):
         return Act.PROHIBITION
     if not begins_noun_phrase(words):
         return Act.UNCLEAR if may_be_noun_phrase(words) else None
@@ -183,7 +182,7 @@ def _statement(words: list[Word]) -> Act:
     denial = next((at for at, word in enumerate(words) if word.tag == "negation"), None)
     if words[0].tag == "side" and after(words, "forbidding") is not None:  # "back off"
         return Act.REMARK
-    if denial == 0 or repels(words):
+    if denial == 0 or is_avoidance(words):
         act = Act.EXCLUSION
     elif begins_noun_phrase(words):
         # "It is not the sofa", but "the one with no arms".
@@ -191,7 +190,7 @@ def _statement(words: list[Word]) -> Act:
         act = Act.EXCLUSION if is_denied else Act.DESCRIPTION
     elif begins_fragment(words):
         act = Act.FRAGMENT
-    elif words[0].text.endswith(("s", "ing")) and is_scenic(words, 0) and is_english(words[0].text):
+    elif words[0].text.endswith(("s", "ing")) and is_descriptive(words, 0) and is_english(words[0].text):
         return Act.ELABORATION  # "and opens onto the yard"
     else:
         return Act.UNCLEAR if may_be_noun_phrase(words) and not _is_negative(words) else Act.REMARK
@@ -199,16 +198,16 @@ def _statement(words: list[Word]) -> Act:
         # "There is no lamp above this desk" may be about the desk.
         goes_on = any(word.tag in ("copula", "relative") or word.text == "this" for word in words[(denial or 0) + 1 :])
         return Act.UNCLEAR if act is Act.EXCLUSION and goes_on and words[0].tag != "negation" else act
-    if is_scenic(words, fault) and denial != 0:
+    if is_descriptive(words, fault) and denial != 0:
         return Act.ELABORATION
     is_qualified = any(word.tag in (*PLACING, "side", "measure", "ordinal", "relative") for word in words[:fault])
     is_forbidden = has([word for word in words[fault:] if word.tag != "relation"], "forbidding") or denial == 0
     return Act.UNCLEAR if is_qualified and not is_forbidden else Act.REMARK
 
 
-def _need(words: list[Word]) -> Reading | None:
-    """What a thing needs done, as in "the plant needs watering"."""
+def _need(words: list[Word]) -> SpeechAct | None:
+    """Read a statement of what a thing needs done, such as "the plant needs watering", as a request."""
     at = next((at for at, word in enumerate(words) if word.text in ("needs", "need", "requires")), 0)
     wanted = next((word for word in words[at + 1 :] if word.text not in ("to", "be", "a", "some")), STOP)
     is_need = at and verb_of(wanted.text) and _act_on(words[:at]) is Act.REQUEST
-    return Reading(Act.REQUEST, words[:at], tuple(words[at:])) if is_need else None
+    return SpeechAct(Act.REQUEST, words[:at], tuple(words[at:])) if is_need else None

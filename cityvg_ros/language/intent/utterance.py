@@ -7,93 +7,18 @@ from enum import Enum
 from itertools import takewhile
 
 from cityvg_ros.language.intent.clauses import Clause, read_clauses
-from cityvg_ros.language.intent.grammar import (
-    DETERMINERS,
-    NOUNS,
-    after,
-    has,
-    names_a_thing,
-    points_back,
-    said,
-    skipping,
-)
+from cityvg_ros.language.intent.grammar import NOUNS, after, has, names_a_thing, points_back, skipping, text_of
 from cityvg_ros.language.intent.speech_acts import Act, asks, read_clause, without_courtesies
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.rules.proper_names import is_called, is_series, read_names
 from cityvg_ros.language.tree import check_text
-from cityvg_ros.language.words import STOP, Nouns, Word, lexicon, listed, plain, tag
+from cityvg_ros.language.words import DETERMINERS, STOP, Nouns, Word, lexicon, listed, plain, tag
 
 _NOUNS = ("noun", "name", "room", "unknown", "part", "pronoun")
 _MODIFIERS = ("color", "measure", "adjective", "side", "ordinal")
 _STOREYS = ("floor", "level", "storey", "story", "deck")
 _WHOLE_SCENE = ("room", "scene", "map", "image", "apartment")
-
-
-def uncheckable(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
-    """Such phrases among the tagged words of some clauses. A name that the scene has is never one."""
-    words = [word for clause in clauses for word in (*clause, STOP)]
-    found = [word.text for word in read_names(words) if _is_unknown_series(word, nouns)]
-    for at, word in enumerate(words):
-        before, rest = words[at - 1] if at else STOP, [*words[at + 1 :], STOP]
-        head = next((other for other in rest if other.tag not in _MODIFIERS), STOP)
-        if word.tag == "name":
-            if before.tag in ("unknown", "side", "ordinal") or before.text in ("old", "new"):  # "North Alder Clinic"
-                found.append(f"{before.text} {word.text}")
-            if rest[0].tag in ("unknown", "side") and rest[0].capital and not word.possessive:  # "Alder Clinic East"
-                found.append(f"{word.text} {rest[0].text}")
-        elif word.possessive and head.tag in _NOUNS and (word.tag in ("unknown", "neighbour") or word.capital):
-            found.append(f"{word.text}'s {head.text}")
-        elif word.tag == "unknown" and head.tag == "noun" and _is_owned(head, nouns):  # "Maria desk", beside Mario's
-            found.append(f"{word.text} {head.text}")
-        elif word.tag == "room" and _is_unmarked_room(words[: at + 1]) and rest[0].tag not in _NOUNS:
-            found.append(word.text)
-        elif word.text in listed("elsewhere") or f"{word.text} {rest[0].text}" in listed("elsewhere"):
-            is_relation = word.tag == "relation" and rest[0].tag in (
-                "definite",
-                "indefinite",
-                "name",
-                "noun",
-                "unknown",
-            )
-            found += [] if is_relation else [word.text]
-        elif word.text in _STOREYS and (_is_counted(before) or before.text in listed("storey_names")):
-            is_shelf = word.text == "level" and any(other.text in ("shelf", "shelves", "bookshelf") for other in words)
-            found += [] if is_shelf else [f"{before.text} {word.text}"]
-        elif word.text in listed("contrasts") and head.tag in _NOUNS and _stands_alone(words[:at]):
-            found.append(f"{word.text} {head.text}")
-    return list(dict.fromkeys(found))
-
-
-def _is_unknown_series(word: Word, nouns: Nouns) -> bool:
-    """Whether it is a name such as "bed 13" that ends none of the scene's names."""
-    known = (*nouns.names, *nouns.labels)
-    return word.tag == "name" and is_series(word.text) and not any(is_called(name, word.text) for name in known)
-
-
-def _is_owned(noun: Word, nouns: Nouns) -> bool:
-    """Whether the scene names a thing of this kind after its owner."""
-    return any(f"{owner} {noun.value}" in nouns.names for owner in nouns.owners)
-
-
-def _is_unmarked_room(words: list[Word]) -> bool:
-    """Whether the words end in a room that the thing is in, and that neither is the whole scene nor has its marks."""
-    link = next(
-        (word for word in reversed(words[:-1]) if word.tag not in ("definite", "indefinite", *_MODIFIERS)), STOP
-    )
-    is_marked = words[-1].value in lexicon()["zones"] or words[-1].value in _WHOLE_SCENE
-    return link.text in ("in", "inside", "at", "from") and not is_marked
-
-
-def _is_counted(word: Word) -> bool:
-    return read_numbers([word])[0].tag == "ordinal"
-
-
-def _stands_alone(before: list[Word]) -> bool:
-    """Whether "the other" has nothing to be other than. In "the chair by the other chair" it has."""
-    return not any(word.tag in ("noun", "name") for word in before)
-
-
-_TELLING = (Act.REQUEST, Act.QUESTION, Act.DESCRIPTION, Act.ELABORATION, Act.UNCLEAR)
+_GOAL_ACTS = (Act.REQUEST, Act.QUESTION, Act.DESCRIPTION, Act.ELABORATION, Act.UNCLEAR)
 _PARSED_OPENINGS = ("command", "choice", "placing", "filler", "link", "viewpoint", "copula")  # tags
 
 
@@ -116,14 +41,17 @@ class Utterance:
     selective: frozenset[str] = frozenset()  # the words that are there only to single the thing out
 
     def doubts_of(self, unused: list[str]) -> list[str]:
-        """Its own doubts, and one for each selective phrase among those that a parser could not use."""
+        """List its own doubts, and one for each selective phrase among those that a parser could not use."""
         ends = ((phrase, phrase.removeprefix("not ").split()) for phrase in unused)
         lost = [phrase for phrase, words in ends if {*words[:1], *words[-1:]} <= self.selective]
         return [*self.doubts, *(f"The words {phrase!r} may single out another." for phrase in lost)]
 
 
 def understand(text: str, nouns: Nouns | None = None) -> Utterance:
-    """A text has a goal only if it is understood as a request, a question or a description, and not taken back."""
+    """Find a text's intent, and the part of it that says which thing is meant.
+
+    A text has a goal only if it is understood as a request, a question or a description, and is not taken back.
+    """
     check_text(text)
     typed = plain(text)
 
@@ -140,12 +68,12 @@ def understand(text: str, nouns: Nouns | None = None) -> Utterance:
 
     unclear = [quoted(clause.words) for clause in kept if _casts_doubt(clause, kept)]
     about_it = [clause for clause in step if clause in kept or (clause.act is Act.REMARK and points_back(clause.words))]
-    unknown = uncheckable([clause.words for clause in about_it], nouns or Nouns())
+    unknown = uncheckable_phrases([clause.words for clause in about_it], nouns or Nouns())
     dropped = [clause for clause in clauses if clause not in kept]
-    parts = [(clause, _lead(clause)) for clause in kept]
+    parts = [(clause, _parser_opening(clause)) for clause in kept]
     if dropped or any(lead for _, lead in parts):
         text = " ".join(
-            " ".join([*(c.joints if at else ()), lead, quoted(c.reading.body if lead else c.words)])
+            " ".join([*(c.joints if at else ()), lead, quoted(c.speech_act.body if lead else c.words)])
             for at, (c, lead) in enumerate(parts)
         )
     return Utterance(
@@ -158,26 +86,26 @@ def understand(text: str, nouns: Nouns | None = None) -> Utterance:
         ),
         unchecked=(*unclear, *unknown),
         avoided=tuple(quoted(_thing_of(c)) for c in dropped if c.act is Act.PROHIBITION and c.has_thing),
-        selective=frozenset(token for clause in kept for token in _selective(clause, kept)),
+        selective=frozenset(token for clause in kept for token in _selective_words(clause, kept)),
     )
 
 
 def _without_retracted(clauses: list[Clause]) -> list[Clause] | None:
-    """The clauses that the speaker has not taken back. None if nothing came in the place of those."""
+    """Return the clauses that the speaker has not taken back, or None if nothing came in the place of those."""
     standing: list[Clause] = []
     for at, clause in enumerate(clauses):
         rest = _after_retraction(clause)
         if rest:
-            clause.words, clause.reading = rest, read_clause(rest)
-        later = [other for other in clauses[at + (rest == []) :] if other.act in _TELLING]
+            clause.words, clause.speech_act = rest, read_clause(rest)
+        later = [other for other in clauses[at + 1 if rest == [] else at :] if other.act in _GOAL_ACTS]
         if rest is not None and not later:
             is_forbidding = not standing and any(other.has_thing for other in clauses[at:])  # "do not, ever, go there"
             return clauses if is_forbidding else None
         if rest is not None or (later and _corrects(clause, later[0], standing)):
             # In "the red chair, no, the blue one", the first still lends its noun.
-            lenders = [other for other in standing if other.has_thing and other.act in _TELLING][:1]
+            lenders = [other for other in standing if other.has_thing and other.act in _GOAL_ACTS][:1]
             later[0].is_asked |= any(other.act is Act.QUESTION for other in standing)
-            standing = lenders if "one" in said(later[0].words).split() else []
+            standing = lenders if "one" in text_of(later[0].words).split() else []
             for lender in standing:
                 lender.becomes(Act.EXCLUSION)
                 lender.is_denied = True
@@ -187,7 +115,7 @@ def _without_retracted(clauses: list[Clause]) -> list[Clause] | None:
 
 
 def _after_retraction(clause: Clause) -> list[Word] | None:
-    """What follows words such as "no wait" at the start of a clause; None if it starts with none."""
+    """Return what follows words such as "no wait" at the start of a clause, or None if it starts with none."""
     words = skipping(clause.words, "corrections", "courtesies")
     rest = skipping(words, "retractions", "corrections", "courtesies")
     if len(rest) == len(words):
@@ -196,8 +124,8 @@ def _after_retraction(clause: Clause) -> list[Word] | None:
         is_order = clause.follows("and", "then") and clause.act is Act.NOTHING  # "go there and wait"
         return None if is_order else []
     # "No wait the sink" has a break in it, and "cancel the sink" an object.
-    is_break = words[0].text in ("no", "nope", "oops") or said(words).startswith("on second")
-    is_break |= said(words[:2]).endswith((" that", " wait"))
+    is_break = words[0].text in ("no", "nope", "oops") or text_of(words).startswith("on second")
+    is_break |= text_of(words[:2]).endswith((" that", " wait"))
     is_break |= words[0].text == "wait" and rest[0].tag == "definite"
     is_whole = rest[0].tag == "definite" or (len(words) - len(rest) > 1 and read_clause(rest).act is Act.REQUEST)
     return rest if is_break and is_whole else None
@@ -207,13 +135,13 @@ def _corrects(clause: Clause, following: Clause, earlier: list[Clause]) -> bool:
     """Whether words such as "actually" or "instead" put another thing in the place of an earlier one."""
     is_marked = after(clause.words, "corrections") is not None or clause.words[-1].text == "instead"
     is_described = any(other.has_copula and other.act is Act.DESCRIPTION for other in earlier)  # "I mean the left one"
-    body = following.reading.body
-    is_another = (following.has_thing and not points_back(body)) or "one" in said(body).split()
+    body = following.speech_act.body
+    is_another = (following.has_thing and not points_back(body)) or "one" in text_of(body).split()
     return is_marked and is_another and not is_described and any(other.has_thing for other in earlier)
 
 
 def _first_step(clauses: list[Clause]) -> list[Clause]:
-    """Of several destinations in a stated order, only the first is answered. With no order, each is in doubt."""
+    """Keep the first of several destinations in a stated order. With no order, mark the others as unclear."""
     steps: list[list[Clause]] = [[]]
     for clause in clauses:
         if _begins_step(clause, steps[-1]):
@@ -231,10 +159,10 @@ def _first_step(clauses: list[Clause]) -> list[Clause]:
 
 def _begins_step(clause: Clause, step: list[Clause]) -> bool:
     goals = [other for other in step if other.act in (Act.REQUEST, Act.DESCRIPTION) and _has_object(other)]
-    body = clause.reading.body
+    body = clause.speech_act.body
     # "Go two cars to the right" and "choose the chair on the left" start from the thing before.
     goes_on = any(word.tag in ("ordinal", "other", "neighbour") for word in body[:-1]) or _starts_counting(body)
-    goes_on |= points_back(body) or any(word.text in ("choose", "select", "pick") for word in clause.reading.opening)
+    goes_on |= points_back(body) or any(word.text in ("choose", "select", "pick") for word in clause.speech_act.opening)
     if not goals or not _has_object(clause) or (goes_on and not clause.follows("before")):
         return False
     if clause.act is Act.REQUEST:
@@ -248,32 +176,32 @@ def _starts_counting(words: list[Word]) -> bool:
 
 
 def _has_object(clause: Clause) -> bool:
-    """A room is no destination of its own: in "go to the kitchen and get the mug" it places the mug."""
-    return names_a_thing([word for word in clause.reading.body if word.tag != "room"])
+    """Whether a clause names a thing. A room does not count: "go to the kitchen and get the mug" has one goal."""
+    return names_a_thing([word for word in clause.speech_act.body if word.tag != "room"])
 
 
 def _is_sequel(clause: Clause) -> bool:
-    return clause.follows("then") or said(clause.words).startswith(("next ", "after that", "afterwards", "finally"))
+    return clause.follows("then") or text_of(clause.words).startswith(("next ", "after that", "afterwards", "finally"))
 
 
 def _is_first(clause: Clause) -> bool:
-    text = said(clause.words)
+    text = text_of(clause.words)
     is_heading = text.startswith(("first", "before")) and without_courtesies(clause.words)[:1] != clause.words[:1]
     return is_heading or clause.follows("after") or text.endswith((" first", " beforehand"))
 
 
 def _without_asides(clauses: list[Clause]) -> list[Clause]:
-    """Prohibitions, and remarks beside a request that names its own thing, say nothing about which thing that is."""
+    """Drop what does not say which thing is meant: prohibitions, and remarks beside a request that names its own."""
     requests = [clause for clause in clauses if clause.act is Act.REQUEST and _has_object(clause)]
     requests = requests or [clause for clause in clauses if clause.act is Act.QUESTION and _has_object(clause)]
 
     def is_aside(at: int, clause: Clause) -> bool:
-        leads_up = any(other in requests and not points_back(other.reading.body) for other in clauses[at + 1 :])
+        leads_up = any(other in requests and not points_back(other.speech_act.body) for other in clauses[at + 1 :])
         is_later = any(other in requests for other in clauses[:at])
         if clause.act is Act.PROHIBITION:
             is_negated_place = bool(clauses[:at]) and clause.words[0].text in ("it", "there", "this")
             return (clause.has_thing and not is_negated_place) or leads_up or (is_later and _is_about_manner(clause))
-        if clause.act is Act.NOTHING and clause.reading.opening and not requests:
+        if clause.act is Act.NOTHING and clause.speech_act.opening and not requests:
             return False
         if clause.act is Act.NOTHING:
             return any(word.tag not in ("filler", "break") for word in clause.words)
@@ -288,25 +216,25 @@ def _without_asides(clauses: list[Clause]) -> list[Clause]:
 
 def _is_reason(clause: Clause) -> bool:
     """Whether a clause that was not understood only says why: "it is leaking", "because I am tired"."""
-    if clause.act not in (Act.REMARK, Act.ELABORATION, Act.UNCLEAR) or clause.reading.opening:
+    if clause.act not in (Act.REMARK, Act.ELABORATION, Act.UNCLEAR) or clause.speech_act.opening:
         return False
     is_statement = clause.words[0].tag not in DETERMINERS or (
-        clause.has_copula and "one" not in said(clause.words).split()
+        clause.has_copula and "one" not in text_of(clause.words).split()
     )
     is_stated = clause.act is not Act.UNCLEAR and is_statement and after(clause.words, "reasons") is not None
     return is_stated or clause.follows("because", "since", "so")
 
 
 def _is_about_manner(clause: Clause) -> bool:
-    """ "Don't touch it" and "don't be late" leave a request standing; "don't go there" does not."""
+    """Whether a prohibition leaves a request standing, as "don't touch it" does, but not "don't go there"."""
     words = [word for word in clause.words if word.tag != "negation" and word.text != "do"]
     return after(words, "manners") is not None and not has(words, "forbidding")
 
 
 def _refusal(standing: list[Clause], kept: list[Clause]) -> tuple[Intent, str, Clause] | None:
-    """The intent, the reason and the clause that it quotes, if the text has no goal."""
+    """Return the intent, the reason and the clause that it quotes, if the text has no goal."""
     first = {clause.act: clause for clause in reversed(kept)}
-    telling = [c for c in kept if c.act in _TELLING or (c.act is Act.FRAGMENT and c.has_thing)]
+    telling = [c for c in kept if c.act in _GOAL_ACTS or (c.act is Act.FRAGMENT and c.has_thing)]
     if Act.POSTPONEMENT in first and (Act.REQUEST in first or not telling):
         return Intent.NONE, "It is meant for another time, or under a condition: {}.", first[Act.POSTPONEMENT]
     forbidding = [clause for clause in standing if clause.act in (Act.PROHIBITION, Act.EXCLUSION)]
@@ -314,19 +242,19 @@ def _refusal(standing: list[Clause], kept: list[Clause]) -> tuple[Intent, str, C
     is_forbidden = Act.PROHIBITION in first and sum(clause.act is Act.DESCRIPTION for clause in kept) < 2
     if forbidding and (is_forbidden or not telling or not any(clause.has_thing for clause in kept)):
         return Intent.AVOID, "It says where not to go: {}.", forbidding[0]
-    if Act.REMARK in first and not any(c.act is Act.REQUEST or (c.has_thing and c.act in _TELLING) for c in kept):
+    if Act.REMARK in first and not any(c.act is Act.REQUEST or (c.has_thing and c.act in _GOAL_ACTS) for c in kept):
         return Intent.NONE, "{} was not understood as a request, a question or a description.", first[Act.REMARK]
-    if standing and (not kept or all(clause.act is Act.NOTHING and not clause.reading.opening for clause in kept)):
+    if standing and (not kept or all(clause.act is Act.NOTHING and not clause.speech_act.opening for clause in kept)):
         return Intent.NONE, "{} asks for nothing.", standing[0]
     return None
 
 
 def _casts_doubt(clause: Clause, kept: list[Clause]) -> bool:
-    """A remark may take back what came before it. One before a request only leads up to that."""
+    """Whether a clause may take back or change the goal. A remark before a request only leads up to that."""
     if clause.act in (Act.REMARK, Act.ELABORATION) and any(c.act is Act.REQUEST for c in kept[kept.index(clause) :]):
         return False
-    if clause.act is Act.NOTHING and clause.reading.opening:  # "if you see the sofa, turn back"
-        is_going = said(clause.words).startswith(("go", "please go", "let")) and not clause.reading.body
+    if clause.act is Act.NOTHING and clause.speech_act.opening:  # "if you see the sofa, turn back"
+        is_going = text_of(clause.words).startswith(("go", "please go", "let")) and not clause.speech_act.body
         return not is_going and all(other.act is not Act.REQUEST for other in kept)
     if clause.act is Act.ELABORATION:  # which passes where a full sentence presents the thing
         return not any(other.act is Act.DESCRIPTION and other.has_copula for other in kept)
@@ -340,28 +268,31 @@ def _intent(kept: list[Clause]) -> Intent:
     return Intent.ASK if is_question else Intent.GO
 
 
-def _lead(clause: Clause) -> str:
-    """What stands for a clause's opening in the text that is parsed, where the lexicon lacks its words."""
+def _parser_opening(clause: Clause) -> str:
+    """Return the words that replace a clause's opening for the parser, where the lexicon lacks that opening."""
     if clause.is_denied:
         return "not"
-    opening, body = clause.reading.opening, clause.reading.body
+    opening, body = clause.speech_act.opening, clause.speech_act.body
     if clause.act is not Act.REQUEST or not (opening and clause.has_thing):
         return ""
     others = [word for word in clause.words if word not in body]
     return "go to" if any(word.tag not in _PARSED_OPENINGS for word in others) or clause.follows("after") else ""
 
 
-def _selective(clause: Clause, kept: list[Clause]) -> list[str]:
-    """A command or a bare noun phrase says no more than it must. Full sentences also say what tells nothing apart."""
+def _selective_words(clause: Clause, kept: list[Clause]) -> list[str]:
+    """List the words that must be there to single the thing out: those of a command or a bare noun phrase.
+
+    Full sentences also say what tells nothing apart, so they have none.
+    """
     if clause.act not in (Act.REQUEST, Act.DESCRIPTION, Act.FRAGMENT):
         return []
     if clause.has_copula and clause.act is not Act.REQUEST:
         return []
     if any(other.act is Act.DESCRIPTION and other.has_copula for other in kept):
         return []
-    words = clause.reading.body
-    is_put = any(word.tag == "placing" for word in clause.reading.opening)
-    if is_put or has(list(clause.reading.opening), "carrying"):  # what is handed over is not looked for
+    words = clause.speech_act.body
+    is_put = any(word.tag == "placing" for word in clause.speech_act.opening)
+    if is_put or has(list(clause.speech_act.opening), "carrying"):  # what is handed over is not looked for
         places = (at for at, word in enumerate(words) if word.text == "to" or (is_put and word.tag == "relation"))
         words = words[next(places, 0) :]
     words = list(takewhile(lambda word: word.text not in ("instead of", "rather than", "for"), words))
@@ -369,6 +300,65 @@ def _selective(clause: Clause, kept: list[Clause]) -> list[str]:
 
 
 def _thing_of(clause: Clause) -> list[Word]:
-    """The words of a prohibition from its first noun phrase on."""
+    """Return the words of a prohibition from its first noun phrase on."""
     starts = (at for at, word in enumerate(clause.words) if word.tag in (*DETERMINERS, *NOUNS, "color", "measure"))
     return clause.words[next(starts) :]
+
+
+def uncheckable_phrases(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
+    """List the phrases that single a thing out by what no map holds: an owner, a storey, a room, an unknown number.
+
+    A name that the scene has is never one.
+    """
+    words = [word for clause in clauses for word in (*clause, STOP)]
+    found = [word.text for word in read_names(words) if _is_unknown_series(word, nouns)]
+    for at, word in enumerate(words):
+        before, rest = words[at - 1] if at else STOP, [*words[at + 1 :], STOP]
+        head = next((other for other in rest if other.tag not in _MODIFIERS), STOP)
+        if word.tag == "name":
+            if before.tag in ("unknown", "side", "ordinal") or before.text in ("old", "new"):  # "North Alder Clinic"
+                found.append(f"{before.text} {word.text}")
+            if rest[0].tag in ("unknown", "side") and rest[0].capital and not word.possessive:  # "Alder Clinic East"
+                found.append(f"{word.text} {rest[0].text}")
+        elif word.possessive and head.tag in _NOUNS and (word.tag in ("unknown", "neighbour") or word.capital):
+            found.append(f"{word.text}'s {head.text}")
+        elif word.tag == "unknown" and head.tag == "noun" and _is_owned(head, nouns):  # "Maria desk", beside Mario's
+            found.append(f"{word.text} {head.text}")
+        elif word.tag == "room" and _is_unmarked_room(words[: at + 1]) and rest[0].tag not in _NOUNS:
+            found.append(word.text)
+        elif word.text in listed("elsewhere") or f"{word.text} {rest[0].text}" in listed("elsewhere"):
+            is_relation = word.tag == "relation" and rest[0].tag in (*DETERMINERS, "name", "noun", "unknown")
+            found += [] if is_relation else [word.text]
+        elif word.text in _STOREYS and (_is_ordinal(before) or before.text in listed("storey_names")):
+            is_shelf = word.text == "level" and any(other.text in ("shelf", "shelves", "bookshelf") for other in words)
+            found += [] if is_shelf else [f"{before.text} {word.text}"]
+        elif word.text in listed("contrasts") and head.tag in _NOUNS and _stands_alone(words[:at]):
+            found.append(f"{word.text} {head.text}")
+    return list(dict.fromkeys(found))
+
+
+def _is_unknown_series(word: Word, nouns: Nouns) -> bool:
+    """Whether it is a name such as "bed 13" that ends none of the scene's names."""
+    known = (*nouns.names, *nouns.labels)
+    return word.tag == "name" and is_series(word.text) and not any(is_called(name, word.text) for name in known)
+
+
+def _is_owned(noun: Word, nouns: Nouns) -> bool:
+    """Whether the scene names a thing of this kind after its owner."""
+    return any(f"{owner} {noun.value}" in nouns.names for owner in nouns.owners)
+
+
+def _is_unmarked_room(words: list[Word]) -> bool:
+    """Whether the words end in a room that the thing is in, and that neither is the whole scene nor has its marks."""
+    link = next((word for word in reversed(words[:-1]) if word.tag not in (*DETERMINERS, *_MODIFIERS)), STOP)
+    is_marked = words[-1].value in lexicon()["zones"] or words[-1].value in _WHOLE_SCENE
+    return link.text in ("in", "inside", "at", "from") and not is_marked
+
+
+def _is_ordinal(word: Word) -> bool:
+    return read_numbers([word])[0].tag == "ordinal"
+
+
+def _stands_alone(before: list[Word]) -> bool:
+    """Whether "the other" has nothing to be other than. In "the chair by the other chair" it has."""
+    return not any(word.tag in ("noun", "name") for word in before)

@@ -9,7 +9,7 @@ from typing import Any
 
 from cityvg_ros.config import ParserConfig
 from cityvg_ros.errors import ModelError
-from cityvg_ros.language.learned.validation import query_of, reply_schema, vet
+from cityvg_ros.language.learned.validation import check_against_text, query_of, reply_schema
 from cityvg_ros.language.tree import GROUP, ROOM, ROW, SPEAKER, Parse, Query, Relation, check_text
 from cityvg_ros.language.words import Nouns, lexicon
 from cityvg_ros.models.chat.calls import Patience, json_in
@@ -72,7 +72,7 @@ class EndpointParser:
             self._opening += [_message("user", {"text": text}), _message("assistant", {"query": asdict(query)})]
 
     def __call__(self, text: str, nouns: Nouns | None = None) -> Parse:
-        """Only `text` leaves the machine. The model is told of a fault in its reply once."""
+        """Parse a text, which is all that leaves the machine. A faulty reply is sent back to the model once."""
         check_text(text)
         patience = Patience(time.monotonic() + self._settings.timeout)
         messages = [*self._opening, _message("user", {"text": text})]
@@ -81,7 +81,7 @@ class EndpointParser:
             if reply.fault:
                 raise ModelError(reply.fault)
             try:
-                return vet(query_of(json_in(reply.text)), text, nouns)
+                return check_against_text(query_of(json_in(reply.text)), text, nouns)
             except ModelError as error:
                 problem = str(error)
             repair = f"That reply cannot be used: {problem}. Reply again for the same text."

@@ -27,32 +27,31 @@ def templates() -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Wording:
+class Phrasebook:
     nouns: Sequence[str]
     phrases: dict[str, dict[str, Sequence[str]]]  # by section of the lexicon, then by key
 
     @staticmethod
-    def split(share: float = 0) -> tuple[Wording, Wording]:
-        """What to train on, and the `share` that is held out. A key with no phrase to spare is the same in both."""
-
+    def split(share: float = 0) -> tuple[Phrasebook, Phrasebook]:
+        """Split into what to train on and a held-out `share`. A key with no phrase to spare is the same in both."""
         nouns = sorted(noun for noun in vocabulary().nouns if noun_of(noun) == noun)
 
         def part(words: Sequence[str], held: bool) -> Sequence[str]:
             spare = [word for word in words[1:] if zlib.crc32(word.encode()) < share * 2**32]
             return spare if held and spare else [word for word in words if word not in spare]
 
-        def wording(held: bool) -> Wording:
+        def wording(held: bool) -> Phrasebook:
             phrases = {
                 section: {key: part(_between_things(listed), held) for key, listed in lexicon()[section].items()}
                 for section in ("relations", "viewpoints", "sides", "measures", "colors")
             }
-            return Wording(part(nouns, held), phrases)
+            return Phrasebook(part(nouns, held), phrases)
 
         return wording(False), wording(True)
 
 
 def _between_things(listed: str) -> list[str]:
-    """Without phrases such as "its left" and "on either side", which point back to their anchor."""
+    """List the phrases of a key, less those that point back to their anchor, such as "its left"."""
     phrases = listed.split(", ")
     return [phrase for phrase in phrases if not re.search(r"\b(its|their)\b|^on .*(sides?|other)$", phrase)] or phrases
 
@@ -63,13 +62,13 @@ _COUNTING = ("most", "fewest")
 _NOT_PLAIN = (*_COUNTING, "between", "distance", "own_left", "own_right")  # they need more than a phrase and an anchor
 
 
-def generate(wording: Wording, seed: int) -> Iterator[Example]:
-    """Endless, and the same for the same seed."""
-    return iter(_Writer(wording, seed).sentence, None)
+def generate(wording: Phrasebook, seed: int) -> Iterator[Example]:
+    """Generate sentences with their trees endlessly, and the same ones for the same seed."""
+    return iter(_SentenceWriter(wording, seed).sentence, None)
 
 
-class _Writer:
-    def __init__(self, wording: Wording, seed: int) -> None:
+class _SentenceWriter:
+    def __init__(self, wording: Phrasebook, seed: int) -> None:
         self._nouns, self._phrases, self._random = wording.nouns, wording.phrases, random.Random(seed)
         self._pick = self._random.choice
         # A relation with many phrases is a common one.
@@ -80,7 +79,7 @@ class _Writer:
         text, query = self._random.choices([self._description, self._from_viewpoint, self._anything], [88, 10, 2])[0]()
         text = re.sub(r"\ba (?=[aeiou])", "an ", re.sub(r" (?=[,.?])", "", " ".join(text.split())))
         if self._chance(0.4):
-            text = re.sub(r"(^|\. )\w", lambda start: start[0].upper(), text) + "." * (text[-1] != "?")
+            text = re.sub(r"(^|\. )\w", lambda start: start[0].upper(), text) + ("" if text[-1] == "?" else ".")
         return text, query
 
     def _description(self) -> Example:
@@ -116,15 +115,17 @@ class _Writer:
         if any(clause.startswith(("that ", "which ", "with")) for clause in clauses):
             joint = ""
         elif clauses:
-            frames = frames + templates()["with_clauses"] + templates()["with_two_clauses"] * 2 * (len(clauses) > 1)
+            frames = frames + templates()["with_clauses"]
+            if len(clauses) > 1:
+                frames += 2 * templates()["with_two_clauses"]
         return self._pick(frames).format(
-            **words, head=head, noun=head.partition(" ")[2], thing=f"{head} {joint * bool(clauses)} {joined}",
+            **words, head=head, noun=head.partition(" ")[2], thing=f"{head} {joint if clauses else ''} {joined}",
             clauses=joined, first="".join(clauses[:1]), rest="".join(clauses[1:]), polite=self._template("polite"),
             command=self._pick(["find", self._pick(sorted(listed("commands") | listed("choices")))]),
         )  # fmt: skip
 
     def _noun(self, plural: bool) -> Example:
-        """Without an article."""
+        """Draw a noun with its attributes, without an article."""
         noun = self._made_up() if self._chance(0.04) else self._pick(self._nouns)
         attributes = [self._attribute(kind) for kind in ("measures", "adjectives", "colors") if self._chance(0.12)]
         words = [word for word, _ in attributes] + [_plural(noun) if plural else noun]
@@ -140,13 +141,13 @@ class _Writer:
         words, query = self._noun(plural)
         if self._chance(0.08):
             word, key = self._attribute(self._pick(["colors", "colors", "measures"]))
-            negation = "not " * self._chance(0.5)
+            negation = "not " if self._chance(0.5) else ""
             words += f" that {'are' if plural else 'is'} {negation}{word}"
             query.attributes.append(negation + key)
         return f"{'the' if plural else self._pick(['the', 'the', 'the', 'the', 'a', 'my'])} {words}", query
 
     def _ranked(self, clauses: list[_Clause]) -> tuple[str, Query, list[_Clause]]:
-        """As in "the leftmost car", "the third red car from the left" or "the red car third from the left"."""
+        """Draw a ranked phrase: "the leftmost car", "the third red car from the left", or with "third" last."""
         words, query = self._noun(False)
         clauses = [self._group()] if self._chance(0.3) else clauses
         if self._chance(0.35):
@@ -205,7 +206,7 @@ class _Writer:
         phrase = self._phrase("relations", key)
         if re.match(r"(left|right|north|south|east|west|middle|cent|side|end|foot|head|edge|corner).* of$", phrase):
             phrase = f"{self._pick(['to the', 'on the', 'at the', 'in the', ''])} {phrase}"
-        return f"{'not ' * negated}{phrase} {words}", Relation(key, [anchor], negated)
+        return f"{'not ' if negated else ''}{phrase} {words}", Relation(key, [anchor], negated)
 
     def _special(self) -> _Clause:
         key = self._pick([*templates()["relations"], *_COUNTING])
@@ -252,7 +253,7 @@ class _Writer:
         return words, Relation("inside", [Query(noun, count=count)])
 
     def _implied(self) -> _Clause:
-        """Of the speaker or the room."""
+        """Draw a clause whose anchor is the speaker or the room."""
         if self._chance(0.3):
             key = self._pick(["middle", "corner"])
             return f"in the {key} of the {ROOM}", Relation(key, [Query(ROOM)])
@@ -260,7 +261,7 @@ class _Writer:
         return templates()["speaker"][key], Relation(key, [Query(SPEAKER)])
 
     def _made_up(self) -> str:
-        """Teaches a model to copy the words that it does not know."""
+        """Invent a word, which teaches a model to copy the words that it does not know."""
         return self._template("syllables") + self._template("syllables")
 
     def _number(self, count: int) -> str:
@@ -316,7 +317,7 @@ def _example(text: str, target: str, kind: str, anchors: str) -> Example:
     if (relation := _TYPES.get(kind.lower())) is None:
         raise ValueError(f"reference_type is {kind!r}, not one of {', '.join(_TYPES)}")
     labels = ["".join(label) for label in re.findall(_LABEL, anchors)]
-    if len(labels) != 1 + (relation == "between"):
+    if len(labels) != (2 if relation == "between" else 1):
         raise ValueError(f"anchors_types is {anchors!r}; expected a list like ['bed'], of two for 'between'")
     root, *others = things = [Query(noun_of(label)) for label in (target, *labels)]
     if not all(re.fullmatch(r"[\w ]+", thing.target) for thing in things):

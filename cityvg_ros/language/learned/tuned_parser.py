@@ -16,20 +16,21 @@ from typing import Any, Literal
 from cityvg_ros.config import ParserConfig
 from cityvg_ros.errors import ModelError
 from cityvg_ros.files import Record, parse_json, read_text, validate
-from cityvg_ros.language.learned.validation import query_of, vet
+from cityvg_ros.language.learned.validation import check_against_text, query_of
 from cityvg_ros.language.tree import Parse, Query, check_text
 from cityvg_ros.language.words import Nouns
 from cityvg_ros.models.chat.text_to_text import TextToText
 
+MANIFEST = "parser.json"
 _WORDS = {"ranks_alike": "alike", "min_distance": "min", "max_distance": "max", "negated": "not"}
 _FIELDS = {word: field for field, word in _WORDS.items()}
 _MARKS = r"([+*(|)])"
 
 
 def prompt_of(text: str) -> str:
-    """In lower case, as the tree is, so that nouns can be copied. A mark keeps the capitals that tell a name."""
+    """Lower-case a text, as the tree is, so that nouns can be copied. A mark keeps the capitals that tell a name."""
     words = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split()
-    return " ".join("@ " * (word[0].isupper() and not text.isupper()) + word.lower() for word in words)
+    return " ".join(f"@ {w.lower()}" if w[0].isupper() and not text.isupper() else w.lower() for w in words)
 
 
 def write_tree(query: Query) -> str:
@@ -37,7 +38,7 @@ def write_tree(query: Query) -> str:
 
 
 def read_tree(line: str) -> Query:
-    """Raises `ModelError` unless the line is one whole, valid tree."""
+    """Read the linear form of a tree. Raise `ModelError` unless the line is one whole, valid tree."""
     first, *pieces = (piece.strip() for piece in re.split(_MARKS, line))
     path: list[dict[str, Any]] = [{"target": first}]  # from the root: a thing, its relation, that one's anchor...
     for mark, words in zip(pieces[::2], pieces[1::2], strict=True):
@@ -66,16 +67,13 @@ def read_tree(line: str) -> Query:
 
 
 def _write(node: dict[str, Any]) -> str:
-    """A thing or a relation, from its JSON, which is used up."""
+    """Write the linear form of a thing or a relation from its JSON, which is used up."""
     parts = [node.pop("target", None) or node.pop("type").replace("_", " ")]
     parts += [f"+ {attribute}" for attribute in node.pop("attributes", ())]
     below = [f"( {_write(relation)})" for relation in node.pop("relations", ())]
     below += [f"| {_write(anchor)}" for anchor in node.pop("anchors", ())]
     parts += [f"* {_WORDS.get(key, key)}" + ("" if value is True else f" {value:g}") for key, value in node.items()]
     return " ".join(parts + below)
-
-
-MANIFEST = "parser.json"
 
 
 class Manifest(Record):
@@ -108,10 +106,10 @@ class TunedParser:
 
 
 def parse_of(line: str | None, text: str, nouns: Nouns | None = None) -> Parse:
-    """What the model's output for `text` means."""
+    """Turn the model's output for `text` into a checked parse."""
     if line is None:
         raise ModelError("the tuned parser did not finish a tree: the text is too long, or parser.timeout too short")
     try:
-        return vet(read_tree(line), text, nouns)
+        return check_against_text(read_tree(line), text, nouns)
     except ModelError as error:
         raise ModelError(f"the tuned parser wrote {line[:120]!r}: {error}") from error

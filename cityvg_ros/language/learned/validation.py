@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from cityvg_ros.errors import InputError, ModelError, first_problem
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.tree import ROOM, SPEAKER, Parse, Query, Relation, check_tree
-from cityvg_ros.language.words import Nouns, Word, grouped, lexicon, listed, noun_of, singulars, split, tag
+from cityvg_ros.language.words import DETERMINERS, Nouns, Word, grouped, lexicon, listed, noun_of, singulars, split, tag
 from cityvg_ros.scene.model.vocabulary import ANYTHING
 
 
@@ -53,7 +53,7 @@ class _Link(_Record):
         takes_one = self.type in lexicon()["relations"] or self.type in lexicon()["viewpoints"]
         if not self.anchors and not may_stand_alone:
             raise ValueError(f"{self.type!r} needs an anchor")
-        if len(self.anchors) > takes_one + (self.type == "between"):
+        if len(self.anchors) > (2 if self.type == "between" else 1 if takes_one else 0):
             raise ValueError(f"{self.type!r} has too many anchors")
         distances = [metres for metres in (self.min_distance, self.max_distance) if metres is not None]
         if self.type == "distance" and not distances:
@@ -89,7 +89,7 @@ def reply_schema() -> dict[str, Any]:
 
 
 def query_of(reply: object) -> Query:
-    """The tree in `{"query": ...}`. A null query is the model's way to say that the text names no object."""
+    """Read the tree in `{"query": ...}`. A null query is the model's way to say that the text names no object."""
     try:
         thing = _Reply.model_validate(reply).query
         if thing:
@@ -102,20 +102,10 @@ def query_of(reply: object) -> Query:
     raise InputError("the query names no object")
 
 
-_ARTICLES = ("definite", "indefinite")
+CONVERSION_TOLERANCE = 0.02  # share by which a distance that was converted to metres may have been rounded
 _GRAMMAR = (
-    *_ARTICLES,
-    "other",
-    "pronoun",
-    "copula",
-    "relative",
-    "break",
-    "link",
-    "emphasis",
-    "filler",
-    "comma",
-    "stop",
-)
+    *DETERMINERS, "other", "pronoun", "copula", "relative", "break", "link", "emphasis", "filler", "comma", "stop",
+)  # fmt: skip
 _VERBS = ("command", "choice", "placing")
 # These say nothing without a noun, which is reported if it was left out.
 _SLIGHT = ("on", "in", "at", "to", "of", "with", "has", "have", "the", "side", "here", "there", "robot")
@@ -131,8 +121,8 @@ _ALSO = {
 }
 
 
-def vet(query: Query, text: str, nouns: Nouns | None = None) -> Parse:
-    """Respells the tree in place as the solver expects it. Raises `ModelError` if it says what the text does not."""
+def check_against_text(query: Query, text: str, nouns: Nouns | None = None) -> Parse:
+    """Respell the tree in place as the solver expects it. Raise `ModelError` if it says what the text does not."""
     tagged, corrections = tag(text, nouns)
     words = read_numbers(tagged)
     said = {form for word in split(" ".join([text, *corrections.values()])) for form in singulars(word)}
@@ -156,13 +146,13 @@ def _is_said(phrase: str, said: set[str]) -> bool:
 
 
 def _cues(noun: str) -> Collection[str]:
-    """The words for which a tree may have one of its own nouns, such as "row" for "line"."""
+    """List the words for which a tree may have one of its own nouns, such as "row" for "line"."""
     groups = [word for word, group in grouped("groups").items() if group == noun]
     return {SPEAKER: _SPEAKER, ROOM: listed("rooms"), ANYTHING: listed("pronouns")}.get(noun, groups)
 
 
 def _rejoin(thing: Query, words: list[Word]) -> None:
-    """A model may take the start of a known noun, such as "mini fridge", for an attribute."""
+    """Rejoin a known noun, such as "mini fridge", whose first word the model took for an attribute."""
     whole = " ".join([*thing.attributes[-1:], thing.target])
     if thing.attributes and any(word.tag == "noun" and whole in (word.value, word.text) for word in words):
         thing.target, thing.attributes = whole, thing.attributes[:-1]
@@ -182,14 +172,14 @@ def _noun(thing: Query, said: set[str], nouns: Nouns) -> str:
 
 def _attribute(attribute: str, said: set[str], words: list[Word]) -> str:
     negated = split(attribute)[:1] == ["not"]
-    typed = " ".join(word for word in split(attribute)[negated:] if word[0].isalnum())
+    typed = " ".join(word for word in split(attribute)[1 if negated else 0 :] if word[0].isalnum())
     keys, parts = grouped("measures") | grouped("colors"), read_numbers(tag(typed)[0])
     is_known = len(parts) == 1 and parts[0].tag in ("measure", "color", "adjective")
     key = parts[0].value if is_known else typed
     phrases = [typed, *(phrase for phrase in keys if keys[phrase] == key)]
     if not any(_is_said(phrase, said) for phrase in phrases) and key not in (word.value for word in words):
         raise ModelError(f"the attribute {attribute[:60]!r} is not in the text")
-    return "not " * negated + key
+    return f"not {key}" if negated else key
 
 
 def _stated(word: Word) -> list[float]:
@@ -206,8 +196,7 @@ def _numbers(query: Query) -> list[float]:
 
 
 def _is_among(number: float, others: list[float]) -> bool:
-    """What was converted from feet may have been rounded."""
-    return any(math.isclose(number, other, rel_tol=0.02 if other % 1 else 0) for other in others)
+    return any(math.isclose(number, other, rel_tol=CONVERSION_TOLERANCE if other % 1 else 0) for other in others)
 
 
 def _unused(words: list[Word], query: Query) -> list[str]:
@@ -215,7 +204,7 @@ def _unused(words: list[Word], query: Query) -> list[str]:
     from_anchor = any(word.text in ("it", "its", "them") or word.text.startswith("its ") for word in words[1:])
     explained, numbers, unused = _explained(query, from_anchor), _numbers(query), []
     for i, word in enumerate(words):
-        is_verb = word.tag in _VERBS and not (i and words[i - 1].tag in _ARTICLES)  # not so in "the open door"
+        is_verb = word.tag in _VERBS and not (i and words[i - 1].tag in DETERMINERS)  # not so in "the open door"
         if stated := _stated(word):
             is_used = word.value == "1" or all(any(_is_among(n, [number]) for n in numbers) for number in stated)
         else:
@@ -226,7 +215,7 @@ def _unused(words: list[Word], query: Query) -> list[str]:
 
 
 def _explained(query: Query, from_anchor: bool) -> set[str]:
-    """The tree's own words, and the lexicon's keys and words that could have led to its relations."""
+    """Collect the tree's own words, and the lexicon's keys and words that could have led to its relations."""
     explained = set(_SLIGHT)
     for thing in query.walk():
         attributes = [attribute.removeprefix("not ") for attribute in thing.attributes]

@@ -45,6 +45,8 @@ def points_back(thing: Phrase, links: list[Link], pronoun: str = "it") -> bool:
 
 
 class Cursor:
+    """The state of `read_links` as it passes over a text: the mentions and links so far, and the current clause."""
+
     def __init__(self) -> None:
         self.mentions: list[Phrase] = []
         self.links: list[Link] = []
@@ -60,7 +62,7 @@ class Cursor:
         self.subject = self.focus = self.gap()  # adjectives describe the focus
         self.last: Phrase | None = None  # the thing just named, which a following relation may describe
         self.open: Link | None = None  # waits for its anchor
-        self.closed: Link | None = None  # the link that `_last` is an anchor of
+        self.closed: Link | None = None  # the link that `last` is an anchor of
         self.role, self.negated = role, False
 
     def gap(self) -> Phrase:
@@ -75,7 +77,7 @@ class Cursor:
         return next((item for item in self.ahead if item.tag != "filler"), STOP)
 
     def owner(self, kind: str, points_on: bool = False) -> Phrase:
-        """What a relation describes: the thing just named, unless that only says where the subject is."""
+        """Find what a relation describes: the thing just named, unless that only says where the subject is."""
         closed = self.closed
         if self.previous in ("and", "but", "or") and closed and not closed.is_viewpoint:
             return closed.owner if closed.type != "with" and self.focus is not self.subject else self.subject
@@ -84,9 +86,7 @@ class Cursor:
         if not closed or self.previous == "relative":
             return self.last
         anchor = self.last.query
-        if closed.type == "among":
-            return self.last
-        if anchor.target in (ROW, GROUP):
+        if closed.type == "among" or anchor.target in (ROW, GROUP):
             return self.last
         compares = kind in (*DISTANCES, "left", "right", "between") and closed.type in PLACING
         # "The desk with a lamp near the window", but "with a lamp next to it".
@@ -101,14 +101,14 @@ class Cursor:
         return self.last
 
     def close(self) -> None:
-        """A relation that found no anchor keeps an implied one: "with a lamp on top", "the nearest"."""
+        """End a relation that found no anchor. It keeps an implied one: "with a lamp on top", "the nearest"."""
         link, self.open = self.open, None
         if link and link.type not in ("among", "with"):
             self.links.append(link)
 
     def describe(self, thing: Phrase, extra: Phrase, negated: bool, metres: Metres = (None, None)) -> None:
         query = thing.query
-        query.attributes += ["not " * negated + attribute for attribute in extra.query.attributes]
+        query.attributes += [f"not {word}" if negated else word for word in extra.query.attributes]
         if extra.ranked:
             query.rank, thing.ranked, self.ranked = extra.query.rank, True, thing
         for relation in extra.query.relations:
@@ -127,15 +127,16 @@ class Cursor:
         return self.previous == "thing" and bool(self.closed and self.closed.type in ("on", "beside", "inside"))
 
 
-def anchor(at: Cursor, phrase: Phrase) -> None:
-    link, at.open = at.open, None
+def attach_anchor(cursor: Cursor, phrase: Phrase) -> None:
+    """Make a phrase the anchor of the link that waits for one."""
+    link, cursor.open = cursor.open, None
     assert link
     if phrase.tag in ("place", "quality"):
-        _without_anchor(at, link, phrase)
+        _without_anchor(cursor, link, phrase)
         return
     query = phrase.query
     phrase.role = "viewpoint" if link.is_viewpoint else "anchor"
-    at.mentions.append(phrase)
+    cursor.mentions.append(phrase)
     if link.text == "end of" and same_kind(query, link.owner.query):
         link.type = "among"
     if link.type == "standing_at" and link.inner in lexicon()["sides"] and query.target == ROW:
@@ -143,31 +144,31 @@ def anchor(at: Cursor, phrase: Phrase) -> None:
     if link.type == "middle" and link.anchors:
         link.type = "between"
     if not link.anchors:
-        at.links.append(link)
+        cursor.links.append(link)
     link.anchors.append(phrase)
-    if link.owner is at.ranked and link.type in DISTANCES:
-        at.ranked = None
-    at.last, at.closed = phrase, link
+    if link.owner is cursor.ranked and link.type in DISTANCES:
+        cursor.ranked = None
+    cursor.last, cursor.closed = phrase, link
     if link.owner.query.target in (ROW, GROUP) and link.type == "with" and _are_members(link, query):
         link.owner.query.count, query.count, query.plural = query.count or link.owner.query.count, 0, True
         link.text = "of"
-        at.last, at.closed = link.owner, next((k for k in at.links if link.owner in k.anchors), None)
+        cursor.last, cursor.closed = link.owner, next((k for k in cursor.links if link.owner in k.anchors), None)
     elif phrase.tag == "pronoun" and phrase.text in ("it", "them"):
-        at.last = at.closed = None
+        cursor.last = cursor.closed = None
 
 
-def _without_anchor(at: Cursor, link: Link, phrase: Phrase) -> None:
-    """A relation word was followed by no thing: "on the left", "facing north", "has a white colour"."""
+def _without_anchor(cursor: Cursor, link: Link, phrase: Phrase) -> None:
+    """Handle a relation word that no thing follows: "on the left", "facing north", "has a white colour"."""
     query, owner = phrase.query, link.owner
-    at.last = owner if at.has_subject else None
+    cursor.last = owner if cursor.has_subject else None
     sides = [link.inner, *(relation.type for relation in query.relations)]
     if link.type == "standing_at" and {"left", "right"} & {*sides} and link.text.startswith("start"):
-        at.links.append(Link(owner, "left" if "left" in sides else "right", link.text))
+        cursor.links.append(Link(owner, "left" if "left" in sides else "right", link.text))
         return
     if link.is_viewpoint:
         way = next((side for side in sides if side in COMPASS_POINTS), query.target)
         link.anchors += [Phrase("thing", Query(way))] if way else []
-        at.links += [link] if way or (link.type == "standing_at" and not query.relations) else []
+        cursor.links += [link] if way or (link.type == "standing_at" and not query.relations) else []
         return
     if link.text == "of":  # "the row of nine"
         owner.query.count = query.count
@@ -175,26 +176,29 @@ def _without_anchor(at: Cursor, link: Link, phrase: Phrase) -> None:
     side = link.inner if link.type == "closest" else link.type
     if side in lexicon()["sides"] and (query.target == ROOM or query.count):  # "the middle of the room"
         anchors = [Phrase("thing", Query(ROOM))] if query.target else []
-        at.links.append(Link(owner, side, link.text, anchors, link.negated))
+        cursor.links.append(Link(owner, side, link.text, anchors, link.negated))
         owner.query.count = owner.query.count or query.count
     elif link.type in DISTANCES and phrase.text.endswith(("viewer", "observer")):
-        at.links.append(link)
+        cursor.links.append(link)
     elif link.type == "faces" or (
         not query.relations and (link.type in (*DISTANCES, "distance") or query.target == ROOM)
     ):
-        at.unused += [f"{link.text} {phrase.text}"] * (phrase.text.split()[-1] != ROOM or link.type != "inside")
+        if phrase.text.split()[-1] != ROOM or link.type != "inside":
+            cursor.unused.append(f"{link.text} {phrase.text}")
         return
     if phrase.head in ("place", "room") and singulars(phrase.text.split()[-1])[-1] not in listed("aspects"):
-        at.unused += [phrase.text] * bool(query.attributes)
+        cursor.unused += [phrase.text] if query.attributes else []
         query.attributes = []  # "in a dark corridor" does not make it dark
     if link.type == "with":  # "has a white top" says white, not topmost
         query.attributes = [word for word in query.attributes if word not in ("highest", "lowest")]
         query.relations = []
-    elif query.relations and at.closed and owner in at.closed.anchors and at.closed.type in PLACING:
-        owner = owner if owner.query.target in (ROW, GROUP) else at.closed.owner
-    at.describe(owner, phrase, link.negated != (link.type == "farthest" and link.text.endswith("from")), link.metres)
+    elif query.relations and cursor.closed and owner in cursor.closed.anchors and cursor.closed.type in PLACING:
+        owner = owner if owner.query.target in (ROW, GROUP) else cursor.closed.owner
+    cursor.describe(
+        owner, phrase, link.negated != (link.type == "farthest" and link.text.endswith("from")), link.metres
+    )
 
 
 def _are_members(link: Link, query: Query) -> bool:
-    """ "The row with nine cars" is a row of nine; "the row with two red cars" is not one of two."""
+    """Whether an anchor says what a row consists of, as "with nine cars" does, but not "with two red cars"."""
     return link.text == "of" or (query.count > 1 and not query.attributes and not link.negated)

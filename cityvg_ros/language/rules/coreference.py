@@ -1,4 +1,4 @@
-"""Which mentions of a text mean the same thing, and which of those things is the target."""
+"""Resolves which mentions of a text mean the same thing, and chooses the target among those things."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from cityvg_ros.language.words import grouped, lexicon
 from cityvg_ros.scene.model.vocabulary import ANYTHING
 
 
-def resolve(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list[Phrase]:
-    """Join the mentions of each thing. Returns those that the target is said not to be."""
+def resolve_coreference(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list[Phrase]:
+    """Join the mentions of each thing. Return those that the target is said not to be."""
     for among in (link for link in links if link.type == "among"):
         among.anchors[0].equate(among.owner)
     excluded = []
@@ -87,7 +87,7 @@ def _earlier(mention: Phrase, seen: list[Phrase]) -> Phrase | None:
 
 
 def _holder(link: Link, links: list[Link]) -> Phrase | None:
-    """What "it" is in "the bed with a man in a hat on it". The link passes from the hat to the man."""
+    """Find what "it" is in "the bed with a man in a hat on it", and pass the link from the hat to the man."""
     chain = [link]
     while parent := next((k for k in links if chain[-1].owner in k.anchors and k not in chain), None):
         chain.append(parent)
@@ -97,7 +97,7 @@ def _holder(link: Link, links: list[Link]) -> Phrase | None:
     return chain[1].owner if len(chain) > 1 else None
 
 
-# How much a mention's role, and the tag of its noun, speak for it being the target.
+# The points that a mention's role, and the tag of its noun, add to its score as the target.
 _ROLES = {"choice": 5, "command": 3, "predicate": 2.5, "subject": 2, "synonym": 0, "viewpoint": -1, "anchor": -2}
 _ROLES |= {"placing": -3}
 _HEADS = {"noun": 2.5, "name": 1.5, "part": -3, "group": -4, "room": -5}
@@ -106,7 +106,7 @@ _IN_PASSING = ("anchor", "viewpoint")
 
 
 def choose_target(mentions: list[Phrase], links: list[Link]) -> Phrase:
-    """The thing that is asked for or talked about, rather than used to place another."""
+    """Choose the thing that is asked for or talked about, rather than used to place another."""
     things = [mention for mention in mentions if mention.tag == "thing" and mention.query.target != SPEAKER]
     if not things:
         raise InputError("the query names no object")
@@ -128,6 +128,7 @@ def choose_target(mentions: list[Phrase], links: list[Link]) -> Phrase:
 
 
 def _score(thing: Phrase, roles: dict[Phrase, str], links: list[Link], picks_one: bool) -> float:
+    """Score a mention as the target: points for its role and its noun, and for each cue that holds."""
     role, query, before = roles[thing], thing.query, list(roles)[: list(roles).index(thing)]
     topics = [roles[other] for other in before if roles[other] not in _IN_PASSING]
     is_topic = role not in _IN_PASSING or thing.text.startswith("this ")
@@ -156,7 +157,7 @@ def _score(thing: Phrase, roles: dict[Phrase, str], links: list[Link], picks_one
 
 
 def _role(thing: Phrase, links: list[Link]) -> str:
-    """The things of "the smaller of the boxes" and "the row of houses" take the role of the words before "of"."""
+    """Return a thing's role. In "the smaller of the boxes" or "the row of houses", it is that of the first words."""
     link = next((link for link in links if thing in link.anchors and link.text == "of"), None)
     if link and (link.type == "among" or link.owner.query.target in (ROW, GROUP)):
         return link.owner.role or "subject"

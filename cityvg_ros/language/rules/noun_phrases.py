@@ -1,17 +1,16 @@
-"""Tagged words to noun phrases and the words between them."""
+"""Chunks tagged words into noun phrases and the words between them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from cityvg_ros.language.tree import ROOM, SPEAKER, Query, Relation
-from cityvg_ros.language.words import STOP, Word, listed
+from cityvg_ros.language.words import DETERMINERS, STOP, Word, listed
 
-MAX_NOUN_WORDS = 3
+MAX_NOUN_WORDS = 3  # words of a noun that the lexicon lacks
 _QUALITIES = ("color", "measure", "adjective", "unknown")
 _NOUNS = ("noun", "name", "part", "group")
 _MODIFIERS = (*_QUALITIES, *_NOUNS, "ordinal", "number", "other", "side", "emphasis")
-_DETERMINERS = ("definite", "indefinite")
 _DEMONSTRATIVES = ("this", "these", "those")
 
 
@@ -54,7 +53,7 @@ def chunk(words: list[Word]) -> list[Word | Phrase]:
         end = _phrase_end(words, at)
         if end == at:
             items.append(words[at])
-        elif words[end - 1].tag not in _DETERMINERS or words[end - 1].text in _DEMONSTRATIVES:
+        elif words[end - 1].tag not in DETERMINERS or words[end - 1].text in _DEMONSTRATIVES:
             items.append(_phrase(words[at:end]))
         else:
             items.append(words[end - 1])
@@ -64,7 +63,7 @@ def chunk(words: list[Word]) -> list[Word | Phrase]:
 
 def _phrase_end(words: list[Word], start: int) -> int:
     at, has_noun = start, False
-    while at < len(words) and words[at].tag in _DETERMINERS:
+    while at < len(words) and words[at].tag in DETERMINERS:
         at += 1
     while at < len(words):
         word, after = words[at], words[at + 1] if at + 1 < len(words) else STOP
@@ -75,7 +74,7 @@ def _phrase_end(words: list[Word], start: int) -> int:
         if word.tag in _MODIFIERS and (not has_noun or word.tag in (*_NOUNS, "unknown")):
             has_noun |= word.tag in _NOUNS
             if word.tag == "name":  # "the Tern Depot building"
-                return at + 1 + (after.text in ("building", "road"))
+                return at + 2 if after.text in ("building", "road") else at + 1
         elif word.text == "roofed" and has_noun:
             has_noun = False
         elif has_noun or (at == start and not _opens(words, at)) or not _continues(words[at - 1], word, after):
@@ -85,7 +84,7 @@ def _phrase_end(words: list[Word], start: int) -> int:
 
 
 def _opens(words: list[Word], at: int) -> bool:
-    """ "Nearest chair" has no article, like "the chair nearest door"."""
+    """Whether a relation word begins a noun phrase, as in "nearest chair", but not in "the chair nearest door"."""
     return words[at].tag == "relation" and (at == 0 or words[at - 1].tag in ("stop", "command", "choice"))
 
 
@@ -106,7 +105,7 @@ def _continues(before: Word, word: Word, after: Word) -> bool:
 
 def _phrase(words: list[Word]) -> Phrase:
     phrase = Phrase("quality", text=" ".join(word.text for word in words))
-    phrase.determiner = words[0].tag if words[0].tag in _DETERMINERS else ""
+    phrase.determiner = words[0].tag if words[0].tag in DETERMINERS else ""
     phrase.possessed = words[0].text in ("its", "whose") and words[-1].text != "one"
     phrase.stepped = any(word.text == "next" for word in words)
     phrase.stressed = words[0].text in _DEMONSTRATIVES or any(word.tag == "emphasis" for word in words)
@@ -127,7 +126,7 @@ def _phrase(words: list[Word]) -> Phrase:
     elif head.tag in ("pronoun", "neighbour", "other") or head.text in _DEMONSTRATIVES or phrase.other:
         phrase.tag, phrase.text = "pronoun", head.value
     elif head.tag in ("place", "room", "side", "step"):
-        phrase.tag, query.target = "place", ROOM * (head.tag == "room")
+        phrase.tag, query.target = "place", ROOM if head.tag == "room" else ""
     query.plural = head.plural or head.text in ("others", "them")
     for word in words[:start]:
         _modify(phrase, word, mine=words[0].text == "my" and phrase.tag == "place")
@@ -150,7 +149,9 @@ def _modify(phrase: Phrase, word: Word, mine: bool) -> None:
         query.attributes.append(word.value)
         query.ranks_alike |= word.tag != "measure" and (phrase.ranked or bool(query.relations))
     elif word.tag in ("side", "relation"):
-        query.relations.append(Relation(word.value, [Query(SPEAKER)] * (mine and word.value in ("left", "right"))))
+        query.relations.append(
+            Relation(word.value, [Query(SPEAKER)] if mine and word.value in ("left", "right") else [])
+        )
     elif word.tag == "ordinal":
         query.rank, phrase.ranked = int(word.value), True
     elif word.tag == "number":

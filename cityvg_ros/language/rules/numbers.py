@@ -1,4 +1,4 @@
-"""Counts, ordinals, distances and dimensions among tagged words."""
+"""Reads counts, ordinals, distances and dimensions among tagged words."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import cache
 
 from cityvg_ros.language.words import STOP, Word, grouped, lexicon, listed
 
-STOREY_METRES = 3.3
+STOREY_METRES = 3.3  # the height of one storey, for "a three-storey house"
 _MAX_DIGITS = 9
 _LONGEST_BOUND = 3  # words, as tagged
 _COUNT_BOUNDS = dict.fromkeys(("at least", "no fewer than", "no less than"), ("at least", 0))
@@ -15,7 +15,7 @@ _COUNT_BOUNDS |= {"more than": ("at least", 1), "fewer than": ("at most", -1), "
 
 
 def read_numbers(words: list[Word]) -> list[Word]:
-    """Numbers get digits as their value. With a unit they become a distance, or an attribute such as "12 m tall"."""
+    """Give numbers their digits as value. With a unit they become a distance, or an attribute such as "12 m tall"."""
     read: list[Word] = []
     for word in _joined(words):
         counted = _amount(read[-1]) if read else None
@@ -49,7 +49,7 @@ def _amount(word: Word) -> float | None:
 
 
 def _joined(words: list[Word]) -> list[Word]:
-    """ "Twenty third" is one ordinal, "two hundred" one number, and "in height" one word."""
+    """Join "twenty third" into one ordinal, "two hundred" into one number, and "in height" into one word."""
     joined: list[Word] = []
     for word in map(_numeral, words):
         before = joined[-1] if joined else STOP
@@ -86,7 +86,7 @@ def _numeral(word: Word) -> Word:
 
 
 def _bound_count(read: list[Word], count: int) -> None:
-    """ "More than two", at the end of what has been read, becomes 3 with the attribute "at least"."""
+    """Rewrite a bound at the end of what has been read: "more than two" becomes 3 with the attribute "at least"."""
     if len(read) > 2 and read[-3].value in ("most", "fewest") and read[-2].text == "than":  # "with more" was one word
         verb, _, word = read[-3].text.rpartition(" ")
         read[-3:-2] = [Word("relation", "with", verb), Word("filler", word, word)]
@@ -101,7 +101,7 @@ def _bound_count(read: list[Word], count: int) -> None:
 
 
 def _distance(before: list[Word], amount: float, unit: float, unit_text: str) -> Word:
-    """Takes from `before` the words that make it a limit or a range."""
+    """Make a distance word, and take from `before` the words that make it a limit or a range."""
     metres, text = round(amount * unit, 6), f"{amount:g} {unit_text}"
     while before and before[-1].text in ("about", "roughly", "approximately", "around", "some"):
         before.pop()

@@ -1,4 +1,4 @@
-"""Proper names that the scene does not have, so that an answer can say which landmark it lacks."""
+"""Recognises proper names that the scene does not have, so that an answer can say which landmark it lacks."""
 
 from __future__ import annotations
 
@@ -9,19 +9,8 @@ from cityvg_ros.language.words import STOP, Word, grouped, listed, singulars
 
 MAX_NAME_WORDS = 5
 _OPEN = (
-    "unknown",
-    "noun",
-    "place",
-    "room",
-    "part",
-    "color",
-    "side",
-    "measure",
-    "adjective",
-    "number",
-    "group",
-    "filler",
-)
+    "unknown", "noun", "place", "room", "part", "color", "side", "measure", "adjective", "number", "group", "filler",
+)  # fmt: skip
 # Nouns that take any adjective, so that only capitals or a missing article make them a name.
 _GENERIC = ("building", "house", "road", "street", "tower", "bridge", "way", "place", "close", "square", "office")
 _DESIGNATOR = re.compile(r"\d+(\.\d+)?|[a-z]|[a-z]{1,2}\d+[a-z]?|(?=[xvi]{2})x{0,3}(ix|iv|v?i{0,3})")
@@ -45,7 +34,7 @@ def is_called(name: str, part: str) -> bool:
 
 
 def read_names(words: list[Word]) -> list[Word]:
-    """Joins the words of each name into one.
+    """Join the words of each name into one.
 
     A name is a noun with a designator, a run of capitals, or an unknown word before an ending such as "street".
     """
@@ -70,7 +59,7 @@ def _designated(words: list[Word]) -> list[Word]:
 
 
 def _designator(words: list[Word]) -> tuple[list[str], int]:
-    """The tokens of the designator that the words start with, numbers in digits, and how many words it takes."""
+    """Return the tokens of a leading designator, with numbers in digits, and how many words it takes."""
     signed = int(bool(words) and words[0].text in _NUMBER_SIGNS)
     tokens: list[str] = []
     length = signed

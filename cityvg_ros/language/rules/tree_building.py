@@ -7,12 +7,13 @@ from dataclasses import replace
 from cityvg_ros.language.rules.anchors import HAVING, Link
 from cityvg_ros.language.rules.noun_phrases import Phrase
 from cityvg_ros.language.tree import DISTANCES, GROUP, ROW, SPEAKER, Query, Relation
-from cityvg_ros.language.words import Word, lexicon, listed
+from cityvg_ros.language.words import DETERMINERS, Word, lexicon, listed
 
 _STARTS = ("standing_at", "closest", "along")  # may name the thing that steps are counted from
 
 
-def completed(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list[Link]:
+def complete_links(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list[Link]:
+    """Return the links with the anchors that the text implies, and without those that repeat another."""
     links = [link for link in links if link.type != "among"]
     things = [mention for mention in mentions if mention.tag == "thing"]
     for link in [link for link in links if not link.anchors and link.type not in DISTANCES]:
@@ -24,12 +25,12 @@ def completed(target: Phrase, mentions: list[Phrase], links: list[Link]) -> list
         if row.entity not in linked and target.entity not in {row.entity, *members}:
             links.append(Link(target, "inside", "in", [row]))
     for link in [link for link in links if link.type in HAVING and link.anchors]:
-        _say_once(link, links)
+        _drop_redundant(link, links)
     return links
 
 
 def _supply_anchor(link: Link, target: Phrase, things: list[Phrase], links: list[Link]) -> list[Link]:
-    """Returns the links that this uses up."""
+    """Give a link the anchor that the text implies. Return the links that this uses up."""
     owner = link.owner.entity
     holder = next((k.owner for k in links if k.type == "with" and link.owner in k.anchors), None)
     is_aside = owner is not target.entity and not any(a.entity is owner for k in links for a in k.anchors)
@@ -48,8 +49,8 @@ def _supply_anchor(link: Link, target: Phrase, things: list[Phrase], links: list
     return []
 
 
-def _say_once(link: Link, links: list[Link]) -> None:
-    """In "with a lamp on it", "on" says all that "with" does. In "with no cars in it", "in" adds nothing."""
+def _drop_redundant(link: Link, links: list[Link]) -> None:
+    """Drop one of two links between the same things: "with" in "with a lamp on it", "in" in "with no cars in it"."""
     pair = {link.owner.entity, link.anchors[0].entity}
     for other in links if link in links else ():
         if other is not link and other.anchors and {other.owner.entity, other.anchors[0].entity} == pair:
@@ -63,43 +64,45 @@ def _narrows(said: Query, noun: Query) -> bool:
     return said.target.endswith(" " + noun.target)
 
 
-class Grower:
-    """A link that points at a thing is read backwards."""
+class TreeBuilder:
+    """Builds the tree from the target outward. A link that points at a thing is read backwards."""
 
     def __init__(self, target: Phrase, mentions: list[Phrase], links: list[Link]) -> None:
         self._target, self._mentions = target, [target, *(m for m in mentions if m is not target)]
-        self._grown: dict[Phrase, Query] = {}
+        self._built: dict[Phrase, Query] = {}
         self._unused: list[str] = []
-        self._links = completed(target, mentions, links)
+        self._links = complete_links(target, mentions, links)
 
-    def grow(self, thing: Phrase) -> Query:
+    def build(self, thing: Phrase) -> Query:
         entity = thing.entity
-        if entity in self._grown:
-            return self._grown[entity]
-        query, self._grown[entity] = self._describe(thing), self._describe(thing)  # bare, for those that it leads to
+        if entity in self._built:
+            return self._built[entity]
+        query, self._built[entity] = self._describe(thing), self._describe(thing)  # bare, for those that it leads to
         is_root = entity is self._target.entity
         links = [link for link in self._links if self._touches(link, entity, is_root)]
         self._links = [link for link in self._links if link not in links]
         for link in links:
             if relation := self._relation(link, entity, is_root):
                 query.relations.append(relation)
-                query.relations += [Relation("near", relation.anchors)] * (link.close and not link.negated)
+                if link.close and not link.negated:
+                    query.relations.append(Relation("near", relation.anchors))
         groups = [a for r in query.relations if r.type == "inside" for a in r.anchors if a.target in (ROW, GROUP)]
         if is_root and query.count > 1 and not groups:  # "the left one of the three chairs"
             query.relations.append(Relation("inside", [Query(GROUP, count=query.count)]))
         elif is_root and groups and groups[0].count < 2:  # "seven cars stand in one row"
-            groups[0].count = query.count * (query.count > 1)
+            groups[0].count = query.count if query.count > 1 else 0
         if query.rank < 0:
             query.rank = -query.rank
-            query.relations += [Relation("end")] * all(r.anchors and r.type not in DISTANCES for r in query.relations)
+            if all(r.anchors and r.type not in DISTANCES for r in query.relations):
+                query.relations.append(Relation("end"))
         if is_root:
             query.count, query.plural = 0, thing.query.plural
         query.ranks_alike &= query.rank > 1 or any(not relation.anchors for relation in query.relations)
-        self._grown[entity] = query
+        self._built[entity] = query
         return query
 
     def _describe(self, thing: Phrase) -> Query:
-        """All that the mentions of a thing say about it, but for links."""
+        """Merge all that the mentions of a thing say about it, apart from links."""
         mentions = [m for m in self._mentions if m.entity is thing.entity] or [thing]
         noun = min(
             (m.query for m in mentions),
@@ -125,7 +128,7 @@ class Grower:
             return is_root
         pointed_at = any(anchor.entity is entity for anchor in link.anchors)
         # A thing that the target points at as well is reached from the target.
-        return link.owner.entity is entity or (pointed_at and link.owner.entity not in self._grown)
+        return link.owner.entity is entity or (pointed_at and link.owner.entity not in self._built)
 
     def _relation(self, link: Link, entity: Phrase, is_root: bool) -> Relation | None:
         kind, anchors, negated = link.type, link.anchors, link.negated
@@ -145,11 +148,11 @@ class Grower:
         if not kind or back or not (anchors or alone):
             self._unused.append(" ".join([link.text, *(anchor.text for anchor in link.anchors)]))
             return None
-        return Relation(kind, [self.grow(anchor) for anchor in anchors], negated, *link.metres)
+        return Relation(kind, [self.build(anchor) for anchor in anchors], negated, *link.metres)
 
     def exclude(self, query: Query, mention: Phrase) -> None:
-        """ "Not the one by the door" is "not by the door"."""
-        other = self.grow(mention)
+        """Add to a query what it is said not to be: "not the one by the door" becomes "not by the door"."""
+        other = self.build(mention)
         if other.named:
             query.relations += [Relation("except", [replace(other, relations=[])]), *other.relations]
             return
@@ -158,22 +161,22 @@ class Grower:
             query.relations.append(relation)
         if not other.relations:
             query.attributes += [f"not {word}" for word in other.attributes]
-            self._unused += [f"not {mention.text}"] * (not other.attributes)
+            self._unused += [] if other.attributes else [f"not {mention.text}"]
 
     def unused(self) -> list[str]:
-        loose = [m for m in self._mentions if m.tag == "thing" and m.entity not in self._grown]
+        loose = [m for m in self._mentions if m.tag == "thing" and m.entity not in self._built]
         return self._unused + [" ".join([*m.query.attributes, m.query.target]) for m in loose]
 
 
-_LEADING = ("command", "filler", "definite", "indefinite", "copula", "link")
+_LEADING = ("command", "filler", *DETERMINERS, "copula", "link")
 _QUALITIES = ("color", "adjective")
 _HEADS = ("noun", "part", "container")  # an unknown word before "of" has been tagged as a container
 
 
 def split_part(words: list[Word]) -> tuple[Query, list[Word]] | None:
-    """ "Open the dark handle of the door by the sofa" is a dark handle, and the words for the door."""
+    """Split "open the dark handle of the door by the sofa" into a dark handle and the words for the door."""
     at = next((i for i, word in enumerate(words[:-2]) if word.text == "of"), 0)
-    if not at or words[at + 1].tag not in ("definite", "indefinite"):
+    if not at or words[at + 1].tag not in DETERMINERS:
         return None
     *before, head = words[:at]
     if head.tag not in _HEADS or head.text in listed("places") or not before:

@@ -43,24 +43,24 @@ def _forms(text: str, tag: str) -> set[str]:
 
 @lru_cache(4096)
 def _rules_for(text: str, tag: str) -> list[tuple[list[_Pattern], dict[str, str]]]:
-    """The rules that are about a word, each with its patterns for the words before and after."""
+    """List the rules that are about a word, each with its patterns for the words before and after."""
     forms = _forms(text, tag)
     return [(around, rule) for (own, *around), rule in _rules() if own.fits(forms) and rule.get("is", tag) == tag]
 
 
-def settle(words: list[Word]) -> list[Word]:
-    settled = [STOP, STOP]
+def disambiguate(words: list[Word]) -> list[Word]:
+    disambiguated = [STOP, STOP]
     for word, after in zip(words, [*words[1:], STOP], strict=True):
         rules = _rules_for(word.text, word.tag)
-        around = [_forms(other.text, other.tag) for other in (settled[-1], after)] if rules else []
+        around = [_forms(other.text, other.tag) for other in (disambiguated[-1], after)] if rules else []
         for patterns, rule in rules:
             if all(map(_Pattern.fits, patterns, around)):
                 value = rule.get("value", word.value)
                 text = value if rule["tag"] in ("link", "break") else word.text
-                settled.append(replace(word, tag=rule["tag"], value=value, text=text))
+                disambiguated.append(replace(word, tag=rule["tag"], value=value, text=text))
                 break
         else:
             # In "second from the left to the south of", "left to" is no relation.
-            counted = word.text in ("left to", "right to") and [w.text for w in settled[-2:]] == ["from", "the"]
-            settled.append(replace(word, tag="side") if counted else word)
-    return settled[2:]
+            counted = word.text in ("left to", "right to") and [w.text for w in disambiguated[-2:]] == ["from", "the"]
+            disambiguated.append(replace(word, tag="side") if counted else word)
+    return disambiguated[2:]

@@ -14,18 +14,18 @@ from rclpy.qos import QoSProfile
 from cityvg_ros.action import Ground
 from cityvg_ros.nodes.base import CityVGNode
 
-RESULT_SECONDS = 10  # that a result is kept
+RESULT_SECONDS = 10  # for which a result is kept
 BURST = 4096  # requests of one kind that can wait to be read
 # A client keeps only its ten latest replies, so a backlog is answered at a pace that it can follow.
 UNPACED = 4  # replies that go at once
 PACE_SECONDS = 0.02  # between two others
 STATUS_SECONDS = 0.0002  # more for each goal that is kept, since the client reads the status of them all each time
-ROLL_CALL_SECONDS = 5.0  # within which a live client acknowledges a message
+PING_SECONDS = 5.0  # within which a live client acknowledges a message
 
 Clients = frozenset[bytes]  # the DDS ids of their feedback subscriptions
 
 
-class _Paced:
+class _PacedQueue:
     """Requests of one kind, which are served in order."""
 
     def __init__(self, serve: Callable[[Any], Coroutine[Any, Any, None]], pace: Callable[[], float]) -> None:
@@ -53,19 +53,19 @@ class GoalServer(ActionServer):
             goal_service_qos_profile=deep, result_service_qos_profile=deep, cancel_service_qos_profile=deep,
         )  # fmt: skip
         self._on_goal, self._topic = on_goal, f"{node.resolve_topic_name('ground')}/_action/feedback"
-        self._roll_call = node.create_publisher(Ground.Impl.FeedbackMessage, self._topic, 1)
+        self._ping = node.create_publisher(Ground.Impl.FeedbackMessage, self._topic, 1)
         servers = (super()._execute_goal_request, self._send_result, super()._execute_cancel_request)
-        self._goals, self._results, self._cancels = (_Paced(serve, self._pace) for serve in servers)
+        self._goals, self._results, self._cancels = (_PacedQueue(serve, self._pace) for serve in servers)
         node.every(PACE_SECONDS / 2, self._serve_due)
 
     def clients(self) -> Clients:
-        """Those that DDS knows. It takes some 20 s to miss one that was killed."""
+        """Return the clients that DDS knows. It takes some 20 s to miss one that was killed."""
         return frozenset(bytes(info.endpoint_gid) for info in self._node.get_subscriptions_info_by_topic(self._topic))
 
-    def call_the_roll(self) -> bool:
-        """Whether every client acknowledges feedback for no goal. This waits, so call it off the executor's thread."""
-        self._roll_call.publish(Ground.Impl.FeedbackMessage())
-        return bool(self._roll_call.wait_for_all_acked(Duration(seconds=ROLL_CALL_SECONDS)))
+    def ping_clients(self) -> bool:
+        """Tell whether every client acknowledges a dummy feedback. It waits, so keep it off the executor's thread."""
+        self._ping.publish(Ground.Impl.FeedbackMessage())
+        return bool(self._ping.wait_for_all_acked(Duration(seconds=PING_SECONDS)))
 
     async def _execute_goal_request(self, request: Any) -> None:
         self._goals.waiting += _drained(request, self._handle.take_goal_request, Ground.Impl.SendGoalService)
@@ -102,7 +102,7 @@ class GoalServer(ActionServer):
 
 
 def _drained(request: Any, take: Callable[[Any], Any], service: Any) -> list[Any]:
-    """A request and all that have come after it, since only their number tells a burst."""
+    """Take a request and all that have come after it, since only their number tells a burst."""
     requests = []
     while all(request):
         requests.append(request)

@@ -32,7 +32,7 @@ class CostmapInput:
         return f"{message.info.width} x {message.info.height} in {message.header.frame_id!r}" if message else "none"
 
     def in_frame(self, frame: str) -> Occupancy | None:
-        """The latest, if any has come. Raises `InputError` if it cannot be used."""
+        """Return the latest costmap in that frame, if any has come. Raise `InputError` if it cannot be used."""
         message, grid = self._catch_up()
         if message is None:
             return None

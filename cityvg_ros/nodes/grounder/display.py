@@ -17,10 +17,14 @@ from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.msg import GroundedObjectArray
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained
-from cityvg_ros.nodes.grounder.markers import Canvas, LocalFrame, MarkerBoard, Marking
+from cityvg_ros.nodes.grounder.markers import Canvas, LocalFrame, MarkerFactory, MarkerPublisher
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.views.thinning import MapCloud
+
+NICENESS = 5
+MAX_POINTS = 300_000  # of `map_cloud`
+REST = 10  # times as long as a cloud took, before the next
 
 
 class Detections:
@@ -34,7 +38,7 @@ class Detections:
         self._known: dict[SceneObject, Any] = {}
 
     def show(self, objects: dict[SceneObject, Any], header: Any) -> None:
-        """Each comes with its `GroundedObject`."""
+        """Publish the objects, each of which comes with its `GroundedObject`."""
         self._known = {thing: self._known.get(thing) or self._detection(message) for thing, message in objects.items()}
         for detection in self._known.values():
             detection.header = header
@@ -50,11 +54,6 @@ class Detections:
         )
 
 
-NICENESS = 5
-MAX_POINTS = 300_000
-REST = 10  # times as long as a cloud took, before the next
-
-
 class CloudDisplay:
     def __init__(self, node: CityVGNode) -> None:
         self._node, self._publisher = node, node.create_publisher(PointCloud2, "map_cloud", LATCHED)
@@ -63,7 +62,7 @@ class CloudDisplay:
         node.start_thread(self._work, NICENESS)
 
     def show(self, path: Path | None, stored: Scene, canvas: Canvas, header: Any) -> None:
-        """`stored` is in the file's own coordinates."""
+        """Queue a scene's cloud to be published. `stored` is in the file's own coordinates."""
         self._latest.append((path, stored, canvas, header))
 
     def _work(self) -> None:
@@ -90,14 +89,14 @@ class CloudDisplay:
 class Display:
     def __init__(self, node: CityVGNode) -> None:
         self._objects = node.create_publisher(GroundedObjectArray, "objects", LATCHED)
-        self._markers, self._cloud = MarkerBoard(node), CloudDisplay(node)
+        self._markers, self._cloud = MarkerPublisher(node), CloudDisplay(node)
         self._messages: dict[SceneObject, Any] = {}
         self._shown_map, self.local, self._detections = "", LocalFrame(node), None
         if find_spec("vision_msgs"):
             self._detections = Detections(node)
 
     def show_scene(self, scene: Scene, header: Any, path: Path | None, stored: Scene) -> None:
-        """`scene` is in the map frame, and `stored` is the same as the file at `path` has it."""
+        """Publish a scene that is in the map frame. `stored` is the same as the file at `path` has it."""
         known = self._messages
         self._messages = {
             thing: known.get(thing) or conversions.grounded_object(thing, thing.score) for thing in scene.objects
@@ -108,11 +107,11 @@ class Display:
         before = self.local.canvas
         self.local.fit(scene, header)
         canvas = self.local.canvas
-        layers = Marking(canvas, header).of_scene(scene)
+        layers = MarkerFactory(canvas, header).of_scene(scene)
         if canvas is not before or scene.info.uuid != self._shown_map:
             self._shown_map, layers = scene.info.uuid, layers | {"answer": {}, "anchors": {}}
         self._markers.show(layers)
         self._cloud.show(path, stored, canvas, header)
 
     def show_answer(self, answer: Answer, header: Any) -> None:
-        self._markers.show(Marking(self.local.canvas, header).of_answer(answer))
+        self._markers.show(MarkerFactory(self.local.canvas, header).of_answer(answer))

@@ -27,7 +27,7 @@ REFRESH_SECONDS = 0.25
 
 
 class MapReader:
-    """With a `map` of its own it follows only a mapper that was given the same one, when that loads or clears."""
+    """Keeps a grounder for the current map. With its own `map`, it follows only a mapper that was given the same."""
 
     def __init__(
         self, node: CityVGNode, on_warm: Callable[[], None], on_scene: Callable[[Grounder | None], None]
@@ -40,7 +40,9 @@ class MapReader:
         self._announced: dict[str, Path] = {}  # by topic
         self._is_following = False
         self._wanted: Path | None = None
-        self._news = self._caught_up = 0  # how often the map was changed for another, and how many of those were read
+        self._announcements = self._caught_up = (
+            0  # how often the map was changed for another, and how many of those were read
+        )
         self._thread: threading.Thread | None = None
         for topic in ("map_path", "map_given"):
             node.create_subscription(String, topic, partial(self._on_announcement, topic), LATCHED)
@@ -49,14 +51,14 @@ class MapReader:
             node.create_subscription(String, topic, partial(self._on_origin, topic), LATCHED)
 
     def follow(self, is_following: bool) -> None:
-        """Models load the first time. When it stops, it lets go of the map."""
+        """Start following the map, which loads the models the first time; or stop, and let go of the map."""
         self._is_following = is_following
         self._choose()
         self._thread = self._thread or self._node.start_thread(self._work)
 
     def grounder(self, is_awaited: Callable[[], bool]) -> Grounder:
-        """Waits for a map that has just been announced, so that the one before it gives no more answers."""
-        while self._caught_up != self._news and is_awaited() and not self._node.stopping.wait(0.005):
+        """Return the grounder, after waiting for a map that has just been announced to replace the one before it."""
+        while self._caught_up != self._announcements and is_awaited() and not self._node.stopping.wait(0.005):
             pass
         return self.follower.grounder
 
@@ -83,7 +85,7 @@ class MapReader:
         if wanted is None or wanted == self._announced.get("map_given"):
             wanted = self._announced.get("map_path", wanted)
         self._wanted = wanted if self._is_following else None
-        self._news += 1
+        self._announcements += 1
 
     def _work(self) -> None:
         for topic, warm in (("model", self._warm_model), ("parser", self._warm_parser), ("vlm", self._warm_vlm)):
@@ -95,7 +97,7 @@ class MapReader:
         self.is_warm, due = True, 0.0
         self._on_warm()
         while not self._node.stopping.wait(0.05):
-            if (started := time.monotonic()) >= due or self._caught_up != self._news:
+            if (started := time.monotonic()) >= due or self._caught_up != self._announcements:
                 self._refresh()
                 due = started + REFRESH_SECONDS + 5 * (time.monotonic() - started)  # most time is left for answers
 
@@ -116,10 +118,10 @@ class MapReader:
             self._chat.warm()
 
     def _refresh(self) -> None:
-        news, wanted = self._news, self._wanted
+        news, wanted = self._announcements, self._wanted
         try:
             if wanted != self.follower.path:
-                self.follower.turn_to(wanted)
+                self.follower.switch_to(wanted)
                 self._show(None)
             self._read()
         except Exception as error:

@@ -26,6 +26,18 @@ from cityvg_ros.views.thinning import notable_objects
 
 FAR = 10_000.0  # metres from the origin, at which float32 steps by 1 mm
 GRID = 100.0  # metres to which a local origin is rounded
+TICK_SECONDS = 0.1  # between two messages, at least
+RESEND_SECONDS = 10.0  # between two that hold every marker; RViz drops them on a reset, without the publisher knowing
+MAX_OBJECTS = 100  # objects of the map that are drawn
+MAX_TIES = 10  # matches of an ambiguous answer that are drawn
+Layer = Mapping[Hashable, Any]  # markers, each under a key that stays the same while it shows the same thing
+Color = tuple[float, float, float, float]
+_OBJECT = (0.4, 0.6, 1.0, 0.15)
+_FOUND = (0.1, 0.9, 0.3, 0.5)
+_AMBIGUOUS = (1.0, 0.7, 0.1, 0.5)
+_ANCHOR = (0.2, 0.8, 1.0, 0.4)
+_EDGE = (0.8, 0.8, 0.8, 0.5)
+_TEXT = (1.0, 1.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +57,7 @@ class LocalFrame:
         self._static: Any = None
 
     def fit(self, scene: Scene, header: Any) -> None:
-        """The canvas stays as it is while it is near the scene."""
+        """Move the canvas to the scene, unless it is near it already."""
         places = scene.boxes.center if scene.objects else scene.cloud[:1]
         if not len(places):
             return
@@ -67,13 +79,8 @@ class LocalFrame:
         self._node.get_logger().info(f"drawing in {self.canvas.frame!r}; make that the fixed frame in RViz")
 
 
-Layer = Mapping[Hashable, Any]  # markers, each under a key that stays the same while it shows the same thing
-TICK_SECONDS = 0.1
-WHOLE_SECONDS = 10.0  # RViz drops its markers on a reset, without the publisher knowing
-
-
-class MarkerBoard:
-    """Any thread may `show`. A timer publishes, so that there is at most one message a tick."""
+class MarkerPublisher:
+    """Publishes changes to the markers from a timer, at most once a tick. Any thread may call `show`."""
 
     def __init__(self, node: CityVGNode) -> None:
         self._publisher = node.create_publisher(MarkerArray, "markers", LATCHED)
@@ -83,7 +90,7 @@ class MarkerBoard:
         node.every(TICK_SECONDS, self._publish)
 
     def show(self, layers: Mapping[str, Layer]) -> None:
-        """Each layer replaces all that its namespace had."""
+        """Replace all the markers of each layer's namespace."""
         with self._lock:
             wanted = {key: marker for key, marker in self._wanted.items() if key[0] not in layers}
             for namespace, layer in layers.items():
@@ -104,19 +111,13 @@ class MarkerBoard:
         is_due = listeners != self._listeners or (time.monotonic() > self._whole_due if listeners else markers)
         if is_due and (known := [*wanted.values(), *gone]):
             markers = [Marker(header=known[0].header, action=Marker.DELETEALL), *wanted.values()]
-            self._whole_due = time.monotonic() + WHOLE_SECONDS
+            self._whole_due = time.monotonic() + RESEND_SECONDS
         if markers:
             self._publisher.publish(MarkerArray(markers=markers))
         self._sent, self._listeners = wanted, listeners
 
 
-MAX_OBJECTS, MAX_TIES = 100, 10
-Color = tuple[float, float, float, float]
-_OBJECT, _FOUND, _AMBIGUOUS = (0.4, 0.6, 1.0, 0.15), (0.1, 0.9, 0.3, 0.5), (1.0, 0.7, 0.1, 0.5)
-_ANCHOR, _EDGE, _TEXT = (0.2, 0.8, 1.0, 0.4), (0.8, 0.8, 0.8, 0.5), (1.0, 1.0, 1.0, 1.0)
-
-
-class Marking:
+class MarkerFactory:
     def __init__(self, canvas: Canvas, header: Any) -> None:
         # Without a stamp a marker stays the same from one message to the next, and RViz takes the newest transform.
         self._origin, self._header = canvas.origin, Header(frame_id=canvas.header(header).frame_id)

@@ -74,7 +74,7 @@ class GrounderNode(ManagedNode):
         self._display.show_scene(scene, self._header(), path, grounder.stored if grounder else scene)
 
     def _serve(self) -> None:
-        """The server stays from then on, since a client may fetch its result after a deactivation."""
+        """Start the server once active and warm. It stays, as a client may fetch a result after deactivation."""
         if self._server or not (self.is_active and self._reader.is_warm):
             return
         self._server = GoalServer(self, lambda: self._takes_requests, self._on_goal)

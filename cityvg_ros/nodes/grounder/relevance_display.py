@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from cityvg_ros.pipeline.draw_relevance import Shading
 
 NICENESS = 5
-MAX_POINTS, MAX_WIDTH = 100_000, 960
+MAX_POINTS = 100_000  # of `relevance_cloud`
+MAX_WIDTH = 960  # pixels of `relevance_image`
 CATCH_UP_SECONDS = 10.0  # for the grounder to load a snapshot that has just replaced its own
 
 

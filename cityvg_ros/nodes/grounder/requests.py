@@ -19,7 +19,7 @@ from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.nodes.base import CityVGNode, explained
 from cityvg_ros.nodes.grounder.action_server import Clients, GoalServer
 
-MAX_OPEN_REQUESTS = 64  # of those that wait, and as many again of the others
+MAX_OPEN_REQUESTS = 64  # goals that wait, and as many again of the others
 ORPHAN_SECONDS = 0.5  # between two looks for goals whose client has gone
 LAST_SECONDS = 0.1  # before a deadline, in which what the VLM has said so far becomes an answer
 
@@ -31,7 +31,7 @@ class Request:
     deadline: float = math.inf
     answer: Answer | None = None  # the best so far
     busy: bool = True  # queued, or being answered
-    basis: object = None  # the version of the map that it was last answered from
+    map_version: object = None  # the version of the map that it was last answered from
     is_open: bool = True
     is_awaited: bool = False  # its client has asked for the result
     has_waited: bool = False  # for the map to change
@@ -42,7 +42,7 @@ class Request:
 
 
 class Requests:
-    """All but `answer` and its review runs on the executor's thread, which is the only one that touches goals."""
+    """The queue of open requests. A worker answers them; only the executor's thread touches their goals."""
 
     def __init__(
         self,
@@ -59,8 +59,8 @@ class Requests:
         self._todo: queue.Queue[Request] = queue.Queue()
         self._done: queue.Queue[tuple[Request, Answer, str]] = queue.Queue()
         self._version = 0
-        self._wake = node.create_guard_condition(self._tend)
-        node.every(0.05, self._tend)
+        self._wake = node.create_guard_condition(self._update)
+        node.every(0.05, self._update)
         node.every(ORPHAN_SECONDS, self._end_orphans)
         node.start_thread(self._work)
 
@@ -103,7 +103,7 @@ class Requests:
                 self._close(request, Answer.error(request.goal.query, "the client that sent the goal has gone"))
 
     def map_changed(self) -> None:
-        """Any thread may call this."""
+        """Have the standing requests answered again. Any thread may call this."""
         self._version += 1
 
     def end_all(self, cause: str) -> None:
@@ -111,7 +111,7 @@ class Requests:
             self._close(request, Answer.error(request.goal.query, cause))
 
     def _submit(self, request: Request) -> None:
-        request.busy, request.basis = True, self._version
+        request.busy, request.map_version = True, self._version
         self._todo.put(request)
 
     def _work(self) -> None:
@@ -122,12 +122,12 @@ class Requests:
                 continue
             if not request.is_open:
                 continue
-            draft, may_mend = self._answer(request)
+            draft, may_improve = self._answer(request)
             if draft.review:
                 self._post(request, draft.answer, "checking")
                 threading.Thread(target=self._review, args=(request, draft.answer, draft.review), daemon=True).start()
             else:
-                self._conclude(request, draft.answer, may_mend)
+                self._conclude(request, draft.answer, may_improve)
 
     def _review(self, request: Request, answer: Answer, review: Callable[[Patience], Answer]) -> None:
         try:
@@ -136,8 +136,8 @@ class Requests:
             self._node.report("vlm", explained(error))
         self._conclude(request, answer)
 
-    def _conclude(self, request: Request, answer: Answer, may_mend: bool = False) -> None:
-        waits = request.goal.wait and (may_mend or answer.status is Status.NOT_FOUND)
+    def _conclude(self, request: Request, answer: Answer, may_improve: bool = False) -> None:
+        waits = request.goal.wait and (may_improve or answer.status is Status.NOT_FOUND)
         self._post(request, answer, "waiting" if waits else "ranked")
 
     def _post(self, request: Request, answer: Answer, stage: str) -> None:
@@ -145,7 +145,7 @@ class Requests:
             self._done.put((request, answer, stage))
             self._wake.trigger()
 
-    def _tend(self) -> None:
+    def _update(self) -> None:
         while not self._done.empty():
             request, answer, stage = self._done.get()
             if not request.is_open:
@@ -163,7 +163,7 @@ class Requests:
                 self._close(
                     request, request.answer or Answer.error(query, "the timeout passed before there was an answer")
                 )
-            elif not request.busy and request.basis != self._version and self._todo.empty():
+            elif not request.busy and request.map_version != self._version and self._todo.empty():
                 # Standing requests take turns, and leave room for new ones.
                 self._open.append(self._open.pop(self._open.index(request)))
                 self._submit(request)
@@ -175,6 +175,8 @@ class Requests:
 
 
 class Relay:
+    """Publishes approach poses on `goal_pose`, for Nav2 to drive to."""
+
     def __init__(self, node: CityVGNode, may_drive: Callable[[], bool]) -> None:
         self._node, self._may_drive = node, may_drive
         self._publisher = node.create_publisher(PoseStamped, "goal_pose", 1)
@@ -196,7 +198,7 @@ class Relay:
 
     def _send_if_alive(self, offer: tuple[Request, Any], server: GoalServer) -> None:
         request = offer[0]
-        if server.call_the_roll() and not request.may_be_orphaned(server.clients()):
+        if server.ping_clients() and not request.may_be_orphaned(server.clients()):
             self._send(offer)
         else:
             self._node.report("relay", f"not relaying {request.goal.query!r}: the client that sent it may have gone")
