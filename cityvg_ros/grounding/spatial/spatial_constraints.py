@@ -36,7 +36,6 @@ RIVAL_SHARE = 0.5  # share of the best fit to an anchor from which a candidate c
 CLOSENESS_OFFSET = 0.4  # units of `scale` that are added to distances before their ratio is taken
 FAR_BEARING = 0.2  # fit of "north of" for a thing that lies that way, but far off
 EXACT_FAR_BEARING = 0.7  # the same among given boxes outdoors
-AERIAL_BEARING_REACH = 7  # units of `scale` that "north of" reaches in a survey
 LOOSE_NEAR_REACH = 4  # units of `scale` within which "near" is not refuted
 MIN_NEAR_NORM = 0.1  # the fits of "near" are divided by the root of the best one, but by no less than this
 WRONG_SIDE = 0.15  # fit of a side for a thing that is near on another side, when the viewpoint is a guess
@@ -59,11 +58,10 @@ def relate(
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        anywhere, reach = 0.0, NEAR_REACH
+        anywhere = 0.0
         if kind in COMPASS_POINTS and not close:
             anywhere = EXACT_FAR_BEARING if context.scene.is_given_outdoors else FAR_BEARING
-            reach = AERIAL_BEARING_REACH if context.scene.is_aerial else NEAR_REACH
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, reach), anywhere)
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _are_alike_in_size(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
