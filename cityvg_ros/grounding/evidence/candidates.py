@@ -230,5 +230,4 @@ def _prominence(query: Query, boxes: Boxes) -> Array:
     if said & {"small", "alone"} and "large" not in said:
         return np.asarray(5 * np.log(area / (area + 0.6)) - 3 * np.log1p(area / 1.5))
     slope = LARGE_AREA_SLOPE if "large" in said else AREA_SLOPE
-    sloping = np.log1p(boxes.size[:, 2]) * (vocabulary().kind_of(query.target) == vocabulary().kind_of("pitch"))
-    return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area) - 3 * sloping)
+    return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area))
