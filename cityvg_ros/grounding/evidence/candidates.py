@@ -174,8 +174,7 @@ class Evidence:
         if kinds and not scene.is_outdoors:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= GROUND_TRUTH_SIZE_WEIGHT if scene.is_ground_truth else 1
-        bridges = ["structure"] if vocabulary().kind_of("bridge") in kinds else []
-        wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water", *bridges], rows)
+        wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water"], rows)
         usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
         return np.where(scene.seen_by("camera")[rows], VOLUME_WEIGHT * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
