@@ -77,10 +77,12 @@ class Occupancy:
     @staticmethod
     def of(lattice: Grid, free: Array, obstacles: Array, drivable: Array, radius: float) -> Occupancy:
         """Build it from masks. To stand, the whole robot must be on `free`; to pass, its middle on `drivable`."""
-        room = distances(obstacles) * lattice.cell
-        ground = distances(np.pad(obstacles | ~free, 1, constant_values=True))[1:-1, 1:-1] * lattice.cell
-        passable = drivable & (room >= max(radius, lattice.cell) - 1e-4)
-        return Occupancy(lattice, room, ground, cv2.connectedComponents(passable.view(np.uint8), connectivity=4)[1])
+        to_obstacle = distances(obstacles) * lattice.cell
+        to_unfree = distances(np.pad(obstacles | ~free, 1, constant_values=True))[1:-1, 1:-1] * lattice.cell
+        passable = drivable & (to_obstacle >= max(radius, lattice.cell) - 1e-4)
+        return Occupancy(
+            lattice, to_obstacle, to_unfree, cv2.connectedComponents(passable.view(np.uint8), connectivity=4)[1]
+        )
 
     def moved(self, transform: Array) -> Occupancy:
         """Apply a 4x4 transform, which must keep the grid level."""

@@ -73,7 +73,7 @@ def test_a_cameras_evidence_is_that_of_plain_products_among_any_rows(query, mode
         )
         likeness = logsumexp(np.hstack([(cosines + size_fit)[:, kinds], alike[:, words.related_to(query.target)]]), 1)
     share = np.minimum(likeness - rivals, 0) if kinds else likeness - np.logaddexp(likeness, rivals)
-    plain = share + embeddings.LIKENESS * likeness + embeddings.WHOLENESS * np.log(scene.scores)
+    plain = share + embeddings.LIKENESS_WEIGHT * likeness + embeddings.SCORE_WEIGHT * np.log(scene.scores)
     assert np.ptp(whole.strength - plain) < 1e-3, "they differ by the bar alone"
     assert query.target != "car" or np.allclose(whole.description, described - bare, atol=0.1)
 

@@ -212,7 +212,8 @@ def _log_color_fit(fit: Array) -> Array:
 
 
 PROMINENT_AREA = 1500.0  # square metres from which a building or a patch of ground stands out in a city
-AREA_SLOPE = 0.6  # log prior per log area, beyond that
+SMALL_AREAS = (0.6, 1.5)  # shares of that area between which a "small" or "lone" one is likeliest
+AREA_SLOPE = 0.6  # log prior per log area
 LARGE_AREA_SLOPE = 2  # the same, if the text says "large"
 
 
@@ -220,6 +221,6 @@ def _prominence(query: Query, boxes: Boxes) -> Array:
     """Return the log prior that people name each of a city's buildings or lawns: they name those that stand out."""
     area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
     if said & {"small", "alone"} and "large" not in said:
-        return np.asarray(5 * np.log(area / (area + 0.6)) - 3 * np.log1p(area / 1.5))
+        return np.asarray(5 * np.log(area / (area + SMALL_AREAS[0])) - 3 * np.log1p(area / SMALL_AREAS[1]))
     slope = LARGE_AREA_SLOPE if "large" in said else AREA_SLOPE
     return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area))

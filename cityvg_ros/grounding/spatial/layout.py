@@ -14,7 +14,7 @@ from cityvg_ros.geometry.arrays import Array, dot, unit
 from cityvg_ros.geometry.boxes import Boxes, gap, horizontal_gap
 from cityvg_ros.geometry.neighbours import closest, components, nearest
 from cityvg_ros.grounding.evidence.candidates import Evidence, weak_lru_cache
-from cityvg_ros.grounding.spatial.relations import strip_width
+from cityvg_ros.grounding.spatial.relations import Length, strip_width
 from cityvg_ros.language.tree import ROW
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene.model.scene import Scene
@@ -31,7 +31,7 @@ ROW_SLOPE = 0.15  # metres of further rise per metre along the row
 OWN_VOTE = 0.3  # weight of a direction that no neighbour votes for, where all their votes are 1
 MIN_IN_LINE = 0.3  # fit to the line that a neighbour in the row needs
 MIN_PARALLEL = 0.9  # cosine between the directions of two neighbours in a row
-GROUP_GAP = 0.15, 0.5  # metres, and share of a thing's span, that together are the widest gap within a group
+GROUP_GAP = Length(0.15, 0.5)  # the widest gap within a group, of a thing's span
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ def find_groups(boxes: Boxes, rows: Array) -> Groups:
     """Find groups of things that are within about their own size of each other."""
     things = boxes[rows]
     others = _neighbours(things)[0] if len(rows) > 1 else np.empty((len(rows), 0), int)
-    widest = GROUP_GAP[0] + GROUP_GAP[1] * things.span[:, None]
+    widest = GROUP_GAP.at(things.span[:, None])
     return _connect(boxes, rows, others, gap(things[:, None], things.pick(others)) < widest, 2)
 
 

@@ -12,7 +12,7 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.grounding.evidence.attributes import rank_probability
 from cityvg_ros.grounding.spatial.layout import Groups
 from cityvg_ros.grounding.spatial.query_context import QueryContext
-from cityvg_ros.grounding.spatial.relations import SIDES, bearing, separation, side_direction, toward
+from cityvg_ros.grounding.spatial.relations import SIDES, Length, bearing, separation, side_direction, toward
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.tree import COMPASS_POINTS, Relation
 
@@ -24,7 +24,7 @@ ANCHOR_IN_ROW = 0.5  # places from the candidate, times belief, from which an an
 MIN_AHEAD = 0.05  # cosine with a direction from which a thing lies that way
 END_SOFTNESS = 0.03  # cosine with a row's axis that just tells which of its ends is meant
 OFF_MIDDLE = 0.3  # factor on the fit of "in the middle" for each place from the middle of a row
-NOTICEABLE = 0.03, 0.08  # metres, and share of the things' width, that together are a just noticeable distance
+NOTICEABLE = Length(0.03, 0.08)  # a just noticeable distance, of the things' width
 MAX_NOTICEABLE_WIDTH = 4  # metres of that width which count
 UNLIKELY_READING = 0.3  # weight of the reading of an ordinal that the text speaks against
 POSSIBLE_READING = 0.7  # weight of counting among all that fit, indoors, where the text suggests the row
@@ -167,7 +167,7 @@ def _from_corner(context: QueryContext, solution: Solution) -> Array:
 def _softness(solution: Solution) -> float:
     """Return the difference in metres that is just noticeable between things of this size."""
     size = float(np.average(solution.boxes.size[:, :2].min(1), weights=solution.belief + 1e-9))
-    return NOTICEABLE[0] + NOTICEABLE[1] * min(size, MAX_NOTICEABLE_WIDTH)
+    return float(NOTICEABLE.at(min(size, MAX_NOTICEABLE_WIDTH)))
 
 
 def _clause(

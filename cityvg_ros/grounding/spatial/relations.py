@@ -1,15 +1,14 @@
 """Spatial relations as soft scores from 0 to 1, and the viewpoint that left and right are seen from.
 
 Distances count against the objects' sizes, so one rule serves rooms and streets.
-Arguments broadcast: things `a` against anchors `b`. The numbers inside each function shape only that relation's curve;
-those that are added to a length are in metres, and the others are shares.
+Arguments broadcast: things `a` against anchors `b`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -20,14 +19,44 @@ from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.language.tree import COMPASS_POINTS
 from cityvg_ros.scene.model.scene import Scene
 
+
+class Length(NamedTuple):
+    """A length that grows with a size: so many metres, plus a share of that size."""
+
+    metres: float
+    share: float
+
+    def at(self, size: Any) -> Any:
+        return self.metres + self.share * size
+
+
+# A tolerance is the error at which a fit falls to 1/e, and a softness the error that costs one unit of log-odds.
+SCALE = Length(0.2, 0.3)  # of the geometric mean of two spans
+MAX_COUNTED_SPAN = Length(2, 8)  # of the smaller span; no more of the larger one counts toward that mean
+STACK_TOLERANCE = Length(0.15, 0.12)  # between footprints, of the smaller span
+HOVER_TOLERANCE = Length(0.15, 0.05)  # above what a thing is on, of the span of that
+MIN_SEAT_HEIGHT = Length(-0.06, 0.4)  # above the bottom of what a thing is on, of the first metre of its height
+SEAT_SOFTNESS = 0.04  # metres from that height
+TOP_SOFTNESS = 0.05  # metres from a thing's centre down to the top of what it is on
+CARRIER_SHARPNESS = 4  # log-odds that a box carries one that is sunk into it, per log ratio of their spans
+ABOVE_MARGIN = Length(0.04, 0.06)  # by which a thing must be higher, of the smaller height
+INSIDE_TOLERANCE = Length(0.15, 0.15)  # outside a footprint, of the thing's span
+INSIDE_SLOPE = 0.02  # share of the anchor's span by which a thing in it may be higher or lower
+SIDE_SOFTNESS = Length(0.02, 0.08)  # in a direction, of `scale`
+CORRIDOR_TOLERANCE = Length(0.15, 0.1)  # beside the way between two anchors, of its length
+BETWEEN_SPAN = 0.47  # share of that way, either side of its middle, that is between them
+BETWEEN_SOFTNESS = 0.03  # share of that way
+DISTANCE_TOLERANCE = Length(0.1, 0.25)  # of the distance in "about 5 m"
+LIMIT_SOFTNESS = Length(0.01, 0.02)  # of the distance in "within 5 m"
+ALONG_END = 1.1  # half lengths from an anchor's middle at which "along" ends
+END_START = 0.7  # half lengths from an anchor's middle at which "at the end of" begins
+
 # How far each relation reaches, in units of `scale`. At that gap, `beside` gives one half.
 AGAINST_REACH = 0.6
 ALONG_REACH = 1.3
 NEAR_REACH = 2
 ACROSS_REACH = 6  # of "across from" and "faces"
 TOUCHING_REACH = 0.5
-BASE_SCALE = 0.2  # metres: the `scale` of two points
-SCALE_PER_SPAN = 0.3  # share of the geometric mean of two spans that adds to it
 GAP_SHARE = 0.65  # weight of the gap in "closest"; the rest is of the distance between centres
 MIN_AREA_WIDTH = 2.5  # metres; a narrower thing is no area
 AREA_FLATNESS = 0.12  # an area's height over its width, at most
@@ -40,8 +69,6 @@ WITH_AS_BESIDE = 0.8  # fit of "with" for a thing that is only beside it
 DIAGONAL_TOLERANCE = 0.65  # radians from north-east and the like at which the fit falls to 1/e
 EDGE_TO_EDGE = 0.7  # the chance that a limit on distance is meant between edges, and not centres
 CENTRE_TO_CENTRE = 0.8  # fit of "about 5 m" if it holds only between centres
-DISTANCE_TOLERANCE = 0.25  # share of "about 5 m" by which it may be off
-LIMIT_TOLERANCE = 0.02  # share of "within 5 m" by which it may be off
 
 
 def bearing(name: str, east: float) -> Array:
@@ -53,7 +80,7 @@ def bearing(name: str, east: float) -> Array:
 def scale(a: Boxes, b: Boxes) -> Array:
     """Return the gap at which two things stop being beside each other. A road's length does not widen it."""
     small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
-    return np.asarray(BASE_SCALE + SCALE_PER_SPAN * np.sqrt(small * np.minimum(large, 8 * small + 2)))
+    return np.asarray(SCALE.at(np.sqrt(small * np.minimum(large, MAX_COUNTED_SPAN.at(small)))))
 
 
 def separation(a: Boxes, b: Boxes) -> Array:
@@ -86,7 +113,7 @@ def _stacked(a: Boxes, b: Boxes) -> Array:
     """Score whether one footprint lies over the other."""
     apart = np.minimum(_outside(a, b), _outside(b, a)) + horizontal_gap(a, b)
     apart = np.where(_is_area(b), horizontal_gap(a, b), apart) if _is_area(b).any() else apart  # a bridge crosses
-    return np.asarray(np.exp(-((apart / (0.15 + 0.12 * np.minimum(a.span, b.span))) ** 1.5)))
+    return np.asarray(np.exp(-((apart / STACK_TOLERANCE.at(np.minimum(a.span, b.span))) ** 1.5)))
 
 
 def beside(a: Boxes, b: Boxes, reach: float = 1.0) -> Array:
@@ -97,9 +124,10 @@ def on(a: Boxes, b: Boxes) -> Array:
     """Score resting on or being attached to. A sofa's box is higher than its seat, so `a` may sink into `b`."""
     if (is_area := _is_area(b)).all():
         return _on_area(a, b)
-    hovering = np.maximum(a.bottom - b.top, 0) / (0.15 + 0.05 * b.span)
-    raised = expit((a.bottom - b.bottom - 0.4 * np.minimum(b.size[..., 2], 1) + 0.06) / 0.04)
-    carried = np.maximum(expit((a.center[..., 2] - b.top) / 0.05), expit(4 * np.log((b.span + 0.01) / (a.span + 0.01))))
+    hovering = np.maximum(a.bottom - b.top, 0) / HOVER_TOLERANCE.at(b.span)
+    raised = expit((a.bottom - b.bottom - MIN_SEAT_HEIGHT.at(np.minimum(b.size[..., 2], 1))) / SEAT_SOFTNESS)
+    smaller = expit(CARRIER_SHARPNESS * np.log((b.span + 0.01) / (a.span + 0.01)))
+    carried = np.maximum(expit((a.center[..., 2] - b.top) / TOP_SOFTNESS), smaller)
     resting = _stacked(a, b) * np.exp(-(hovering**2)) * raised * carried
     return np.where(is_area, _on_area(a, b), resting) if is_area.any() else np.asarray(resting)
 
@@ -110,7 +138,7 @@ def _on_area(a: Boxes, b: Boxes) -> Array:
 
 
 def above(a: Boxes, b: Boxes) -> Array:
-    tolerance = 0.04 + 0.06 * np.minimum(a.size[..., 2], b.size[..., 2])
+    tolerance = ABOVE_MARGIN.at(np.minimum(a.size[..., 2], b.size[..., 2]))
     higher = expit((np.minimum(a.top - b.top, a.center[..., 2] - b.center[..., 2]) - tolerance) / tolerance)
     nearby = ABOVE_AS_HIGHER * np.exp(-2 * horizontal_gap(a, b) / scale(a, b))
     return np.asarray(higher * np.maximum(_stacked(a, b), nearby))
@@ -118,8 +146,8 @@ def above(a: Boxes, b: Boxes) -> Array:
 
 def inside(a: Boxes, b: Boxes) -> Array:
     """Score being within the footprint and not far above it, as a car is in a car park."""
-    off = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top) - 0.02 * b.span, 0)
-    return np.asarray(np.exp(-(((_outside(a, b) + off) / (0.15 + 0.15 * a.span)) ** 1.5)))
+    off = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top) - INSIDE_SLOPE * b.span, 0)
+    return np.asarray(np.exp(-(((_outside(a, b) + off) / INSIDE_TOLERANCE.at(a.span)) ** 1.5)))
 
 
 def has(a: Boxes, b: Boxes) -> Array:
@@ -139,12 +167,14 @@ def _long_way(a: Boxes, b: Boxes) -> tuple[Array, Array]:
 
 def along(a: Boxes, b: Boxes) -> Array:
     """Score being beside `b`, and not past its ends."""
-    return np.asarray(beside(a, b, ALONG_REACH) * (0.2 + 0.8 * expit((1.1 - _long_way(a, b)[0]) / 0.05)))
+    return np.asarray(beside(a, b, ALONG_REACH) * (0.2 + 0.8 * expit((ALONG_END - _long_way(a, b)[0]) / 0.05)))
 
 
 def end(a: Boxes, b: Boxes) -> Array:
     length, width = _long_way(a, b)
-    return np.asarray(beside(a, b) * expit((length - 0.7) / 0.12) * (0.3 + 0.7 * expit((length - 0.8 * width) / 0.15)))
+    return np.asarray(
+        beside(a, b) * expit((length - END_START) / 0.12) * (0.3 + 0.7 * expit((length - 0.8 * width) / 0.15))
+    )
 
 
 def corner(a: Boxes, b: Boxes) -> Array:
@@ -183,7 +213,7 @@ def toward(a: Boxes, b: Boxes, direction: Array) -> Array:
     ahead, aside = _offsets(a, b, direction)
     past = 0.6 + 0.4 * np.clip(ahead / (b.reach(direction) + 1e-9), 0, 1)  # over its edge, or only off its centre
     straight = 0.1 + 0.9 * ahead**2 / (ahead**2 + aside**2 + 1e-9)
-    return np.asarray(expit(ahead / (0.02 + 0.08 * scale(a, b)) - 1) * straight * past)
+    return np.asarray(expit(ahead / SIDE_SOFTNESS.at(scale(a, b)) - 1) * straight * past)
 
 
 def compass(a: Boxes, b: Boxes, name: str, east: float) -> Array:
@@ -219,20 +249,20 @@ def between(a: Boxes, b: Boxes, c: Boxes) -> Array:
     share = (offset[..., 0] * east + offset[..., 1] * north) / (length + 1e-6)
     corridor = (1 - share) * b.reach(normal) + share * c.reach(normal)
     aside = np.maximum(np.abs(dot(offset, normal)) - 0.5 * (a.reach(normal) + corridor), 0)
-    within = expit((0.47 - np.abs(share - 0.5)) / 0.03)
-    return np.asarray(within * np.exp(-((aside / (0.15 + 0.1 * length)) ** 2)))
+    within = expit((BETWEEN_SPAN - np.abs(share - 0.5)) / BETWEEN_SOFTNESS)
+    return np.asarray(within * np.exp(-((aside / CORRIDOR_TOLERANCE.at(length)) ** 2)))
 
 
 def at_distance(a: Boxes, b: Boxes, low: float | None, high: float | None) -> Array:
     """Score a stated distance. Most people measure between edges, but some between centres, so both count."""
     edges, centres = gap(a, b), norm(a.center[..., :2] - b.center[..., :2])
     if low is not None and low == high:
-        fits = [np.exp(-(((metres - low) / (0.1 + DISTANCE_TOLERANCE * low)) ** 2)) for metres in (edges, centres)]
+        fits = [np.exp(-(((metres - low) / DISTANCE_TOLERANCE.at(low)) ** 2)) for metres in (edges, centres)]
         return np.asarray(np.maximum(fits[0], CENTRE_TO_CENTRE * fits[1]))
 
     def within_limits(metres: Array) -> Any:
-        far_enough = 1 if low is None else expit((metres - low) / (0.01 + LIMIT_TOLERANCE * low) + 1)
-        return far_enough * (1 if high is None else expit((high - metres) / (0.01 + LIMIT_TOLERANCE * high) + 1))
+        far_enough = 1 if low is None else expit((metres - low) / LIMIT_SOFTNESS.at(low) + 1)
+        return far_enough * (1 if high is None else expit((high - metres) / LIMIT_SOFTNESS.at(high) + 1))
 
     return np.asarray(EDGE_TO_EDGE * within_limits(edges) + (1 - EDGE_TO_EDGE) * within_limits(centres))
 

@@ -244,7 +244,8 @@ def _nearest_flanks(pairs: AnchorPairs) -> AnchorPairs:
 MAX_OWNERS = 6  # nearest candidates that each counted thing may belong to
 COUNT_SOFTNESS = 0.2  # difference in count that is just noticeable for "most" and "fewest"
 EXACT_COUNT_TOLERANCE = 0.55  # things by which a count may be off among given boxes outdoors, for a fit of 1/e
-COUNT_TOLERANCE = 0.6, 0.2  # things, and share of the stated count, that together are the same elsewhere
+COUNT_TOLERANCE = 0.6  # the same elsewhere
+COUNT_TOLERANCE_SHARE = 0.2  # share of the stated count that adds to it there
 AREA_PER_STRAY = 100  # square metres in which a survey finds one stray thing
 SPEAKER_SIZE = 0.8  # metres along each side of the speaker's box
 SPEAKER_REACH = 15  # units of `scale` that "on my left" reaches
@@ -279,7 +280,7 @@ def by_count(context: QueryContext, relation: Relation, solution: Solution, anch
         return Clause(str(relation), rank_probability(key, COUNT_SOFTNESS, solution.belief), FIRM, force, possible)
     if bound := {*BOUNDS} & {*relation.anchors[0].attributes}:
         counts = wanted + 2 * (np.minimum if "at least" in bound else np.maximum)(counts - wanted, 0)
-    tolerance = EXACT_COUNT_TOLERANCE if exact else COUNT_TOLERANCE[0] + COUNT_TOLERANCE[1] * wanted
+    tolerance = EXACT_COUNT_TOLERANCE if exact else COUNT_TOLERANCE + COUNT_TOLERANCE_SHARE * wanted
     fit = np.exp(-(((counts - wanted) / tolerance) ** 2))
     if not wanted:
         is_surveyed = context.scene.seen_by("lidar", "survey").any()
