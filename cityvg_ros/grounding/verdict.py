@@ -10,7 +10,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding import reasons
 from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.grounding.evidence.embeddings import presence_in_a_full_map
+from cityvg_ros.grounding.evidence.embeddings import presence_in_a_large_map
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
@@ -120,7 +120,7 @@ def _is_unsure(solution: Solution, index: int) -> bool:
 def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
     """Tell whether an answer with matches may end a standing query. `earlier` is the previous answer to that query.
 
-    What a camera saw must pass the bar of a full map, since a young map's is low. A LiDAR must see a new thing again.
+    What a camera saw is judged as in a large map, since a young one has few rivals. A LiDAR must see a new thing again.
     """
     best = answer.matches[0]
     thing = best.object
@@ -128,7 +128,7 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
     if is_region and answer.status is not Status.FOUND:
         return False
     if thing.source == "camera" and best.scores and best.scores[0].fit is not None:
-        presence = presence_in_a_full_map(best.scores[0].fit, int(scene.seen_by("camera").sum()))
+        presence = presence_in_a_large_map(best.scores[0].fit, int(scene.seen_by("camera").sum()))
         return presence >= (PRESENT_AFTER_WAITING if earlier and not is_region else PRESENT)
     if earlier and thing.source == "lidar":
         sightings = (match.object for match in earlier.matches if match.object.id == thing.id)

@@ -1,4 +1,4 @@
-"""What ends a standing query: an object that a full map would accept too, or that a LiDAR has seen again."""
+"""What ends a standing query: an object that a large map would accept too, or that a LiDAR has seen again."""
 
 import numpy as np
 import pytest

@@ -28,7 +28,10 @@ LIKENESS_WEIGHT = 0.3  # of the noun's log-likelihood
 SCORE_WEIGHT = 1.4  # of the log of the object's score
 UNKNOWN_SIZE_FIT = -1.5  # log-likelihood that stands in for the size prior of a noun outside the vocabulary
 SHARPNESS_OF_PRESENCE = 1.5  # log-odds of being of a kind, for each unit of strength
-ROOM_HYPOTHESES = 860  # in the map of a whole room
+CHANCE_STRENGTH = -2.54  # log units: the strength that one unrelated hypothesis reaches by chance
+CHANCE_TAIL = 0.45  # log units: the scale of the exponential tail of that strength
+MIN_HYPOTHESES = 40  # a smaller map is judged as if it had this many
+MAX_HYPOTHESES = 1000  # and a larger one likewise, or things would fade from a map as it grows
 RELATED_KIND = 0.3  # the chance that a thing of a related kind is called by the noun
 MAX_ATTRIBUTES = 5  # adjectives in a phrase that is embedded
 MAX_PARTS = 3  # things after "with" in such a phrase
@@ -97,7 +100,7 @@ class CameraEvidence:
                 self._rivals[block] = _log_sum(cosines + vocabulary().size_fit(sizes[block]).T)
 
         share(work, len(rows), 8 * BLOCK)
-        self._bar = _bar(int((scene.picked_from or scene).seen_by("camera").sum()))
+        self._by_chance = best_by_chance(int((scene.picked_from or scene).seen_by("camera").sum()))
 
     def prepare(self, queries: list[Query]) -> None:
         """Embed in one batch every phrase that `read` will need."""
@@ -127,19 +130,19 @@ class CameraEvidence:
             likeness = bare + UNKNOWN_SIZE_FIT
             among_kinds = likeness - np.logaddexp(likeness, rivals)
         log_scores = np.log(self._scene.scores[rows])
-        strength = among_kinds + LIKENESS_WEIGHT * likeness + SCORE_WEIGHT * log_scores - self._bar
+        strength = among_kinds + LIKENESS_WEIGHT * likeness + SCORE_WEIGHT * log_scores - self._by_chance
         return EmbeddingScores(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
 
 
-def presence_in_a_full_map(presence: float, hypotheses: int) -> float:
-    """The chance that an object is of a kind, as it would be judged among a whole room's hypotheses."""
-    rise = max(_bar(ROOM_HYPOTHESES) - _bar(hypotheses), 0)
+def best_by_chance(hypotheses: int) -> float:
+    """Return the expected best strength of so many unrelated hypotheses, which grows with the log of their number."""
+    return CHANCE_STRENGTH + CHANCE_TAIL * math.log(min(max(hypotheses, MIN_HYPOTHESES), MAX_HYPOTHESES))
+
+
+def presence_in_a_large_map(presence: float, hypotheses: int) -> float:
+    """Convert the chance that an object is of a kind to what it would be among `MAX_HYPOTHESES`."""
+    rise = best_by_chance(MAX_HYPOTHESES) - best_by_chance(hypotheses)
     return float(expit(logit(presence) - SHARPNESS_OF_PRESENCE * rise))
-
-
-def _bar(hypotheses: int) -> float:
-    """The more hypotheses there are, the better the best of them resembles anything by chance."""
-    return 0.5 + 0.45 * math.log(min(max(hypotheses, 40), 1200) / ROOM_HYPOTHESES)
 
 
 def _blocks(part: slice, count: int) -> list[slice]:
