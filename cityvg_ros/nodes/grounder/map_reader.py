@@ -40,9 +40,7 @@ class MapReader:
         self._announced: dict[str, Path] = {}  # by topic
         self._is_following = False
         self._wanted: Path | None = None
-        self._announcements = self._caught_up = (
-            0  # how often the map was changed for another, and how many of those were read
-        )
+        self._announcements = self._caught_up = 0  # announcements that came, and those that were acted on
         self._thread: threading.Thread | None = None
         for topic in ("map_path", "map_given"):
             node.create_subscription(String, topic, partial(self._on_announcement, topic), LATCHED)
@@ -118,7 +116,7 @@ class MapReader:
             self._chat.warm()
 
     def _refresh(self) -> None:
-        news, wanted = self._announcements, self._wanted
+        announcements, wanted = self._announcements, self._wanted
         try:
             if wanted != self.follower.path:
                 self.follower.switch_to(wanted)
@@ -126,7 +124,7 @@ class MapReader:
             self._read()
         except Exception as error:
             self._node.report("map", explained(error))
-        self._caught_up = news
+        self._caught_up = announcements
 
     def _read(self) -> None:
         known, is_first = self.follower.field.problem, not self.scene.objects
