@@ -58,7 +58,7 @@ def test_the_surroundings_of_a_landmark_give_the_object_that_the_whole_map_does(
 def test_a_cameras_evidence_is_that_of_plain_products_among_any_rows(query, model):
     """Its answers may differ from the whole map's, since each likeness counts against the best that is compared."""
     scene, words = Scene(list(city(1500, "camera", 15, model))), vocabulary()
-    read, rows = partial(embeddings.Embeddings(scene, model).read, query), np.arange(3, 1500, 7)
+    read, rows = partial(embeddings.CameraEvidence(scene, model).read, query), np.arange(3, 1500, 7)
     whole, some = read(np.arange(1500)), read(rows)
     for name, values in vars(some).items():
         assert np.allclose(values, getattr(whole, name)[rows], atol=1e-3)
@@ -73,7 +73,7 @@ def test_a_cameras_evidence_is_that_of_plain_products_among_any_rows(query, mode
         )
         likeness = logsumexp(np.hstack([(cosines + size_fit)[:, kinds], alike[:, words.related_to(query.target)]]), 1)
     share = np.minimum(likeness - rivals, 0) if kinds else likeness - np.logaddexp(likeness, rivals)
-    plain = share + embeddings.LIKENESS * likeness + embeddings.WHOLENESS * np.log(scene.scores)
+    plain = share + embeddings.LIKENESS_WEIGHT * likeness + embeddings.SCORE_WEIGHT * np.log(scene.scores)
     assert np.ptp(whole.strength - plain) < 1e-3, "they differ by the bar alone"
     assert query.target != "car" or np.allclose(whole.description, described - bare, atol=0.1)
 
