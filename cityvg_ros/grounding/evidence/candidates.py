@@ -45,6 +45,7 @@ COLOR_FLOOR = 0.05  # the chance that the speaker is wrong about a colour
 
 # An attribute is contradicted under these:
 MIN_COLOR_FIT = 0.03
+MIN_AERIAL_COLOR_FIT = 0.08
 MIN_EXACT_COLOR_FIT = 0.15  # where colours are given, and for any negated colour
 MIN_ATTRIBUTE_GAIN = -1.3  # log units by which the phrase fits a picture better than the noun, less 1 per added word
 MIN_CAMERA_COLOR_FIT = 0.3  # for a camera's object, but only if the gain is under the next too
@@ -190,7 +191,13 @@ class Evidence:
         contradicted = attributes < MIN_ATTRIBUTE_GAIN - (len(short.split()) - len(query.target.split()))
         if words := [word for word in query.attributes if word in COLORS]:
             color = details[" ".join(words)] = self.color_fit(words, rows)
-            least = MIN_EXACT_COLOR_FIT if scene.is_given_outdoors else MIN_COLOR_FIT
+            least = (
+                MIN_EXACT_COLOR_FIT
+                if scene.is_given_outdoors
+                else MIN_AERIAL_COLOR_FIT
+                if scene.is_aerial
+                else MIN_COLOR_FIT
+            )
             log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else COLOR_WEIGHT) * _log_color_fit(color)
             fails_both = (color < MIN_CAMERA_COLOR_FIT) & (attributes < MIN_CAMERA_COLOR_GAIN)
             contradicted |= np.where(mapped, fails_both, color < least)
