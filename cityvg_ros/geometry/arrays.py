@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+EDGES_PER_RUN = 6  # consecutive edges of an outline that share one bounding box, by which far ones are skipped
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -11,8 +11,7 @@ import math
 import numpy as np
 from numba import njit
 
-from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import RUN
+from cityvg_ros.geometry.arrays import EDGES_PER_RUN, Array
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
 
@@ -107,9 +106,9 @@ def _to_run(edges: Array, run: int, x: float, y: float) -> float:
 def _encloses(edges: Array, first: int, stop: int, x: float, y: float) -> bool:
     """An odd number of edges cut a ray from a point inside."""
     is_inside = False
-    for run in range(first, stop, RUN):
+    for run in range(first, stop, EDGES_PER_RUN):
         if abs(y - edges[run, 5]) <= edges[run, 7]:
-            for e in range(run, min(run + RUN, stop)):
+            for e in range(run, min(run + EDGES_PER_RUN, stop)):
                 x0, y0, x1, y1 = edges[e, 0] - x, edges[e, 1] - y, edges[e, 2] - x, edges[e, 3] - y
                 is_inside ^= ((y0 > 0) != (y1 > 0)) & ((x0 * y1 > x1 * y0) == (y1 > y0))
     return is_inside
@@ -120,11 +119,11 @@ def _step_to_outline(edges: Array, first: int, stop: int, x: float, y: float) ->
     if _encloses(edges, first, stop, x, y):
         return 0.0, 0.0
     least, bound, step = np.inf, np.inf, (0.0, 0.0)
-    for run in range(first, stop, RUN):
+    for run in range(first, stop, EDGES_PER_RUN):
         bound = min(bound, (edges[run, 0] - x) ** 2 + (edges[run, 1] - y) ** 2)
-    for run in range(first, stop, RUN):
+    for run in range(first, stop, EDGES_PER_RUN):
         if _to_run(edges, run, x, y) <= min(bound, least):
-            for e in range(run, min(run + RUN, stop)):
+            for e in range(run, min(run + EDGES_PER_RUN, stop)):
                 u, v = _to_edge(edges[e, 0] - x, edges[e, 1] - y, edges[e, 2] - x, edges[e, 3] - y)
                 if u * u + v * v < least:
                     least, step = u * u + v * v, (u, v)
@@ -138,13 +137,13 @@ def _box_to_outline(table: Array, i: int, edges: Array, first: int, stop: int) -
         return 0.0
     x, y, cos, sin, least = table[i, 2], table[i, 3], abs(table[i, 4]), abs(table[i, 5]), np.inf
     reach_x, reach_y = cos * x + sin * y, sin * x + cos * y
-    for run in range(first, stop, RUN):
+    for run in range(first, stop, EDGES_PER_RUN):
         u, v = _local(table, i, edges[run, 0], edges[run, 1])
         least = min(least, _outside(u, v, x, y))
-    for run in range(first, stop, RUN):
+    for run in range(first, stop, EDGES_PER_RUN):
         u, v = table[i, 0] - edges[run, 4], table[i, 1] - edges[run, 5]
         if _outside(u, v, edges[run, 6] + reach_x, edges[run, 7] + reach_y) < least:
-            for e in range(run, min(run + RUN, stop)):
+            for e in range(run, min(run + EDGES_PER_RUN, stop)):
                 x0, y0 = _local(table, i, edges[e, 0], edges[e, 1])
                 x1, y1 = _local(table, i, edges[e, 2], edges[e, 3])
                 if _at_least(x0, y0, x1, y1, x, y) < least:

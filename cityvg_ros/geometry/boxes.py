@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import shapely
 
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import EDGES_PER_RUN, Array
 from cityvg_ros.threads import share
 
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 # Pairs of rows of `Boxes.corners`.
 EDGES = np.array([[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]])
 MANY_PAIRS = 30_000
-RUN = 6  # edges of an outline that share one bounding box, by which far ones are passed over
 _NO_EDGES = np.empty((0, 8))
 
 
@@ -31,7 +30,7 @@ class Outlines:
         is_edge = ring[1:] == ring[:-1]
         one, other, owners = points[:-1][is_edge], points[1:][is_edge], owners[ring[1:][is_edge]]
         self.starts = np.searchsorted(owners, np.arange(len(polygons) + 1))
-        runs = np.flatnonzero((np.arange(len(owners)) - self.starts[owners]) % RUN == 0)
+        runs = np.flatnonzero((np.arange(len(owners)) - self.starts[owners]) % EDGES_PER_RUN == 0)
         low, high = np.minimum.reduceat(np.minimum(one, other), runs), np.maximum.reduceat(np.maximum(one, other), runs)
         # (E, 8) both ends; and on the first edge of each run, the middle and half sides of its bounds.
         self.edges = np.hstack([one, other, np.zeros((len(one), 4))])

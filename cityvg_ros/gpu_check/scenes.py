@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
-from contextlib import closing
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
@@ -15,7 +13,7 @@ from torch import Tensor
 
 from cityvg_ros.fields.language.field import Field, Heads, Table
 from cityvg_ros.fields.language.search import FieldSearch
-from cityvg_ros.fields.language.supervision import Lesson
+from cityvg_ros.fields.language.supervision import Lesson, Meanings
 from cityvg_ros.fields.language.training import Learner, Lifted
 from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
@@ -25,7 +23,6 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError, picture
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
-from cityvg_ros.scene.storage.database import Connection
 
 STEPS = 10  # of training, which must lower the error
 MASKS = 4  # the quarters of the view
@@ -115,8 +112,7 @@ def _trained_heads(bench: Fixtures) -> Heads:
         _taught(bench, bench.device),
     )
     learner.add(lesson, weights, primitives)
-    with closing(_observations()) as connection:
-        learner.refresh(connection)
+    learner.refresh(_meanings)
     learner.learn(3 * STEPS, np.inf)
     with torch.no_grad():
         first = primitives.position[weights.index[lesson.masks[0]][:, 0]]
@@ -150,21 +146,16 @@ def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
     keyframe = Keyframe(
         shot.camera, shot.world_from_camera, 0, shot.depth, Masks(superpixels, np.eye(MASKS, dtype=bool)), None
     )
-    with closing(_observations()) as connection:
-        lesson = Lesson.of(connection, 0, keyframe, shot.depth, ORIGIN)
+    lesson = Lesson.of(_meanings, 0, keyframe, shot.depth, ORIGIN)
     weights, primitives = radiance.weights(shot.camera, shot.world_from_camera), radiance.primitives()
     moved = [[tensor.to(device) for tensor in vars(each).values()] for each in (weights, primitives)]
     return lesson, Weights(*moved[0]), Primitives(*moved[1])
 
 
-def _observations() -> Connection:
-    """Return the columns of a map that the field reads, with an object for each mask."""
-    connection = sqlite3.connect(":memory:")
-    connection.execute("CREATE TABLE observations (keyframe, mask, hypothesis, quality, embedding)")
-    rows = [(mask, EMBEDDINGS[mask].astype("<f2").tobytes()) for mask in range(MASKS)]
-    connection.executemany("INSERT INTO observations VALUES (0, ?1, ?1, 1, ?2)", rows)
-    connection.execute("CREATE TABLE objects AS SELECT mask AS id, embedding, 1 AS score FROM observations")
-    return connection
+def _meanings(keys: Array) -> Meanings:
+    """Stand in for a map in which each mask is a confirmed object."""
+    ones = np.ones(len(keys), np.float32)
+    return Meanings(EMBEDDINGS[keys].astype(np.float16), ones, ones)
 
 
 def _train(radiance: Radiance, shot: Shot) -> None:

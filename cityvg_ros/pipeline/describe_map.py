@@ -9,7 +9,7 @@ from typing import Any
 from cityvg_ros.config import Config
 from cityvg_ros.files import as_path
 from cityvg_ros.io.sources import read_scene
-from cityvg_ros.scene.storage.database import is_database, snapshot
+from cityvg_ros.scene.storage.database import is_database, read_format, snapshot
 from cityvg_ros.scene.storage.graph import read_edges
 from cityvg_ros.scene.storage.keyframe_store import count_keyframes
 from cityvg_ros.scene.storage.learned_store import read_adaptation, read_captions, read_field_info
@@ -45,7 +45,7 @@ def _stored(path: Path, revision: int, voxels: int) -> dict[str, Any]:
     with snapshot(path) as connection:
         field, adaptation = read_field_info(connection), read_adaptation(connection)
         return {
-            "format": connection.execute("PRAGMA user_version").fetchone()[0],
+            "format": read_format(connection),
             "revision": revision,
             "keyframes": count_keyframes(connection),
             "pending": sum(count_pending(connection).values()),

@@ -15,7 +15,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import EDGES, Boxes
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.scene.model.sensor_data import Frame
-from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
 
 
@@ -44,7 +44,7 @@ def read_photos(connection: Connection, id_: int) -> list[Array]:
         )
         where = np.argwhere(pixels)[:, ::-1] * (image.shape[1] / pixels.shape[1])
         photos.append(framed(image, np.array([where.min(0), where.max(0)])))
-    for (jpeg,) in connection.execute("SELECT jpeg FROM photos WHERE id = ?", (id_,)):
+    if jpeg := object_store.read_photo(connection, id_):
         photos.append(keyframe_store.decode_color(jpeg))
     return photos
 

@@ -25,7 +25,7 @@ from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
-from cityvg_ros.scene.storage.database import Connection, snapshot
+from cityvg_ros.scene.storage.database import Connection, open_reader
 from cityvg_ros.scene.storage.keyframe_store import count_keyframes
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 
@@ -90,7 +90,7 @@ class FieldBuilder:
         """Train the scene representation and the heads on the replay, for about that long."""
         self.radiance.refine(self._replay, 10**6, RADIANCE_SHARE * seconds)
         if self._learner:
-            self._learner.refresh(connection)
+            self._learner.refresh(partial(read_meanings, connection))
             self._is_trained |= bool(self._learner.learn(10**6, (1 - RADIANCE_SHARE) * seconds))
 
     def fit(self, connection: Connection, report: Report) -> None:
@@ -112,7 +112,7 @@ class FieldBuilder:
     def train_heads(self, connection: Connection, seconds: float, report: Report) -> None:
         if self._learner:
             steps = max(round(self._config.effort * (CPU_STEPS if self._device == "cpu" else CUDA_STEPS)), 1)
-            self._learner.refresh(connection)
+            self._learner.refresh(partial(read_meanings, connection))
             self._is_trained |= bool(self._learner.learn(steps, seconds, partial(report, "Training the field")))
 
     def snapshot(self, connection: Connection) -> dict[str, dict[str, Array]]:
@@ -151,7 +151,7 @@ class FieldBuilder:
         if len(primitives):  # that of each pixel's strongest primitive, which never lies between two surfaces
             nearest = primitives.position[weights.index[..., 0]].cpu().numpy() - (pose[:3, 3] - origin)
             depth = (nearest @ pose[:3, 2] * (weights.weight.sum(-1) > 0.3).cpu().numpy()).astype(np.float32)
-        lesson = Lesson.of(connection, id_, keyframe, depth, origin)
+        lesson = Lesson.of(partial(read_meanings, connection), id_, keyframe, depth, origin)
         if lift:
             count = len(lesson.keys)
             seen_from = np.tile((pose[:3, 3] - origin).astype(np.float32), (count, 1))
@@ -245,7 +245,6 @@ class GrowingField:
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:
-        """Each statement stands alone, so that the writer's journal is never pinned while the field trains."""
-        with snapshot(self._path) as connection, out_of_memory_explained():
-            connection.execute("COMMIT")
+        """Read without a transaction, so that the writer's log is never pinned while the field trains."""
+        with open_reader(self._path) as connection, out_of_memory_explained():
             yield connection

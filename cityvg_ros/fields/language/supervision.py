@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
+from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import Connection
 
 MASK_BITS = 8  # a mask's key is its keyframe's id, then its number in these bits
@@ -26,6 +28,9 @@ class Meanings:
     quality: Array  # (M,) of the picture
 
 
+MeaningsOf = Callable[[Array], Meanings]  # looks up masks by their (M,) keys
+
+
 @dataclass(frozen=True, eq=False)
 class Lesson:
     keys: Array  # (M,) int32
@@ -35,7 +40,7 @@ class Lesson:
     meanings: Meanings
 
     @staticmethod
-    def of(connection: Connection, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
+    def of(meanings_of: MeaningsOf, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
         """`rendered` is the (h, w) depth of the scene representation, which fills the sensor's holes."""
         keys = (id_ << MASK_BITS) + np.arange(len(keyframe.masks), dtype=np.int32)
         depth = np.where(keyframe.depth > 0, keyframe.depth, rendered)
@@ -47,7 +52,7 @@ class Lesson:
         )  # (M, 5)
         means = sums / np.maximum(sums[:, :1], 1)
         scale = 2 * np.sqrt(np.maximum(means[:, 4] - (means[:, 1:4] ** 2).sum(1), 0))
-        meanings = read_meanings(connection, keys)
+        meanings = meanings_of(keys)
         kept = (meanings.score > 0) & (sums[:, 0] > 0)
         return Lesson(
             keys[kept],
@@ -60,26 +65,19 @@ class Lesson:
 
 def read_keys(connection: Connection) -> Array:
     """Of all masks that the map has."""
-    rows = connection.execute("SELECT (keyframe << ?) + mask FROM observations", (MASK_BITS,))
-    return np.array([key for (key,) in rows], np.int32)
+    return np.array([(id_ << MASK_BITS) + mask for id_, mask in keyframe_store.list_masks(connection)], np.int32)
 
 
 def read_meanings(connection: Connection, keys: Array) -> Meanings:
     """The masks of one object share most of their embedding, which keeps the views consistent."""
-    query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations
-        LEFT JOIN objects ON objects.id = hypothesis WHERE keyframe = ?"""
     rows, embeddings = dict(zip(keys.tolist(), range(len(keys)), strict=True)), {}
     score, quality = np.zeros((2, len(keys)), np.float32)
     for keyframe in np.unique(keys >> MASK_BITS).tolist():
-        for mask, its_quality, own, shared, its_score in connection.execute(query, (keyframe,)):
+        for mask, its_quality, own, shared, its_score in keyframe_store.read_mask_embeddings(connection, keyframe):
             if (row := rows.get((keyframe << MASK_BITS) + mask)) is not None:
                 score[row], quality[row] = max(its_score or 0, UNCONFIRMED), its_quality
-                embeddings[row] = OWN_SHARE * _floats(own) + (_floats(shared) if shared else 0)
+                embeddings[row] = OWN_SHARE * own + (0 if shared is None else shared)
     embedding = np.zeros((len(keys), len(next(iter(embeddings.values()), ()))), np.float16)
     if embeddings:
         embedding[list(embeddings)] = unit(np.array([*embeddings.values()]))
     return Meanings(embedding, score, quality)
-
-
-def _floats(halves: bytes) -> Array:
-    return np.frombuffer(halves, "<f2").astype(np.float32)

@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cityvg_ros.fields.language.field import Heads
-from cityvg_ros.fields.language.supervision import Lesson, read_meanings
+from cityvg_ros.fields.language.supervision import Lesson, MeaningsOf
 from cityvg_ros.fields.radiance.base import Primitives, Weights
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import pick_precision
-from cityvg_ros.scene.storage.database import Connection
 
 REPLAY = 8192  # masks
 RAYS, SAMPLES = 96, 2  # kept inside each mask, and as many outside; and on each ray
@@ -58,10 +57,10 @@ class Learner:
         self._rays[slots], self._keys[slots] = torch.cat(columns, -1), lesson.keys[masks]
         self._scale[slots] = torch.as_tensor(lesson.scale[masks], device=self._device)
 
-    def refresh(self, connection: Connection) -> None:
+    def refresh(self, meanings_of: MeaningsOf) -> None:
         """Take up what the map now says of the masks."""
         count = min(self._offered, REPLAY)
-        meanings = read_meanings(connection, self._keys[:count])
+        meanings = meanings_of(self._keys[:count])
         self._worth[:count] = meanings.score * np.sqrt(meanings.quality * self._scale[:count].cpu().numpy())
         if meanings.score.any():
             self._embedding[:count] = torch.as_tensor(meanings.embedding, device=self._device)

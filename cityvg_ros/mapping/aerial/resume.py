@@ -14,7 +14,7 @@ from cityvg_ros.io.clouds.cloud import Cloud
 from cityvg_ros.mapping.aerial.tile_segmentation import Findings, Piece
 from cityvg_ros.mapping.aerial.tiling import Key
 from cityvg_ros.scene.model.objects import SceneObject
-from cityvg_ros.scene.storage import object_store, point_store
+from cityvg_ros.scene.storage import object_store, point_store, survey_store
 from cityvg_ros.scene.storage.database import Connection, MapFile
 
 
@@ -53,7 +53,7 @@ def digest_of(files: Iterable[SurveyFile]) -> str:
 
 def lacking(connection: Connection, files: list[SurveyFile], output: Path) -> list[SurveyFile]:
     """Those that are still to be mapped. Raises for one that would add its objects a second time."""
-    finished = dict(connection.execute("SELECT digest, finished FROM surveys"))
+    finished = survey_store.read_surveys(connection)
     if finished.get(digest_of(files)):
         return []
     entries = {entry.partition(":")[0]: entry for entry in finished}
@@ -63,7 +63,7 @@ def lacking(connection: Connection, files: list[SurveyFile], output: Path) -> li
                 f"{file.cloud.sidecar}: {output} has this cloud without these masks, "
                 "and its objects cannot be replaced; build a new map"
             )
-    left = [f for f in files if not (finished.get(entries.get(f.points)) or finished.get(digest_of([f])))]
+    left = [f for f in files if not (finished.get(entries.get(f.points, "")) or finished.get(digest_of([f])))]
     if (begun := [file for file in left if file.points in entries]) and digest_of(left) not in finished:
         raise InputError(
             f"{begun[0].cloud.path}: is part of an unfinished survey in {output}; "
@@ -73,35 +73,33 @@ def lacking(connection: Connection, files: list[SurveyFile], output: Path) -> li
 
 
 def has_survey(connection: Connection) -> bool:
-    return bool(connection.execute("SELECT 1 FROM surveys").fetchone())
+    return bool(survey_store.read_surveys(connection))
 
 
 class Progress:
+    """Commits a survey one tile at a time, and knows which tiles an earlier attempt has committed."""
+
     def __init__(self, file: MapFile, files: list[SurveyFile]) -> None:
-        self._file, self._run = file, file.connection.execute
-        self._digests = [(digest_of(files),), *((each.entry,) for each in files)]
+        self._file, self._connection = file, file.connection
+        self._digests = [digest_of(files), *(each.entry for each in files)]
         with file.transaction():
-            file.connection.executemany("INSERT OR IGNORE INTO surveys (digest, finished) VALUES (?, 0)", self._digests)
-        self._id = self._run("SELECT id FROM surveys WHERE digest = ?", self._digests[0]).fetchone()
+            self._id = survey_store.begin_survey(self._connection, self._digests)
 
     def tiles(self) -> list[Key]:
-        return list(self._run("SELECT x, y FROM survey_tiles WHERE survey = ?", self._id))
+        return survey_store.read_tiles(self._connection, self._id)
 
     def add(self, findings: Findings) -> None:
-        connection = self._file.connection
         with self._file.transaction() as revision:
-            object_store.add_objects(connection, revision, findings.objects)
-            point_store.add_pages(connection, findings.pages)
-            pieces = [(*self._id, piece.kind, piece.instance, piece.shape.wkb) for piece in findings.pieces]
-            connection.executemany("INSERT INTO pieces VALUES (?, ?, ?, ?)", pieces)
-            self._run("INSERT INTO survey_tiles VALUES (?, ?, ?)", (*self._id, *findings.key))
+            object_store.add_objects(self._connection, revision, findings.objects)
+            point_store.add_pages(self._connection, findings.pages)
+            pieces = [(piece.kind, piece.instance, piece.shape.wkb) for piece in findings.pieces]
+            survey_store.add_tile(self._connection, self._id, findings.key, pieces)
 
     def pieces(self) -> list[Piece]:
-        rows = self._run("SELECT kind, shape, instance FROM pieces WHERE survey = ? ORDER BY rowid", self._id)
-        return [Piece(kind, shapely.from_wkb(shape), instance) for kind, shape, instance in rows]
+        rows = survey_store.read_pieces(self._connection, self._id)
+        return [Piece(kind, shapely.from_wkb(shape), instance) for kind, instance, shape in rows]
 
     def finish(self, objects: list[SceneObject]) -> None:
         with self._file.transaction() as revision:
-            object_store.add_objects(self._file.connection, revision, objects)
-            self._run("DELETE FROM pieces WHERE survey = ?", self._id)
-            self._file.connection.executemany("UPDATE surveys SET finished = 1 WHERE digest = ?", self._digests)
+            object_store.add_objects(self._connection, revision, objects)
+            survey_store.finish_survey(self._connection, self._id, self._digests)

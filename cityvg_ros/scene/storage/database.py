@@ -62,8 +62,8 @@ def read_info(connection: sqlite3.Connection) -> MapInfo:
 
 
 @contextmanager
-def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
-    """A consistent view of the map, whatever its writer does meanwhile."""
+def open_reader(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a map read-only. Each statement sees the latest commit."""
     with explained(path), ExitStack() as stack:
         _recover(real := path.resolve())
         stack.callback(_recover, real)  # a writer that closes meanwhile has to leave its log
@@ -71,6 +71,13 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
         _check_format(connection, path)
         _stand_in_for_upgrade(connection)
         connection.execute("PRAGMA query_only = ON")
+        yield connection
+
+
+@contextmanager
+def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a consistent view of the map, whatever its writer does meanwhile."""
+    with open_reader(path) as connection:
         connection.execute("BEGIN")
         yield connection
 
@@ -284,7 +291,7 @@ def _open_to_read(path: Path) -> sqlite3.Connection:
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise MapError(f"{path}: not a cityvg map")
-    if (version := _read_format(connection)) > FORMAT_VERSION:
+    if (version := read_format(connection)) > FORMAT_VERSION:
         raise MapError(f"{path}: map format {version} is newer than this release, which reads {FORMAT_VERSION}")
 
 
@@ -312,7 +319,7 @@ def _recover(path: Path) -> None:
             _fold_log(connection)
 
 
-def _read_format(connection: sqlite3.Connection) -> int:
+def read_format(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
@@ -323,14 +330,14 @@ def _tables_after(version: int) -> str:
 
 def _stand_in_for_upgrade(connection: sqlite3.Connection) -> None:
     """Make an older map read as a current one through temporary tables and views, which leave the file as it is."""
-    statements = _tables_after(version := _read_format(connection)).replace("CREATE TABLE", "CREATE TEMP TABLE")
+    statements = _tables_after(version := read_format(connection)).replace("CREATE TABLE", "CREATE TEMP TABLE")
     if version < _SOURCE_FORMAT:
         statements += f"CREATE TEMP VIEW objects AS SELECT *, {_OLDER_SOURCE} AS source FROM main.objects;"
     connection.executescript(statements)
 
 
 def _bring_up_to_date(connection: sqlite3.Connection) -> None:
-    statements = _tables_after(version := _read_format(connection))
+    statements = _tables_after(version := read_format(connection))
     if version < _SOURCE_FORMAT:
         statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
         statements += f"UPDATE objects SET source = {_OLDER_SOURCE};"

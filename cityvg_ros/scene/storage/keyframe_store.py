@@ -173,6 +173,21 @@ def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, 
     )
 
 
+def list_masks(connection: sqlite3.Connection) -> Iterator[tuple[int, int]]:
+    """Yield the keyframe and the mask of every observation."""
+    return connection.execute("SELECT keyframe, mask FROM observations")
+
+
+def read_mask_embeddings(
+    connection: sqlite3.Connection, keyframe: int
+) -> Iterator[tuple[int, float, Array, Array | None, float | None]]:
+    """Yield each mask's number, quality and embedding, and the embedding and score of its object if it has one."""
+    query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations
+        LEFT JOIN objects ON objects.id = hypothesis WHERE keyframe = ?"""
+    for mask, quality, own, shared, score in connection.execute(query, (keyframe,)):
+        yield mask, quality, _floats(own), _floats(shared) if shared else None, score
+
+
 def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> None:
     """Those that belong to a hypothesis."""
     connection.execute("DELETE FROM observations WHERE keyframe >= ? AND hypothesis >= 0", (first_keyframe,))
@@ -225,6 +240,10 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
             observations[keyframe, mask].merit = merit
             hypotheses[id_].best_views.append(observations[keyframe, mask])
     return list(hypotheses.values())
+
+
+def _floats(halves: bytes) -> Array:
+    return np.frombuffer(halves, "<f2").astype(np.float32)
 
 
 def _pose(data: bytes) -> Array:

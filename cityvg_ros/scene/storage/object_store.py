@@ -146,6 +146,12 @@ def put_photo(connection: sqlite3.Connection, id_: int, worth: float, jpeg: byte
     connection.execute("INSERT OR REPLACE INTO photos VALUES (?, ?, ?)", (id_, worth, jpeg))
 
 
+def read_photo(connection: sqlite3.Connection, id_: int) -> bytes | None:
+    """Return the JPEG that a camera took of a LiDAR's object, if there is one."""
+    row = connection.execute("SELECT jpeg FROM photos WHERE id = ?", (id_,)).fetchone()
+    return row[0] if row else None
+
+
 def read_photo_worth(connection: sqlite3.Connection, id_: int) -> float:
     return float(connection.execute("SELECT total(worth) FROM photos WHERE id = ?", (id_,)).fetchone()[0])
 
