@@ -17,6 +17,14 @@ def mean(values: Array, weights: Array, cells: int) -> Array:
     return np.asarray(cv2.blur(values.astype(np.float32) * weights, (cells, cells)) / np.maximum(total, 1e-4))
 
 
+def free_depth(depth: Array, window: int) -> Array:
+    """Return the depth up to which each pixel saw free space: the least in a window that many pixels across.
+
+    An edge that is seen from a little aside then does not seem to lie in free space. Beside a hole, it is 0.
+    """
+    return np.asarray(cv2.erode(depth, np.ones((window, window), np.uint8)))
+
+
 def distance(mask: Array) -> Array:
     """Cells from each cell to the nearest one of the mask."""
     return np.asarray(cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 5))

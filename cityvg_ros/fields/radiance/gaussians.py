@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,6 +27,7 @@ from cityvg_ros.fields.radiance.splat_cpu import Blobs
 from cityvg_ros.fields.radiance.training import Trainable, color_loss
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.geometry.filters import free_depth
 from cityvg_ros.geometry.transforms import invert
 
 VIEWS = 128
@@ -161,7 +161,7 @@ class Gaussians(Trainable):
         return not len(self._all)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        free = cv2.erode(shot.depth, np.ones((3, 3), np.uint8)) * (1 - WRONG)  # (H, W) nothing is nearer
+        free = free_depth(shot.depth, 3) * (1 - WRONG)  # (H, W) nothing is nearer
         self._carve(shot, free)
         drawn, size = self._in_view(shot.camera, shot.world_from_camera).coverage()
         known, spacing = shot.sure_depth > 0, np.maximum(STRIDE * shot.depth / shot.camera.fx, self._all.spacing_m)

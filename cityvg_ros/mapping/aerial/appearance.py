@@ -10,18 +10,18 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.outlines import box_around, rings_of
-from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, Body, narrowed
-from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, Body, label_by_size
+from cityvg_ros.models.encoders.image_text import ImageTextModel, relabel
 from cityvg_ros.scene.model.objects import SceneObject
-from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
+from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, vocabulary
 from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.point_store import read_pages
 from cityvg_ros.views.point_views import TopDown, square
 
-VIEW_PIXELS = 224
+VIEW_PIXELS = 224  # across the view from above of a thing
 LEAST_SEEN = 100.0  # square metres; anything smaller is a blur from the air
 LARGEST_PITCH = 15_000.0  # square metres
-MARGIN = 3.0  # log-likelihood by which a finer label must beat the broad one
+LABEL_MARGIN = 3.0  # the log-likelihood by which a finer label must beat the broad one
 # What the picture may make of each broad kind.
 FINER = {
     "lawn": ("pitch", "football field", "baseball field", "tennis court"),
@@ -32,46 +32,64 @@ FINER = {
     "water": ("parking lot", "field", "swimming pool"),
     "object": ("building", "car", "truck", "tree", "aircraft"),
 }
+VIEW_SCALE = 1.15  # the side of that view over the thing's longer side
+VIEW_MARGIN = 6  # metres that are added to it
+FINEST_PIXEL = 0.25  # metres
+FLAT_PERCENTILES = (5, 40)  # of the heights in an outline, that give the bottom and top of ground or water
+SOLID_PERCENTILES = (5, 99)  # the same for anything else
+FLOOR_PERCENTILE = 3  # of the heights in and around an outline, that gives its floor
+SURROUNDINGS = 3  # metres around the outline that count for it
+PAINT_SLACK = 0.3  # metres above a thing's top up to which points give its colour
+MIN_HEIGHT = 0.1  # metres of a box
+SMOOTHING = 4  # metres of detail that an outline loses before its shape is judged
+STRIP_RATIO = 30  # the squared perimeter over the area, from which water is a river
+PATH_WIDTH = 4.5  # metres of mean width below which a road is a path
+TRACK_FILL = 0.75  # the share of its box that the hull of a running track fills
+MIN_TRACK_WIDTH = 40  # metres
+MAX_TRACK_HEIGHT = 0.5  # metres
+BOWL_FILL = 0.7  # the share of its hull that a stadium's roofs fill, at most
+UNKNOWN_SIZE_FIT = -2.0  # the log-likelihood of any size under a label that the vocabulary lacks
 
 
 def view_of(connection: Connection, shape: shapely.Polygon, pixels: int = VIEW_PIXELS) -> TopDown:
+    """Render the stored points in and around an outline from above."""
     bounds = np.reshape(shape.bounds, (2, 2))
-    side = 1.15 * np.ptp(bounds, axis=0).max() + 6
+    side = VIEW_SCALE * np.ptp(bounds, axis=0).max() + VIEW_MARGIN
     window = square(bounds.mean(0), side)
-    return TopDown.of(read_pages(connection, window), window, max(side / pixels, 0.25))
+    return TopDown.of(read_pages(connection, window), window, max(side / pixels, FINEST_PIXEL))
 
 
 def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = "") -> SceneObject | None:
-    """None if no point is in or around it."""
+    """Make an object of an outline, with heights and colour from its view. Return None if the view is empty."""
     rings, seen = rings_of(shape), np.isfinite(view.z)
     inside = view.mask(rings) & seen
     if not seen.any():
         return None
     z, around = view.z[inside if inside.any() else seen], _heights_around(shape, view)
     is_flat = (category or vocabulary().category_of(kind)) in ("ground", "water")
-    low, high = np.percentile(z, (5, 40) if is_flat else (5, 99))
+    low, high = np.percentile(z, FLAT_PERCENTILES if is_flat else SOLID_PERCENTILES)
     if not is_flat and kind != "bridge" and len(around):
-        low = min(low, np.percentile(around, 3))
+        low = min(low, np.percentile(around, FLOOR_PERCENTILE))
     # The colour of a car park is that of its ground, not of the trees in it.
-    paint = inside & (view.z <= high + 0.3)
+    paint = inside & (view.z <= high + PAINT_SLACK)
     color = np.median(view.color[paint], 0) if view.colored and paint.any() else None
-    return _object(kind, shape, float(low), float(max(high, low + 0.1)), float(low), color)
+    return _object(kind, shape, float(low), float(max(high, low + MIN_HEIGHT)), float(low), color)
 
 
 def measure_instance(kind: str, shape: shapely.Polygon, view: TopDown, body: Body) -> SceneObject:
-    """Only the floor under it comes from the view."""
+    """Make an object of a given instance. Only the floor under it comes from the view."""
     around = _heights_around(shape, view)
-    floor = min(body.low, float(np.percentile(around, 3))) if len(around) else body.low
+    floor = min(body.low, float(np.percentile(around, FLOOR_PERCENTILE))) if len(around) else body.low
     return _object(kind, shape, body.low, body.high, floor, body.color)
 
 
 def _heights_around(shape: shapely.Polygon, view: TopDown) -> Array:
-    return np.asarray(view.z[view.mask(rings_of(shape.convex_hull.buffer(3))) & np.isfinite(view.z)])
+    return np.asarray(view.z[view.mask(rings_of(shape.convex_hull.buffer(SURROUNDINGS))) & np.isfinite(view.z)])
 
 
 def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: float, rgb: Array | None) -> SceneObject:
     box, bounds = box_around(shape, low, high)
-    label, color = _by_shape(narrowed(kind, box), shape), None if rgb is None else tuple(rgb.astype(int).tolist())
+    label, color = _by_shape(label_by_size(kind, box), shape), None if rgb is None else tuple(rgb.astype(int).tolist())
     category = vocabulary().category_of(label)
     return SceneObject(
         0, label, box, bounds, SCORE, category, color=color, floor=floor, rings=rings_of(shape), source="survey"
@@ -79,33 +97,41 @@ def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: f
 
 
 def _by_shape(kind: str, shape: shapely.Polygon) -> str:
-    outline = shapely.Polygon(shape.exterior).buffer(4, quad_segs=1).simplify(4)
-    is_strip = outline.length**2 > 30 * outline.area
+    """Tell rivers from lakes, and paths from roads, by their outlines."""
+    outline = shapely.Polygon(shape.exterior).buffer(SMOOTHING, quad_segs=1).simplify(SMOOTHING)
+    is_strip = outline.length**2 > STRIP_RATIO * outline.area
     if kind == "water":
         return "river" if is_strip else "lake"
-    return "path" if kind == "road" and 2 * shape.area < 4.5 * shape.length else kind
+    return "path" if kind == "road" and 2 * shape.area < PATH_WIDTH * shape.length else kind
 
 
 def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
-    is_strip = thing.label in ("road", "path", "fence") and not _is_track(thing)
+    is_strip = thing.label in ("road", "path", "fence") and not _is_running_track(thing)
     return view.colored and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
 
 
-def _is_track(thing: SceneObject) -> bool:
-    """Level paving around an area like a pitch's. Lines and lettering break up the turf within it."""
+def _is_running_track(thing: SceneObject) -> bool:
+    """Say whether a road is level paving around an area like a pitch's, whose turf lines and lettering break up."""
     area = shapely.Polygon(thing.rings[0]).convex_hull.area
-    is_compact = area > 0.75 * thing.box.size[:2].prod() and thing.box.size[:2].min() > 40
+    is_compact = area > TRACK_FILL * thing.box.size[:2].prod() and thing.box.size[:2].min() > MIN_TRACK_WIDTH
     return bool(
-        thing.label == "road" and is_compact and LARGEST_PITCH / 3 < area < LARGEST_PITCH and thing.box.size[2] < 0.5
+        thing.label == "road"
+        and is_compact
+        and LARGEST_PITCH / 3 < area < LARGEST_PITCH
+        and thing.box.size[2] < MAX_TRACK_HEIGHT
     )
 
 
 def _filled(thing: SceneObject) -> SceneObject:
-    return replace(thing, rings=rings_of(shapely.Polygon(thing.rings[0]).convex_hull)) if _is_track(thing) else thing
+    return (
+        replace(thing, rings=rings_of(shapely.Polygon(thing.rings[0]).convex_hull))
+        if _is_running_track(thing)
+        else thing
+    )
 
 
 def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDown]]) -> list[SceneObject]:
-    """Each with its look, and a finer label if that is clearly better. `seen` has its broad kind and its view."""
+    """Embed each object's view, and relabel it where that is clearly better. `seen` has kinds, objects and views."""
     masks = [view.mask(_filled(thing).outline) for _, thing, view in seen]
     looks = model.embed_crops([view.picture() for *_, view in seen], masks)
     return [
@@ -116,23 +142,19 @@ def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDow
 
 def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array) -> SceneObject:
     outline = shapely.Polygon(thing.rings[0], thing.rings[1:])
-    is_bowl = outline.area < 0.7 * outline.convex_hull.area  # from above, any big hall looks like a stadium
+    is_bowl = outline.area < BOWL_FILL * outline.convex_hull.area  # from above, any big hall looks like a stadium
     finer = () if kind == "parking lot" and outline.area > LARGEST_PITCH else FINER.get(kind, ())
     labels = (thing.label, *(label for label in finer if label != "stadium" or is_bowl))
-    fits = (
-        SHARPNESS
-        * model.embed_phrases([FROM_ABOVE.format(label.replace("pitch", "sports field")) for label in labels])
-        @ look
-    )
-    fits += 0.5 * np.array([_size_fit(label, thing) for label in labels])
-    if fits.max() <= fits[0] + MARGIN:
+    phrases = model.embed_phrases([FROM_ABOVE.format(label.replace("pitch", "sports field")) for label in labels])
+    size_fits = np.array([_size_fit(label, thing) for label in labels])
+    if not (label := relabel(labels, phrases, look, size_fits, LABEL_MARGIN)):
         return thing
-    return replace(_filled(thing), label=(label := labels[fits.argmax()]), category=vocabulary().category_of(label))
+    return replace(_filled(thing), label=label, category=vocabulary().category_of(label))
 
 
 def _size_fit(label: str, thing: SceneObject) -> float:
-    """By its outline alone: a sloping lawn has a tall box."""
+    """Return the log-likelihood of a thing's length and width alone, since a sloping lawn has a tall box."""
     kind = vocabulary().kind_of(label)
     if kind is None:
-        return -2.0
+        return UNKNOWN_SIZE_FIT
     return float(vocabulary().size_fit(np.array([[*thing.box.size[:2], vocabulary().sizes[kind, 2]]]), [kind])[0, 0])

@@ -15,12 +15,16 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.aerial.tiling import HALO, LOW_CELL, LOW_HALO, TILE, Tile
 
-SLOPE, LEAST_DROP, MOST_DROP = 0.15, 0.25, 2.0  # the drop in one widening that ground may have
-PIT = 2.0  # metres below all neighbours, which only noise is
+SLOPE = 0.15  # the steepest slope of the ground, in metres for each metre
+MIN_DROP = 0.25  # metres that ground may always drop in one widening
+MAX_DROP = 2.0  # metres that it may drop at most
+PIT = 2.0  # metres below all its neighbours, from which a cell is noise
+EXTRA_WIDENINGS = 12  # beyond those that span the halo
+FILL_WINDOWS = (15, 7, 3)  # coarse cells across the windows that smooth the ground under things
 
 
 def ground_model(lows: Array) -> Array:
-    """The height of the ground in every coarse cell."""
+    """Return the height of the ground in every coarse cell, from the cells' lowest points."""
     known = np.isfinite(lows)
     surface = lows.ravel()[filters.nearest_cell(known)[0]]
     median = cv2.medianBlur(surface, 5)
@@ -28,38 +32,42 @@ def ground_model(lows: Array) -> Array:
     pits = (np.minimum(closing, median) - surface > PIT) & (surface < _second_lowest(surface) - PIT)
     surface = np.where(pits, median, surface)
     is_ground, before, eroded = known & ~pits, surface, surface
-    for radius in range(1, LOW_HALO // LOW_CELL // 2 + 12):
+    for radius in range(1, LOW_HALO // LOW_CELL // 2 + EXTRA_WIDENINGS):
         eroded = cv2.erode(eroded, np.ones((3, 3), np.uint8))
         after = cv2.dilate(eroded, np.ones((2 * radius + 1,) * 2, np.uint8))
-        is_ground &= before - after <= min(LEAST_DROP + SLOPE * radius * LOW_CELL, MOST_DROP)
+        is_ground &= before - after <= min(MIN_DROP + SLOPE * radius * LOW_CELL, MAX_DROP)
         before = after
     return _bridged(surface, is_ground if is_ground.any() else known)
 
 
 def _second_lowest(surface: Array) -> Array:
-    """The lowest of the other cells nearby."""
+    """Return for each cell the lowest of the other cells nearby."""
     ring = np.ones((7, 7), np.uint8)
     ring[3, 3] = 0
     return np.asarray(cv2.erode(surface, ring))
 
 
 def _bridged(surface: Array, known: Array) -> Array:
-    """Unknown cells take the nearest known height, smoothed."""
+    """Give unknown cells the nearest known height, smoothed."""
     filled = surface.ravel()[filters.nearest_cell(known)[0]]
-    for cells in (15, 7, 3):
+    for cells in FILL_WINDOWS:
         filled = np.where(known, surface, cv2.blur(filled, (cells, cells)))
     return np.asarray(filled)
 
 
-CELL = 0.5
+CELL = 0.5  # metres across a cell of the raster
 SIDE = round((TILE + 2 * HALO) / CELL)
 MAX_FILL = 1.6  # metres from a point within which an empty cell takes its values
-MAX_HEIGHT = 350.0  # above the ground; higher points are birds and clouds
+MAX_HEIGHT = 350.0  # metres above the ground; higher points are birds and clouds
+DENSE_SPACING = 1.25  # cells between points, below which roughness is measured over 3 by 3 cells
+SPARSE_SPACING = 2.2  # from which it is measured over 7 by 7
+MIN_PLANE_POINTS = 5  # for a roughness; with fewer, it is 1 m
+CELL_EXTENT = 0.7  # cells by which a thing is larger than the span of its cells' centres
 
 
 @dataclass(frozen=True, eq=False)
 class Raster:
-    """Arrays are (SIDE, SIDE), by y then x, and describe the highest point in or near each cell."""
+    """Images of (SIDE, SIDE) cells, by y then x, that describe the highest point in or near each cell."""
 
     hit: Array  # bool: the cell itself has a point
     seen: Array  # bool: it has one nearby
@@ -81,7 +89,9 @@ class Raster:
         hit = top >= 0
         source, far = filters.nearest_cell(hit)
         spacing = np.sqrt((far * CELL <= MAX_FILL).sum() / (hit.sum() + 1))
-        roughness = _roughness(points.xyz, top, 1 if spacing < 1.25 else 2 if spacing < 2.2 else 3).ravel()[source]
+        roughness = _roughness(
+            points.xyz, top, 1 if spacing < DENSE_SPACING else 2 if spacing < SPARSE_SPACING else 3
+        ).ravel()[source]
         top, seen = top.ravel()[source], far * CELL <= MAX_FILL
         z = points.xyz[:, 2][top]
         return Raster(
@@ -105,7 +115,7 @@ def cells(square_metres: float) -> float:
 
 @numba.njit(cache=True, nogil=True)
 def _extremes(xyz: Array, ground: Array) -> tuple[Array, Array]:
-    """The index of each cell's highest point, or -1, and the z of its lowest."""
+    """Return the index of each cell's highest point, or -1, and the z of its lowest."""
     top, low = np.full((SIDE, SIDE), -1, np.int32), np.full((SIDE, SIDE), np.inf, np.float32)
     for i in range(len(xyz)):
         row, column = min(int((xyz[i, 1] + HALO) / CELL), SIDE - 1), min(int((xyz[i, 0] + HALO) / CELL), SIDE - 1)
@@ -118,7 +128,7 @@ def _extremes(xyz: Array, ground: Array) -> tuple[Array, Array]:
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _roughness(xyz: Array, top: Array, reach: int) -> Array:
-    """The root mean square distance of the top points around each cell from their best plane."""
+    """Return the RMS distance of the top points around each cell from their least-squares plane."""
     rough = np.ones((SIDE, SIDE), np.float32)
     for row in range(SIDE):
         for column in range(SIDE):
@@ -133,7 +143,7 @@ def _roughness(xyz: Array, top: Array, reach: int) -> Array:
                         x, y, z = xyz[i, 0] - xyz[own, 0], xyz[i, 1] - xyz[own, 1], xyz[i, 2] - xyz[own, 2]
                         n, sx, sy, sz = n + 1, sx + x, sy + y, sz + z
                         xx, xy, yy, xz, yz, zz = xx + x * x, xy + x * y, yy + y * y, xz + x * z, yz + y * z, zz + z * z
-            if n >= 5:
+            if n >= MIN_PLANE_POINTS:
                 xx, xy, yy = xx - sx * sx / n + 1e-3, xy - sx * sy / n, yy - sy * sy / n + 1e-3
                 xz, yz, zz = xz - sx * sz / n, yz - sy * sz / n, zz - sz * sz / n
                 a, b = (xz * yy - yz * xy) / (xx * yy - xy * xy), (yz * xx - xz * xy) / (xx * yy - xy * xy)
@@ -142,6 +152,10 @@ def _roughness(xyz: Array, top: Array, reach: int) -> Array:
 
 
 def rectangle_around(cells: Array) -> tuple[Array, Array, float]:
-    """The least one around (N, 2) cells: its middle in cells, its length and width in metres, and its yaw."""
+    """Return the minimum-area rectangle around (N, 2) cells: its middle in cells, sides in metres, and yaw."""
     middle, sides, degrees = cv2.minAreaRect(cells.astype(np.float32))
-    return np.array(middle), (np.sort(sides)[::-1] + 0.7) * CELL, np.radians(degrees + 90 * (sides[1] > sides[0]))
+    return (
+        np.array(middle),
+        (np.sort(sides)[::-1] + CELL_EXTENT) * CELL,
+        np.radians(degrees + 90 * (sides[1] > sides[0])),
+    )

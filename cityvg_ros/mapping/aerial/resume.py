@@ -20,6 +20,8 @@ from cityvg_ros.scene.storage.database import Connection, MapFile
 
 @dataclass(frozen=True, eq=False)
 class SurveyFile:
+    """A cloud file with the digests by which a map recognises it."""
+
     cloud: Cloud
     points: str  # the digest of the cloud's file
     whole: str  # of that and its instance masks
@@ -36,23 +38,23 @@ class SurveyFile:
 
     @property
     def entry(self) -> str:
-        """Its digest in the `surveys` table."""
+        """Return the digest under which the map records this file."""
         return f"{self.points}:{self.whole}"
 
 
 def distinct(clouds: Iterable[Cloud]) -> list[SurveyFile]:
-    """The same for the same files, under any name and in any order. Of two copies, that with masks counts."""
+    """Drop copies, keeping one with masks if there is one, and sort by content, so that names do not matter."""
     files = sorted(map(SurveyFile.of, clouds), key=lambda file: (bool(file.cloud.sidecar), file.whole))
     return sorted({file.points: file for file in files}.values(), key=lambda file: file.whole)
 
 
 def digest_of(files: Iterable[SurveyFile]) -> str:
-    """Of files that are mapped together."""
+    """Return the digest of files that are mapped together."""
     return hashlib.blake2b("".join(file.whole for file in files).encode()).hexdigest()
 
 
 def lacking(connection: Connection, files: list[SurveyFile], output: Path) -> list[SurveyFile]:
-    """Those that are still to be mapped. Raises for one that would add its objects a second time."""
+    """Return the files that are still to be mapped. Raise for one that would add its objects a second time."""
     finished = survey_store.read_surveys(connection)
     if finished.get(digest_of(files)):
         return []

@@ -17,6 +17,7 @@ from cityvg_ros.geometry.outlines import polygons_of, trace
 from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, Cover, Standing
 from cityvg_ros.mapping.aerial.raster import CELL, MAX_HEIGHT, Raster, rectangle_around
 from cityvg_ros.mapping.aerial.tiling import HALO, TILE, Key, Tile, is_own
+from cityvg_ros.mapping.lidar.detection import MAX_CAR_HEIGHT_FROM_ABOVE, MAX_VAN_LENGTH
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -24,10 +25,13 @@ from cityvg_ros.scene.storage.point_store import Page, pages
 
 SKIN = 0.005  # metres around the points, so that even a picture on a wall has a volume
 LEAST_CONCAVE = 6.0  # metres; anything shorter gets a convex outline
+CONCAVITY = 0.15  # shapely's ratio for a concave outline, from 0 for the tightest to 1 for the convex hull
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
+    """The heights and colour of a given instance, added up over the chunks of its file."""
+
     count: int
     low: float
     high: float
@@ -52,7 +56,7 @@ def add_bodies(bodies: dict[int, Body], points: Points) -> None:
 
 
 def grouped(points: Points) -> Iterator[tuple[int, Array]]:
-    """Each instance's id, and the rows of its points."""
+    """Yield each instance's id and the rows of its points."""
     if (ids := points.instances) is None or not len(chosen := np.flatnonzero(ids >= 0)):
         return
     chosen = chosen[np.argsort(ids[chosen], kind="stable")]
@@ -61,21 +65,28 @@ def grouped(points: Points) -> Iterator[tuple[int, Array]]:
 
 
 def outlines(xy: Array, corner: Array) -> list[shapely.Polygon]:
-    """Around (N, 2) float32 places that count from `corner`. They reach just as far as the outermost of those."""
+    """Return outlines that reach just as far as (N, 2) float32 places, which count from `corner`."""
     outermost = cv2.convexHull(np.ascontiguousarray(xy)).reshape(-1, 2)
     hull = shapely.multipoints(outermost + corner).convex_hull
     if np.ptp(outermost, axis=0).max() > LEAST_CONCAVE:
         thinned = xy[np.unique(np.floor(xy / CELL) @ (1, 1e4), return_index=True)[1]]
-        concave = shapely.concave_hull(shapely.multipoints(np.concatenate([thinned, outermost]) + corner), 0.15)
+        concave = shapely.concave_hull(shapely.multipoints(np.concatenate([thinned, outermost]) + corner), CONCAVITY)
         hull = hull.intersection(concave.buffer(CELL / 2, quad_segs=1)) if hull.area else hull
     return polygons_of(hull.buffer(SKIN, cap_style="square", join_style="mitre", mitre_limit=2))
 
 
-SCORE = 0.9  # of what geometry alone has found
+SCORE = 0.9  # of an object that geometry alone has found
 NO_INSTANCE = -1
 COVERED = 1.0  # metres below the surface at which the view from above says nothing of an instance
 OVERLAP = 2.0  # metres of an instance beyond the tile, so that its pieces meet
 _OWN = slice(round(HALO / CELL) - 1, round((HALO + TILE) / CELL) + 1)  # a cell more, so that pieces overlap
+BRIDGE_REACH = 4  # cells around those classed as bridge, within which a roof is one
+TAKEN_SHARE = 0.5  # of a thing's cells under given instances, from which it is left to them
+MIN_VOTE_SHARE = 0.15  # of an instance's points that must lie on one kind for it to be of that kind
+MAX_DEPTH = 5  # metres under the lowest ground down to which points are kept
+MAX_HOUSE_AREA = 260  # square metres
+MAX_HOUSE_HEIGHT = 11  # metres
+MAX_SHED_AREA = 35  # square metres
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +107,7 @@ class Findings:
 
 
 def segment(tile: Tile) -> Findings:
+    """Classify a tile's cells, and return its small objects, the pieces of large ones, and its points to store."""
     corner = np.array(tile.key, np.float64) * TILE
     if not tile.is_searchable:
         return Findings(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
@@ -103,7 +115,7 @@ def segment(tile: Tile) -> Findings:
     standing = Standing.of(raster)
     cover = Cover.of(raster, standing)
     small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
-    bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, 4)
+    bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, BRIDGE_REACH)
     large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
     large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
     large |= {"lawn": cover.lawns, "field": cover.fields}
@@ -112,25 +124,25 @@ def segment(tile: Tile) -> Findings:
     taken = np.zeros_like(raster.seen)
     if tile.points.instances is not None:
         taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
-    objects = [thing for kind, labels in small.items() for thing in _whole(kind, labels, raster, taken, corner)]
+    objects = [thing for kind, labels in small.items() for thing in _small_objects(kind, labels, raster, taken, corner)]
     pieces = [
         Piece(kind, shape)
         for kind, mask in large.items()
-        for shape in trace(_untaken(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
+        for shape in trace(_without_instances(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
     ]
     return Findings(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
 
 
-def _untaken(mask: Array, taken: Array) -> Array:
-    """Without the patches that the file's own instances mostly cover."""
+def _without_instances(mask: Array, taken: Array) -> Array:
+    """Drop the patches of a mask that the file's own instances mostly cover."""
     if not taken.any():
         return mask
     labels = filters.components(mask)[0]
-    return np.asarray(mask & (filters.share(labels, taken) < 0.5)[labels])
+    return np.asarray(mask & (filters.share(labels, taken) < TAKEN_SHARE)[labels])
 
 
-def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array) -> Iterator[SceneObject]:
-    """The small things that have their centre in the tile."""
+def _small_objects(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array) -> Iterator[SceneObject]:
+    """Yield an object for each labelled thing that has its centre in the tile."""
     for label, window in enumerate(ndimage.find_objects(labels), 1):
         if window is None:
             continue
@@ -138,7 +150,7 @@ def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array
         cells = np.argwhere(mask)[:, ::-1] + (window[1].start, window[0].start)
         middle, size, yaw = rectangle_around(cells)
         place = (middle + 0.5) * CELL - HALO
-        if not is_own(place[None])[0] or taken[window][mask].mean() > 0.5:
+        if not is_own(place[None])[0] or taken[window][mask].mean() > TAKEN_SHARE:
             continue
         height, ground = float(raster.height[window][mask].max()), float(raster.ground[window][mask].mean())
         box = Boxes.of((*(place + corner), ground + height / 2), (*size, height), yaw % np.pi)
@@ -146,23 +158,29 @@ def _whole(kind: str, labels: Array, raster: Raster, taken: Array, corner: Array
             [(np.array([cells.min(0), cells.max(0) + 1])) * CELL - HALO + corner, (ground, ground + height)]
         )
         color = None if raster.color is None else np.median(raster.color[window][mask], 0).astype(int).tolist()
-        name = narrowed(kind, box)
+        name = label_by_size(kind, box)
         category, rgb = vocabulary().category_of(name), color and tuple(color)
         yield SceneObject(0, name, box, bounds, SCORE, category, color=rgb, floor=ground, source="survey")
 
 
-def narrowed(kind: str, box: Boxes) -> str:
-    """What its size makes a thing of a broad kind."""
+def label_by_size(kind: str, box: Boxes) -> str:
+    """Return the label that its size gives a thing of a broad kind."""
     length, width, height = box.size
     if kind == "car":
-        return "car" if height < 2.25 else "van" if length < 6.8 else "truck"
+        return "car" if height < MAX_CAR_HEIGHT_FROM_ABOVE else "van" if length < MAX_VAN_LENGTH else "truck"
     if kind == "building":
-        return "building" if length * width > 260 or height > 11 else "house" if length * width > 35 else "shed"
+        return (
+            "building"
+            if length * width > MAX_HOUSE_AREA or height > MAX_HOUSE_HEIGHT
+            else "house"
+            if length * width > MAX_SHED_AREA
+            else "shed"
+        )
     return "bush" if kind == "tree" and height < TREE_HEIGHT else kind
 
 
 def _instances(tile: Tile, corner: Array, surface: Array | None, kinds: dict[str, Array]) -> Iterator[Piece]:
-    """The file's own instances, each with the kind that geometry gives most of it, unless something covers it."""
+    """Yield the file's own instances, each of the kind that geometry gives most of it unless it is covered."""
     for id_, rows in grouped(tile.points):
         xyz = tile.points.xyz[rows]
         if not len(own := xyz[is_own(xyz)]):
@@ -170,15 +188,15 @@ def _instances(tile: Tile, corner: Array, surface: Array | None, kinds: dict[str
         kind, cells = "object", tuple(((own[:, 1::-1] + HALO) / CELL).astype(int).T)
         if surface is not None and np.median(surface[cells]) < xyz[:, 2].max() + COVERED:
             votes = {kind: int(mask[cells].sum()) for kind, mask in kinds.items()}
-            kind = max(votes, key=votes.__getitem__) if max(votes.values()) > 0.15 * len(own) else kind
+            kind = max(votes, key=votes.__getitem__) if max(votes.values()) > MIN_VOTE_SHARE * len(own) else kind
         near = (np.abs(xyz[:, :2] - TILE / 2) < TILE / 2 + OVERLAP).all(1)
         yield from (Piece(kind, shape, id_) for shape in outlines(xyz[near, :2], corner))
 
 
 def _pages(tile: Tile, corner: Array, ground: Array | None = None) -> list[Page]:
-    """One point of each voxel; where the ground is known, none that is far off it."""
+    """Thin the tile's own points to one a voxel, for the map. Those far off a known ground are dropped."""
     points, z = tile.points, tile.points.xyz[:, 2]
-    is_near = True if ground is None else (z > ground.min() - 5) & (z < ground.max() + MAX_HEIGHT)
+    is_near = True if ground is None else (z > ground.min() - MAX_DEPTH) & (z < ground.max() + MAX_HEIGHT)
     own = np.flatnonzero(is_own(points.xyz) & is_near)
     points = points[own[one_per_voxel(points.xyz.take(own, 0), tile.voxel)]]
     intensity = None if points.intensity is None or tile.bright <= 0 else points.intensity / np.float32(tile.bright)

@@ -15,12 +15,12 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.point_store import STEP
 
-PATCH = 10.0  # metres
+PATCH = 10.0  # metres across the squares in which density is measured
 LEAST_DENSITY = 0.2  # points a square metre; below it, the gaps between points pass for water and the points for trees
 
 
 class Density:
-    """Only patches that have a point count, so neither a stray nor a lake lowers it."""
+    """Measures point density over the patches that have a point, so that neither a stray nor a lake lowers it."""
 
     def __init__(self) -> None:
         self._points, self._patches = 0, set[float]()
@@ -35,18 +35,22 @@ class Density:
         return self._points >= LEAST_DENSITY * PATCH**2 * max(len(self._patches), 1)
 
 
-COLUMN, LAYER = 2.0, 1.0  # metres across a voxel, and its height
+COLUMN = 2.0  # metres across a voxel of the outlier filter
+LAYER = 1.0  # metres that it is high
 LAYERS = 2048  # about the median height; what lies beyond them is noise
-NEAR, WIDE = 1, 5  # columns to each side of a point, in which its support is counted
+NEAR = 1  # columns to each side of a point in which its support is counted first
+WIDE = 5  # columns to each side in which it is counted if that leaves doubt
 DENSE = 30  # points in the near columns, from which one that stands alone is noise
 NEAR_SHARE = 0.004  # of the points in the near columns, that a surface has at its own height at least
 WIDE_SHARE = 0.003  # the same in the wide columns, for what lies under all else or floats
 AFLOAT = 20  # layers with next to nothing in them, above which a point floats
 FEW = 0.02  # of the points in the near columns: fewer at one height are no surface by themselves
+SURE_IN_VOXEL = 3  # points in its own voxel that may spare a point further tests
+SURE_NEARBY = 5  # points at its height in the near columns that may do so
 
 
 def is_supported(xyz: Array) -> Array:
-    """(N,) whether each of a tile's points has enough others at its height, for the density around it.
+    """Return (N,) whether each of a tile's points has enough others at its height, for the density around it.
 
     Ground that few pulses reach, under trees, is supported by the ground farther off. A pole is by its own points.
     """
@@ -73,7 +77,7 @@ def _supported(xyz: Array, corner: Array, width: int, depth: int, layers: int) -
         x, y, z = cells[i, 0], cells[i, 1], cells[i, 2]
         if z < 0:
             supported[i] = False
-        elif counts[x, y, z] < max(3, 9 * FEW * totals[x, y]):
+        elif counts[x, y, z] < max(SURE_IN_VOXEL, 9 * FEW * totals[x, y]):
             supported[i] = _has_support(counts, totals, x, y, z)
     return supported
 
@@ -81,7 +85,7 @@ def _supported(xyz: Array, corner: Array, width: int, depth: int, layers: int) -
 @numba.njit(cache=True, nogil=True)
 def _has_support(counts: Array, totals: Array, x: int, y: int, z: int) -> bool:
     near, total = _count(counts, totals, x, y, z - 1, z + 2, NEAR)
-    if near >= max(5, FEW * total):
+    if near >= max(SURE_NEARBY, FEW * total):
         return True
     if total >= DENSE and near < max(2, NEAR_SHARE * total):
         return False
@@ -95,7 +99,7 @@ def _has_support(counts: Array, totals: Array, x: int, y: int, z: int) -> bool:
 
 @numba.njit(cache=True, nogil=True)
 def _count(counts: Array, totals: Array, x: int, y: int, low: int, high: int, reach: int) -> tuple[int, int]:
-    """The points from layer `low` up to `high` in the columns around one, and all points in those columns."""
+    """Count the points from layer `low` up to `high` in the columns around one, and all points in those columns."""
     found = total = 0
     for i in range(max(x - reach, 0), min(x + reach + 1, counts.shape[0])):
         for j in range(max(y - reach, 0), min(y + reach + 1, counts.shape[1])):
@@ -105,17 +109,21 @@ def _count(counts: Array, totals: Array, x: int, y: int, low: int, high: int, re
     return found, total
 
 
-TILE, HALO = 250, 30  # metres. Whatever is smaller than the halo is whole in the tile that has its centre
-LOW_CELL, LOW_HALO = 2, 120  # the ground is judged more coarsely, and past the widest roof
+TILE = 250  # metres
+HALO = 30  # metres around a tile; whatever is smaller is whole in the tile that has its centre
+LOW_CELL = 2  # metres across the coarse cells in which the ground is found
+LOW_HALO = 120  # metres around a tile in which it is, which is past the widest roof
 MAX_TILE_POINTS = 5_000_000  # a denser tile is thinned evenly
 LEAST_TILE_POINTS = 20  # fewer are strays
-MAX_COORDINATE = 1e8
+MAX_COORDINATE = 1e8  # metres from the origin; points beyond it are dropped
 LEAST_WIDTH = 4.0  # metres; nothing that geometry finds fits into a narrower cloud
 VOXEL = 0.5  # metres between the points that a map keeps
-SMALL, SMALL_VOXELS = 30.0, 500  # a cloud under so many metres square keeps so many voxels a side
+SMALL = 30.0  # metres across a cloud, up to which it keeps finer voxels
+SMALL_VOXELS = 500  # along each side of such a cloud
 _RECORD = np.dtype(
     [("xyz", "f4", 3), ("color", "u1", 3), ("intensity", "f2"), ("split", "?"), ("classes", "u1"), ("instances", "i8")]
 )
+INTENSITY_PERCENTILES = (10, 90)  # that stand for asphalt and for grass
 Key = tuple[int, int]
 
 
@@ -132,6 +140,8 @@ class Tile:
 
 
 class TileSorter:
+    """Sorts points into one file a tile, and reads each tile back with its halo."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own: Counter[Key] = Counter()  # the points in each tile, without its halo
@@ -144,7 +154,7 @@ class TileSorter:
         self._lows = lru_cache(16)(self._read_lows)
 
     def add_file(self, chunks: Iterable[Points], is_open_air: Callable[[], bool] = lambda: True) -> bool:
-        """Returns whether objects can be found in it: it is dense enough and, once read, `is_open_air`.
+        """Sort a file's points, and say whether objects can be found in it: it is dense and, once read, open air.
 
         All files come before anything is asked.
         """
@@ -158,17 +168,17 @@ class TileSorter:
 
     @cached_property
     def keys(self) -> list[Key]:
-        """Of the tiles whose points are kept. In a sparse file, no point is a stray."""
+        """List the tiles whose points are kept. In a sparse file, no point is a stray."""
         return sorted(self._sparse | {key for key in self._dense if self._near[key] >= LEAST_TILE_POINTS})
 
     @cached_property
     def searchable(self) -> set[Key]:
-        """Those in which objects are sought."""
+        """Return the tiles in which objects are sought."""
         return set() if self.is_narrow else {key for key in self._dense if self._own[key] >= LEAST_TILE_POINTS}
 
     @property
     def fullest(self) -> Key | None:
-        """Of those, the one with the most points."""
+        """Return the searchable tile with the most points."""
         return max(sorted(self.searchable), key=self._own.__getitem__, default=None)
 
     @property
@@ -184,9 +194,12 @@ class TileSorter:
             points = points[(np.abs(points.xyz) <= MAX_COORDINATE).all(1)]
         columns = points.columns
         layout = np.dtype([(name, _RECORD[name]) for name in columns])
-        self._layouts += [layout] * (layout not in self._layouts)
+        if layout not in self._layouts:
+            self._layouts.append(layout)
         if points.intensity is not None and len(points):
-            self._intensities.append(np.percentile(points.intensity[:: 1 + len(points) // 20_000], (10, 90)))
+            self._intensities.append(
+                np.percentile(points.intensity[:: 1 + len(points) // 20_000], INTENSITY_PERCENTILES)
+            )
         index, cells = _with_halos(points.xyz)
         first = cells.min(0, initial=np.iinfo(np.int64).max)
         order = np.argsort((cells[:, 0] - first[0]) << 32 | (cells[:, 1] - first[1]), kind="stable")
@@ -238,7 +251,7 @@ class TileSorter:
         return points[np.delete(np.arange(len(points)), noise)] if 0 < len(noise) < len(points) else points
 
     def _read_lows(self, key: Key) -> Array:
-        """Kept on disk, since eight other tiles ask for it too."""
+        """Return the lowest z in each of a tile's coarse cells. It is kept on disk for the eight tiles around."""
         path, lows = self._path(key, -1), np.full((TILE // LOW_CELL,) * 2, np.inf, np.float32)
         if path.exists():
             return np.fromfile(path, np.float32).reshape(lows.shape)
@@ -249,14 +262,14 @@ class TileSorter:
 
 
 def is_own(places: Array) -> Array:
-    """Whether (N, 2 or 3) places, from a tile's corner, lie in the tile itself."""
+    """Say whether (N, 2 or 3) places, from a tile's corner, lie in the tile itself and not in its halo."""
     x, y = places[:, 0], places[:, 1]
     return np.asarray((x >= 0) & (x < TILE) & (y >= 0) & (y < TILE))
 
 
 @numba.njit(cache=True, nogil=True)
 def _with_halos(xyz: Array) -> tuple[Array, Array]:
-    """Each point's index, once for every tile whose halo it is in, and those tiles."""
+    """Return each point's index once for every tile whose halo it is in, and those tiles."""
     index, cells, count = np.empty(4 * len(xyz), np.int32), np.empty((4 * len(xyz), 2), np.int64), 0
     for i in range(len(xyz)):
         for x in range(int(np.floor((xyz[i, 0] - HALO) / TILE)), int(np.floor((xyz[i, 0] + HALO) / TILE)) + 1):

@@ -14,10 +14,11 @@ from cityvg_ros.mapping.lidar.clustering import VOXEL, find_clusters, thinned
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.scene.model.sensor_data import Points
 
-TALLEST, LONGEST = 4.2, 14.0  # metres of the largest vehicle
-MOST_GAP = 0.5  # metres from which the ranges of two rays differ fully
+MAX_MOVER_HEIGHT = 4.2  # metres, that of the largest vehicle
+MAX_MOVER_LENGTH = 14.0  # metres, that of the largest vehicle
+MOST_GAP = 0.5  # metres at which the difference between two rays' ranges is capped
 LEAST_GAP = 0.03  # metres by which a thing's ranges must differ more between sweeps than within one
-SIGNIFICANT = 2.5  # standard errors that this must be too
+SIGNIFICANT = 2.5  # standard errors by which they must do so too
 STEPS = (0.6, 2.5)  # metres that the smallest and the largest things may go from one sweep to the next
 ABOVE = 0.02  # radians over a thing's top, up to which it hides what is behind it
 
@@ -31,7 +32,7 @@ def find_movers(sweep: Sweep, earlier: Array, known: Array) -> list[Array]:
     clusters = [
         cluster.xyz
         for cluster in find_clusters(sweep, thinned(sweep))
-        if cluster.height.max() < TALLEST and np.ptp(cluster.xyz[:, :2], axis=0).max() < LONGEST
+        if cluster.height.max() < MAX_MOVER_HEIGHT and np.ptp(cluster.xyz[:, :2], axis=0).max() < MAX_MOVER_LENGTH
     ]
     if not (clusters and len(earlier)):
         return []
@@ -61,13 +62,14 @@ def are_stale(xyz: Array, movers: list[Array]) -> Array:
 
 
 def _gaps(xyz: Array, others: Array, rank: int) -> Array:
-    """Return how much each point's range differs from that of its nearest, or second nearest, other ray."""
+    """Return how much each point's range differs from that of the nearest (`rank` 1) or second nearest other ray."""
     own, ranges = (np.sqrt(np.einsum("ij,ij->i", part, part)) + 1e-9 for part in (xyz, others))
     rays = cKDTree(others / ranges[:, None], 64, balanced_tree=False, compact_nodes=False)
     return np.asarray(np.minimum(np.abs(own - ranges[rays.query(xyz / own[:, None], [rank])[1][:, 0]]), MOST_GAP))
 
 
 def _polar(xyz: Array) -> tuple[Array, Array, Array]:
+    """Return each point's azimuth, horizontal range, and slope from the sensor."""
     x, y, z = xyz.T.astype(np.float32)
     reach = np.hypot(x, y) + 1e-6
     return np.arctan2(y, x), reach, z / reach
@@ -79,7 +81,7 @@ def _wrapped(radians: Array) -> Array:
 
 DENSE = 50_000  # points from which a sweep is judged alone
 MOST_POINTS = 100_000  # of the sweeps that are judged together
-MOST_SWEEPS = 20
+MOST_SWEEPS = 20  # sweeps that are judged together
 LONGEST_NS = 2_000_000_000  # between the first and the last of them
 FARTHEST = 3.0  # metres between the places from which they were taken
 RESOLUTION = np.radians(0.1)  # radians within which the newest ray replaces older ones
@@ -90,7 +92,7 @@ REPEATS = 3  # sweeps in a row that repeat the one before, after which the LiDAR
 
 
 @dataclass(frozen=True, eq=False)
-class _Held:
+class _HeldSweep:
     points: Points  # in the world
     origin: Array
     stamp_ns: int
@@ -101,7 +103,7 @@ class Accumulator:
 
     def __init__(self, config: LidarConfig) -> None:
         self._config = config
-        self._held: list[_Held] = []  # the newest first
+        self._held: list[_HeldSweep] = []  # the newest first
         self._rays: Array | None = None  # of the last sweep, in the sensor's frame
         self._repeats = 0
         self._movers: Array = np.empty((0, 3))  # where things were moving in the last sweep
@@ -116,7 +118,7 @@ class Accumulator:
         points = points[np.abs(points.xyz).max(1) < 1e6]
         if self._is_repeat(points.xyz):
             self._held = []
-        newest = _Held(_moved(points, world_from_sensor), world_from_sensor[:3, 3], stamp_ns)
+        newest = _HeldSweep(_transformed(points, world_from_sensor), world_from_sensor[:3, 3], stamp_ns)
         earlier = [
             held
             for held in self._held[: MOST_SWEEPS - 1]
@@ -126,14 +128,15 @@ class Accumulator:
             self._held = [newest]
             return points
         window = [newest, *self._without_movers(earlier, Sweep.of(points, world_from_sensor, self._config))]
-        joined = _moved(Points.join([held.points for held in window]), invert(world_from_sensor))
+        joined = _transformed(Points.join([held.points for held in window]), invert(world_from_sensor))
         rows = _one_per_ray(joined.xyz)[:MOST_POINTS]
         ends = np.cumsum([len(held.points) for held in window])
         window = window[: np.searchsorted(ends, rows[-1], "right") + 1]
         self.is_filling, self._held = len(window) > len(self._held), window
         return joined[rows]
 
-    def _without_movers(self, earlier: list[_Held], sweep: Sweep | None) -> list[_Held]:
+    def _without_movers(self, earlier: list[_HeldSweep], sweep: Sweep | None) -> list[_HeldSweep]:
+        """Drop the points that things which have moved since left in the earlier sweeps."""
         if sweep is None:
             return earlier
         compared = [earlier[index].points.xyz for index in sorted({0, len(earlier) // 2, len(earlier) - 1})]
@@ -158,8 +161,8 @@ class Accumulator:
         return is_repeat
 
 
-def _moved(points: Points, transform: Array) -> Points:
-    return Points(apply(transform, points.xyz), intensity=points.intensity)
+def _transformed(points: Points, target_from_source: Array) -> Points:
+    return Points(apply(target_from_source, points.xyz), intensity=points.intensity)
 
 
 def _one_per_ray(xyz: Array) -> Array:

@@ -11,14 +11,16 @@ from scipy.spatial import cKDTree
 from cityvg_ros.geometry.arrays import Array, one_per_voxel
 from cityvg_ros.mapping.lidar.sweep import SECTORS, Sweep
 
-VOXEL = 0.2
-LEAST_HEIGHT = 0.25
+VOXEL = 0.2  # metres; a sweep is thinned to one point in each voxel
+MIN_HEIGHT = 0.25  # metres above the ground, from which a point belongs to a thing
 HEAD_ROOM = 2.5  # metres: cars and people stay below it, and crowns mostly above
-LINK, LINK_GROWTH = 0.45, 0.02  # metres between the points of a thing, and more along the ray for each metre of range
-UPRIGHT = 0.55  # beams lie further apart than the points along one, so height counts for less
-CROWN = 6.0  # metres from a trunk
-RAGGED = 0.05  # metres, more than a LiDAR's noise
-LEAST_POINTS = 6
+LINK = 0.45  # metres between two points of one thing, at most
+LINK_GROWTH = 0.02  # more metres along the ray for each metre of range beyond `LINK_RANGE`
+HEIGHT_WEIGHT = 0.55  # of height in a link, since beams lie further apart than the points along one
+CROWN = 6.0  # metres from a trunk within which high points belong to it
+RAGGED = 0.05  # metres by which a ragged point's range stands out; more than a LiDAR's noise
+MIN_POINTS = 6  # of a cluster
+LINK_RANGE = 8  # metres within which the link does not grow
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,36 +32,37 @@ class Cluster:
 
 
 def thinned(sweep: Sweep) -> Array:
-    """The rows of one point of each voxel."""
+    """Return the rows of one point in each voxel."""
     return one_per_voxel(sweep.xyz + sweep.origin, VOXEL)
 
 
 def find_clusters(sweep: Sweep, rows: Array) -> list[Cluster]:
-    rows = rows[sweep.height[rows] > LEAST_HEIGHT]
-    if len(rows) < LEAST_POINTS:
+    """Cluster the standing points among `rows` by Euclidean distance, below and above head room separately."""
+    rows = rows[sweep.height[rows] > MIN_HEIGHT]
+    if len(rows) < MIN_POINTS:
         return []
     xyz, height = sweep.xyz.take(rows, 0), sweep.height[rows]
     pairs = cKDTree(_warped(xyz), balanced_tree=False).query_pairs(LINK, output_type="ndarray")
-    ragged, is_high = are_ragged(sweep.xyz.compress(sweep.height > LEAST_HEIGHT, 0), xyz), height > HEAD_ROOM
+    ragged, is_high = are_ragged(sweep.xyz.compress(sweep.height > MIN_HEIGHT, 0), xyz), height > HEAD_ROOM
     crosses = np.not_equal(*is_high.take(pairs).T)
     labels = _components(len(rows), pairs, crosses)
-    _hand_down(labels, xyz, is_high, pairs.compress(crosses, 0))
+    _attach_crowns(labels, xyz, is_high, pairs.compress(crosses, 0))
     order = np.argsort(labels, kind="stable")
     ends = np.flatnonzero(np.diff(labels[order], prepend=-1, append=-1))
-    parts = (order[ends[i] : ends[i + 1]] for i in np.flatnonzero(np.diff(ends) >= LEAST_POINTS))
+    parts = (order[ends[i] : ends[i + 1]] for i in np.flatnonzero(np.diff(ends) >= MIN_POINTS))
     return [Cluster(rows[own], xyz.take(own, 0), height[own], ragged[own]) for own in parts]
 
 
 def _warped(xyz: Array) -> Array:
-    """Far things drawn in, so that one distance links points at every range."""
+    """Compress the range of far points, so that one distance links points at every range."""
     reach = np.hypot(xyz[:, 0], xyz[:, 1])
     growth = LINK_GROWTH / LINK
-    far = np.maximum(reach - 8, 0)
+    far = np.maximum(reach - LINK_RANGE, 0)
     shrink = (reach - far + np.log1p(growth * far) / growth) / reach
-    return np.asarray(xyz * shrink[:, None] * (1, 1, UPRIGHT))
+    return np.asarray(xyz * shrink[:, None] * (1, 1, HEIGHT_WEIGHT))
 
 
-def _hand_down(labels: Array, xyz: Array, is_high: Array, joints: Array) -> None:
+def _attach_crowns(labels: Array, xyz: Array, is_high: Array, joints: Array) -> None:
     """Give each high point the label of the nearest low thing that its own high part touches."""
     if not len(joints):
         return
@@ -73,6 +76,7 @@ def _hand_down(labels: Array, xyz: Array, is_high: Array, joints: Array) -> None
 
 @numba.njit(cache=True, nogil=True)
 def _components(count: int, pairs: Array, cut: Array) -> Array:
+    """Label the connected components of the pairs that are not cut, by union-find."""
     parent = np.arange(count)
     for k in range(len(pairs)):
         if not cut[k]:
@@ -102,12 +106,19 @@ def are_ragged(xyz: Array, tested: Array) -> Array:
     return np.asarray(np.abs(own - median) > RAGGED)
 
 
-ANGLES = 45
-SAMPLES = 120
+ANGLES = 45  # yaws that are tried over a quarter turn
+SAMPLES = 120  # points of a cluster that its rectangle is fitted to
+CLOSENESS_FLOOR = 0.1  # metres that are added to a point's distance from the nearest side
+ON_SIDE = 0.3  # metres from a side within which a point lies along it
+BESIDE_METRES = 0.4  # from a thing at which rays must pass it, at least
+BESIDE_SECTORS = 2.5  # the same in sectors of the sweep
+BEHIND_METRES = 0.5  # beyond its middle that they must reach
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
+    """The rectangle, heights and texture of a cluster, by which it is classified."""
+
     cluster: Cluster
     yaw: float  # of the longer side
     low: Array  # (2,) along and across that side, from the sensor
@@ -128,19 +139,23 @@ class Shape:
         return Shape(cluster, yaw, low, high, length, width, bottom, top, stem, ragged, on_sides)
 
     def stands_free(self, sweep: Sweep) -> bool:
-        """Whether rays passed it on both sides. They do not where a wall, seen at a slant, falls into pieces."""
+        """Say whether rays passed it on both sides. They do not where a wall, seen at a slant, falls into pieces."""
         xy = self.cluster.xyz[self.cluster.height <= HEAD_ROOM, :2]
         middle = xy.mean(0)
         reach = np.hypot(*middle)
         across = np.array([-middle[1], middle[0]]) / reach
-        offsets, gap = xy @ across, max(0.4, 2.5 * reach * 2 * np.pi / SECTORS)
-        beside = middle * (1 + 0.5 / reach) + np.outer([offsets.min() - gap, offsets.max() + gap], across)
+        offsets, gap = xy @ across, max(BESIDE_METRES, BESIDE_SECTORS * reach * 2 * np.pi / SECTORS)
+        beside = middle * (1 + BEHIND_METRES / reach) + np.outer([offsets.min() - gap, offsets.max() + gap], across)
         return bool(sweep.is_empty(beside, self.top).all())
 
 
 @numba.njit(cache=True, nogil=True)
 def fit_rectangle(xyz: Array) -> tuple[float, Array, Array, float]:
-    """The rectangle whose sides the points hug. The least would lie along the diagonal of a car seen from a corner."""
+    """Fit a rectangle by L-shape fitting with the closeness criterion: its sides hug the points.
+
+    The minimum-area one would lie along the diagonal of a car that is seen from a corner. Return the yaw, the least and
+    greatest coordinates along its axes, and the share of the points that lie along its sides.
+    """
     x, y = xyz[:, 0].copy(), xyz[:, 1].copy()
     every = len(x) // SAMPLES + 1
     u, v = np.empty(len(x[::every])), np.empty(len(x[::every]))
@@ -153,7 +168,7 @@ def fit_rectangle(xyz: Array) -> tuple[float, Array, Array, float]:
         fit, close = 0.0, 0
         for i in range(len(u)):
             gap = min(u[i] - left, right - u[i], v[i] - near, far - v[i])
-            fit, close = fit + 1 / (gap + 0.1), close + (gap < 0.3)
+            fit, close = fit + 1 / (gap + CLOSENESS_FLOOR), close + (gap < ON_SIDE)
         if fit > best:
             best, yaw, on_sides = fit, angle + np.pi / 2 * (far - near > right - left), close / len(u)
     u, v = x * np.cos(yaw) + y * np.sin(yaw), y * np.cos(yaw) - x * np.sin(yaw)

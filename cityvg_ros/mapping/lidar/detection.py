@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,31 +12,63 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.mapping.lidar.clustering import HEAD_ROOM, Shape, find_clusters, fit_rectangle
+from cityvg_ros.mapping.lidar.clustering import Shape, find_clusters, fit_rectangle
 from cityvg_ros.mapping.lidar.sweep import Sweep
 
-# By height: the label, the greatest height, length and width, and the length and width to complete to.
-SIZES = (
-    ("car", 2.05, 5.6, 2.4, 4.3, 1.75),
-    ("van", 2.8, 6.8, 2.6, 4.9, 1.9),
-    ("truck", 4.2, 13.5, 3.2, 6.5, 2.4),
+
+class VehicleSize(NamedTuple):
+    """The limits of a kind of vehicle in metres, and the length and width that its box is completed to."""
+
+    label: str
+    max_height: float
+    max_length: float
+    max_width: float
+    usual: tuple[float, float]
+
+
+# Metres from which a vehicle is a van. A LiDAR's beams seldom graze the very top of a roof, whereas a survey takes the
+# highest point of all, over a ground model, so the same vehicle measures taller from the air.
+MAX_CAR_HEIGHT = 2.05
+MAX_CAR_HEIGHT_FROM_ABOVE = 2.25
+MAX_VAN_LENGTH = 6.8  # metres
+VEHICLES = (  # the lowest first
+    VehicleSize("car", MAX_CAR_HEIGHT, 5.6, 2.4, (4.3, 1.75)),
+    VehicleSize("van", 2.8, MAX_VAN_LENGTH, 2.6, (4.9, 1.9)),
+    VehicleSize("truck", 4.2, 13.5, 3.2, (6.5, 2.4)),
 )
-LEAST_TOP, LEAST_LENGTH, LEAST_DEPTH = 0.95, 1.1, 0.3
-CAR_HEIGHT, BUS_LENGTH = 1.5, 9.5
+MIN_VEHICLE_TOP = 0.95  # metres that the seen part of a vehicle must reach up to
+MIN_VEHICLE_LENGTH = 1.1  # metres that it must be long
+MIN_CAR_DEPTH = 0.3  # metres that the seen part of a car must be wide, as a wall is not
+CAR_HEIGHT = 1.5  # metres that a vehicle's box is high at least
+BUS_LENGTH = 9.5  # metres from which a vehicle is a bus
 BODY = 0.8  # metres up to which a vehicle stops every ray
 MOST_EMPTY = 0.12  # the share of a box that rays may have gone through
-SLICES = 8  # along a car, whose heights are its profile
-BONNET = (0.65, 1.15)  # metres between which a bonnet's height lies
 _CORE = np.array(list(product(np.linspace(-0.4, 0.4, 9), np.linspace(-0.33, 0.33, 4))))
 _CHOICES = np.array(list(product((0, 1), repeat=3)))  # lies across; grows toward less x; toward less y
+MAX_VEHICLE_BOTTOM = 1.0  # metres above the ground at which the seen part of a vehicle begins, at most
+NEARER_COST = 0.03  # of each metre by which a completed box's middle is nearer than that of the seen part
+TURN_COST = 0.02  # of taking the seen side for an end although it is long, or the reverse
+END_SLACK = 0.35  # metres by which a seen end may exceed the usual width
+COST_PENALTY = 2  # the belief that a vehicle loses for each unit of that cost
+SMOOTH = 0.15  # the share of ragged points up to which a surface is plainly bodywork
+SHORT_PENALTY = 0.1  # the belief that it loses if little of it shows
+SHORT_LENGTH = 3  # metres below which that is so
+PART_SLACK = 0.3  # metres beside a vehicle's box within which a point belongs to it
+PART_RISE = 0.5  # metres above the box within which it does
+PART_SHARE = 0.7  # of a cluster's points that must belong to it
 
 
 def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
-    """Its label, its whole box, and how sure that is."""
-    fitting = next((size for size in SIZES if shape.top < size[1]), None)
-    if fitting is None or shape.top < LEAST_TOP or shape.bottom > 1.0 or shape.length < LEAST_LENGTH:
+    """Return a shape's label as a vehicle, its box completed into unseen space, and the belief; or None."""
+    fitting = next((size for size in VEHICLES if shape.top < size.max_height), None)
+    if (
+        fitting is None
+        or shape.top < MIN_VEHICLE_TOP
+        or shape.bottom > MAX_VEHICLE_BOTTOM
+        or shape.length < MIN_VEHICLE_LENGTH
+    ):
         return None
-    label, _, longest, widest, *usual = fitting
+    label, _, longest, widest, usual = fitting
     if shape.length > longest or shape.width > widest or not _is_bodywork(shape, label, sweep):
         return None
     across, backward = _CHOICES[:, :1], _CHOICES[:, 1:]
@@ -48,7 +81,7 @@ def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
     empty = sweep.is_empty((middle[:, None] + core * size[:, None]) @ axes, BODY).mean(1)
     # What is nearer than the visible sides would have been seen, unless something stood in the way.
     nearer = np.maximum(np.abs(shape.low + seen / 2) - np.abs(middle), 0).sum(1)
-    cost = empty + 0.03 * nearer + 0.02 * (across[:, 0] != (shape.length < usual[1] + 0.35))
+    cost = empty + NEARER_COST * nearer + TURN_COST * (across[:, 0] != (shape.length < usual[1] + END_SLACK))
     holds_sensor = (np.abs(middle) < size / 2).all(1)
     cost[holds_sensor | ((across[:, 0] == 1) & (shape.length > widest))] = np.inf
     best = int(cost.argmin())
@@ -59,59 +92,118 @@ def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
     height = max(shape.top, CAR_HEIGHT)
     yaw = (shape.yaw + np.pi / 2 * across[best, 0]) % np.pi
     box = Boxes.of((*place, floor + height / 2), (*np.sort(size[best])[::-1], height), yaw)
-    belief = 1 - 2 * cost[best] - max(shape.ragged - 0.15, 0) - 0.1 * (shape.length < 3)
+    belief = 1 - COST_PENALTY * cost[best] - max(shape.ragged - SMOOTH, 0)
+    if shape.length < SHORT_LENGTH:
+        belief -= SHORT_PENALTY
     return "bus" if shape.length > BUS_LENGTH else label, box, float(belief)
+
+
+class Range(NamedTuple):
+    """An open interval."""
+
+    low: float
+    high: float
+
+    def holds(self, value: float) -> bool:
+        return bool(self.low < value < self.high)
+
+
+SLICES = 8  # along a car, whose heights are its profile
+CAR_SIDE = Range(3.6, 5.4)  # metres that the whole side of a car is long
+CAR_ROOF = Range(1.3, 2)  # metres that its roof is high
+BONNET = Range(0.65, 1.15)  # metres that its bonnet is high
+ROOF_SLICES = Range(2, 7)  # slices that its roof spans
+MAX_CAR_WIDTH = 2.1  # metres
+MIN_CAR_ON_SIDES = 0.45  # the share of its points that lie along the sides of its rectangle
+ROOF_BAND = 0.2  # metres under the top within which a slice belongs to the roof
+MAX_DIP = 0.12  # metres by which a slice may lie lower than those on both its sides
+BONNET_DROP = 0.35  # metres by which the bonnet lies under the roof, at least
+TAIL_DROP = 0.08  # metres by which the tail does
+WHOLE_WIDTH = 1.4  # metres from which a car's width shows
+SIDE_TAIL_DROP = 0.3  # metres by which the tail must lie lower where it does not
 
 
 def has_car_profile(xyz: Array, height: Array) -> bool:
     """Say whether points show a whole car's side, rising from a bonnet to one roof. Furniture and pallets do not."""
     yaw, low, high, on_sides = fit_rectangle(xyz)
     length, width = high - low
-    if not (3.6 < length < 5.4 and width < 2.1 and on_sides > 0.45):
+    if not (CAR_SIDE.holds(length) and width < MAX_CAR_WIDTH and on_sides > MIN_CAR_ON_SIDES):
         return False
     along = (xyz[:, :2] @ (np.cos(yaw), np.sin(yaw)) - low[0]) / length
     profile = np.zeros(SLICES)
     np.maximum.at(profile, np.clip(along * SLICES, 0, SLICES - 1).astype(int), height)
     roof, (bonnet, tail) = profile.max(), sorted(profile[[0, -1]])
     dips = np.minimum(np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1]) - profile
-    has_cabin = 1.3 < roof < 2 and 3 <= (profile > roof - 0.2).sum() <= 6 and dips.max() < 0.12
-    has_bonnet = BONNET[0] < bonnet < min(BONNET[1], roof - 0.35)
+    has_cabin = CAR_ROOF.holds(roof) and ROOF_SLICES.holds((profile > roof - ROOF_BAND).sum()) and dips.max() < MAX_DIP
+    has_bonnet = BONNET.holds(bonnet) and bonnet < roof - BONNET_DROP
     # Where its width does not show, both ends must be low.
-    return bool(has_cabin and has_bonnet and tail < roof - (0.08 if width > 1.4 else 0.3))
+    return bool(has_cabin and has_bonnet and tail < roof - (TAIL_DROP if width > WHOLE_WIDTH else SIDE_TAIL_DROP))
+
+
+RIDER_LENGTH = Range(1.3, 2.3)  # metres of a two-wheeler with its rider
+RIDER_WIDTH = Range(0.35, 1.05)  # metres
+RIDER_TOP = Range(1.3, 2)  # metres
+MAX_RIDER_BOTTOM = 0.6  # metres above the ground at which its points begin
+MIN_RIDER_POINTS = 25  # voxels
+MIN_RIDER_ON_SIDES = 0.6  # the share of its points that lie along the sides of its rectangle
 
 
 def is_two_wheeler(shape: Shape) -> bool:
-    """With its rider. The end of a car may have this shape too, so `as_vehicle` is asked first."""
-    fits = 1.3 < shape.length < 2.3 and 0.35 < shape.width < 1.05 and 1.3 < shape.top < 2
-    return fits and shape.bottom < 0.6 and len(shape.cluster.rows) > 25 and shape.on_sides > 0.6
+    """Say whether a shape is a two-wheeler with its rider. A car's end may fit too, so ask `as_vehicle` first."""
+    fits = RIDER_LENGTH.holds(shape.length) and RIDER_WIDTH.holds(shape.width) and RIDER_TOP.holds(shape.top)
+    return (
+        fits
+        and shape.bottom < MAX_RIDER_BOTTOM
+        and len(shape.cluster.rows) > MIN_RIDER_POINTS
+        and shape.on_sides > MIN_RIDER_ON_SIDES
+    )
+
+
+END_LENGTH = Range(1.7, 2.7)  # metres across the end of a van or truck
+MAX_END_DEPTH = 0.6  # metres that such an end is deep
+MIN_END_ASPECT = 0.8  # its height over its width
+MAX_CAR_RAGGED = 0.28  # the share of ragged points that a car may have
+MAX_VAN_RAGGED = 0.3  # the share that a van or truck may have when two of its sides show
+MIN_VAN_ON_SIDES = 0.7  # the share of its points that must then lie along them
+MIN_VAN_WIDTH = 1.2  # metres that must show of the shorter one
+MIN_VAN_LENGTH = 3.2  # metres that must show of the longer one
 
 
 def _is_bodywork(shape: Shape, label: str, sweep: Sweep) -> bool:
-    """Smoother than leaves, and with more depth than a wall. A tall one shows two flat sides, or its end."""
+    """Say whether a shape is smoother than leaves and deeper than a wall. A tall one shows two sides or its end."""
     if label == "car":
-        return shape.ragged < 0.28 and shape.width > LEAST_DEPTH
-    if 1.7 < shape.length < 2.7 and shape.width < 0.6:
-        return shape.ragged < 0.15 and shape.top > 0.8 * shape.length and shape.stands_free(sweep)
-    return shape.ragged < 0.3 and shape.on_sides > 0.7 and shape.width > 1.2 and shape.length > 3.2
+        return shape.ragged < MAX_CAR_RAGGED and shape.width > MIN_CAR_DEPTH
+    if END_LENGTH.holds(shape.length) and shape.width < MAX_END_DEPTH:
+        return shape.ragged < SMOOTH and shape.top > MIN_END_ASPECT * shape.length and shape.stands_free(sweep)
+    return (
+        shape.ragged < MAX_VAN_RAGGED
+        and shape.on_sides > MIN_VAN_ON_SIDES
+        and shape.width > MIN_VAN_WIDTH
+        and shape.length > MIN_VAN_LENGTH
+    )
 
 
-def holds(box: Boxes, xyz: Array) -> bool:
-    """Whether most of some points are in a vehicle: its roof, say, which its windows cut off from its sides."""
-    return bool(((box.distance_to(xyz[:, :2]) < 0.3) & (xyz[:, 2] < box.top + 0.5)).mean() > 0.7)
+def _is_part_of(box: Boxes, xyz: Array) -> bool:
+    """Say whether most of some points lie in a vehicle's box, as its roof does when windows cut it off."""
+    return bool(((box.distance_to(xyz[:, :2]) < PART_SLACK) & (xyz[:, 2] < box.top + PART_RISE)).mean() > PART_SHARE)
 
 
-LEAFY = 0.24  # the share of ragged points
-BEST_SCORE = 0.9
+LEAFY = 0.24  # the share of ragged points from which a thing is foliage
+BEST_SCORE = 0.9  # of a detection with very many points
 MARGIN = 0.08  # metres around the points, so that a wall has a thickness
 LONG = 6.0  # metres from which an outline follows bends
-SAMPLES = 32
+SAMPLES = 32  # points of a detection that are kept for tracking
 _SPREAD = np.arange(SAMPLES)
 _CORNERS = MARGIN * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]], np.float32)
+PRIOR_POINTS = 15  # with no points a score is halved, and with twice this many it is three quarters
+MIN_PROBE_HEIGHT = 0.5  # metres above the ground from which a point is a probe
+MAX_PROBE_HEIGHT = 2  # metres up to which it is
+PART_REACH = 1  # metres from a vehicle within which clusters are tested for being its parts
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
-    """In the world's coordinates."""
+    """A thing in one sweep, in the world's coordinates."""
 
     label: str
     outline: shapely.Polygon
@@ -124,25 +216,25 @@ class Detection:
 
     @staticmethod
     def of(label: str, ring: Array, floor: float, top: float, belief: float, rows: Array, sweep: Sweep) -> Detection:
-        """From a sweep's own coordinates."""
+        """Make a detection from an outline and heights in a sweep's own coordinates."""
         (x, y, z), some = sweep.origin, rows[_SPREAD * len(rows) // SAMPLES]
         samples, height = sweep.xyz[some] + sweep.origin, sweep.height[some]
-        probes = np.column_stack([samples[:, :2], height])[(height > 0.5) & (height < 2)]
-        score = belief * BEST_SCORE * (len(rows) + 15) / (len(rows) + 30)
+        probes = np.column_stack([samples[:, :2], height])[(height > MIN_PROBE_HEIGHT) & (height < MAX_PROBE_HEIGHT)]
+        score = belief * BEST_SCORE * (len(rows) + PRIOR_POINTS) / (len(rows) + 2 * PRIOR_POINTS)
         outline = shapely.polygons(ring + np.array((x, y)))
         return Detection(label, outline, float(floor + z), float(top + z), score, rows, samples, probes)
 
 
 def detect(sweep: Sweep, rows: Array) -> list[Detection]:
-    """Among some rows of a sweep, one to a voxel."""
+    """Detect things among some rows of a sweep, one to a voxel: vehicles with their parts first, then the rest."""
     shapes = sorted(map(Shape.of, find_clusters(sweep, rows)), key=lambda shape: -len(shape.cluster.rows))
     middles = np.reshape([shape.cluster.xyz[len(shape.cluster.xyz) // 2, :2] for shape in shapes], (-1, 2))
     found, taken = [], np.zeros(len(shapes), bool)
     for index, shape in enumerate(shapes):
         if not taken[index] and (vehicle := as_vehicle(shape, sweep)):
             label, box, belief = vehicle
-            near = np.flatnonzero(~taken & (box.distance_to(middles) < 1)).tolist()
-            parts = [index, *(i for i in near if i != index and holds(box, shapes[i].cluster.xyz))]
+            near = np.flatnonzero(~taken & (box.distance_to(middles) < PART_REACH)).tolist()
+            parts = [index, *(i for i in near if i != index and _is_part_of(box, shapes[i].cluster.xyz))]
             taken[parts] = True
             own = np.concatenate([shapes[i].cluster.rows for i in parts])
             found.append(Detection.of(label, box.footprint, float(box.bottom), float(box.top), belief, own, sweep))
@@ -150,34 +242,71 @@ def detect(sweep: Sweep, rows: Array) -> list[Detection]:
     return found + [_standing(label, shape, sweep) for label, shape in others if label]
 
 
+PERSON_TOP = Range(1.3, 2.1)  # metres
+PERSON_LENGTH = Range(0.25, 1)  # metres
+MIN_PERSON_WIDTH = 0.12  # metres
+MAX_PERSON_BOTTOM = 0.9  # metres above the ground at which a person's points begin
+MAX_PERSON_RAGGED = 0.42  # the share of them that may be ragged
+HIDDEN_FOOT = 2.0  # metres above the ground from which a thing's foot is taken to be hidden
+MIN_HIDDEN_POINTS = 30  # voxels that such a thing needs
+MIN_HIDDEN_LENGTH = 1.5  # metres that it must be long
+MIN_FACADE_HEIGHT = 1.5  # metres of it that must show if it is a building
+MIN_POLE_TOP = 2.2  # metres
+MAX_POLE_STEM = 0.8  # metres across a pole below head room
+MAX_POLE_LENGTH = 1.2  # metres across a whole pole
+MAX_ARM_WIDTH = 0.7  # metres across the arm of a longer one
+TALL = 3  # metres from which a thing is a tree or a building
+MAX_TRUNK = 1  # metres across a tree's stem
+MIN_CROWN = 1  # metres across its crown
+MIN_BUILDING_LENGTH = 3  # metres
+MIN_FENCE_LENGTH = 2.5  # metres
+MIN_FENCE_TOP = 0.6  # metres
+MAX_FENCE_WIDTH = 0.6  # metres, unless it is long enough to bend
+MIN_BUSH_SIZE = 0.5  # metres of height and of width
+MIN_BUSH_POINTS = 15  # voxels
+OUTLINE_CELL = 0.5  # metres between the points that a concave outline is drawn around
+CONCAVITY = 0.08  # shapely's ratio for that outline, from 0 for the tightest to 1 for the convex hull
+
+
 def kind_of(shape: Shape, sweep: Sweep) -> str:
-    """Of what is no vehicle; empty when too little of it shows."""
+    """Classify a shape that is no vehicle by its size and texture. Return "" if too little of it shows."""
     length, width, top, count = shape.length, shape.width, shape.top, len(shape.cluster.rows)
     is_leafy = shape.ragged > LEAFY
-    if shape.bottom > HEAD_ROOM - 0.5:  # its foot is hidden
-        if count < 30 or length < 1.5:
+    if shape.bottom > HIDDEN_FOOT:
+        if count < MIN_HIDDEN_POINTS or length < MIN_HIDDEN_LENGTH:
             return ""
-        return "tree" if is_leafy else "building" if length > LONG and top - shape.bottom > 1.5 else ""
-    if top > 2.2 and shape.stem < 0.8 and (length < 1.2 or (width < 0.7 and not is_leafy)):
+        return "tree" if is_leafy else "building" if length > LONG and top - shape.bottom > MIN_FACADE_HEIGHT else ""
+    if (
+        top > MIN_POLE_TOP
+        and shape.stem < MAX_POLE_STEM
+        and (length < MAX_POLE_LENGTH or (width < MAX_ARM_WIDTH and not is_leafy))
+    ):
         return "pole" if shape.stands_free(sweep) else ""
-    if top > 3:
-        if is_leafy or (shape.stem < 1 and width > 1):
+    if top > TALL:
+        if is_leafy or (shape.stem < MAX_TRUNK and width > MIN_CROWN):
             return "tree"
-        return "building" if length > 3 else ""
-    if 1.3 < top < 2.1 and shape.bottom < 0.9 and 0.25 < length < 1 and width > 0.12 and shape.ragged < 0.42:
+        return "building" if length > MIN_BUILDING_LENGTH else ""
+    is_person_sized = PERSON_TOP.holds(top) and PERSON_LENGTH.holds(length) and width > MIN_PERSON_WIDTH
+    if is_person_sized and shape.bottom < MAX_PERSON_BOTTOM and shape.ragged < MAX_PERSON_RAGGED:
         return "person"
     if is_two_wheeler(shape) and not is_leafy:
         return "motorcycle"
-    if length > 2.5 and top > 0.6 and not is_leafy and (width < 0.6 or length > LONG):
+    if (
+        length > MIN_FENCE_LENGTH
+        and top > MIN_FENCE_TOP
+        and not is_leafy
+        and (width < MAX_FENCE_WIDTH or length > LONG)
+    ):
         return "fence"
-    return "bush" if is_leafy and top > 0.5 and width > 0.5 and count >= 15 else ""
+    return "bush" if is_leafy and top > MIN_BUSH_SIZE and width > MIN_BUSH_SIZE and count >= MIN_BUSH_POINTS else ""
 
 
 def _standing(label: str, shape: Shape, sweep: Sweep) -> Detection:
+    """Make a detection of a thing that is no vehicle, with an outline around its points."""
     xyz = shape.cluster.xyz
     if shape.length > LONG and label != "tree":
-        cells = np.round(xyz[:, :2] / 0.5) @ (1, 4096)
-        hull = shapely.concave_hull(shapely.linestrings(xyz[np.unique(cells, return_index=True)[1], :2]), 0.08)
+        cells = np.round(xyz[:, :2] / OUTLINE_CELL) @ (1, 4096)
+        hull = shapely.concave_hull(shapely.linestrings(xyz[np.unique(cells, return_index=True)[1], :2]), CONCAVITY)
         outline = hull.buffer(MARGIN, quad_segs=1).simplify(MARGIN)
         ring = shapely.get_coordinates(outline.exterior)
     else:

@@ -1,4 +1,4 @@
-"""Telling a sweep that was taken indoors, where a sofa has a car's size and a wall is no fence."""
+"""Tells whether a sweep was taken indoors, where a sofa has a car's size and a wall is no fence."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cityvg_ros.mapping.lidar.detection import Detection, detect, has_car_profil
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import MOBILE, family_of
 
-SECTORS = 120
+SECTORS = 120  # into which the turn around the sensor is divided
 LEAST_TOP = np.radians(1.0)  # radians above the horizon that the highest rays must point
 STRAYS = 30  # returns that may lie above the highest rays
 TOP_BAND = np.radians(1.5)  # radians under the highest rays within which a return closes its sector
@@ -32,6 +32,9 @@ WALL_GAP = 0.35  # metres under a ceiling within which a wall or pillar ends
 STILL_INSIDE = 15.0  # metres from an enclosed place within which a sweep must see far to be outdoors
 GARAGE = 30.0  # metres around an unmistakable car within which an enclosed place is a garage
 STOREY = 2.0  # metres above or below it from which a place is on another storey
+MAX_FAR_SHARE = 0.001  # of the returns that may lie beyond `ROOM` in a small place
+FLATS_ABOVE = 5  # times `FLAT` by which other returns of a sector may lie above its ceiling
+MIN_CEILING_SECTORS = 3  # that must show a ceiling, however narrow the LiDAR's view
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Enclosure:
 
     @property
     def head_room(self) -> float:
-        """Metres above the sensor under which points are not the ceiling's."""
+        """Return the metres above the sensor under which points are not the ceiling's."""
         return self.ceiling - FIXTURES
 
 
@@ -52,7 +55,10 @@ class Detector:
         self._inside, self._enclosure = np.full(3, np.inf), Enclosure(np.inf)  # where it was last enclosed, and how
 
     def enclosure_of(self, xyz: Array, world_from_sensor: Array) -> Enclosure | None:
-        """Near where it was enclosed, the sensor stays so until it sees far, since a rack or a door may hide that."""
+        """Return what encloses the sensor, or None outdoors.
+
+        Near where it was enclosed, it stays so until it sees far, since a rack or a door may hide the ceiling.
+        """
         origin = world_from_sensor[:3, 3]
         if enclosure := find_enclosure(xyz, world_from_sensor[:3, :3]):
             self._inside, self._enclosure = origin, enclosure
@@ -74,17 +80,17 @@ class Detector:
         return found if across < GARAGE and up < STOREY else []
 
 
-def find_enclosure(xyz: Array, turn: Array) -> Enclosure | None:
-    """Return None if the sky or leaves are above a sweep's (N, 3) points. `turn` takes them to the world's axes."""
+def find_enclosure(xyz: Array, world_from_axes: Array) -> Enclosure | None:
+    """Return what encloses a sweep's (N, 3) points, or None if the sky or leaves are above them."""
     is_small = _is_small(reach := _ranges(xyz))
-    enclosure = _closed_above(xyz, reach, turn, is_small)
+    enclosure = _closed_above(xyz, reach, world_from_axes, is_small)
     if enclosure is None and is_small:
-        return _under_a_lid(xyz[reach < ROOM] @ turn.T)
+        return _level_ceiling(xyz[reach < ROOM] @ world_from_axes.T)
     return enclosure
 
 
-def _closed_above(xyz: Array, reach: Array, turn: Array, is_small: bool) -> Enclosure | None:
-    """Tell an enclosure by the highest rays, which end on walls or a ceiling all round."""
+def _closed_above(xyz: Array, reach: Array, world_from_axes: Array, is_small: bool) -> Enclosure | None:
+    """Detect an enclosure by the highest rays, which end on walls or a ceiling all round."""
     sine = xyz[:, 2] / reach  # of the elevation
     if len(rising := sine[sine > np.sin(LEAST_TOP)]) < SECTORS:
         return None
@@ -93,9 +99,9 @@ def _closed_above(xyz: Array, reach: Array, turn: Array, is_small: bool) -> Encl
     seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::29], xyz.compress(is_top, 0)))
     if (closed & seen).sum() < COVERED * seen.sum():
         return None
-    ceilings = _ceilings(_sectors(xyz), reach, xyz @ turn[2], is_top)
+    ceilings = _ceilings(_sectors(xyz), reach, xyz @ world_from_axes[2], is_top)
     ceilings = ceilings[ceilings > 0]
-    has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), 3)
+    has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), MIN_CEILING_SECTORS)
     if not (has_ceiling or (closed.mean() >= WALLED and is_small)):
         return None
     high = xyz[(sine > np.sin(top - 2 * TOP_BAND)) & (reach > 0.1) & (reach < 1e6)]
@@ -104,8 +110,8 @@ def _closed_above(xyz: Array, reach: Array, turn: Array, is_small: bool) -> Encl
     return Enclosure(float(np.median(ceilings)) if has_ceiling else np.inf)
 
 
-def _under_a_lid(xyz: Array) -> Enclosure | None:
-    """Tell a room by a level surface above all else, where windows let rays out or the sensor's place is a guess."""
+def _level_ceiling(xyz: Array) -> Enclosure | None:
+    """Detect a room by a level surface above all else, where windows let rays out or the origin is a guess."""
     top = float(np.partition(xyz[:, 2], -STRAYS)[-STRAYS])
     lid = xyz[xyz[:, 2] > top - LID]
     sector, reach = _sectors(lid), np.hypot(lid[:, 0], lid[:, 1])
@@ -124,7 +130,7 @@ def _ranges(xyz: Array) -> Array:
 
 
 def _is_small(reach: Array) -> bool:
-    return bool(len(reach) > SECTORS and np.count_nonzero(reach > ROOM) < 0.001 * len(reach))
+    return bool(len(reach) > SECTORS and np.count_nonzero(reach > ROOM) < MAX_FAR_SHARE * len(reach))
 
 
 def _sectors(xyz: Array) -> Array:
@@ -144,6 +150,10 @@ def _ceilings(sector: Array, reach: Array, z: Array, is_top: Array) -> Array:
     ceilings = np.zeros(SECTORS)
     for i in range(len(z)):
         s = sector[i]
-        if abs(z[i] - height[s]) < FLAT and reach[i] > DEPTH * nearest[s] and highest[s] < height[s] + 5 * FLAT:
+        if (
+            abs(z[i] - height[s]) < FLAT
+            and reach[i] > DEPTH * nearest[s]
+            and highest[s] < height[s] + FLATS_ABOVE * FLAT
+        ):
             ceilings[s] = height[s]
     return ceilings

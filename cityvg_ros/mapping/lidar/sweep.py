@@ -14,37 +14,48 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.sensor_data import Points
 
 RING = 0.5  # metres of range to a cell
-GROUND_SECTORS = 180
-STEP, SLOPE, MOST_DRIFT = 0.15, 0.12, 1.5  # the ground may rise by a step, and by a slope where it was not seen
+GROUND_SECTORS = 180  # of the polar grid in which the ground is followed
+MAX_STEP = 0.15  # metres by which the ground may rise from one cell to the next
+MAX_SLOPE = 0.12  # more metres for each metre over which it was not seen
+MAX_UNSEEN_RISE = 1.5  # metres that this may add up to
 FLAT = 0.2  # metres between the points of a cell that has nothing upright in it
-PLANE_RANGE = 20.0
+PLANE_RANGE = 20.0  # metres around the sensor within which a plane is fitted to the ground
+OVERHANG = 1.8  # metres above a cell's lowest point, from which others hang over it and do not stand on it
+LOW_PERCENTILE = 2  # of all heights, at which the ground is put if no plane fits
+MIN_PLANE_POINTS = 10  # flat cells that a plane needs
+PLANE_SAMPLES = 600  # of them, that are used
+PLANE_TRIALS = 96  # of RANSAC
+MAX_PLANE_SLOPE = 0.4  # metres for each metre
+MAX_PLANE_HEIGHT = 0.3  # metres that the plane may lie above the sensor
+BLIND_PERCENTILE = 10  # of the ranges of its inliers, within which the LiDAR does not see the ground
+FILL_WINDOWS = (41, 17, 7, 3)  # metres across the windows that fill in the ground, from coarse to fine
 
 
 def polar_cells(xy: Array, sectors: int) -> tuple[Array, Array]:
-    """The sector and ring of (..., 2) places around the sensor."""
+    """Return the sector and ring of (..., 2) places around the sensor."""
     x, y = xy[..., 0].astype(np.float32), xy[..., 1].astype(np.float32)
     sector = ((np.arctan2(y, x) + np.pi) * (sectors / (2 * np.pi))).astype(np.int32)
     return np.minimum(sector, sectors - 1), (np.sqrt(x * x + y * y) / RING).astype(np.int32)
 
 
 def find_ground(xyz: Array, sectors: int, rings: int) -> tuple[Array, Array]:
-    """For (N, 3) level points around the sensor: the (sectors, rings) heights of the ground, and which lie on it."""
+    """Segment the ground among (N, 3) level points. Return its (sectors, rings) heights, and which lie on it."""
     sector, ring = polar_cells(xyz[:, :2], GROUND_SECTORS)
     lowest, flat = _lowest(xyz[:, 2], sector, ring, rings)
     near = xyz[lowest[flat]]
-    plane, blind = _plane(near[np.hypot(near[:, 0], near[:, 1]) < PLANE_RANGE], xyz[:, 2])
+    plane, blind = _fit_plane(near[np.hypot(near[:, 0], near[:, 1]) < PLANE_RANGE], xyz[:, 2])
     rise = xyz[:, 2] - xyz[:, :2] @ plane[:2] - plane[2]
-    is_ground = _follow(rise[lowest], flat, int(blind / RING))
+    is_ground = _follow_ground(rise[lowest], flat, int(blind / RING))
     samples = lowest[is_ground]
     angle = (np.arange(sectors) + 0.5) * 2 * np.pi / sectors - np.pi
     x, y = (np.outer(along, (np.arange(rings) + 0.5) * RING) for along in (np.cos(angle), np.sin(angle)))
-    surface = _spread(xyz[samples, :2], rise[samples], x, y) + x * plane[0] + y * plane[1] + plane[2]
+    surface = _interpolate(xyz[samples, :2], rise[samples], x, y) + x * plane[0] + y * plane[1] + plane[2]
     return surface, is_ground[sector, ring] & (xyz[:, 2] < xyz[lowest[sector, ring], 2] + FLAT)
 
 
 @numba.njit(cache=True, nogil=True)
 def _lowest(z: Array, sector: Array, ring: Array, rings: int) -> tuple[Array, Array]:
-    """Each cell's lowest point, and whether it has one with nothing just above it."""
+    """Return each cell's lowest point, and whether the cell is flat: it has a point, with nothing just above."""
     lowest = np.full((GROUND_SECTORS, rings), -1)
     for i in range(len(z)):
         held = lowest[sector[i], ring[i]]
@@ -52,38 +63,42 @@ def _lowest(z: Array, sector: Array, ring: Array, rings: int) -> tuple[Array, Ar
             lowest[sector[i], ring[i]] = i
     flat = lowest >= 0
     for i in range(len(z)):
-        if FLAT < z[i] - z[lowest[sector[i], ring[i]]] < 1.8:
+        if FLAT < z[i] - z[lowest[sector[i], ring[i]]] < OVERHANG:
             flat[sector[i], ring[i]] = False
     return lowest, flat
 
 
-def _plane(points: Array, every_z: Array) -> tuple[Array, float]:
-    """The a, b, c of the z = ax + by + c below the sensor that most points lie on, and the range where they begin."""
-    level = np.array([0, 0, np.percentile(every_z[::8], 2)]), 0.0
-    if len(points) < 10:
+def _fit_plane(points: Array, every_z: Array) -> tuple[Array, float]:
+    """Fit z = ax + by + c below the sensor by RANSAC. Return a, b and c, and the range where its points begin."""
+    level = np.array([0, 0, np.percentile(every_z[::8], LOW_PERCENTILE)]), 0.0
+    if len(points) < MIN_PLANE_POINTS:
         return level
-    points = points[:: len(points) // 600 + 1]
+    points = points[:: len(points) // PLANE_SAMPLES + 1]
     rows = np.column_stack([points[:, :2], np.ones(len(points))])
-    picks = np.random.default_rng(0).integers(len(points), size=(96, 3))
+    picks = np.random.default_rng(0).integers(len(points), size=(PLANE_TRIALS, 3))
     picks = picks[np.abs(np.linalg.det(rows[picks])) > 1]
     planes = np.linalg.solve(rows[picks], points[picks, 2:])[..., 0]
-    planes = planes[(np.hypot(planes[:, 0], planes[:, 1]) < 0.4) & (planes[:, 2] < 0.3)]
+    planes = planes[(np.hypot(planes[:, 0], planes[:, 1]) < MAX_PLANE_SLOPE) & (planes[:, 2] < MAX_PLANE_HEIGHT)]
     if not len(planes):
         return level
-    close = np.abs(planes @ rows.T - points[:, 2]) < STEP
+    close = np.abs(planes @ rows.T - points[:, 2]) < MAX_STEP
     on = close[close.sum(1).argmax()]
-    return np.linalg.lstsq(rows[on], points[on, 2], rcond=None)[0], float(np.percentile(np.hypot(*rows[on, :2].T), 10))
+    return np.linalg.lstsq(rows[on], points[on, 2], rcond=None)[0], float(
+        np.percentile(np.hypot(*rows[on, :2].T), BLIND_PERCENTILE)
+    )
 
 
 @numba.njit(cache=True, nogil=True)
-def _follow(rise: Array, flat: Array, blind: int) -> Array:
-    """Ring by ring, the flat cells that carry on from the nearest ground found so far."""
+def _follow_ground(rise: Array, flat: Array, blind: int) -> Array:
+    """Grow the ground outward ring by ring, over flat cells that continue the nearest ground found so far."""
     is_ground = np.zeros_like(flat)
     height, unseen = np.zeros(GROUND_SECTORS), np.zeros(GROUND_SECTORS)
     for ring in range(flat.shape[1]):
         unseen += RING * (ring > blind)
         for s in range(GROUND_SECTORS):
-            if flat[s, ring] and abs(rise[s, ring] - height[s]) < STEP + min(SLOPE * unseen[s], MOST_DRIFT):
+            if flat[s, ring] and abs(rise[s, ring] - height[s]) < MAX_STEP + min(
+                MAX_SLOPE * unseen[s], MAX_UNSEEN_RISE
+            ):
                 is_ground[s, ring], height[s], unseen[s] = True, rise[s, ring], 0.0
         arc = (ring + 1) * RING * 2 * np.pi / GROUND_SECTORS
         for turn in (1, -1):
@@ -94,26 +109,27 @@ def _follow(rise: Array, flat: Array, blind: int) -> Array:
     return is_ground
 
 
-def _spread(xy: Array, values: Array, x: Array, y: Array) -> Array:
-    """Samples interpolated at other places, from as near as there are any."""
+def _interpolate(xy: Array, values: Array, x: Array, y: Array) -> Array:
+    """Interpolate samples at other places by normalised convolution, from coarse windows to fine ones."""
     half = int(x.max()) + 3  # cells of a metre
     cells = (xy[:, 1] + half).astype(int) * 2 * half + (xy[:, 0] + half).astype(int)
     count, total = (np.bincount(cells, w, 4 * half * half).reshape(2 * half, -1) for w in (None, values))
     seen, means, surface = count > 0, total / np.maximum(count, 1), np.zeros(count.shape, np.float32)
-    for width in (41, 17, 7, 3):
+    for width in FILL_WINDOWS:
         trust = np.minimum(cv2.blur(seen.astype(np.float32), (width, width)) * width, 1)
         surface += trust * (filters.mean(means, seen, width) - surface)
     return np.asarray(cv2.remap(surface, *((a + half - 0.5).astype(np.float32) for a in (x, y)), cv2.INTER_LINEAR))
 
 
-SECTORS = 720
+SECTORS = 720  # of the polar grid that holds the ground and the free space
 UNDERSIDE = 0.35  # metres; a lower ray may pass beneath a car
-LEAST_POINTS = 50
+MIN_POINTS = 50  # in range, without which a sweep is not mapped
+OBSTACLE_HEIGHT = 2  # metres up to which a point keeps the cells around it from being free
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """Its coordinates have the world's axes, and the sensor as their origin."""
+    """A sweep in coordinates that have the world's axes, and the sensor as their origin."""
 
     origin: Array  # (3,) in the world
     xyz: Array  # (N, 3)
@@ -124,15 +140,18 @@ class Sweep:
 
     @staticmethod
     def of(points: Points, world_from_sensor: Array, config: LidarConfig, head_room: float = np.inf) -> Sweep | None:
-        """None if next to nothing is in range. What is over `head_room` above the sensor is never the ground."""
+        """Level a sweep and find its ground and free space. Return None if next to nothing is in range.
+
+        What is more than `head_room` above the sensor is never the ground.
+        """
         xyz = np.clip(points.xyz, -1e6, 1e6) @ world_from_sensor[:3, :3].T
         reach = xyz[:, 0] ** 2 + xyz[:, 1] ** 2
         kept = np.flatnonzero((reach > config.min_range**2) & (reach + xyz[:, 2] ** 2 < config.max_range**2))
-        if len(kept) < LEAST_POINTS:
+        if len(kept) < MIN_POINTS:
             return None
         xyz = xyz.take(kept, 0)
         is_low = xyz[:, 2] < head_room
-        low = slice(None) if is_low.all() or is_low.sum() < LEAST_POINTS else is_low
+        low = slice(None) if is_low.all() or is_low.sum() < MIN_POINTS else is_low
         on_ground = np.zeros(len(xyz), bool)
         ground, on_ground[low] = find_ground(xyz[low], SECTORS, int(config.max_range / RING) + 2)
         sector, ring = polar_cells(xyz[:, :2], SECTORS)
@@ -145,7 +164,7 @@ class Sweep:
         return np.asarray(self.ground[self._cells(xy)])
 
     def is_empty(self, xy: Array, height: float | Array) -> Array:
-        """Whether a ray has shown that nothing so high stands at (..., 2) places."""
+        """Say whether a ray has shown that nothing so high stands at (..., 2) places."""
         return np.asarray(self.clearance[self._cells(xy)] < height)
 
     def _cells(self, xy: Array) -> tuple[Array, Array]:
@@ -155,6 +174,7 @@ class Sweep:
 
 @numba.njit(cache=True, nogil=True)
 def _clearance(xyz: Array, height: Array, sector: Array, ring: Array, ground: Array) -> Array:
+    """Cast each ray over the polar grid, and return the least height at which one crossed each cell."""
     clearance = np.full(ground.shape, np.inf)
     for i in range(len(xyz)):
         climb, s = RING * xyz[i, 2] / np.hypot(xyz[i, 0], xyz[i, 1]), sector[i]
@@ -162,7 +182,7 @@ def _clearance(xyz: Array, height: Array, sector: Array, ring: Array, ground: Ar
             over = climb * (r + 0.5) - ground[s, r]
             clearance[s, r] = min(clearance[s, r], over if over > UNDERSIDE else np.inf)
     for i in range(len(xyz)):  # rays also pass beside thin things, and between leaves
-        if UNDERSIDE < height[i] < 2:
+        if UNDERSIDE < height[i] < OBSTACLE_HEIGHT:
             for s in range(sector[i] - 1, sector[i] + 2):
                 clearance[s % SECTORS, max(ring[i] - 1, 0) : ring[i] + 2] = np.inf
     return clearance

@@ -13,7 +13,7 @@ import shapely
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_overlap, bounds_volume, grown
 from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
-from cityvg_ros.mapping.lidar.detection import MARGIN, Detection
+from cityvg_ros.mapping.lidar.detection import BODY, MARGIN, Detection
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -21,9 +21,15 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 SECOND = 1_000_000_000
 SLACK = 0.35  # metres by which the views of one surface may differ
 LONGEST = 80.0  # metres; a longer fence or facade goes on as another object
-RESTORED_VOTES = 500
-MOBILE, RUNNING = ("vehicle", "walker"), ("fence", "building")  # families
+RESTORED_VOTES = 500  # for its label, and as many sightings, that a track read from the map starts with
+MOBILE = ("vehicle", "walker")  # the families that may move
+EXTENDED = ("fence", "building")  # those that run on, and are seen a piece at a time
 _FAMILIES = dict.fromkeys(("car", "van", "truck", "bus"), "vehicle") | {"sign": "pole"}
+PROBE_REACH = 0.3  # the share of its length, each way, along which a restored track is probed
+SETTLE_SECONDS = 1.5  # without a move, after which a mobile thing stands still
+MOVE_METRES = 1  # that make one move
+MIN_MOVES = 2  # without a stop, from which a thing is moving
+BETTER_SCORE = 0.01  # by which a detection must beat a track to replace its shape
 _FAMILIES |= dict.fromkeys(("person", "motorcycle", "bicycle"), "walker") | dict.fromkeys(("house", "shed"), "building")
 
 
@@ -39,6 +45,8 @@ def padded(outline: shapely.Polygon, metres: float = SLACK) -> shapely.Polygon:
 
 @dataclass(eq=False)
 class Track:
+    """One thing's state over many sweeps."""
+
     id: int
     outline: shapely.Polygon
     floor: float
@@ -74,10 +82,11 @@ class Track:
 
     @staticmethod
     def restore(thing: SceneObject, worth: float) -> Track:
+        """Make a track of an object from the map. `worth` is that of its stored picture."""
         assert thing.seen_from is not None
         box, votes = thing.box, Counter({thing.label: RESTORED_VOTES})
-        spine = box.center[:2] + np.outer(np.linspace(-0.3, 0.3, 5) * box.size[0], box.axes[0])
-        probes = np.column_stack([spine, np.full(5, 0.8)])[: 5 * (family_of(thing.label) in MOBILE)]
+        spine = box.center[:2] + np.outer(np.linspace(-PROBE_REACH, PROBE_REACH, 5) * box.size[0], box.axes[0])
+        probes = np.column_stack([spine, np.full(5, BODY)]) if family_of(thing.label) in MOBILE else np.empty((0, 3))
         return Track(
             thing.id, shapely.Polygon(thing.outline[0]), float(box.bottom), float(box.top), thing.score,
             thing.seen_from, thing.last_seen_ns, votes, thing.label, probes, sightings=RESTORED_VOTES,
@@ -89,16 +98,20 @@ class Track:
         return family_of(self.kind)
 
     def has_settled(self, stamp_ns: int) -> bool:
-        return self.family not in MOBILE or abs(stamp_ns - self.moved_ns) > 1.5 * SECOND
+        return self.family not in MOBILE or abs(stamp_ns - self.moved_ns) > SETTLE_SECONDS * SECOND
 
     @property
     def was_moving(self) -> bool:
-        return self.moves >= 2 and not self.has_settled(self.last_seen_ns)
+        return self.moves >= MIN_MOVES and not self.has_settled(self.last_seen_ns)
 
     def see(self, seen: Detection, origin: Array, stamp_ns: int, is_covered: bool, has_left: bool) -> bool:
-        """`is_covered`: the outline already holds what was seen. False if it is too long to take that in."""
+        """Update the track with a detection. Return False if it is too long to take that in.
+
+        `is_covered` says that the outline already holds the detection, and `has_left` that its place is now empty.
+        """
         family, kind = self.family, self.kind
-        self.sightings += self.last_seen_ns != stamp_ns
+        if self.last_seen_ns != stamp_ns:
+            self.sightings += 1
         self.last_seen_ns, self.unseen, self.misses = stamp_ns, 0, 0
         self.votes[seen.label] += len(seen.rows)
         self.kind = max(self.votes, key=self.votes.__getitem__)
@@ -106,7 +119,7 @@ class Track:
             self.finer, self.worth, self.stored_ns = "", 0.0, None
         if family_of(seen.label) != self.family:
             return True
-        is_better = seen.score > self.score + 0.01
+        is_better = seen.score > self.score + BETTER_SCORE
         if self.family != family or self.family in (*MOBILE, "pole"):
             if self.family != family or is_better or has_left or (self.family in MOBILE and not is_covered):
                 self._take(seen, origin)
@@ -118,10 +131,11 @@ class Track:
         return (is_covered and seen.top < self.top + SLACK) or self.grow(seen.outline, seen.floor, seen.top)
 
     def grow(self, outline: shapely.Polygon, floor: float, top: float) -> bool:
+        """Extend the track by an outline, unless that makes it longer than `LONGEST`. Say whether it did."""
         both = shapely.geometrycollections([self.outline, outline])
         if np.ptp(np.reshape(both.bounds, (2, 2)), axis=0).max() > LONGEST:
             return False
-        if self.family in RUNNING:  # the pieces may lie a little apart, and may turn corners
+        if self.family in EXTENDED:  # the pieces may lie a little apart, and may turn corners
             joined = both.buffer(SLACK, join_style="mitre").buffer(-SLACK, join_style="mitre").simplify(MARGIN / 2)
             parts = polygons_of(joined)
             whole = shapely.Polygon(max(parts, key=lambda part: part.length).exterior) if parts else self.outline
@@ -146,16 +160,34 @@ class Track:
         self.outline, self.reach, self.floor, self.top, self.stored_ns = outline, padded(outline), floor, top, None
 
     def _note_motion(self, stamp_ns: int) -> None:
-        if (here := self.outline.centroid).distance(self._rest) > 1:
+        if (here := self.outline.centroid).distance(self._rest) > MOVE_METRES:
             self.moves = 1 if self.has_settled(stamp_ns) else self.moves + 1
             self._rest, self.moved_ns = here, stamp_ns
 
 
-SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # the most, in metres a second
+MAX_SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # metres a second
 MISSES = 3  # sweeps that must see through a thing
-GLIMPSES, PATIENCE = 3, 10  # a thing seen fewer times is dropped after so many sweeps without it
-SKETCH_WEIGHT = 0.6  # the share of its votes that a track keeps when more of the same points are judged
+CONFIRMING_SIGHTINGS = 3  # after which a track is kept until it is seen through
+MAX_UNSEEN = 10  # sweeps without it after which a track with fewer sightings is dropped
+SKETCH_WEIGHT = 0.6  # the share of its votes that a provisional track keeps when more points come
 THIN_RANGE = 25.0  # metres, beyond which all rays may miss a thin thing
+WATCHED_SHARE = 0.75  # of the LiDAR's range, within which a thing is expected to show
+MISSED_SHARE = 0.6  # of a track's probes in free space, from which a sweep has missed it
+LEFT_SHARE = 0.3  # the share from which it may have moved off
+PROBE_HEIGHT = 1.0  # metres under which a ray must pass to show a place empty
+MIN_PROBES = 3  # that a share of probes is taken of, so that one or two prove little
+TOP_SLACK = 1  # metres above a track within which something is still inside it
+COVERED_MOBILE = 0.95  # the share of a detection inside a mobile track, from which the track needs no update
+COVERED_FIXED = 0.85  # the same for any other track
+MIN_REST_PERIMETER = 8  # metres around what is left of a detection, for it to go to another track
+SAME_INSIDE = 0.3  # the share of a detection inside a track of its family, from which they are one thing
+SAME_SHARE = 0.6  # the share of either that the other covers, from which they may be one thing
+TRUNK_METRES = 1  # between a pole and a tree that are one thing
+MIN_MUTUAL_SHARE = 0.25  # that each must cover of the other if their families differ
+MIN_HEIGHT_RATIO = 0.6  # between them then
+FRAGMENT_INSIDE = 0.8  # the share of a detection inside a solid track, from which it is a fragment of it
+MAX_LOST_SECONDS = 1  # after which a track is no longer followed to another place
+REACH_SLACK = 0.5  # metres by which it may have gone further than its speed allows
 
 
 class Overlap(NamedTuple):
@@ -171,39 +203,44 @@ class Changes:
 
 
 def shares_inside(seen: Sequence[Detection], outlines: Array, tops: Array) -> tuple[Array, Array, Array]:
-    """The detections and outlines that meet, as two arrays of indices, and the share of the one in the other."""
+    """Return the indices of the detections and outlines that meet, and the share of each detection inside."""
     if not len(seen) or not len(outlines):
         return np.empty(0, int), np.empty(0, int), np.empty(0)
     ours, theirs = shapely.STRtree(outlines).query([each.outline for each in seen])
     x, y, z = np.moveaxis(np.array([each.samples for each in seen])[ours], -1, 0)
-    inside = shapely.contains_xy(outlines[theirs, None], x, y) & (z < tops[theirs, None] + 1)
+    inside = shapely.contains_xy(outlines[theirs, None], x, y) & (z < tops[theirs, None] + TOP_SLACK)
     return ours, theirs, inside.mean(1)
 
 
 class Tracker:
+    """Associates each sweep's detections with tracks by the overlap of their outlines."""
+
     def __init__(self, max_range: float) -> None:
         self.tracks: dict[int, Track] = {}
         self.next_id = 0
-        self._watched = 0.75 * max_range
+        self._watched = WATCHED_SHARE * max_range
 
     def update(self, found: list[Detection], sweep: Sweep, stamp_ns: int, sketches: Container[int] = ()) -> Changes:
-        """`sketches` are the ids of tracks that were made from fewer of the same points, which it overrules."""
+        """Update, start and drop tracks by one sweep's detections.
+
+        `sketches` are the ids of provisional tracks, made from fewer of the same points, which this sweep overrules.
+        """
         changes, tracks = Changes(), list(self.tracks.values())
         for sketch in (each for each in tracks if each.id in sketches):
             sketch.votes = Counter({label: int(SKETCH_WEIGHT * count) for label, count in sketch.votes.items()})
-        overlaps, vacated = _overlaps(found, tracks), _vacated(tracks, sweep)
-        waiting, strangers = dict(self.tracks), []
+        overlaps, vacated = _overlaps(found, tracks), _vacated_shares(tracks, sweep)
+        waiting, unmatched = dict(self.tracks), []
         for index, seen in enumerate(found):
             around = [o for o in overlaps[index] if o.track.id in self.tracks]
             same = [o for o in around if _is_same(seen, o) and (o.track.id in waiting or o.track.family not in MOBILE)]
             if same:
                 self._extend(seen, same, vacated, sweep, stamp_ns, changes)
-                for overlap in same[: None if same[0].track.family in RUNNING else 1]:
+                for overlap in same[: None if same[0].track.family in EXTENDED else 1]:
                     waiting.pop(overlap.track.id, None)
             elif not any(_is_part(seen, overlap) for overlap in around):
-                strangers.append(seen)
-        for seen in strangers:
-            if track := _came_from(seen, list(waiting.values()), vacated, stamp_ns):
+                unmatched.append(seen)
+        for seen in unmatched:
+            if track := _moved_track(seen, list(waiting.values()), vacated, stamp_ns):
                 waiting.pop(track.id).see(seen, sweep.origin, stamp_ns, is_covered=False, has_left=True)
             changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
         self._absorb(waiting, overlaps, found, changes)
@@ -215,13 +252,13 @@ class Tracker:
     def _absorb(
         self, waiting: dict[int, Track], overlaps: dict[int, list[Overlap]], found: list[Detection], changes: Changes
     ) -> None:
-        """What was taken for a thing of its own, and has turned out to be a piece of a vehicle or a wall."""
-        owners = {seen: track for track, seen in changes.seen if track.family in ("vehicle", *RUNNING)}
+        """Drop lost tracks that have turned out to be pieces of a vehicle or a wall."""
+        owners = {seen: track for track, seen in changes.seen if track.family in ("vehicle", *EXTENDED)}
         for index, around in overlaps.items():
             if (whole := owners.get(found[index])) is None:
                 continue
             for *_, part in around:
-                is_lost = part.id in waiting and part.unseen >= MISSES and part.top < whole.top + 1
+                is_lost = part.id in waiting and part.unseen >= MISSES and part.top < whole.top + TOP_SLACK
                 if is_lost and part.family != whole.family and whole.reach.contains(part.outline):
                     changes.merged_into[self.tracks.pop(waiting.pop(part.id).id).id] = None
 
@@ -240,27 +277,29 @@ class Tracker:
         changes: Changes,
     ) -> None:
         track, kin = same[0].track, [o for o in same if o.track.family == family_of(seen.label)]
-        if track.family in RUNNING and same[0] in kin:
+        if track.family in EXTENDED and same[0] in kin:
             track = self._join([o.track for o in kin], stamp, changes)
-        is_covered = sum(o.inside for o in kin) > (0.95 if track.family in MOBILE else 0.85)
+        is_covered = sum(o.inside for o in kin) > (COVERED_MOBILE if track.family in MOBILE else COVERED_FIXED)
         others, own = [o.track for o in kin if o.track is not track and o.track.id in self.tracks], seen
         if others and not is_covered and track.family not in MOBILE:
             # One cluster over two known trees is no reason for either to grow.
-            own = _beyond(seen, others) if track.family in RUNNING else seen
+            own = _beyond(seen, others) if track.family in EXTENDED else seen
             is_covered = own is seen
-        if not track.see(own, sweep.origin, stamp, is_covered, vacated[track.id] > 0.3):
-            self._carry_on(_beyond(own, [track]), own, others, sweep, stamp)
+        if not track.see(own, sweep.origin, stamp, is_covered, vacated[track.id] > LEFT_SHARE):
+            self._continue_beyond(_beyond(own, [track]), own, others, sweep, stamp)
         changes.seen.append((track, seen))
 
-    def _carry_on(self, rest: Detection, seen: Detection, others: list[Track], sweep: Sweep, stamp_ns: int) -> None:
-        """What was too long for one track goes to the next, or starts it."""
-        if rest is not seen and rest.outline.length > 8:
+    def _continue_beyond(
+        self, rest: Detection, seen: Detection, others: list[Track], sweep: Sweep, stamp_ns: int
+    ) -> None:
+        """Give the part of a detection that was too long for its track to the next one, or start one with it."""
+        if rest is not seen and rest.outline.length > MIN_REST_PERIMETER:
             touching = (other for other in others if other.reach.distance(rest.outline) < SLACK)
             if not any(other.grow(rest.outline, rest.floor, rest.top) for other in touching):
                 self._start(rest, sweep, stamp_ns)
 
     def _join(self, tracks: list[Track], stamp_ns: int, changes: Changes) -> Track:
-        """Pieces of one fence or facade that have grown together. The oldest id lives on."""
+        """Merge the pieces of a fence or facade that have grown together into the oldest of them."""
         heir, *others = sorted(tracks, key=lambda track: track.id)
         for other in others:
             other.last_seen_ns, other.unseen = stamp_ns, 0
@@ -270,15 +309,22 @@ class Tracker:
         return tracks[0] if tracks[0].id in self.tracks else heir
 
     def _has_gone(self, track: Track, vacated: float, sweep: Sweep, stamp_ns: int) -> bool:
+        """Count a sweep that did not show a track, and say whether the track is to be dropped."""
         distance = track.outline.distance(shapely.points(sweep.origin[:2]))
-        track.unseen += distance < self._watched
-        track.misses += vacated > 0.6 and (track.family == "vehicle" or distance < THIN_RANGE)
+        if distance < self._watched:
+            track.unseen += 1
+        if vacated > MISSED_SHARE and (track.family == "vehicle" or distance < THIN_RANGE):
+            track.misses += 1
         has_driven_off = track.was_moving and abs(stamp_ns - track.last_seen_ns) > SECOND
-        return has_driven_off or track.misses >= MISSES or (track.sightings < GLIMPSES and track.unseen >= PATIENCE)
+        return (
+            has_driven_off
+            or track.misses >= MISSES
+            or (track.sightings < CONFIRMING_SIGHTINGS and track.unseen >= MAX_UNSEEN)
+        )
 
 
 def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[Overlap]]:
-    """By detection: those of its own family first, and then the one that has most of it."""
+    """Return the tracks that each detection meets: those of its own family first, then by their share of it."""
     reaches = np.array([track.reach for track in tracks], object)
     ours, theirs, inside = shares_inside(found, reaches, np.array([track.top for track in tracks]))
     seen = grown(shapely.bounds(np.array([each.outline for each in found], object)[ours]).reshape(-1, 2, 2), SLACK)
@@ -292,17 +338,17 @@ def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, l
     return overlaps
 
 
-def _vacated(tracks: list[Track], sweep: Sweep) -> dict[int, float]:
-    """By id, the share of each that the sweep has seen through."""
+def _vacated_shares(tracks: list[Track], sweep: Sweep) -> dict[int, float]:
+    """Return by id the share of each track's probes that the sweep has seen through."""
     counts = np.array([len(track.probes) for track in tracks], int)
     probes = np.concatenate([np.empty((0, 3)), *(track.probes for track in tracks)])
-    empty = sweep.is_empty(probes[:, :2] - sweep.origin[:2], np.minimum(probes[:, 2], 1.0))
-    shares = np.bincount(np.repeat(np.arange(len(tracks)), counts), empty, len(tracks)) / np.maximum(counts, 3)
+    empty = sweep.is_empty(probes[:, :2] - sweep.origin[:2], np.minimum(probes[:, 2], PROBE_HEIGHT))
+    shares = np.bincount(np.repeat(np.arange(len(tracks)), counts), empty, len(tracks)) / np.maximum(counts, MIN_PROBES)
     return {track.id: share for track, share in zip(tracks, shares.tolist(), strict=True)}
 
 
 def _beyond(seen: Detection, tracks: list[Track]) -> Detection:
-    """Its longest piece outside some tracks; itself if there is none."""
+    """Return a detection's longest piece outside some tracks, or the detection itself if there is none."""
     pieces = polygons_of(seen.outline.difference(shapely.union_all([track.reach for track in tracks])))
     return replace(seen, outline=max(pieces, key=lambda piece: piece.length)) if pieces else seen
 
@@ -310,32 +356,40 @@ def _beyond(seen: Detection, tracks: list[Track]) -> Detection:
 def _is_same(seen: Detection, overlap: Overlap) -> bool:
     (inside, holds, track), family = overlap, family_of(seen.label)
     if family == track.family:
-        return inside > (0 if family in RUNNING else 0.3) or (holds > 0.6 and family not in MOBILE)
+        return inside > (0 if family in EXTENDED else SAME_INSIDE) or (holds > SAME_SHARE and family not in MOBILE)
     if {family, track.family} == {"pole", "tree"}:  # a trunk, while its crown is out of sight
-        return bool(seen.outline.centroid.distance(track.outline.centroid) < 1)
+        return bool(seen.outline.centroid.distance(track.outline.centroid) < TRUNK_METRES)
     heights = sorted((seen.top - seen.floor, track.top - track.floor))
-    return max(inside, holds) > 0.6 and min(inside, holds) > 0.25 and heights[0] > 0.6 * heights[1]
+    return (
+        max(inside, holds) > SAME_SHARE
+        and min(inside, holds) > MIN_MUTUAL_SHARE
+        and heights[0] > MIN_HEIGHT_RATIO * heights[1]
+    )
 
 
 def _is_part(seen: Detection, overlap: Overlap) -> bool:
-    """A fragment of something larger. Only a vehicle's box and a thin wall leave no room for other things."""
+    """Say whether a detection is a fragment of a vehicle or a wall, which leave no room for other things."""
     track = overlap.track
-    is_solid = track.family == "vehicle" or (track.family in RUNNING and family_of(seen.label) != "vehicle")
-    return overlap.inside > 0.8 and is_solid and seen.top < track.top + SLACK
+    is_solid = track.family == "vehicle" or (track.family in EXTENDED and family_of(seen.label) != "vehicle")
+    return overlap.inside > FRAGMENT_INSIDE and is_solid and seen.top < track.top + SLACK
 
 
-def _came_from(seen: Detection, tracks: list[Track], vacated: dict[int, float], stamp_ns: int) -> Track | None:
-    """The nearest thing of its family that has just left its place, and could have got here."""
+def _moved_track(seen: Detection, tracks: list[Track], vacated: dict[int, float], stamp_ns: int) -> Track | None:
+    """Return the nearest track of a detection's family that has just left its place and could have got here."""
 
     def candidates() -> Iterator[tuple[float, int, Track]]:
         for track in tracks:
             seconds = abs(stamp_ns - track.last_seen_ns) / SECOND
-            if track.family == family and seconds <= 1 and (track.was_moving or vacated[track.id] > 0.3):
-                yield track.outline.centroid.distance(middle) - SPEEDS[family] * seconds, track.id, track
+            if (
+                track.family == family
+                and seconds <= MAX_LOST_SECONDS
+                and (track.was_moving or vacated[track.id] > LEFT_SHARE)
+            ):
+                yield track.outline.centroid.distance(middle) - MAX_SPEEDS[family] * seconds, track.id, track
 
     family = family_of(seen.label)
     if family not in MOBILE:
         return None
     middle = seen.outline.centroid
     excess, _, nearest = min(candidates(), default=(np.inf, 0, None))
-    return nearest if excess < 0.5 else None
+    return nearest if excess < REACH_SLACK else None

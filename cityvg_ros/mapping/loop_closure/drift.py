@@ -28,7 +28,8 @@ from cityvg_ros.mapping.loop_closure.matching import Scan, match_path
 from cityvg_ros.mapping.rgbd.alignment import CHANCE_ERROR
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 
-TRIALS = np.linspace(-0.25, 1.25, 61)  # how much more of the jump the later of two views may need
+# The shares of the jump by which the later of two views is tried out against the earlier.
+TRIALS = np.linspace(-0.25, 1.25, 61)
 NO_FIT = 0.37  # the mean error from which two views do not show the same
 CONTRADICTION = 0.6  # the mean error from which they cannot both be right
 SHARPNESS = 0.02  # so much more error makes a trial e times less likely
@@ -37,16 +38,21 @@ POSE_NOISE = 0.015  # metres
 NEAREST = 16  # views that are searched for the same place
 RECENT = 6  # views before one, that belong to its own visit
 CONFLICT = 0.35  # the share by which two views of one place must differ, to show that the map is wrong
-SNAP = 0.05  # a share this near to none or all of the jump is taken to be that
+SNAP = 0.05  # a share this near to 0 or 1 is rounded to it
 PATIENCE = 3.0  # times the distance that was mapped before a jump, for which the localiser must keep to it
-MOST_PATIENCE = 40.0  # metres; the most that it must keep to it
+MOST_PATIENCE = 40.0  # metres for which it must keep to it at most
 NEW_GROUND_METRES = 8.0  # from the place of a jump, beyond which the localiser is followed if all in view is new
 LEAST_SHIFT = 0.25  # metres; a localiser that is off by less does not shift the whole map
+MIN_STEP = 0.01  # metres that are added to each step between views, so that none is rigid
+LOOK_AHEAD = 2  # metres in front of a view at which its place is taken to be
+SAME_PLACE = 3  # metres between the places of two views that are compared
+ITERATIONS = 20  # of reweighting
+RESIDUAL_WEIGHT = 0.25  # the share of its squared residual that is added to a link's variance
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Views in the order of time, posed as if there had been no jump. The last is the sensor's latest."""
+    """The views that a jump is judged by, in the order of time and posed without it. The last is the latest."""
 
     poses: Array  # (N, 4, 4)
     # For an earlier and a later view, and (T, 4, 4) poses of the later: (T,) errors from 0 to 1, NaN without overlap.
@@ -56,20 +62,20 @@ class Evidence:
     is_anchored: bool = False  # they agree with an earlier run that is not among them
 
 
-def spread(jump: Jump, evidence: Evidence) -> Array | None:
+def distribute_jump(jump: Jump, evidence: Evidence) -> Array | None:
     """Return the (N,) share of the jump that each view needs, or None while nothing bears the jump out."""
     poses, fixed, last = evidence.poses, evidence.fixed, len(evidence.poses) - 1
     only_last = np.append(np.zeros(last), 1)
     if not last:
         return only_last
     size = float(displacement(jump.motion @ poses[-1], poses[-1]))
-    links, is_contradicted = _measure(jump.motion, evidence, POSE_NOISE / size)
-    way = displacement(poses[fixed + 1 :], poses[fixed:-1]) + 0.01
+    links, is_contradicted = _measure_links(jump.motion, evidence, POSE_NOISE / size)
+    way = displacement(poses[fixed + 1 :], poses[fixed:-1]) + MIN_STEP
     known = dict.fromkeys(range(fixed or 1), 0.0)
 
     def solve(drift: float, given: dict[int, float]) -> Array:
         steps = [(fixed + i, fixed + i + 1, drift * share, share) for i, share in enumerate(way / way.sum())]
-        return _solve(np.concatenate([links, np.reshape(steps, (-1, 4))]), len(poses), given)
+        return _solve_pose_graph(np.concatenate([links, np.reshape(steps, (-1, 4))]), len(poses), given)
 
     measured, is_last = solve(0, known), links[:, 1] == last
     if measured[-2] > 0.5 and (links[:, 2] > CONFLICT).any():
@@ -77,11 +83,11 @@ def spread(jump: Jump, evidence: Evidence) -> Array | None:
         return np.where(np.abs(shares - shares.round()) < SNAP, shares.round(), shares)
     if measured[-1] > 0.5 or (not is_last.any() and (is_contradicted or jump.is_extrapolated)):
         return only_last
-    return _outlasted(jump, evidence, links, size)
+    return _yield_to_localiser(jump, evidence, links, size)
 
 
-def _outlasted(jump: Jump, evidence: Evidence, links: Array, size: float) -> Array | None:
-    """Give way to a localiser that keeps to its jump for long, although the views agree without it."""
+def _yield_to_localiser(jump: Jump, evidence: Evidence, links: Array, size: float) -> Array | None:
+    """Follow a localiser that keeps to its jump for long, although the views agree without it."""
     fixed, before, count = evidence.fixed, evidence.before, len(evidence.poses)
     mapped = evidence.poses[fixed:before]
     patience = PATIENCE * float(displacement(mapped[1:], mapped[:-1]).sum())
@@ -96,8 +102,8 @@ def _outlasted(jump: Jump, evidence: Evidence, links: Array, size: float) -> Arr
     return np.where(np.arange(count) >= (count - 1 if is_on_known_ground else before), 1.0, 0.0)
 
 
-def _measure(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bool]:
-    """Return (L, 4) links as `_solve` takes them, and whether the latest view contradicts another where it is."""
+def _measure_links(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bool]:
+    """Return the pose graph's (L, 4) links, and whether the latest view contradicts another as it is posed."""
     parts, links, is_contradicted = powers(motion, TRIALS), [], False
     for earlier, later in _pairs(motion, evidence.poses, evidence.fixed):
         error = evidence.misfit(earlier, later, parts @ evidence.poses[later])
@@ -113,10 +119,10 @@ def _measure(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bo
 
 def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:
     """Pair each view with the two before it, and with earlier visits to its place, before or after the jump."""
-    ahead = poses[:, :, 3] + 2 * poses[:, :, 2]
+    ahead = poses[:, :, 3] + LOOK_AHEAD * poses[:, :, 2]
     pairs, tree = set(), cKDTree(ahead[:, :3])
     for places in (ahead, ahead @ jump.T):
-        nearest = tree.query(places[fixed:, :3], NEAREST, distance_upper_bound=3)[1]
+        nearest = tree.query(places[fixed:, :3], NEAREST, distance_upper_bound=SAME_PLACE)[1]
         for later, near in enumerate(nearest.tolist(), fixed):
             visits = [earlier for earlier in near if earlier < later - RECENT or earlier < fixed]  # the nearest first
             chosen = (*visits[:1], min(visits, default=-1), later - 2, later - 1)
@@ -124,8 +130,11 @@ def _pairs(jump: Array, poses: Array, fixed: int) -> list[tuple[int, int]]:
     return sorted(pairs, key=lambda pair: pair[::-1])
 
 
-def _solve(links: Array, count: int, known: dict[int, float]) -> Array:
-    """Solve rows of two views, their difference and its variance by iteratively reweighted least squares."""
+def _solve_pose_graph(links: Array, count: int, known: dict[int, float]) -> Array:
+    """Solve for each view's share by iteratively reweighted least squares, so that outliers count less.
+
+    Each link is a row of two views, the difference between their shares, and its variance.
+    """
     ends, wanted, variance = links[:, :2].astype(int), links[:, 2], links[:, 3]
     differences = sparse.csr_array(
         (np.tile([-1.0, 1.0], len(links)), (np.repeat(np.arange(len(links)), 2), ends.ravel())), (len(links), count)
@@ -133,23 +142,28 @@ def _solve(links: Array, count: int, known: dict[int, float]) -> Array:
     stiffness, pull = np.full(count, 1e-9), np.zeros(count)
     stiffness[list(known)], pull[list(known)] = 1e9, 1e9 * np.array(list(known.values()))
     weights = 1 / variance
-    for _ in range(20):
+    for _ in range(ITERATIONS):
         normal = differences.T @ sparse.diags(weights) @ differences + sparse.diags(stiffness)
         shares = spsolve(sparse.csc_matrix(normal), differences.T @ (weights * wanted) + pull)
-        weights = 1 / (variance + 0.25 * (differences @ shares - wanted) ** 2)
+        weights = 1 / (variance + RESIDUAL_WEIGHT * (differences @ shares - wanted) ** 2)
     return np.asarray(np.clip(shares, 0, 1))
 
 
-SAMPLE_NS, MAX_SAMPLES = 40_000_000, 100_000  # of a trail
-MOST_TILT, MOST_RISE = 0.5, 0.3  # between a path and the trail that it corrects: radians, and metres all along it
-LEAST_MOVE = 0.08  # metres
-MAX_VIEWS = 400  # that a jump is spread by
+SAMPLE_NS = 40_000_000  # between two recorded poses of a frame, at least
+MAX_SAMPLES = 100_000  # poses that are kept of each frame
+MAX_TILT = 0.5  # radians between a path and the recorded trajectory that it corrects
+MAX_RISE = 0.3  # metres of height between the two where they are closest
+LEAST_MOVE = 0.08  # metres by which a correction must move some pose to be applied
+MAX_VIEWS = 400  # views over which a jump is distributed
 CACHED_VIEWS = 16  # views that are kept decoded meanwhile
 FOR_EVER_NS = 2**63 - 1  # the end of a correction that covers all that has been posed
 V = TypeVar("V", bound=DepthView | Scan)
-MOUNT_METRES = 0.03
+MOUNT_METRES = 0.03  # within which the offset between two frames on the robot is constant
 _Sample = tuple[int, Array, Array]  # a stamp, the pose as corrected, and the pose as it came
-PATH_SLACK_NS = 1_000_000_000  # that a path may start after the first frame
+PATH_SLACK_NS = 1_000_000_000  # by which a path may start after the first frame
+STILL = 0.002  # metres or radians within which a pose repeats the two before it
+MAX_JUMPS = 256  # accepted jumps that are remembered
+COMPARED_POSES = 5000  # of a recorded trajectory, that are compared with a path
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +194,7 @@ def judge_jump(jump: Jump, views: Views[V], latest: V) -> Correction | None:
         len(fixed) + int((stamps <= jump.at_ns).sum()),
         views.is_anchored,
     )
-    if (shares := spread(jump, evidence)) is None:
+    if (shares := distribute_jump(jump, evidence)) is None:
         return None
     motions = powers(jump.motion, np.append(0, shares[len(fixed) : -1]))
     knots = dict(zip(stamps.tolist(), motions[1:], strict=True))
@@ -196,20 +210,20 @@ def of_poses_after(stamp_ns: int, jump: Jump) -> Correction:
 
 
 class Drift:
-    """Remembers where the robot and its sensors believed they were. One thread may `note` while another corrects."""
+    """Records the trajectories of the robot and its sensors. One thread may `note` while another corrects."""
 
     def __init__(self) -> None:
         self._samples: dict[str, deque[_Sample]] = {}  # by frame
         self._mounts: dict[str, Array] = {}  # where the frame of the paths lies in each, once that has shown
         self._lock = threading.Lock()
-        self._jumps: deque[int] = deque(maxlen=256)
+        self._jumps: deque[int] = deque(maxlen=MAX_JUMPS)
 
     def note(self, frame: str, stamp_ns: int, world_from_frame: Array) -> None:
         with self._lock:
             samples = self._samples.setdefault(frame, deque(maxlen=MAX_SAMPLES))
             if samples and stamp_ns < samples[-1][0] + SAMPLE_NS:
                 return
-            if len(samples) > 1 and all(np.abs(samples[i][1] - world_from_frame).max() < 0.002 for i in (-1, -2)):
+            if len(samples) > 1 and all(np.abs(samples[i][1] - world_from_frame).max() < STILL for i in (-1, -2)):
                 samples.pop()
             samples.append((stamp_ns, world_from_frame, world_from_frame))
 
@@ -218,44 +232,54 @@ class Drift:
 
     def stamped(self, poses: Array, likely_ns: Array) -> Trajectory:
         """Find the stamps of a path that has only (N, 4, 4) poses in order. `likely_ns` are stamps that it may have."""
-        matches = [match_path(poses, trail, likely_ns) for trail in self._trails().values()]
+        matches = [match_path(poses, trajectory, likely_ns) for trajectory in self._trajectories().values()]
         if not matches or not len((path := min(matches, key=lambda match: match[0])[1]).stamps):
             raise InputError("its poses all have one stamp, and it is not shaped like the robot's way in this run")
         return path
 
     def of_path(self, path: Trajectory, until_ns: int) -> Correction:
-        """A path does not say whose it is, so it is compared with the trail that is most like it."""
-        fits = {frame: fit for frame, trail in self._trails().items() if (fit := _compare(path, trail))}
+        """Return the correction that takes the recorded trajectory most like a SLAM's path onto that path."""
+        fits = {frame: fit for frame, trajectory in self._trajectories().items() if (fit := _compare(path, trajectory))}
         if not fits:
             raise InputError("none of its stamps is that of a pose of this run")
         frame = min(fits, key=lambda frame: (frame not in self._mounts, fits[frame][0]))
         _, stamps, was, now = fits[frame]
-        if frame not in self._mounts and (mount := _mount(self._trails(2)[frame].at(stamps), now)) is not None:
+        if (
+            frame not in self._mounts
+            and (mount := _estimate_mount(self._trajectories(2)[frame].at(stamps), now)) is not None
+        ):
             self._mounts[frame] = mount
         now = now @ invert(self._mounts.get(frame, np.eye(4)))
         motions = now @ invert(was)
-        if np.median(motions[:, 2, 2]) < np.cos(MOST_TILT) or np.abs(now[:, 2, 3] - was[:, 2, 3]).min() > MOST_RISE:
+        if np.median(motions[:, 2, 2]) < np.cos(MAX_TILT) or np.abs(now[:, 2, 3] - was[:, 2, 3]).min() > MAX_RISE:
             raise InputError("it is the path of neither base_frame nor a sensor's frame")
         knots = dict(zip(stamps.tolist(), motions, strict=True))
-        for at in (*self._jumps, *_leaps(self._trails()[frame], stamps, motions)):  # later poses have it already
+        for at in (
+            *self._jumps,
+            *_jump_stamps(self._trajectories()[frame], stamps, motions),
+        ):  # later poses have it already
             if (after := int(np.searchsorted(stamps, at, "right"))) > 0:
                 knots |= {at: motions[after - 1], at + 1: motions[after] if after < len(stamps) else np.eye(4)}
         return _correction(knots, int(path.stamps[0]) - PATH_SLACK_NS, until_ns)
 
     def apply(self, correction: Correction, least: float = LEAST_MOVE) -> bool:
-        """Correct the trails, unless none would move far enough to matter. The map must then be corrected too."""
-        trails = self._trails()
-        moved = {frame: correction.at(trail.stamps) @ trail.poses for frame, trail in trails.items()}
-        if all(displacement(moved[frame], trail.poses).max() < least for frame, trail in trails.items()):
+        """Correct the trajectories, unless none would move by `least` metres. The map must then follow."""
+        trajectories = self._trajectories()
+        moved = {
+            frame: correction.at(trajectory.stamps) @ trajectory.poses for frame, trajectory in trajectories.items()
+        }
+        if all(
+            displacement(moved[frame], trajectory.poses).max() < least for frame, trajectory in trajectories.items()
+        ):
             return False
-        for frame, trail in trails.items():
-            poses = dict(zip(trail.stamps.tolist(), moved[frame], strict=True))
+        for frame, trajectory in trajectories.items():
+            poses = dict(zip(trajectory.stamps.tolist(), moved[frame], strict=True))
             with self._lock:
                 samples = ((stamp, poses.get(stamp, pose), came) for stamp, pose, came in self._samples[frame])
                 self._samples[frame] = deque(samples, MAX_SAMPLES)
         return True
 
-    def _trails(self, column: Literal[1, 2] = 1) -> dict[str, Trajectory]:
+    def _trajectories(self, column: Literal[1, 2] = 1) -> dict[str, Trajectory]:
         with self._lock:
             copies = {frame: samples.copy() for frame, samples in self._samples.items()}
         return {
@@ -264,30 +288,33 @@ class Drift:
         }
 
 
-def _compare(path: Trajectory, trail: Trajectory) -> tuple[float, Array, Array, Array] | None:
-    """How unlike they are; then the stamps that both know, and the trail's and the path's poses at those."""
-    stamps = np.union1d(path.stamps, trail.stamps[:: len(trail.stamps) // 5000 + 1])
-    if not len(stamps := stamps[path.knows(stamps) & trail.knows(stamps)]):
+def _compare(path: Trajectory, trajectory: Trajectory) -> tuple[float, Array, Array, Array] | None:
+    """Return how much two trajectories differ, the stamps that both know, and the old and new poses at those."""
+    stamps = np.union1d(path.stamps, trajectory.stamps[:: len(trajectory.stamps) // COMPARED_POSES + 1])
+    if not len(stamps := stamps[path.knows(stamps) & trajectory.knows(stamps)]):
         return None
-    was, now = trail.at(stamps), path.at(stamps)
+    was, now = trajectory.at(stamps), path.at(stamps)
     return float(np.abs(now - was).sum((1, 2)).mean()), stamps, was, now
 
 
-def _leaps(trail: Trajectory, stamps: Array, motions: Array) -> Iterator[int]:
-    """Find where the trail leaps by what the path's corrections differ by, between two poses of the path."""
-    poses = trail.at(stamps[1:])
+def _jump_stamps(trajectory: Trajectory, stamps: Array, motions: Array) -> Iterator[int]:
+    """Yield the stamps at which a trajectory jumps by as much as two successive corrections differ."""
+    poses = trajectory.at(stamps[1:])
     sizes = displacement(motions[:-1] @ poses, motions[1:] @ poses)
     for i in np.flatnonzero(sizes > LEAST_JUMP):
-        rows = np.flatnonzero((trail.stamps[1:] > stamps[i]) & (trail.stamps[:-1] < stamps[i + 1]))
-        start, end = trail.poses[rows], trail.poses[rows + 1]
-        expected = start @ invert(trail.poses[np.maximum(rows - 1, 0)]) @ start  # at constant velocity
+        rows = np.flatnonzero((trajectory.stamps[1:] > stamps[i]) & (trajectory.stamps[:-1] < stamps[i + 1]))
+        start, end = trajectory.poses[rows], trajectory.poses[rows + 1]
+        expected = start @ invert(trajectory.poses[np.maximum(rows - 1, 0)]) @ start  # at constant velocity
         gain = displacement(expected, end) - displacement(motions[i] @ expected, motions[i + 1] @ end)
         if len(rows) and gain.max() > sizes[i] / 2:
-            yield max(int(trail.stamps[rows[gain.argmax()]]), int(stamps[i]))
+            yield max(int(trajectory.stamps[rows[gain.argmax()]]), int(stamps[i]))
 
 
-def _mount(came: Array, path: Array) -> Array | None:
-    """If the path is that of another frame on the robot. Until the robot turns, a level offset could be drift too."""
+def _estimate_mount(came: Array, path: Array) -> Array | None:
+    """Return the fixed offset of the frame that a path belongs to, if it is another frame on the robot.
+
+    Until the robot has turned, a level offset could be drift too.
+    """
     mounts, shifts = invert(came) @ path, path @ invert(came)
     if displacement(mounts, mounts[-1]).max() > MOUNT_METRES:
         return None

@@ -1,4 +1,4 @@
-"""Noticing that the robot's pose has jumped, and posing by odometry alone until the jump is believed."""
+"""Detects jumps of the robot's pose, and poses sensors by odometry alone until a jump is accepted."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trajectory import powers
 from cityvg_ros.geometry.transforms import displacement, invert
 
-LEAST_JUMP = 0.15  # metres; less is a localiser at its usual work
+LEAST_JUMP = 0.15  # metres; a smaller change is a localiser's usual correction
 BLEND_NS = 300_000_000  # the time over which TF's interpolation may smear a jump
 SETTLE_SECONDS = 1.0  # the wait for a SLAM to finish, and for its path to come
 RESET_SHARE = 1 / 3  # of the odometry's leap; a pose that leaps less shows that the odometry was reset
 STRIDE = 0.25  # metres; the distance travelled is counted in these, so that noise does not add up
+RETURN_DIVISOR = 3  # a jump is taken back once it has shrunk to `LEAST_JUMP` over this
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class _Odometry:
 
 
 class JumpWatch:
-    """A jump stays open until the localiser takes it back or it is accepted. Times in seconds are by any one clock."""
+    """Holds a jump open until the localiser takes it back or it is accepted. Seconds are by any one clock."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[int, Array]] = deque()  # `world_from_odom`, by stamp
@@ -101,7 +102,7 @@ class JumpWatch:
         return Jump(motion, self._at_ns, held_ns, self._travelled, self._is_extrapolated)
 
     def doubt(self, until: float) -> None:
-        """Go on mapping by odometry, and judge the jump again then."""
+        """Go on mapping by odometry, and have the jump judged again at the time `until`."""
         self.held_ns, self.due = None, math.inf if self._anchor is None else until
 
     def accept(self, jump: Jump) -> None:
@@ -120,7 +121,7 @@ class JumpWatch:
         return bool(is_smooth or before.stamp_ns < reset_ns <= stamp_ns)
 
     def _bridge(self, world_from_odom: Array) -> None:
-        """Carry on across a reset of the odometry. This is the transform that would have kept the pose smooth."""
+        """Carry on across a reset of the odometry, given the transform that would have kept the pose smooth."""
         stamp_ns, old = self._recent[-1]
         if self._anchor is not None:
             self._anchor = self._anchor @ invert(old) @ world_from_odom
@@ -148,11 +149,12 @@ class JumpWatch:
 
     def _update(self, world_from_odom: Array) -> None:
         self._newest = world_from_odom
-        if self._anchor is not None and self._apart(self._anchor, world_from_odom) < LEAST_JUMP / 3:
+        if self._anchor is not None and self._apart(self._anchor, world_from_odom) < LEAST_JUMP / RETURN_DIVISOR:
             self._close()
 
     def _close(self) -> None:
         self._anchor, self.held_ns, self.due = None, None, math.inf
 
     def _apart(self, a: Array, b: Array) -> float:
+        """Return the metres between the sensor's poses under two values of `world_from_odom`."""
         return float(displacement(a @ self._odom_from_sensor, b @ self._odom_from_sensor))

@@ -16,24 +16,24 @@ from cityvg_ros.geometry.trajectory import Trajectory
 from cityvg_ros.geometry.transforms import displacement, invert
 
 MOST_POSES = 300  # poses of a longer path that are matched, evenly
-SPACING = 0.04  # metres between the moments of the trail that are tried
+SPACING = 0.04  # metres between the moments of the trajectory that are tried
 NEAREST = 48  # moments that are tried for a pose, of each of the fine and the coarse ones
 COARSE = 5  # fine moments for each coarse one
 MOST_ERROR = 0.3  # metres; a step that differs by more, as across a jump, costs no more
-UNMATCHED = 0.15  # metres; the cost of a pose from before the trail, and the error from which a match is not used
+UNMATCHED = 0.15  # metres; the cost of a pose from before the trajectory, and the error of an unusable match
 DISTANCE_WEIGHT = 0.01  # the cost of each metre between a pose and its match
 UNLIKELY = 0.03  # metres; the cost of a moment that is none of the likely ones, and again if it is no reading's
 _PROBES = np.array([[0, 2, 0], [0, 0, 2], [0, 0, 0], [1, 1, 1]], float)  # the origin, and 2 m along x and y
 
 
-def match_path(poses: Array, trail: Trajectory, likely_ns: Array) -> tuple[float, Trajectory]:
-    """Return the cost of the best match of (N, 4, 4) poses in order, and those of them that it gives a sure stamp."""
+def match_path(poses: Array, trajectory: Trajectory, likely_ns: Array) -> tuple[float, Trajectory]:
+    """Date (N, 4, 4) poses in order by the Viterbi algorithm. Return its cost, and the poses with a sure stamp."""
     poses = poses[:: -(len(poses) // MOST_POSES + 1)][::-1]
-    likely_ns = likely_ns[(likely_ns >= trail.stamps[0]) & (likely_ns <= trail.stamps[-1])]
-    stamps = _candidates(poses, trail, likely_ns)  # (N, K)
-    believed = trail.at(stamps.ravel()).reshape(*stamps.shape, 4, 4)
+    likely_ns = likely_ns[(likely_ns >= trajectory.stamps[0]) & (likely_ns <= trajectory.stamps[-1])]
+    stamps = _candidates(poses, trajectory, likely_ns)  # (N, K)
+    believed = trajectory.at(stamps.ravel()).reshape(*stamps.shape, 4, 4)
     own = DISTANCE_WEIGHT * displacement(believed, poses[:, None])
-    own += np.where(np.isin(stamps, likely_ns), 0, np.where(np.isin(stamps, trail.stamps), UNLIKELY, 2 * UNLIKELY))
+    own += np.where(np.isin(stamps, likely_ns), 0, np.where(np.isin(stamps, trajectory.stamps), UNLIKELY, 2 * UNLIKELY))
     cost, columns, previous = own[0], np.arange(stamps.shape[1]), []
     for i in range(1, len(poses)):
         expected = _probed(believed[i - 1] @ invert(poses[i - 1]) @ poses[i])
@@ -54,15 +54,22 @@ def match_path(poses: Array, trail: Trajectory, likely_ns: Array) -> tuple[float
     return float(cost.min()), Trajectory(rising, poses[is_sure][first])
 
 
-def _candidates(poses: Array, trail: Trajectory, likely_ns: Array) -> Array:
-    """Return (N, K) stamps at which the trail is near each pose."""
-    way = np.cumsum(np.append(0, displacement(trail.poses[1:], trail.poses[:-1]) + 1e-9))
+def _candidates(poses: Array, trajectory: Trajectory, likely_ns: Array) -> Array:
+    """Return the (N, K) stamps at which the trajectory is near each pose."""
+    way = np.cumsum(np.append(0, displacement(trajectory.poses[1:], trajectory.poses[:-1]) + 1e-9))
     marks = np.linspace(0, way[-1], min(int(way[-1] / SPACING), 100_000) + 2)
-    fine = trail.stamps[0] + np.interp(marks, way, trail.stamps - trail.stamps[0]).astype(np.int64)
+    fine = trajectory.stamps[0] + np.interp(marks, way, trajectory.stamps - trajectory.stamps[0]).astype(np.int64)
     found = []
-    for stamps, count in ((fine, NEAREST), (fine[::COARSE], NEAREST), (trail.stamps, 4), (likely_ns, NEAREST // 4)):
+    for stamps, count in (
+        (fine, NEAREST),
+        (fine[::COARSE], NEAREST),
+        (trajectory.stamps, 4),
+        (likely_ns, NEAREST // 4),
+    ):
         if len(stamps):
-            nearest = cKDTree(_probed(trail.at(stamps))).query(_probed(poses), range(1, min(count, len(stamps)) + 1))
+            nearest = cKDTree(_probed(trajectory.at(stamps))).query(
+                _probed(poses), range(1, min(count, len(stamps)) + 1)
+            )
             found.append(stamps[nearest[1]])
     return np.concatenate(found, 1)
 
@@ -85,6 +92,8 @@ FAR = 0.5  # metres from which a point has no match
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    """The upright surfaces of a sweep, which are matched in plan."""
+
     points: Array  # (N, 3) float32 in the sensor's frame, one for each upright column of voxels
     pose: Array  # (4, 4) `world_from_sensor`
 
@@ -102,7 +111,7 @@ class Scan:
 
 
 def misfit(other: Scan, scan: Scan, poses: Array) -> Array:
-    """Return the (T,) mean distance in plan from a scan at each pose to another, from 0 to 1; NaN if they are empty."""
+    """Return the (T,) chamfer distance, from 0 to 1, of a scan at each pose to another; NaN if either is empty."""
     if min(len(other.points), len(scan.points)) < LEAST_POINTS:
         return np.full(len(poses), np.nan)
     level_from_world = invert(other.pose)

@@ -12,19 +12,23 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import invert
-from cityvg_ros.mapping.rgbd.visibility import THROUGH, UNSEEN, DepthView, verdict
+from cityvg_ros.mapping.rgbd.visibility import THROUGH, UNSEEN, DepthView, classify_point
 
-STEP, STEPS = 0.1, 8  # metres between the shifts that are tried, and how many each way
-TURNS = (0, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)  # radians
-LEAST_POINTS = 60
+SHIFT_STEP = 0.1  # metres between the shifts that are tried
+SHIFT_STEPS = 8  # shifts that are tried each way
+TURNS = (0, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)  # radians about the vertical that are tried
+LEAST_POINTS = 60  # points that two views must share to be compared
 CHANCE_ERROR = 0.55  # the mean error of two views that tell nothing about each other
-LEAST_CONFLICT = 0.08  # of the points that are compared
-LEFT_OVER = 0.3  # of the conflicts, once the pose is put right
+MIN_CONFLICT = 0.08  # the share of the compared points that must conflict before another pose is sought
+MAX_CONFLICT_LEFT = 0.3  # the share of those conflicts that the corrected pose may leave
+MIN_CONFLICT_RESOLVED = 0.5  # the share of them that it must turn into agreement
+ERROR_SLACK = 0.02  # the mean error by which a nearer pose may be worse than the best
+METRES_PER_RADIAN = 3  # the shift that counts as much as a turn
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
-    """Of the points of each image in the other, for each of T trials."""
+class Agreement:
+    """How the points of depth images fall in each other, for each of T trial poses."""
 
     agree: Array  # (T,)
     conflict: Array  # (T,) points in space that the other saw to be empty
@@ -35,18 +39,18 @@ class Tally:
         return np.asarray(self.agree + self.conflict)
 
 
-def tally(others: Sequence[DepthView], sight: DepthView, poses: Array) -> Tally:
-    """If `sight` had each of (T, 4, 4) poses."""
+def tally(others: Sequence[DepthView], sight: DepthView, poses: Array) -> Agreement:
+    """Count agreeing and conflicting points between a view and others, with the view at each of (T, 4, 4) poses."""
     sums = np.zeros((3, len(poses)))
     for other in others:
-        there = invert(other.pose) @ poses
-        _add(sight.samples, there, other.lens, other.depth, other.free, sums)
-        _add(other.samples, invert(there), sight.lens, sight.depth, sight.free, sums)
-    return Tally(*sums)
+        other_from_view = invert(other.pose) @ poses
+        _count_points(sight.samples, other_from_view, other.lens, other.depth, other.free, sums)
+        _count_points(other.samples, invert(other_from_view), sight.lens, sight.depth, sight.free, sums)
+    return Agreement(*sums)
 
 
 def misfit(other: DepthView, sight: DepthView, poses: Array) -> Array:
-    """Return the (T,) mean error between two sights if the second had each pose; NaN where they hardly overlap.
+    """Return the (T,) mean error between two views with the second at each pose; NaN where they hardly overlap.
 
     It is shrunk towards that of chance, since a corner of one room fits many places.
     """
@@ -56,7 +60,7 @@ def misfit(other: DepthView, sight: DepthView, poses: Array) -> Array:
 
 
 def nearby_poses(pose: Array) -> Array:
-    """(T, 4, 4), starting with itself: shifted, and turned about the vertical."""
+    """Return (T, 4, 4) trial poses, shifted and turned about the vertical. The first is the pose itself."""
     turns, shifts = _trials()
     poses = np.repeat(pose[None], len(turns), 0)
     poses[:, :3, :3], poses[:, :3, 3] = turns @ pose[:3, :3], pose[:3, 3] + shifts
@@ -64,35 +68,39 @@ def nearby_poses(pose: Array) -> Array:
 
 
 def better_pose(others: Sequence[DepthView], sight: DepthView) -> Array | None:
-    """The nearest pose that turns its conflicts with the others into agreement. A room that has changed has none."""
+    """Search a grid for the nearest pose that resolves a view's conflicts. A room that has changed has none."""
     now = tally(others, sight, sight.pose[None])
     agree, conflict = now.agree[0], now.conflict[0]
-    if agree + conflict < LEAST_POINTS or conflict < LEAST_CONFLICT * (agree + conflict):
+    if agree + conflict < LEAST_POINTS or conflict < MIN_CONFLICT * (agree + conflict):
         return None
     poses = nearby_poses(sight.pose)
     then = tally(others, sight, poses)
-    fits = np.flatnonzero((then.conflict < LEFT_OVER * conflict) & (then.agree > agree + 0.5 * conflict))
+    fits = np.flatnonzero(
+        (then.conflict < MAX_CONFLICT_LEFT * conflict) & (then.agree > agree + MIN_CONFLICT_RESOLVED * conflict)
+    )
     if not len(fits):
         return None
     error = then.error[fits] / then.compared[fits]
-    return np.asarray(poses[fits[np.argmax(error < error.min() + 0.02)]])
+    return np.asarray(poses[fits[np.argmax(error < error.min() + ERROR_SLACK)]])
 
 
 @cache
 def _trials() -> tuple[Array, Array]:
-    """Turns and shifts, the smallest first."""
-    steps = STEP * np.arange(-STEPS, STEPS + 1)
+    """Return the trial rotations and shifts, the smallest first."""
+    steps = SHIFT_STEP * np.arange(-SHIFT_STEPS, SHIFT_STEPS + 1)
     trials = np.array([(x, y, 0, turn) for x in steps for y in steps for turn in TURNS] + [(0, 0, z, 0) for z in steps])
-    trials = trials[np.argsort(np.linalg.norm(trials * (1, 1, 1, 3), axis=1), kind="stable")]
+    trials = trials[np.argsort(np.linalg.norm(trials * (1, 1, 1, METRES_PER_RADIAN), axis=1), kind="stable")]
     return Rotation.from_rotvec(trials[:, 3:] * (0, 0, 1)).as_matrix(), trials[:, :3]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _add(points: Array, camera_from_points: Array, lens: Array, depth: Array, free: Array, sums: Array) -> None:
+def _count_points(
+    points: Array, camera_from_points: Array, lens: Array, depth: Array, free: Array, sums: Array
+) -> None:
     for trial in range(len(camera_from_points)):
         pose = camera_from_points[trial]
         for i in range(len(points)):
-            seen, behind = verdict(points[i], pose, lens, depth, free)
+            seen, behind = classify_point(points[i], pose, lens, depth, free)
             if seen != UNSEEN:
                 sums[1 if seen == THROUGH else 0, trial] += 1
                 sums[2, trial] += min(abs(behind), 1.0)

@@ -13,12 +13,12 @@ import numpy as np
 from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.rgbd.visibility import View, land
+from cityvg_ros.mapping.rgbd.visibility import View, project_point
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 
 NO_OWNER = -1
-STRIDE = 2
-MIN_SHARED_PIXELS = 24
+STRIDE = 2  # pixels between those that are compared
+MIN_SHARED_PIXELS = 24  # the least union that an IoU is taken over, so that slivers match nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Overlap:
 
 
 def overlap(view: View, earlier: list[tuple[View, Array]]) -> Overlap:
-    """`earlier` pairs each keyframe with the (M,) ids of what its masks show."""
+    """Compute the IoU of new masks with known hypotheses. `earlier` pairs keyframes with their masks' (M,) ids."""
     ids = np.unique(np.concatenate([[NO_OWNER], *(owners for _, owners in earlier)]))[1:]
     shared, union = np.zeros((2, len(view.keyframe.masks), len(ids)))
     visible = np.zeros(len(ids))
@@ -55,6 +55,7 @@ def _accumulate(
     other_depth: Array, other_superpixels: Array, other_lens: Array, other_starts: Array, other_covering: Array,
     column: Array, shared: Array, union: Array, visible: Array,
 ) -> None:  # fmt: skip
+    """Project a keyframe into another, and add up the pixels that their masks share and cover together."""
     masks, others = shared.shape[0], len(column)
     both, here, there = np.zeros((masks, others)), np.zeros(masks), np.zeros(others)
     for v in range(0, depth.shape[0], STRIDE):
@@ -66,7 +67,7 @@ def _accumulate(
                 z = depth[v, u]
                 if z == 0:
                     continue
-                row, col, behind = land(
+                row, col, behind = project_point(
                     (u - lens[2]) * z / lens[0],
                     (v - lens[3]) * z / lens[1],
                     z,
@@ -94,15 +95,16 @@ def _accumulate(
                 union[i, column[j]] += here[i] + there[j] - both[i, j]
 
 
-MATCH_IOU = 0.42
-MERGE_IOU = 0.55
-CLEARLY_VISIBLE_PIXELS = 150
-MISSES_TO_DROP = 4
+MATCH_IOU = 0.42  # from which a mask shows a hypothesis
+MERGE_IOU = 0.55  # from which a second hypothesis under the same mask is merged with the first
+CLEARLY_VISIBLE_PIXELS = 150  # of a hypothesis in a keyframe, from which having no mask there is a miss
+MISSES_TO_DROP = 4  # misses after which a hypothesis that was seen once is dropped
+SEEN_APART_SHARE = 0.25  # of its keyframes that gave a hypothesis a mask apart from another's, which bars a merge
 
 
 @dataclass
 class Changes:
-    """What one step did, for the map file to follow."""
+    """What one step did to the hypotheses, which the map file must follow."""
 
     observed: list[tuple[int, Observation]] = field(default_factory=list)  # with the id of their hypothesis
     missed: list[int] = field(default_factory=list)
@@ -110,6 +112,8 @@ class Changes:
 
 
 class Tracker:
+    """Keeps the hypotheses, and knows which of them each mask of each keyframe belongs to."""
+
     def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], is_named: Callable[[int], bool]) -> None:
         self._is_named = is_named
         self.hypotheses: dict[int, Hypothesis] = {}
@@ -119,7 +123,7 @@ class Tracker:
             self.add(hypothesis)
 
     def update(self, observations: dict[int, Observation], seen: Overlap) -> Changes:
-        """Take in the next keyframe's observations, by mask."""
+        """Assign the next keyframe's observations, which come by mask, to known or new hypotheses."""
         changes, owners = Changes(), np.full(len(seen.iou), NO_OWNER, np.int64)
         self.owners.append(owners)
         matched = self._match(observations, seen, owners, changes)
@@ -152,7 +156,7 @@ class Tracker:
         self._assign(hypothesis.observations, hypothesis.id)
 
     def _match(self, observations: dict[int, Observation], seen: Overlap, owners: Array, changes: Changes) -> Array:
-        """Pair masks with hypotheses, best overlap first. Returns which of `seen.ids` found a mask."""
+        """Match masks to hypotheses greedily by IoU, and merge duplicates. Return which of `seen.ids` matched."""
         matched = np.zeros(len(seen.ids), bool)
         masks, columns = np.nonzero(seen.iou >= MATCH_IOU)
         order = np.argsort(-seen.iou[masks, columns], kind="stable")
@@ -170,7 +174,7 @@ class Tracker:
         return matched
 
     def _merge(self, a: Hypothesis, b: Hypothesis, changes: Changes) -> int:
-        """The older id lives on."""
+        """Merge two hypotheses into the older one, and return its id."""
         heir, gone = (a, b) if a.id < b.id else (b, a)
         self._assign(gone.observations, heir.id)
         heir.observations += gone.observations
@@ -186,6 +190,6 @@ class Tracker:
 
 
 def _seen_apart(a: Hypothesis, b: Hypothesis) -> bool:
-    """Keyframes that gave each its own mask speak for two things, or for a part and its whole."""
+    """Say whether keyframes often gave each its own mask, as they do for two things or a part and its whole."""
     ours, theirs = {o.keyframe for o in a.observations}, {o.keyframe for o in b.observations}
-    return len(ours & theirs) > 0.25 * min(len(ours), len(theirs))
+    return len(ours & theirs) > SEEN_APART_SHARE * min(len(ours), len(theirs))

@@ -11,13 +11,13 @@ from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.mapping.rgbd.visibility import PROBES, SAMPLES_PER_MASK, View, land
+from cityvg_ros.mapping.rgbd.visibility import PROBES, SAMPLES_PER_MASK, View, project_point
 from cityvg_ros.mapping.segmentation.surface import Surface
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def tightest_yaw(points: Array) -> float:
-    """From the x and y of (N, 2 or more) points. One side of that rectangle lies along an edge of their hull."""
+    """Return the yaw of the minimum-area rectangle around points in plan. It lies along an edge of their hull."""
     corners, best, least = _hull(points), 0.0, 1e300
     for edge in range(len(corners)):
         a, b = corners[edge - 1], corners[edge]
@@ -34,7 +34,7 @@ def tightest_yaw(points: Array) -> float:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _hull(points: Array) -> Array:
-    """The rows of its corners, in turn. Quickhull: each edge is split at the point that lies farthest outside it."""
+    """Return the rows of the convex hull's corners in order, by Quickhull."""
     left, right = np.argmin(points[:, 0] + 1e-7 * points[:, 1]), np.argmax(points[:, 0] + 1e-7 * points[:, 1])
     rows, corners, count = np.arange(len(points)), np.empty(len(points) + 2, np.int64), 0
     edges, waiting = np.empty((len(points) + 2, 3), np.int64), 2  # ends, and the first of `rows` that may lie outside
@@ -62,28 +62,33 @@ def _hull(points: Array) -> Array:
     return corners[:count]
 
 
-MIN_SHARE = 0.03  # of the image
-STOREY_METRES = 2.6
+MIN_FLOOR_SHARE = 0.03  # of the image, that a floor must fill
+STOREY_METRES = 2.6  # the most that the top of a thing lies above its floor
+FLOOR_NORMAL = 0.95  # the least z of a floor's unit normal
+FLOOR_THICKNESS = 0.05  # metres within which its points lie
+BELOW_FLOOR = 0.15  # metres under a surface from which points show that it is no floor
+FLOOR_VIEWS = 200  # the latest keyframes whose floor heights are kept
+FLOOR_SLACK = 0.1  # metres by which a thing may seem to reach below its floor
 
 
 def floor_drop(surface: Surface) -> float | None:
-    """Metres from the camera down to the lowest level surface in view, unless much lies below that."""
+    """Return the metres from the camera down to the lowest level surface in view, unless much lies below that."""
     known = surface.depth[::2, ::2] > 0
     heights = surface.points[::2, ::2, 2][known]
-    level = np.sort(heights[surface.normals[::2, ::2, 2][known] > 0.95])
-    enough = int(MIN_SHARE * known.size) + 1
-    flat = np.flatnonzero(level[enough:] - level[:-enough] < 0.05)
+    level = np.sort(heights[surface.normals[::2, ::2, 2][known] > FLOOR_NORMAL])
+    enough = int(MIN_FLOOR_SHARE * known.size) + 1
+    flat = np.flatnonzero(level[enough:] - level[:-enough] < FLOOR_THICKNESS)
     if not len(flat):
         return None
     height = float(level[flat[0] + enough // 2])
-    return -height if (heights < height - 0.15).sum() < enough else None
+    return -height if (heights < height - BELOW_FLOOR).sum() < enough else None
 
 
 class Floor:
-    """Any one view may take a table top for the floor, so the answer is the low end of many."""
+    """Estimates floor heights as the lower quartile over many views, since any one may take a table for the floor."""
 
     def __init__(self) -> None:
-        self._heights: deque[float] = deque(maxlen=200)
+        self._heights: deque[float] = deque(maxlen=FLOOR_VIEWS)
         self._sorted = np.empty(0)
 
     def add(self, height: float) -> None:
@@ -91,21 +96,24 @@ class Floor:
         self._sorted = np.sort(self._heights)
 
     def under(self, bottom: float, top: float) -> float | None:
-        """The height of the floor below an object."""
-        first, last = np.searchsorted(self._sorted, [top - STOREY_METRES, bottom + 0.1])
+        """Return the height of the floor below an object, if one has been seen there."""
+        first, last = np.searchsorted(self._sorted, [top - STOREY_METRES, bottom + FLOOR_SLACK])
         return float(self._sorted[first + (last - first) // 4]) if last > first else None
 
 
-# Samples lie inside a mask's outline, and a camera sees no thickness in a flat thing.
-MARGIN = 0.01
-MIN_SIZE = 0.06
+MARGIN = 0.01  # metres added on each side of a box, since samples lie inside a mask's outline
+MIN_SIZE = 0.06  # metres that each side of a box has at least, since a camera sees no thickness in a flat thing
 MAX_POINTS = 400  # roughly, from all views together, so that a well-known object costs no more than a new one
-MIN_AGREED, LEAST_SUPPORT = 16, 0.25  # points; and the share of the best one's votes that each needs
+MIN_AGREED = 16  # points that a box needs; with fewer, the bar on votes is lowered
+MIN_VOTE_SHARE = 0.25  # of the best point's votes, that a point needs
+VOTES_FOR = 2  # of a view whose mask covers a point; one whose mask does not takes one away
+MASK_SLACK = 2  # pixels by which a mask may miss a point, since poses and masks are a little off
+POINTS_PER_STRAY = 100  # one point in so many is ignored at each end of each axis
 
 
 @dataclass(frozen=True, eq=False)
 class Extents:
-    """Of N things."""
+    """The measured extents of N things."""
 
     boxes: Boxes
     bounds: Array  # (N, 2, 3)
@@ -115,7 +123,7 @@ class Extents:
 
 
 def measure(things: list[list[tuple[View, int]]]) -> Extents:
-    """Each thing is a list of sightings: a view and a mask in it.
+    """Fit a box to each thing, which is a list of sightings: a view and a mask in it.
 
     Each view that sees a point's place votes for it or against it, by its mask. What one view of many alone includes is
     mostly a neighbour that its mask leaked onto.
@@ -145,7 +153,7 @@ def measure(things: list[list[tuple[View, int]]]) -> Extents:
 
 
 def _boxes(origin: Array, yaw: Array, spans: Array) -> tuple[Boxes, Array]:
-    """With their longer side along their own x; and their bounds."""
+    """Return the boxes, each with its longer side along its own x, and their axis-aligned bounds."""
     middle, size = spans.mean(1), np.maximum(spans[:, 1] - spans[:, 0] + 2 * MARGIN, MIN_SIZE)  # (N, 5)
     cos, sin, (up, along, across) = np.cos(yaw), np.sin(yaw), middle.T[2:]
     center = origin + np.stack([along * cos - across * sin, along * sin + across * cos, up], 1)
@@ -156,49 +164,53 @@ def _boxes(origin: Array, yaw: Array, spans: Array) -> tuple[Boxes, Array]:
 
 
 @njit(cache=True, fastmath=True)
-def _gather(samples: Array, counts: Array, pose: Array, rows: Array, points: Array) -> None:
+def _gather(samples: Array, counts: Array, world_from_camera: Array, rows: Array, points: Array) -> None:
     for mask, step, start, _, _ in rows:
         for i, n in enumerate(range(0, counts[mask], step)):
             x, y, z = samples[mask, n, 0], samples[mask, n, 1], samples[mask, n, 2]
+            m = world_from_camera
             for k in range(3):
-                points[start + i, k] = pose[k, 0] * x + pose[k, 1] * y + pose[k, 2] * z + pose[k, 3]
+                points[start + i, k] = m[k, 0] * x + m[k, 1] * y + m[k, 2] * z + m[k, 3]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _vote(
-    points: Array, rows: Array, pose: Array, lens: Array, depth: Array, superpixels: Array, members: Array, votes: Array
+    points: Array,
+    rows: Array,
+    camera_from_world: Array,
+    lens: Array,
+    depth: Array,
+    superpixels: Array,
+    members: Array,
+    votes: Array,
 ) -> None:
     height, width = depth.shape
     for mask, _, _, first, last in rows:
         for i in range(first, last):
-            v, u, behind = land(points[i, 0], points[i, 1], points[i, 2], pose, lens, depth)
+            v, u, behind = project_point(points[i, 0], points[i, 1], points[i, 2], camera_from_world, lens, depth)
             if v < 0 or behind > 1:
                 continue
-            # Poses and masks are a little off, so a mask two pixels away still counts.
             inside = (
                 members[mask, superpixels[v, u]]
-                or members[mask, superpixels[max(v - 2, 0), u]]
-                or members[mask, superpixels[min(v + 2, height - 1), u]]
-                or members[mask, superpixels[v, max(u - 2, 0)]]
-                or members[mask, superpixels[v, min(u + 2, width - 1)]]
+                or members[mask, superpixels[max(v - MASK_SLACK, 0), u]]
+                or members[mask, superpixels[min(v + MASK_SLACK, height - 1), u]]
+                or members[mask, superpixels[v, max(u - MASK_SLACK, 0)]]
+                or members[mask, superpixels[v, min(u + MASK_SLACK, width - 1)]]
             )
-            votes[i] += 2 if inside else -1
+            votes[i] += VOTES_FOR if inside else -1
 
 
 @njit(cache=True, nogil=True)
 def _fit(points: Array, votes: Array, starts: Array, firsts: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Each thing's origin, yaw, spans from that origin and probes; each sighting's `coverage` and `outermost`."""
+    """Return each thing's origin, yaw, spans from that origin and probes, and its views' coverage and outermost."""
     count = len(firsts) - 1
     origin, yaw, spans = np.empty((count, 3)), np.empty(count), np.empty((count, 2, 5))
     probes, coverage, outermost = np.empty((count, PROBES, 3)), np.empty(firsts[-1]), np.empty(firsts[-1], np.bool_)
     for n in range(count):
         first, last = firsts[n], firsts[n + 1]
         needed = _votes_needed(votes[starts[first] : starts[last]])
-        local, source, kept = (
-            np.empty((starts[last] - starts[first], 3)),
-            np.empty(starts[last] - starts[first], np.int64),
-            0,
-        )
+        size = starts[last] - starts[first]
+        local, source, kept = np.empty((size, 3)), np.empty(size, np.int64), 0
         for row in range(first, last):
             for i in range(starts[row], starts[row + 1]):
                 if votes[i] >= needed:
@@ -217,7 +229,7 @@ def _fit(points: Array, votes: Array, starts: Array, firsts: Array) -> tuple[Arr
 
 @njit(cache=True, nogil=True)
 def _votes_needed(votes: Array) -> float:
-    for needed in (max(LEAST_SUPPORT * votes.max(), 1.0), 1.0):
+    for needed in (max(MIN_VOTE_SHARE * votes.max(), 1.0), 1.0):
         if (votes >= needed).sum() >= MIN_AGREED:
             return needed
     return -np.inf
@@ -225,9 +237,9 @@ def _votes_needed(votes: Array) -> float:
 
 @njit(cache=True, nogil=True)
 def _span(points: Array, source: Array, yaw: float, spans: Array, coverage: Array, outermost: Array) -> None:
-    """Fills in the (2, 5) limits along x, y, z and the box's own two axes, less a few strays, and the rest."""
+    """Fill in the (2, 5) limits along x, y, z and the box's two axes, less strays, and what each view adds."""
     count, views = len(points), len(coverage)
-    stray = count // 100
+    stray = count // POINTS_PER_STRAY
     cos, sin = np.cos(yaw), np.sin(yaw)
     axes = np.array([[1.0, 0, 0], [0, 1.0, 0], [0, 0, 1.0], [cos, sin, 0], [-sin, cos, 0]])
     least = np.full((2, 5, views), np.inf)  # of each view, along each axis and against it

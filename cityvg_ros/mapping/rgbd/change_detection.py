@@ -19,7 +19,16 @@ from cityvg_ros.mapping.rgbd.association import Changes
 from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Look, Picture
 from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described, score
-from cityvg_ros.mapping.rgbd.visibility import NEAR, ON, THROUGH, DepthView, View, is_vacant, judge_roughly, probes_of
+from cityvg_ros.mapping.rgbd.visibility import (
+    NEAR,
+    ON,
+    THROUGH,
+    DepthView,
+    View,
+    is_vacant,
+    judge_without_margin,
+    probes_of,
+)
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
@@ -27,11 +36,11 @@ from cityvg_ros.scene.storage import change_store, keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.learned_store import renumber_field
 
-PART_SHARE = 0.6  # of a hypothesis' surface, that lies on a thing if it is a part of it or a double
+PART_SHARE = 0.6  # of a hypothesis' surface that lies on a thing, if it is a part or a duplicate of it
 
 
 def remove_hypothesis(connection: Connection, revision: int, id_: int) -> list[int]:
-    """Remove a hypothesis with its parts, its doubles and their points. Named ones stay. Return the ids that went."""
+    """Remove a hypothesis with its unnamed parts and duplicates, and their points. Return the ids that went."""
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
     if id_ not in hypotheses:
         return []
@@ -55,7 +64,7 @@ def remove_hypothesis(connection: Connection, revision: int, id_: int) -> list[i
 
 
 def parts_of(keyframe_db: KeyframeDatabase, whole: Hypothesis, others: Iterable[Hypothesis]) -> list[Hypothesis]:
-    """Return those whose best view lies mostly on the whole's masks."""
+    """Return those of the others whose best view lies mostly on the whole's masks."""
     if not (others := list(others)):
         return []
     points = [keyframe_db.view(_best_keyframe(other)).points(other.best_views[0].mask)[::4] for other in others]
@@ -91,11 +100,11 @@ def _best_keyframe(hypothesis: Hypothesis) -> int:
 def _lie_on(keyframe_db: KeyframeDatabase, whole: Hypothesis, points: Array, margin: int = 0) -> Array:
     """Say for (N, 3) points whether its mask covers them in at least half of the best views that see them."""
     seen, covered = np.zeros((2, len(points)), int)
-    for witness in whole.best_views:
-        view = keyframe_db.view(witness.keyframe)
-        rows = np.flatnonzero(np.isin(judge_roughly(points, view), (ON, NEAR)))
+    for best in whole.best_views:
+        view = keyframe_db.view(best.keyframe)
+        rows = np.flatnonzero(np.isin(judge_without_margin(points, view), (ON, NEAR)))
         seen[rows] += 1
-        covered[rows] += _are_covered(points[rows], view, [witness.mask], margin)
+        covered[rows] += _are_covered(points[rows], view, [best.mask], margin)
     return np.asarray((covered > 0) & (2 * covered >= seen))
 
 
@@ -109,22 +118,25 @@ def _are_covered(points: Array, view: View, masks: list[int], margin: int) -> Ar
 
 
 DOUBTS = 2  # frames that must see through a thing, unless only one ever saw it
-MANY, MANY_SHARE, SUSPECT_DOUBTS = 20, 0.3, 3  # vacant at once, and against those there; then so many frames
-STRONG, SAME_VIEW = 0.45, 0.2  # a score, and metres
-SHIFTED_SHARE = 0.5
+SUSPECT_COUNT = 20  # things that must seem gone at once for a frame to be suspect
+SUSPECT_SHARE = 0.3  # the share of those in their places that they must also exceed
+SUSPECT_DOUBTS = 3  # suspect frames that must see through a thing
+STRONG_SCORE = 0.45  # from which a thing that has gone makes all its keyframes out of date
+SAME_VIEW = 0.2  # metres from the frame within which a weaker one makes them so
+SHIFTED_SHARE = 0.5  # of a matched mask's probes that lie in earlier free space, if its thing has moved
 LOOK_DOUBTS = 2  # frames in a row in which a thing must look like another
-GOOD_WITNESS = 0.5  # of the best view's merit, that a view needs for a look to be compared with it
+MIN_MERIT_SHARE = 0.5  # of the best view's merit, that a view needs for colours to be compared with it
 CONFIRMING = 3  # things whose patterns must be in their places to confirm a pose
 SCREENS = ("screen", "laptop", "tablet", "mobile phone")
 CHANGING_KINDS = (*SCREENS, "window", "mirror", "whiteboard", "blackboard", "lamp")
 CHANGING_CHANCE = 0.5  # that a thing is of one of those kinds, from which another look does not remove it
 _CHANGED = (Look.OTHER, Look.BACKGROUND)
-SIGHTING_NS = 10_000_000_000  # between two updates of when a thing that stays was last seen
+SIGHTING_NS = 10_000_000_000  # between two updates of the time at which a thing that stays was last seen
 
 
 @dataclass
 class News:
-    """What one depth image calls for."""
+    """What one frame has shown: the ids to remove, and those whose time of last sighting is to be renewed."""
 
     gone: list[int] = field(default_factory=list)
     sighted: list[int] = field(default_factory=list)
@@ -134,6 +146,8 @@ class News:
 
 
 class ChangeDetector:
+    """Tests known things against each frame's depth and colour, and removes those that are refuted often enough."""
+
     def __init__(
         self,
         connection: Connection,
@@ -143,32 +157,30 @@ class ChangeDetector:
         kinds: Array,
     ) -> None:
         self._kinds = kinds  # (K, D) embeddings of the vocabulary
-        self._connection, self._keyframe_db, self._track_store, self._cloud = (
-            connection,
-            keyframe_db,
-            track_store,
-            cloud,
-        )
+        self._connection, self._keyframe_db = connection, keyframe_db
+        self._track_store, self._cloud = track_store, cloud
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, DepthView] = {}  # of the frame under review, by keyframe
 
     def review(self, frame: Frame, sight: DepthView, matches: Iterable[tuple[int, View, int]] = ()) -> News:
-        """`matches` are the id, view and mask of each thing that a keyframe seems to show again.
+        """Find what has gone and what is still there.
 
-        What has come nearer hides its old place, but its mask then reaches into space that was empty.
+        `matches` are the id, view and mask of each thing that a keyframe seems to show again. A thing that has come
+        nearer hides its old place, but its mask then reaches into space that was empty.
         """
         hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, News()
         findings, self._alignments = probes.look(sight), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
-        looks, stamp_ns = self._compare_looks(findings.there, frame, sight), frame.stamp_ns
-        replaced = self._doubt_looks(findings.there, looks)
+        looks, stamp_ns = self._compare_appearance(findings.there, frame, sight), frame.stamp_ns
+        replaced = self._doubt_appearance(findings.there, looks)
         # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
-        is_suspect = len(findings.vacant) > max(MANY, MANY_SHARE * len(findings.there))
+        is_suspect = len(findings.vacant) > max(SUSPECT_COUNT, SUSPECT_SHARE * len(findings.there))
         for id_ in findings.vacant:
             if is_vacant(self._aligned(id_, sight).judge(probes[id_])):
                 needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, len(hypotheses[id_].observations))
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
-                news.gone += [id_] * (self.doubts[id_] >= 1)
+                if self.doubts[id_] >= 1:
+                    news.gone.append(id_)
         for id_, view, mask in () if is_suspect else matches:
             if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, sight):
                 news.gone.append(id_)
@@ -180,7 +192,7 @@ class ChangeDetector:
         return news
 
     def write(self, revision: int, news: News, sight: DepthView, stamp_ns: int) -> list[int]:
-        """Returns the keyframes that are worth taking again, since they show an object which has gone."""
+        """Apply a review to the map. Return the keyframes that are out of date, as they show what has gone."""
         connection, tracker = self._connection, self._track_store.tracker
         for id_ in news.sighted:
             tracker.hypotheses[id_].last_seen_ns = stamp_ns
@@ -194,7 +206,7 @@ class ChangeDetector:
                 change_store.add_departed(connection, thing, max(keyframes))
             if thing or hypothesis.id in self._track_store.wanted:  # or it was about to become one
                 # Noise keeps taking weak ones away, and their other views would then be mapped over and over.
-                is_strong, poses = score(hypothesis) >= STRONG, self._keyframe_db.poses
+                is_strong, poses = score(hypothesis) >= STRONG_SCORE, self._keyframe_db.poses
                 outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
         change_store.add_outdated(connection, outdated)
         self._track_store.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
@@ -203,7 +215,7 @@ class ChangeDetector:
         return sorted(outdated)
 
     def _aligned(self, id_: int, sight: DepthView) -> DepthView:
-        """A pose that has drifted sees through everything, until it is aligned with the view that saw the thing."""
+        """Align the frame with a thing's best view, since a pose that has drifted sees through everything."""
         keyframe = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
         if keyframe not in self._alignments:
             pose = better_pose([self._keyframe_db.sight(keyframe)], sight)
@@ -211,29 +223,29 @@ class ChangeDetector:
         return self._alignments[keyframe]
 
     def _has_shifted(self, id_: int, view: View, mask: int, sight: DepthView) -> bool:
-        witness = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
-        then, probes = self._keyframe_db.view(witness), probes_of(view.points(mask))
-        if not is_vacant(judge_roughly(probes, then)):  # as is usual, and quick to tell
+        """Say whether the mask that matches a thing lies mostly in what its best view saw as free space."""
+        best = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
+        then, probes = self._keyframe_db.view(best), probes_of(view.points(mask))
+        if not is_vacant(judge_without_margin(probes, then)):  # as is usual, and quick to tell
             return False
         probes = apply(self._aligned(id_, sight).pose @ view.camera_from_world, probes)
-        return bool((self._keyframe_db.sight(witness).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
+        return bool((self._keyframe_db.sight(best).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
 
     def _parts(self, wholes: list[int], candidates: list[int]) -> list[int]:
-        """Those whose best mask lies in a mask of one of the wholes."""
+        """Return the candidates whose best mask lies inside a mask of one of the wholes."""
         tracker, parts = self._track_store.tracker, []
         for id_ in set(candidates) - set(wholes) if wholes else ():
             best = tracker.hypotheses[id_].best_views[0]
             members = self._keyframe_db.view(best.keyframe).keyframe.masks.members
-            parts += [id_] * bool(
-                members[np.isin(tracker.owners[best.keyframe], wholes)][:, members[best.mask]].all(1).any()
-            )
+            if members[np.isin(tracker.owners[best.keyframe], wholes)][:, members[best.mask]].all(1).any():
+                parts.append(id_)
         return parts
 
-    def _compare_looks(self, ids: list[int], frame: Frame, sight: DepthView) -> dict[int, Look]:
+    def _compare_appearance(self, ids: list[int], frame: Frame, sight: DepthView) -> dict[int, Look]:
         """Compare the colours of those that are in their places, and are objects or about to be."""
         hypotheses, picture = self._track_store.tracker.hypotheses, Picture(frame.color, sight.camera)
         ids = [id_ for id_ in ids if id_ in self._track_store.wanted or is_described(hypotheses[id_])]
-        best = {id_: self._nearest_witness(hypotheses[id_], sight) for id_ in ids}
+        best = {id_: self._nearest_view(hypotheses[id_], sight) for id_ in ids}
         swatches = {
             id_: self._keyframe_db.swatch(view.keyframe, view.mask)
             for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
@@ -243,17 +255,17 @@ class ChangeDetector:
         # A pose that slides along a wall changes no depth, and puts every poster beside its place.
         is_pose_confirmed = sum(look is Look.RECOGNISED for look in looks.values()) >= max(len(others), CONFIRMING)
         for id_ in others:
-            if looks[id_] is Look.OTHER and self._may_change_its_look(hypotheses[id_]):
+            if looks[id_] is Look.OTHER and self._may_change_appearance(hypotheses[id_]):
                 looks[id_] = Look.UNSURE
             elif not is_pose_confirmed:
                 looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
         return looks
 
-    def _nearest_witness(self, hypothesis: Hypothesis, sight: DepthView) -> Observation:
-        good = [o for o in hypothesis.best_views if o.merit >= GOOD_WITNESS * hypothesis.best_views[0].merit]
+    def _nearest_view(self, hypothesis: Hypothesis, sight: DepthView) -> Observation:
+        good = [o for o in hypothesis.best_views if o.merit >= MIN_MERIT_SHARE * hypothesis.best_views[0].merit]
         return min(good, key=lambda o: math.dist(self._keyframe_db.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
 
-    def _doubt_looks(self, there: list[int], looks: dict[int, Look]) -> list[int]:
+    def _doubt_appearance(self, there: list[int], looks: dict[int, Look]) -> list[int]:
         """Return those that have now looked like something else often enough, and their parts."""
         hypotheses, replaced = self._track_store.tracker.hypotheses, set()
         for id_ in there:
@@ -267,8 +279,8 @@ class ChangeDetector:
                 replaced |= {id_, *(part.id for part in parts_of(self._keyframe_db, hypotheses[id_], others))}
         return sorted(replaced)
 
-    def _may_change_its_look(self, hypothesis: Hypothesis) -> bool:
-        """Say whether it may well be a screen or the like."""
+    def _may_change_appearance(self, hypothesis: Hypothesis) -> bool:
+        """Say whether a thing is likely to be a screen, a window or the like."""
         thing = object_store.read_object(self._connection, hypothesis.id)
         if thing and any(vocabulary().kind_of(thing.label) in vocabulary().covered_by(noun) for noun in SCREENS):
             return True

@@ -16,11 +16,14 @@ from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import Connection
 
-CACHED_VIEWS, CACHED_SIGHTS = 512, 32
+CACHED_VIEWS = 512  # decoded keyframes
+CACHED_IMAGES = 32  # depth images, and as many blurred pictures
 CACHED_SWATCHES = 2048  # of about 10 kB each
 
 
 class KeyframeDatabase:
+    """Indexes all keyframes by pose and covisibility, and decodes them from the map file on demand."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.poses: list[Array] = []
@@ -28,16 +31,14 @@ class KeyframeDatabase:
         self.covisibility, self.floor = Covisibility(), Floor()
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
-        self.sight = lru_cache(CACHED_SIGHTS)(lambda id_: DepthView.of(self.view(id_).keyframe))
-        self.swatch, self._picture = (
-            lru_cache(CACHED_SWATCHES)(self._swatch),
-            lru_cache(CACHED_SIGHTS)(self._load_picture),
-        )
+        self.sight = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
+        self.swatch = lru_cache(CACHED_SWATCHES)(self._swatch)
+        self._picture = lru_cache(CACHED_IMAGES)(self._load_picture)
         for row in keyframe_store.list_keyframes(connection):
             self._index(*row)
 
     def add(self, keyframe: Keyframe, cells: Array) -> View:
-        """It need not be in the file yet."""
+        """Index a new keyframe, which need not be in the file yet."""
         id_ = len(self.poses)
         self._newest = {id_: View(keyframe)}
         self._index(keyframe.world_from_camera, keyframe.floor_drop, cells, len(keyframe.masks))
@@ -60,7 +61,7 @@ class KeyframeDatabase:
         return self._newest.get(id_) or View(keyframe_store.read_keyframe(self._connection, id_))
 
 
-VOXEL_METRES = 0.04
+VOXEL_METRES = 0.04  # the map's cloud keeps one point in each voxel of this size
 
 
 class FilledVoxels:
@@ -68,19 +69,19 @@ class FilledVoxels:
         self._occupied = set(voxel_keys(points, VOXEL_METRES).tolist())
 
     def add(self, surface: Surface, camera_position: Array) -> tuple[Array, Array]:
-        """The points and colours of the voxels that no earlier keyframe saw."""
+        """Return the points and colours of the voxels that no earlier keyframe saw, and mark those as filled."""
         # Pixels with no normal are stray returns or lie on a depth edge.
         solid = (surface.depth[::2, ::2] > 0) & surface.normals[::2, ::2].any(-1)
         points = surface.points[::2, ::2][solid] + camera_position
         return self.claim(points, surface.color[::2, ::2][solid])
 
     def claim(self, points: Array, colors: Array) -> tuple[Array, Array]:
-        """One of them for each voxel that was empty."""
+        """Return one of the points, with its colour, for each voxel that was empty, and mark those as filled."""
         keys, first = np.unique(voxel_keys(points, VOXEL_METRES), return_index=True)
         new = ~np.fromiter(map(self._occupied.__contains__, keys.tolist()), bool, len(keys))
         self._occupied.update(keys[new].tolist())
         return points[first[new]], colors[first[new]]
 
     def release(self, points: Array) -> None:
-        """Their voxels are empty again."""
+        """Mark the voxels of these points as empty again."""
         self._occupied.difference_update(voxel_keys(points, VOXEL_METRES).tolist())

@@ -21,7 +21,7 @@ from cityvg_ros.scene.model.sensor_data import Keyframe
 
 RADII = np.array([1, 2, 3, 5, 8])  # pixels; those of the box filters that an image is blurred with
 ACROSS = 12  # radii of blur across a thing
-INSIDE, AROUND, ELSEWHERE = range(3)  # where a point of a swatch lies
+INSIDE, AROUND, ELSEWHERE = range(3)  # a point of a swatch lies on the mask, beside it, or in the rest of the image
 SAMPLES = (128, 64, 48)  # points of each of those
 LEAST_VISIBLE = 0.6  # the share of a thing that must be in sight for it to be found changed
 LEAST_POINTS = 12  # points without which a part of a swatch tells nothing
@@ -45,7 +45,11 @@ BLENDED_SHARE = 0.25  # of the points around a thing, that have its colour once 
 BACKGROUND_SHARE = 0.5  # of those points, that have its colour if it is now their background
 CLIPPED_SHARE = 0.3  # of points that are black or white, from which colour is not measured
 _LOG = np.log(np.arange(256, dtype=np.float32) + 12)  # the offset keeps the noise of dark pixels small
-_BLACK, _DARK, _WHITE = _LOG[10], _LOG[20], _LOG[250]
+_BLACK = _LOG[10]  # a channel up to this is clipped
+_DARK = _LOG[20]  # one up to this has no reliable hue
+_WHITE = _LOG[250]  # one from this on is clipped
+TEXTURE_LEEWAY = 0.5  # the share of the allowed change of viewpoint within which texture alone counts
+VARIANCE_FLOOR = 0.0025  # as a share of the old pattern's variance
 
 
 class Look(Enum):
@@ -66,7 +70,7 @@ class Picture:
 
 @dataclass(frozen=True, eq=False)
 class Swatch:
-    """How a mask and its surroundings looked in a keyframe."""
+    """Sampled points and colours that record how a mask and its surroundings looked in a keyframe."""
 
     points: Array  # (P, 3) in the world
     colors: Array  # (P, 3) logarithms
@@ -84,7 +88,9 @@ class Swatch:
         pixels = int(np.count_nonzero(core))
         core = core if pixels > np.count_nonzero(inside) / 4 else inside
         regions = (core > 0, cv2.dilate(near, kernel) > near, near == 0)
-        rows = [_spread(np.flatnonzero(each & (depth > 0)), most) for each, most in zip(regions, SAMPLES, strict=True)]
+        rows = [
+            _subsample(np.flatnonzero(each & (depth > 0)), most) for each, most in zip(regions, SAMPLES, strict=True)
+        ]
         v, u = np.divmod(np.concatenate(rows), camera.width)
         z = depth[v, u]
         local = np.column_stack([(u - camera.cx) * z / camera.fx, (v - camera.cy) * z / camera.fy, z])
@@ -107,7 +113,7 @@ class Swatch:
 
         def match(rows: Array, metres: float) -> tuple[float, float, Array]:
             step = max(radius, 1.0)
-            return _match(old[rows], pixels[rows], image, _LOG, step, max(round(metres * scale / step), 1))
+            return _best_correlation(old[rows], pixels[rows], image, _LOG, step, max(round(metres * scale / step), 1))
 
         # The thing's own pattern counts if it has one, and else its contrast with what is around it.
         has_texture = _deviation(old[inside]) > PATTERN
@@ -137,7 +143,7 @@ class Swatch:
         if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
             return Look.UNSURE
         # Fine texture changes with the viewpoint, so by itself it counts only from half as far aside.
-        if not self._is_fair(points[inside], sight, 1.0 if is_recolored or has_faded else 0.5):
+        if not self._is_comparable(points[inside], sight, 1.0 if is_recolored or has_faded else TEXTURE_LEEWAY):
             return Look.UNSURE
         if _is_clipped(old, new, inside, around):
             return Look.UNSURE
@@ -145,7 +151,7 @@ class Swatch:
             return Look.UNSURE
         return Look.BACKGROUND if blended > BACKGROUND_SHARE and _quartile(new[inside]) < PATTERN else Look.OTHER
 
-    def _is_fair(self, seen: Array, sight: DepthView, leeway: float) -> bool:
+    def _is_comparable(self, seen: Array, sight: DepthView, leeway: float) -> bool:
         """Say whether the frame shows most of the thing, large enough and from about the same place."""
         rays = np.array([self.seen_from, sight.pose[:3, 3]]) - seen.mean(0)
         zoom = float(np.linalg.norm(rays[1]) / np.linalg.norm(rays[0]))
@@ -176,7 +182,7 @@ def _chroma(change: Array) -> Array:
 
 
 def _share_over(sizes: Array) -> float:
-    """Return the share of points that have changed, by the kinder of (2, N) measures."""
+    """Return the share of points that have changed, by whichever of (2, N) measures finds fewer."""
     return float((sizes > CHANGED_POINT).mean(1).min())
 
 
@@ -189,7 +195,7 @@ def _quartile(colors: Array) -> float:
     return float(np.percentile(np.abs(colors - np.median(colors, 0)).max(1), 75))
 
 
-def _spread(rows: Array, most: int) -> Array:
+def _subsample(rows: Array, most: int) -> Array:
     """Choose rows by the golden ratio, since a fixed stride would line up with the columns of the image."""
     return rows if len(rows) <= most else rows[(np.arange(most) * 0.6180339887 % 1 * len(rows)).astype(int)]
 
@@ -200,7 +206,9 @@ def _sample(image: Array, pixels: Array) -> Array:
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _match(old: Array, pixels: Array, image: Array, log: Array, step: float, steps: int) -> tuple[float, float, Array]:
+def _best_correlation(
+    old: Array, pixels: Array, image: Array, log: Array, step: float, steps: int
+) -> tuple[float, float, Array]:
     """Search shifts of (N, 2) pixels for the best correlation. Return it, the ratio of contrasts, and the shift."""
     count, height, width = len(old), image.shape[0], image.shape[1]
     centred = old - old.sum(0) / count
@@ -219,7 +227,7 @@ def _match(old: Array, pixels: Array, image: Array, log: Array, step: float, ste
                     sums[channel] += value
             variance = max(squares - (sums[0] ** 2 + sums[1] ** 2 + sums[2] ** 2) / count, 0.0)
             # A small floor, so that the noise of a plain surface correlates with nothing.
-            correlation = product / np.sqrt(spread * (variance + 0.0025 * spread))
+            correlation = product / np.sqrt(spread * (variance + VARIANCE_FLOOR * spread))
             if correlation > best:
                 best, contrast, shift[0], shift[1] = correlation, np.sqrt(variance / spread), column * step, row * step
     return best, contrast, shift

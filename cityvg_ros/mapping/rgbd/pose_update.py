@@ -1,4 +1,4 @@
-"""Giving keyframes corrected poses. Their points and objects follow, and what drift had doubled is one again."""
+"""Gives keyframes corrected poses, moves their points and objects along, and merges what drift had duplicated."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
 
-NEW_BEST_VIEWS = 4  # that are measured at a time
+VIEW_BATCH = 4  # observations that are measured at a time, when a hypothesis' best views are chosen anew
 
 
 def correct(connection: Connection, revision: int, poses: dict[int, Array], kinds: Array) -> None:
-    """`poses` are by keyframe. A `Fusion` of this map is out of step afterwards."""
+    """Move keyframes to new poses, by id, and associate their masks again. A `Fusion` must then be made anew."""
     _move(connection, revision, poses)
     keyframe_db = KeyframeDatabase(connection)
     track_store = TrackStore(connection, keyframe_db, kinds)
@@ -52,7 +52,7 @@ def _move(connection: Connection, revision: int, poses: dict[int, Array]) -> Non
 
 
 def _associate_again(connection: Connection, keyframe_db: KeyframeDatabase, tracker: Tracker, first: int) -> None:
-    """As if the keyframes from `first` on had come with the poses that they have now. What is new gets new ids."""
+    """Repeat the association from keyframe `first` on, with the corrected poses. New hypotheses get new ids."""
     loose: list[dict[int, Observation]] = [{} for _ in keyframe_db.poses]
     for hypothesis in list(tracker.hypotheses.values()):
         for observation in hypothesis.observations:
@@ -74,7 +74,10 @@ def _associate_again(connection: Connection, keyframe_db: KeyframeDatabase, trac
 def _hand_on_ids(
     tracker: Tracker, before: dict[int, Hypothesis], first: int
 ) -> tuple[list[Hypothesis], dict[int, int | None]]:
-    """Each old id goes with most of its observations. Returns what has changed, and the heirs of the ids that end."""
+    """Give each old id to the hypothesis with most of its observations.
+
+    Return the hypotheses that have changed, and the heir of each id that ends.
+    """
     heirs = {}
     for id_, old in before.items():
         votes = Counter(int(tracker.owners[o.keyframe][o.mask]) for o in old.observations)
@@ -100,6 +103,6 @@ def _hand_on_ids(
 
 def _choose_best_views(track_store: TrackStore, hypothesis: Hypothesis) -> None:
     observations, hypothesis.best_views = hypothesis.observations, []
-    for batch in np.array_split(np.arange(len(observations)), len(observations) // NEW_BEST_VIEWS + 1):
+    for batch in np.array_split(np.arange(len(observations)), len(observations) // VIEW_BATCH + 1):
         hypothesis.best_views += [observations[i] for i in batch]
         track_store.measure([hypothesis])

@@ -1,8 +1,9 @@
-"""Knowing an object again after it has been moved, so that it keeps its id and its name."""
+"""Re-identifies an object that has been moved, so that it keeps its id and its name."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -18,12 +19,16 @@ from cityvg_ros.scene.storage.change_store import Departed
 from cityvg_ros.scene.storage.database import Connection
 
 RECENT = 512  # objects that may turn out to have come from elsewhere
-LEAST_COSINE, MOST_COLOR, MOST_SIZE = 0.85, 40.0, 1.35
-EARLIER_VIEWS = 8
+MIN_COSINE = 0.85  # between the embeddings of a thing before and after it moved
+MAX_COLOR_DISTANCE = 40.0  # between its two colours, in 8-bit RGB
+MAX_SIZE_RATIO = 1.35  # between its two sizes, along each side
+EARLIER_VIEWS = 8  # keyframes that are asked whether its new place used to be empty
+SIZE_SLACK = 0.05  # metres that are added to each side before sizes are compared
+SAME_PLACE = 0.5  # the share of a box's longest side within which another's centre is at the same place
 
 
 class Reidentifier:
-    """The old place may be found empty before the new one is seen, or after."""
+    """Matches things that have left with new objects. Either of the two may be noticed first."""
 
     def __init__(self, connection: Connection, keyframe_db: KeyframeDatabase, track_store: TrackStore) -> None:
         self._connection, self._keyframe_db, self._track_store = connection, keyframe_db, track_store
@@ -50,7 +55,7 @@ class Reidentifier:
             return
         first = [min(o.keyframe for o in hypotheses[thing.id].observations) for thing in things]
         cosines = np.array([d.embedding for d in departed], np.float32) @ np.array([o.embedding for o in things]).T
-        fits = (cosines > LEAST_COSINE) & (np.array([d.last_keyframe for d in departed])[:, None] < first)
+        fits = (cosines > MIN_COSINE) & (np.array([d.last_keyframe for d in departed])[:, None] < first)
         pairs = [(departed[i], things[j], first[j]) for i, j in np.argwhere(fits) if _is_alike(departed[i], things[j])]
         # A thing may have several overlapping objects. One with a name, or else the oldest, has the first choice.
         alike = sorted(pairs, key=lambda p: (not p[0].name, p[0].id, np.abs(p[0].box[1] - p[1].box.size).sum()))
@@ -62,11 +67,9 @@ class Reidentifier:
                 self._rename(revision, new.id, old)
 
     def _has_come(self, thing: SceneObject, since: int) -> bool:
-        """Whether its place was seen empty before. If not, it may have stood there all along."""
+        """Say whether an earlier keyframe saw its place empty. If none did, it may have stood there all along."""
         probes = self._track_store.probes[thing.id]
-        around = probes[:, None] + CELL_METRES * np.array(
-            [(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 0)]
-        )
+        around = probes[:, None] + CELL_METRES * np.array(list(product((-1, 1), (-1, 1), (-1, 0))))
         cells = np.unique(voxel_keys(np.concatenate([probes, *around]), CELL_METRES))
         earlier = self._keyframe_db.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
         return any(is_vacant(self._keyframe_db.sight(id_).judge(probes)) for id_ in earlier)
@@ -83,12 +86,12 @@ class Reidentifier:
 
 
 def _is_alike(old: Departed, new: SceneObject) -> bool:
-    sizes = np.array([old.box[1], new.box.size]) + 0.05
-    is_as_large = (sizes.max(0) < MOST_SIZE * sizes.min(0)).all()
-    return bool(is_as_large and np.linalg.norm(old.color - np.array(new.color)) < MOST_COLOR)
+    sizes = np.array([old.box[1], new.box.size]) + SIZE_SLACK
+    is_as_large = (sizes.max(0) < MAX_SIZE_RATIO * sizes.min(0)).all()
+    return bool(is_as_large and np.linalg.norm(old.color - np.array(new.color)) < MAX_COLOR_DISTANCE)
 
 
 def _is_at(a: Departed | SceneObject, b: Departed | SceneObject) -> bool:
-    """Whether their boxes lie mostly in each other, as a thing and its largest part do."""
+    """Say whether two boxes have about the same centre, as a thing and its largest part do."""
     (here, size), (there, _) = (o.box if isinstance(o, Departed) else (o.box.center, o.box.size) for o in (a, b))
-    return bool(np.linalg.norm(here - there) < 0.5 * size.max())
+    return bool(np.linalg.norm(here - there) < SAME_PLACE * size.max())

@@ -21,40 +21,48 @@ from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocab
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
 
-BEST_VIEWS = 2
+CLOSE_UPS = 2  # of a hypothesis, that are embedded
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
-MIN_WORTH = 0.027
+MIN_WORTH = 0.027  # below which a close-up is not taken
+MISS_WEIGHT = 0.3  # of a keyframe that missed a hypothesis, against 1 for one that found it
+PRIOR_MISSES = 2  # the weight against every hypothesis before any is missed
+COMPARABLE_MERIT = 0.6  # the share of a view's merit from which an embedded view is about as good
+WORTH_AFTER = (1, 0.15, 0)  # the share of its worth that a view keeps after none, one and two such views
+WARM_UP_KEYFRAMES = 6  # over which the least worth rises to `MIN_WORTH`
+MIN_CROP_ASPECT = 0.6  # a crop's shorter side over its longer one
+CROP_REACH = 0.575  # from a crop's middle to its edge, as a share of the mask's side
+CROP_MARGIN = 0.01  # what is added to that, as a share of the image's width
 
 
 def score(hypothesis: Hypothesis) -> float:
-    """Belief that it is a real, whole thing: keyframes keep finding it, and one shows it well."""
+    """Return the belief that a hypothesis is a real, whole thing: keyframes keep finding it, and one shows it well."""
     hits = len(hypothesis.observations)
-    return hits / (hits + 0.3 * hypothesis.misses + 2) * math.sqrt(hypothesis.best_views[0].merit)
+    return hits / (hits + MISS_WEIGHT * hypothesis.misses + PRIOR_MISSES) * math.sqrt(hypothesis.best_views[0].merit)
 
 
 def is_described(hypothesis: Hypothesis) -> bool:
-    """Whether it is an object of the map."""
+    """Say whether a hypothesis has a close-up, and so is an object of the map."""
     return any(o.close_up is not None for o in hypothesis.best_views)
 
 
 def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
-    """The view to embed next, and what that is worth. A second view, or a slightly better one, is worth little."""
-    best = hypothesis.best_views[:BEST_VIEWS]
+    """Return the view to embed next and its worth. A second view, or a slightly better one, is worth little."""
+    best = hypothesis.best_views[:CLOSE_UPS]
     done = [o.merit for o in hypothesis.best_views if o.close_up is not None]
     view = next((o for o in best if o.close_up is None), None)
     if view is None:
         return None
-    covered = sum(merit > 0.6 * view.merit for merit in done)
-    worth = score(hypothesis) ** 2 * (1, 0.15, 0)[min(covered, 2)]
+    covered = sum(merit > COMPARABLE_MERIT * view.merit for merit in done)
+    worth = score(hypothesis) ** 2 * WORTH_AFTER[min(covered, 2)]
     # In the first keyframes nothing has been seen twice, and there is time to spare.
-    return (worth, view) if worth >= MIN_WORTH * min(1, (view.keyframe + 1) / 6) else None
+    return (worth, view) if worth >= MIN_WORTH * min(1, (view.keyframe + 1) / WARM_UP_KEYFRAMES) else None
 
 
 def crop(color: Array, mask: Array) -> tuple[Array, Array]:
-    """A picture of a working-resolution mask with a little of its surroundings, and the mask within it."""
+    """Crop a picture around a working-resolution mask, with some context. Return the crop and the mask within it."""
     mask = cv2.resize(mask.astype(np.uint8), (color.shape[1], color.shape[0]), interpolation=cv2.INTER_NEAREST)
     x, y, width, height = cv2.boundingRect(mask)
-    half = np.maximum((height, width), 0.6 * max(width, height)) * 0.575 + 0.01 * color.shape[1]
+    half = np.maximum((height, width), MIN_CROP_ASPECT * max(width, height)) * CROP_REACH + CROP_MARGIN * color.shape[1]
     middle = np.array([y + height / 2, x + width / 2])
     (top, left), (bottom, right) = np.maximum(middle - half, 0).astype(int), np.ceil(middle + half).astype(int)
     return color[top:bottom, left:right], mask[top:bottom, left:right]
@@ -62,12 +70,14 @@ def crop(color: Array, mask: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Describer:
+    """Makes objects of hypotheses: it classifies them, and completes their boxes by their kind."""
+
     kinds: Array  # (K, D) embeddings of the vocabulary
     floor: Floor
     poses: list[Array]  # of the keyframes
 
     def describe(self, hypotheses: list[Hypothesis], extents: Extents) -> list[SceneObject]:
-        """Those that have a close-up."""
+        """Return an object for each of the hypotheses that has a close-up."""
         if not (rows := [row for row, hypothesis in enumerate(hypotheses) if is_described(hypothesis)]):
             return []
         boxes, bounds = extents.boxes[rows], extents.bounds[rows]
@@ -109,23 +119,25 @@ def _object(
 
 
 def _embeddings(hypotheses: list[Hypothesis]) -> Array:
-    """(N, D), each from all its best_views' patches and its best close-ups."""
+    """Return (N, D) embeddings, each from the patches of all its best views and from its best close-ups."""
     patches = [[(o.merit, o.embedding) for o in each.best_views] for each in hypotheses]
     close_ups = [[(o.merit, o.close_up) for o in each.best_views if o.close_up is not None] for each in hypotheses]
-    return unit(_means(patches) + CLOSE_UP_WEIGHT * _means([best[:BEST_VIEWS] for best in close_ups]))
+    return unit(_means(patches) + CLOSE_UP_WEIGHT * _means([best[:CLOSE_UPS] for best in close_ups]))
 
 
 def _means(groups: list[list[tuple[float, Array]]]) -> Array:
-    """(N, D) of unit length, from groups of weights and float16 vectors."""
+    """Return the (N, D) weighted mean direction of each group of weights and float16 vectors."""
     weights, vectors = zip(*chain.from_iterable(groups), strict=True)
     weighted = np.array(vectors).astype(np.float32) * np.array(weights, np.float32)[:, None]
     return unit(np.add.reduceat(weighted, np.cumsum([0, *map(len, groups[:-1])])))
 
 
-MAX_BEST_VIEWS = 8
+MAX_BEST_VIEWS = 8  # views of a hypothesis that its box is measured from
 
 
 class TrackStore:
+    """Keeps the tracker's hypotheses, their probes, their wanted close-ups and the map file in step."""
+
     def __init__(self, connection: Connection, keyframe_db: KeyframeDatabase, kinds: Array) -> None:
         self._connection, self._keyframe_db = connection, keyframe_db
         self._describer = Describer(kinds, keyframe_db.floor, keyframe_db.poses)
@@ -142,7 +154,7 @@ class TrackStore:
             self.probes.put([hypothesis.id], probes_of(keyframe_db.view(best.keyframe).points(best.mask))[None])
 
     def write(self, revision: int, changes: Changes) -> list[SceneObject]:
-        """Returns the objects that were described anew."""
+        """Write what a step has changed, and return the objects that were described anew."""
         connection, hypotheses = self._connection, self.tracker.hypotheses
         seen = [hypotheses[id_] for id_ in dict(changes.observed)]
         missed = [hypotheses[id_] for id_ in changes.missed]
@@ -167,7 +179,7 @@ class TrackStore:
         return described
 
     def measure(self, hypotheses: list[Hypothesis]) -> Extents:
-        """Measure their boxes, and keep as best_views the best views and those that mark the ends."""
+        """Measure the boxes of hypotheses, and prune their views to the best and those that mark a box's ends."""
         view = self._keyframe_db.view
         extents = measure([[(view(o.keyframe), o.mask) for o in each.best_views] for each in hypotheses])
         for hypothesis, coverage, outermost in zip(hypotheses, extents.coverage, extents.outermost, strict=True):

@@ -16,6 +16,11 @@ from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
 
+HALF_QUALITY_PIXELS = 1000  # the area at which a mask's size halves its quality
+CUT_PENALTY = 0.7  # for each side's length of a mask that lies on the image's border
+SHARP_RATIO = 0.42  # of fine to coarse detail in a sharp image
+MIN_SHARPNESS = 0.3  # the share of that ratio that even a blurred image is credited with
+
 
 @dataclass(frozen=True, eq=False)
 class Ratings:
@@ -25,6 +30,7 @@ class Ratings:
 
 
 def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
+    """Return each mask's quality as a view of a thing, its mean colour and its pooled embedding."""
     labels, members = masks.superpixels, masks.members.astype(np.float32)
 
     def total(where: Array, values: Array | None = None) -> Array:
@@ -41,17 +47,20 @@ def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
     solidity = np.minimum(
         area / (4 * np.pi * np.sqrt(np.maximum((uu - mu**2) * (vv - mv**2) - (uv - mu * mv) ** 2, 1))), 1
     )
-    quality = area / (area + 1000) / (1 + 0.7 * cut) * _sharpness(surface) * solidity
+    quality = area / (area + HALF_QUALITY_PIXELS) / (1 + CUT_PENALTY * cut) * _sharpness(surface) * solidity
     return Ratings(quality, colors, patches.pool(masks))
 
 
 def _sharpness(surface: Surface) -> float:
+    """Rate the image's sharpness up to 1, by the ratio of its fine detail to its coarse detail."""
     lightness = np.ascontiguousarray(surface.lab[..., 0])
     fine, coarse = (np.abs(lightness - cv2.blur(lightness, (size, size))).mean() for size in (3, 9))
-    return float(np.clip(fine / (0.42 * coarse + 1e-6), 0.3, 1)) ** 2
+    return float(np.clip(fine / (SHARP_RATIO * coarse + 1e-6), MIN_SHARPNESS, 1)) ** 2
 
 
 class Percept(NamedTuple):
+    """What `Perception.perceive` finds in one frame."""
+
     surface: Surface
     found: Segmentation
     ratings: Ratings
@@ -60,7 +69,7 @@ class Percept(NamedTuple):
 
 @dataclass(frozen=True)
 class Perception:
-    """The parts that hold networks, and so are worth sharing between maps."""
+    """Holds the encoder and the segmenter, whose networks are worth sharing between maps."""
 
     model: ImageTextModel
     segmenter: Segmenter
@@ -75,7 +84,7 @@ class Perception:
         return Perception(model, GeometricSegmenter())
 
     def perceive(self, frame: Frame, max_depth: float) -> Percept:
-        """After a first call, which loads the networks, any thread may call it."""
+        """Segment a frame and rate its masks. After the first call has loaded the networks, it is thread-safe."""
         surface = Surface.of(frame, max_depth)
         patches = Patches(self.model.embed_patches(frame.color), self.model.kinds)
         found = self.segmenter.segment(frame, surface, patches)

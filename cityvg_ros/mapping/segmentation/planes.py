@@ -10,9 +10,21 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.segmentation.superpixels import Borders, Superpixels
 from cityvg_ros.mapping.segmentation.surface import Surface
 
-MAX_PLANES = 10
+MAX_PLANES = 10  # planes of one frame
 MIN_AREA = 0.08  # square metres as seen from the camera
-MIN_PIXELS = 400
+MIN_PIXELS = 400  # pixels that a plane must explain
+LEVEL_NORMAL = 0.7  # the z of a unit normal from which a plane counts as level
+INLIER_METRES = 0.015  # from a plane, within which a superpixel at the camera lies on it
+INLIER_GROWTH = 0.008  # more metres for each metre of range
+INLIER_COSINE = 0.8  # between its normal and the plane's
+LEVEL_SEED = 0.95  # the z of a normal above which a superpixel proposes a level plane
+UPRIGHT_SEED = 0.25  # the z below which it proposes an upright one
+MIN_FLATNESS = 0.85  # the length of its mean unit normal
+MAX_SEEDS = 60  # the largest such superpixels that are tried
+BEYOND_METRES = 0.15  # behind a plane, from which something is seen past it
+MAX_BEYOND = 0.08  # the share of its own pixels that may be seen past a plane that closes the view
+WALL_AREA = 1.5  # square metres from which any upright plane is a wall
+MIN_WALL_AREA = 0.3  # square metres from which one that closes the view is
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +36,21 @@ class Plane:
 
     @property
     def is_level(self) -> bool:
-        return bool(abs(self.normal[2]) > 0.7)
+        return bool(abs(self.normal[2]) > LEVEL_NORMAL)
 
 
 def find_planes(superpixels: Superpixels) -> list[Plane]:
-    """Each large flat superpixel proposes a plane, and the planes that explain the most pixels win."""
+    """Extract planes greedily: each large flat superpixel proposes one, and that with the most inliers wins."""
     flatness = np.linalg.norm(superpixels.normal, axis=1)
     normal = superpixels.normal / np.maximum(flatness, 1e-6)[:, None]
-    tolerance = 0.015 + 0.008 * np.linalg.norm(superpixels.center, axis=1)
-    aligned = (np.abs(normal[:, 2]) > 0.95) | (np.abs(normal[:, 2]) < 0.25)
-    seeds = np.flatnonzero(superpixels.measured & (flatness > 0.85) & aligned)
-    seeds = seeds[np.argsort(-superpixels.pixels[seeds])[:60]]
+    tolerance = INLIER_METRES + INLIER_GROWTH * np.linalg.norm(superpixels.center, axis=1)
+    aligned = (np.abs(normal[:, 2]) > LEVEL_SEED) | (np.abs(normal[:, 2]) < UPRIGHT_SEED)
+    seeds = np.flatnonzero(superpixels.measured & (flatness > MIN_FLATNESS) & aligned)
+    seeds = seeds[np.argsort(-superpixels.pixels[seeds])[:MAX_SEEDS]]
 
     def near(normals: Array, centers: Array) -> Array:
         distance = np.abs(normals @ superpixels.center.T - (normals * centers).sum(-1, keepdims=True))
-        return np.asarray((distance < tolerance) & (normals @ normal.T > 0.8) & superpixels.measured)
+        return np.asarray((distance < tolerance) & (normals @ normal.T > INLIER_COSINE) & superpixels.measured)
 
     support = near(normal[seeds], superpixels.center[seeds]).astype(np.float64)  # (S, A)
     free = superpixels.pixels * superpixels.measured
@@ -63,16 +75,22 @@ def find_planes(superpixels: Superpixels) -> list[Plane]:
 
 
 def _is_shell(superpixels: Superpixels, normal: Array, offset: float, members: Array) -> bool:
+    """Say whether a plane is a floor, wall or ceiling rather than a face of furniture."""
     area = superpixels.area[members].sum()
-    beyond = superpixels.measured & (superpixels.center @ normal - offset < -0.15)
-    closes_view = superpixels.pixels[beyond].sum() < 0.08 * superpixels.pixels[members].sum()
-    if abs(normal[2]) > 0.7:
+    beyond = superpixels.measured & (superpixels.center @ normal - offset < -BEYOND_METRES)
+    closes_view = superpixels.pixels[beyond].sum() < MAX_BEYOND * superpixels.pixels[members].sum()
+    if abs(normal[2]) > LEVEL_NORMAL:
         return bool(closes_view)
-    return bool(area > 1.5 or (closes_view and area > 0.3))
+    return bool(area > WALL_AREA or (closes_view and area > MIN_WALL_AREA))
 
 
-MIN_PANEL_PIXELS = 200
+MIN_PANEL_PIXELS = 200  # pixels without depth that a panel has at least
 MIN_FRAMED = 0.4  # share of a hole's outline that must lie on one upright plane
+MIN_MISSING = 0.4  # the share of its pixels that those must be
+FRAME_METRES = 0.1  # from a plane, within which a superpixel beside the hole lies on it
+MIN_KNOWN_FRAMED = 0.6  # the share of the outline with depth that must lie on the plane
+MIN_FRAME_PIXELS = 20  # pixels of outline that must
+MIN_INCIDENCE = 0.25  # about the cosine between a ray and the plane's normal, below which the ray grazes it
 
 
 def fill_panels(
@@ -86,21 +104,22 @@ def fill_panels(
     upright = [plane for plane in planes if not plane.is_level]
     missing = np.bincount(faces, superpixels.pixels * ~superpixels.measured, len(faces))
     total = np.bincount(faces, superpixels.pixels, len(faces))
-    for face in np.flatnonzero((missing >= MIN_PANEL_PIXELS) & (missing > 0.4 * total)) if upright else ():
+    for face in np.flatnonzero((missing >= MIN_PANEL_PIXELS) & (missing > MIN_MISSING * total)) if upright else ():
         inside = faces == face
         outline = (inside[borders.a] != inside[borders.b]) & borders.in_image
         beside, length = np.where(inside[borders.a], borders.b, borders.a)[outline], borders.length[outline]
         known = superpixels.measured[beside]
         framed = [
-            length[known & (np.abs(superpixels.center[beside] @ p.normal - p.offset) < 0.1)].sum() for p in upright
+            length[known & (np.abs(superpixels.center[beside] @ p.normal - p.offset) < FRAME_METRES)].sum()
+            for p in upright
         ]
-        if max(framed) < max(MIN_FRAMED * length.sum(), 0.6 * length[known].sum(), 20):
+        if max(framed) < max(MIN_FRAMED * length.sum(), MIN_KNOWN_FRAMED * length[known].sum(), MIN_FRAME_PIXELS):
             continue
         plane = upright[int(np.argmax(framed))]
         v, u = np.nonzero(inside[superpixels.labels] & (depth == 0))
-        nx, ny, nz = plane.normal @ surface.rotation
+        nx, ny, nz = plane.normal @ surface.world_from_optical
         slope = nx * (u - surface.camera.cx) / surface.camera.fx + ny * (v - surface.camera.cy) / surface.camera.fy + nz
         # A ray that grazes the plane would land anywhere on it.
-        depth[v, u] = np.where(slope < -0.25, plane.offset / np.minimum(slope, -0.25), 0)
+        depth[v, u] = np.where(slope < -MIN_INCIDENCE, plane.offset / np.minimum(slope, -MIN_INCIDENCE), 0)
         panels.append(inside)
     return depth, np.array(panels, bool).reshape(-1, len(faces))

@@ -1,4 +1,4 @@
-"""The segmenter for a GPU: SAM, prompted once inside each thing that geometry suspects."""
+"""The segmenter for a GPU: SAM, prompted with one point inside each mask of the geometric segmenter."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ import numpy as np
 from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, distinct
+from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, drop_duplicate_masks
 from cityvg_ros.mapping.segmentation.surface import Patches, Surface
 from cityvg_ros.models.runtime import fall_back, pick_device
 from cityvg_ros.models.sam import MAX_PROMPTS, SamModel
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
 
-MIN_SPACING = 10  # pixels at the working resolution
+MIN_SPACING = 10  # pixels between two prompts, at the working resolution
 
 
 class SamSegmenter:
     name = "sam"
 
     def __init__(self, model: str, device: str, is_optional: bool = False) -> None:
-        """If it is optional, a GPU on which SAM fails leaves the geometric masks alone."""
+        """If SAM is optional and fails on the GPU, the geometric masks are used alone."""
         self._name, self._device, self._is_optional = model, device, is_optional
         self._has_failed = False
 
@@ -30,7 +30,7 @@ class SamSegmenter:
         return SamModel(self._name, self._device)
 
     def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
-        """SAM's masks, and the geometric ones that they do not repeat."""
+        """Return SAM's masks, and the geometric ones that they do not repeat."""
         rough = GeometricSegmenter().segment(frame, surface, patches)
         height, width = surface.depth.shape
         prompts = _prompts(rough.masks)
@@ -48,7 +48,7 @@ class SamSegmenter:
 
 
 def _prompts(masks: Masks) -> Array:
-    """(P, 2) pixels: the innermost point of each mask, larger masks first, none close to another."""
+    """Return (P, 2) pixels: the innermost point of each mask, larger masks first, and none close to another."""
     chosen: list[tuple[int, int]] = []
     for u, v in _innermost(masks.superpixels, masks.members).tolist():
         if all(abs(u - x) + abs(v - y) >= MIN_SPACING for x, y in chosen):
@@ -60,7 +60,7 @@ def _prompts(masks: Masks) -> Array:
 
 @njit(cache=True, nogil=True)
 def _innermost(superpixels: Array, members: Array) -> Array:
-    """(M, 2) the pixel of each mask that is the most steps from its outline."""
+    """Return the (M, 2) pixel of each mask that is farthest from its outline, by a two-pass distance transform."""
     height, width = superpixels.shape
     found, inward = np.zeros((len(members), 2), np.int64), np.zeros((height + 2, width + 2), np.int32)
     rows = np.zeros((members.shape[1], 2), np.int64)  # the first and last of each superpixel
@@ -83,17 +83,20 @@ def _innermost(superpixels: Array, members: Array) -> Array:
 
 
 def _overlay(found: Array, rough: Masks) -> Masks:
-    """Pixels that lie in the same masks make one superpixel. Sums of random numbers, one to a mask, tell which do."""
+    """Join SAM's masks and the geometric ones over new superpixels, each made of pixels in the same masks.
+
+    Such pixels are found by Zobrist hashing: each mask has a random number, and a pixel the sum of its masks'.
+    """
     images, labels = found.reshape(len(found), rough.superpixels.size), rough.superpixels.ravel()
     marks = np.random.default_rng(0).integers(2**54, size=len(found) + len(rough))
-    signatures = _marked(images, marks[: len(found)]) + _marked(rough.members, marks[len(found) :])[labels]
+    signatures = _hashes(images, marks[: len(found)]) + _hashes(rough.members, marks[len(found) :])[labels]
     _, first, superpixels, pixels = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
     members = np.concatenate([images.take(first, 1), rough.members.take(labels[first], 1)])
-    return Masks(superpixels.reshape(rough.superpixels.shape).astype(np.uint16), distinct(members, pixels))
+    return Masks(superpixels.reshape(rough.superpixels.shape).astype(np.uint16), drop_duplicate_masks(members, pixels))
 
 
 @njit(cache=True, nogil=True)
-def _marked(members: Array, marks: Array) -> Array:
+def _hashes(members: Array, marks: Array) -> Array:
     sums = np.zeros(members.shape[1], np.int64)
     for mask in range(len(members)):
         for i in range(len(sums)):

@@ -8,11 +8,19 @@ import numpy as np
 from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.segmentation.surface import Surface
+from cityvg_ros.mapping.segmentation.surface import FAR_DEPTH, Surface
 
-MIN_SUPERPIXEL_PIXELS = 16
-CONTACT_METRES = 0.05
-_LEVELS = 1024
+MIN_SUPERPIXEL_PIXELS = 16  # smaller ones are absorbed by a neighbour
+CONTACT_METRES = 0.05  # the side of the cells in which superpixels touch; twice that from `FAR_DEPTH` on
+_LEVELS = 1024  # buckets of the counting sort of the edges
+_LEVELS_PER_UNIT = 8  # of those buckets in one unit of weight
+JUMP_METRES = 0.012  # of depth between neighbouring pixels that make a depth edge at the camera
+JUMP_GROWTH = 0.022  # more metres for each metre of depth
+LIGHTNESS_WEIGHT = 0.4  # of a squared step in lightness, against 1 for hue
+JUMP_WEIGHT = 60.0  # what a depth edge adds to the weight between two pixels, in CIELAB units
+TURN_WEIGHT = 20  # what each radian between their normals adds
+HOLE_WEIGHT = 6.0  # what the border of a hole in depth adds
+MERGE_SCALE = 30  # Felzenszwalb and Huttenlocher's k; a larger one gives larger superpixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,7 @@ class Borders:
 
 
 def over_segment(surface: Surface) -> tuple[Superpixels, Borders]:
+    """Cut a frame into superpixels, and measure the cues along their borders."""
     labels = _label(surface.bridged, surface.normals, surface.lab)
     count = int(labels.max()) + 1
     sums = _sums(labels, count, surface.bridged, surface.points, surface.normals, surface.lab)
@@ -65,8 +74,8 @@ def over_segment(surface: Surface) -> tuple[Superpixels, Borders]:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def root(parent: Array, node: int) -> int:
-    """Union-find, with path halving."""
+def _find_root(parent: Array, node: int) -> int:
+    """Find a node's set in a union-find forest, with path halving."""
     while parent[node] != node:
         parent[node] = parent[parent[node]]
         node = parent[node]
@@ -75,20 +84,24 @@ def root(parent: Array, node: int) -> int:
 
 @njit(cache=True, nogil=True, inline="always", fastmath=True)
 def _color_step(lab: Array, p: int, q: int) -> float:
-    """Lightness counts less than hue, because shading changes it."""
+    """Return the distance between two pixels' colours. Lightness counts less, because shading changes it."""
     return float(
-        np.sqrt(0.4 * (lab[p, 0] - lab[q, 0]) ** 2 + (lab[p, 1] - lab[q, 1]) ** 2 + (lab[p, 2] - lab[q, 2]) ** 2)
+        np.sqrt(
+            LIGHTNESS_WEIGHT * (lab[p, 0] - lab[q, 0]) ** 2
+            + (lab[p, 1] - lab[q, 1]) ** 2
+            + (lab[p, 2] - lab[q, 2]) ** 2
+        )
     )
 
 
 @njit(cache=True, nogil=True, inline="always", fastmath=True)
 def _is_jump(z: float, other: float) -> bool:
-    return abs(z - other) > 0.012 + 0.022 * min(z, other)
+    return abs(z - other) > JUMP_METRES + JUMP_GROWTH * min(z, other)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _label(depth: Array, normals: Array, lab: Array) -> Array:
-    """Felzenszwalb and Huttenlocher's graph segmentation, with a counting sort of the edges."""
+    """Label the pixels by Felzenszwalb and Huttenlocher's graph segmentation, with a counting sort of the edges."""
     height, width = depth.shape
     size = height * width
     z, n, c = depth.ravel(), normals.reshape(size, 3), lab.reshape(size, 3)
@@ -102,10 +115,10 @@ def _label(depth: Array, normals: Array, lab: Array) -> Array:
             weight = _color_step(c, p, q)
             if z[p] > 0 and z[q] > 0:
                 turn = np.sqrt((n[p, 0] - n[q, 0]) ** 2 + (n[p, 1] - n[q, 1]) ** 2 + (n[p, 2] - n[q, 2]) ** 2)
-                weight += 60.0 if _is_jump(z[p], z[q]) else 20 * turn
+                weight += JUMP_WEIGHT if _is_jump(z[p], z[q]) else TURN_WEIGHT * turn
             elif z[p] > 0 or z[q] > 0:
-                weight += 6.0
-            level[2 * p + down] = min(int(weight * 8), _LEVELS - 1)
+                weight += HOLE_WEIGHT
+            level[2 * p + down] = min(int(weight * _LEVELS_PER_UNIT), _LEVELS - 1)
             starts[level[2 * p + down] + 1] += 1
     starts = np.cumsum(starts).astype(np.int32)
     order = np.empty(starts[-1], np.int32)
@@ -117,14 +130,14 @@ def _label(depth: Array, normals: Array, lab: Array) -> Array:
     parent, pixels, inner = np.arange(size, dtype=np.int32), np.ones(size, np.int32), np.zeros(size, np.float32)
     for absorb_small in range(2):
         for edge in order:
-            a, b = root(parent, edge >> 1), root(parent, (edge >> 1) + (width if edge & 1 else 1))
+            a, b = _find_root(parent, edge >> 1), _find_root(parent, (edge >> 1) + (width if edge & 1 else 1))
             if a == b:
                 continue
-            weight = level[edge] / 8
+            weight = level[edge] / _LEVELS_PER_UNIT
             if absorb_small:
                 join = min(pixels[a], pixels[b]) < MIN_SUPERPIXEL_PIXELS
             else:
-                join = weight <= min(inner[a] + 30 / pixels[a], inner[b] + 30 / pixels[b])
+                join = weight <= min(inner[a] + MERGE_SCALE / pixels[a], inner[b] + MERGE_SCALE / pixels[b])
             if join:
                 if pixels[a] < pixels[b]:
                     a, b = b, a
@@ -133,7 +146,7 @@ def _label(depth: Array, normals: Array, lab: Array) -> Array:
 
     labels, number, count = np.empty(size, np.int32), np.full(size, -1, np.int32), 0
     for p in range(size):
-        a = root(parent, p)
+        a = _find_root(parent, p)
         if number[a] < 0:
             number[a] = count
             count += 1
@@ -143,7 +156,7 @@ def _label(depth: Array, normals: Array, lab: Array) -> Array:
 
 @njit(cache=True, nogil=True)
 def _sums(labels: Array, count: int, depth: Array, points: Array, normals: Array, lab: Array) -> Array:
-    """(A, 12): pixels, pixels with depth, and the sums of points, normals, colours and squared depth."""
+    """Return (A, 12) sums over each superpixel: pixels, those with depth, points, normals, colours, squared depth."""
     sums = np.zeros((count, 12))
     for v in range(labels.shape[0]):
         for u in range(labels.shape[1]):
@@ -160,7 +173,7 @@ def _sums(labels: Array, count: int, depth: Array, points: Array, normals: Array
 
 @njit(cache=True, nogil=True, inline="always")
 def _slot(slots: Array, pairs: Array, used: int, a: int, b: int) -> tuple[int, int]:
-    """The row of a pair of superpixels, and how many rows are now in use."""
+    """Return the row of a pair of superpixels, adding one if it is new, and the number of rows in use."""
     a, b = min(a, b), max(a, b)
     if slots[a, b] == 0:
         pairs[used, 0], pairs[used, 1] = a, b
@@ -171,7 +184,10 @@ def _slot(slots: Array, pairs: Array, used: int, a: int, b: int) -> tuple[int, i
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Array, lab: Array) -> tuple[Array, Array]:
-    """(E, 2) pairs, and (E, 8) sums: length, length with depth, jumps, concave, convex, contrast, contacts, steps."""
+    """Return (E, 2) pairs and their (E, 8) sums of cues.
+
+    Those are length, length with depth, jumps, concavity, convexity, contrast, contacts and steps in depth.
+    """
     height, width = labels.shape
     size = height * width
     superpixel, z, c = labels.ravel(), depth.ravel(), lab.reshape(size, 3)
@@ -215,7 +231,7 @@ def _borders(labels: Array, count: int, depth: Array, points: Array, normals: Ar
         for p in range(0, size, 2):
             if z[p] == 0:
                 continue
-            cell = CONTACT_METRES * (1 if z[p] < 3 else 2)
+            cell = CONTACT_METRES * (1 if z[p] < FAR_DEPTH else 2)
             i, j, k = (
                 int(np.floor(x[p, 0] / cell + shift)),
                 int(np.floor(x[p, 1] / cell + shift)),
@@ -251,7 +267,7 @@ def _merge(parent: Array, a: Array, b: Array, length: Array, total: Array, limit
         # Bucket the edges by their lower end, to add up those that now join the same two groups.
         head[:], slot[:], best[:] = -1, -1, -1
         for e in alive[:edges]:
-            i, j = root(parent, a[e]), root(parent, b[e])
+            i, j = _find_root(parent, a[e]), _find_root(parent, b[e])
             if i != j:
                 a[e], b[e] = min(i, j), max(i, j)
                 following[e], head[a[e]] = head[a[e]], e
@@ -277,5 +293,5 @@ def _merge(parent: Array, a: Array, b: Array, length: Array, total: Array, limit
             if best[a[e]] == e and best[b[e]] == e and total[e] < limit * length[e]:
                 parent[b[e]], merged = a[e], True
     for i in range(count):
-        parent[i] = root(parent, i)
+        parent[i] = _find_root(parent, i)
     return parent

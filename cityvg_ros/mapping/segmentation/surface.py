@@ -12,16 +12,21 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
 
-WORKING_PIXELS = 256 * 176
-MIN_DEPTH = 0.1
-BRIDGE_PIXELS = 4
-BRIDGE_COLOR = 12.0
+WORKING_PIXELS = 256 * 176  # the most pixels of a frame that is segmented
+MIN_DEPTH = 0.1  # metres; nearer depth is ignored
+BRIDGE_PIXELS = 4  # how far depth is carried into a hole
+BRIDGE_COLOR = 12.0  # CIELAB units between a pixel and the one that lends it depth, at most
+SMOOTH_METRES = 0.01  # of depth within which a neighbour is averaged in, at the camera
+SMOOTH_GROWTH = 0.025  # more metres for each metre of depth
+FAR_DEPTH = 3  # metres from which depth is noisy, so that neighbourhoods are wider
+NORMAL_METRES = 0.02  # of depth within which a neighbour counts towards a normal, at the camera
+NORMAL_GROWTH = 0.05  # more metres for each metre of depth
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
     camera: Camera
-    rotation: Array  # (3, 3) world axes from optical axes
+    world_from_optical: Array  # (3, 3) the rotation alone
     color: Array  # (h, w, 3) uint8 RGB
     lab: Array  # (h, w, 3) float32 CIELAB
     depth: Array  # (h, w) float32, 0 where unknown
@@ -34,14 +39,14 @@ class Surface:
         camera = working_camera(frame.camera)
         color = cv2.resize(frame.color, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
         depth = shrink_depth(frame.depth, camera, max_depth)
-        rotation = frame.world_from_camera[:3, :3].astype(np.float32)
+        world_from_optical = frame.world_from_camera[:3, :3].astype(np.float32)
         lab = cv2.cvtColor(color.astype(np.float32) / np.float32(255), cv2.COLOR_RGB2Lab)
-        smooth = cv2.transform(camera.unproject(_smooth(depth)), rotation)
+        smooth = cv2.transform(camera.unproject(_smooth(depth)), world_from_optical)
         source = _bridge(depth, lab, BRIDGE_PIXELS, BRIDGE_COLOR)
         bridged = depth.ravel()[source]
         normals = _normals(smooth, depth).reshape(-1, 3).take(source, 0)
-        points = cv2.transform(camera.unproject(bridged), rotation)
-        return Surface(camera, rotation, color, lab, depth, bridged, points, normals)
+        points = cv2.transform(camera.unproject(bridged), world_from_optical)
+        return Surface(camera, world_from_optical, color, lab, depth, bridged, points, normals)
 
 
 def working_camera(camera: Camera) -> Camera:
@@ -73,7 +78,7 @@ def _shrink(depth: Array, height: int, width: int, max_depth: float) -> Array:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _bridge(depth: Array, lab: Array, reach: int, limit: float) -> Array:
-    """(h, w) flat index of the pixel that lends each pixel its depth: itself, or a near one of like colour.
+    """Return the (h, w) flat index of the pixel that lends each its depth: itself, or a near one of like colour.
 
     Sensors drop depth along edges and on dark parts, which would cut a plant or a chair to pieces.
     """
@@ -109,7 +114,7 @@ def _smooth(depth: Array) -> Array:
             z = depth[v, u]
             if z == 0:
                 continue
-            total, count, limit = z, 1, 0.01 + 0.025 * z
+            total, count, limit = z, 1, SMOOTH_METRES + SMOOTH_GROWTH * z
             for dy, dx in ((0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0), (2, 2), (2, -2)):
                 a, b = depth[v + dy, u + dx], depth[v - dy, u - dx]
                 if abs(a - z) < limit and abs(b - z) < limit:
@@ -128,7 +133,7 @@ def _normals(points: Array, depth: Array) -> Array:
             z = depth[v, u]
             if z == 0:
                 continue
-            step, limit = (2 if z < 3 else 3), 0.02 + 0.05 * z
+            step, limit = (2 if z < FAR_DEPTH else 3), NORMAL_METRES + NORMAL_GROWTH * z
             # A side across a depth edge falls back to the pixel itself.
             u0, u1, v0, v1 = max(u - step, 0), min(u + step, width - 1), max(v - step, 0), min(v + step, height - 1)
             u0 = u0 if abs(depth[v, u0] - z) < limit else u
@@ -153,23 +158,25 @@ def _normals(points: Array, depth: Array) -> Array:
 
 
 class Patches:
+    """Pools a frame's patch embeddings over superpixels and masks."""
+
     def __init__(self, embeddings: Array, kinds: Array) -> None:
-        """From (h, w, D) patch embeddings and (K, D) embeddings of the vocabulary."""
+        """Take (h, w, D) patch embeddings and the (K, D) embeddings of the vocabulary."""
         self._shape = embeddings.shape[:2]
         self._embeddings = embeddings.reshape(-1, embeddings.shape[-1])
         self._likeness = self._embeddings @ kinds.T
 
     def likeness(self, superpixels: Array) -> Array:
-        """(A, K) mean cosine between each superpixel's pixels and each kind of thing."""
+        """Return the (A, K) mean cosine between each superpixel's pixels and each kind of thing."""
         cover = self._cover(superpixels)
         return np.asarray(cover / cover.sum(1, keepdims=True) @ self._likeness)
 
     def pool(self, masks: Masks) -> Array:
-        """(M, D). Squaring the weights favours the patches that a mask fills over those it shares."""
+        """Return (M, D) embeddings. Squared weights favour the patches that a mask fills over those it shares."""
         return unit((masks.members.astype(np.float32) @ self._cover(masks.superpixels)) ** 2 @ self._embeddings)
 
     def _cover(self, superpixels: Array) -> Array:
-        """(A, h * w) pixels of each superpixel in each patch."""
+        """Count the (A, h * w) pixels of each superpixel in each patch."""
         (rows, columns), (height, width) = self._shape, superpixels.shape
         patch = (np.arange(height) * rows // height)[:, None] * columns + np.arange(width) * columns // width
         count = rows * columns

@@ -16,10 +16,20 @@ import numpy as np
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import load_checked, model_folder
-from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
 PROMPT = "a photo of a {}."
 REMEMBERED_PHRASES = 4096
+SIZE_WEIGHT = 0.5  # of the log-likelihood of a thing's size under a label, against 1 for that of its look
+
+
+def relabel(labels: Sequence[str], embeddings: Array, look: Array, size_fits: Array, margin: float) -> str:
+    """Return the label that beats the first by `margin` in log-likelihood, by look and size, or "" if none does.
+
+    `embeddings` (L, D) and `size_fits` (L,) are those of the labels, and `look` (D,) embeds a picture of the thing.
+    """
+    fits = SHARPNESS * embeddings @ look + SIZE_WEIGHT * size_fits
+    return labels[fits.argmax()] if fits.max() > fits[0] + margin else ""
 
 
 class ImageTextModel:
