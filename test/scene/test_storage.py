@@ -107,3 +107,13 @@ def test_looking_at_a_map_in_its_writers_process_keeps_the_writers_locks(office,
                 object_store.rename_object(file.connection, revision, 0, name)
             assert is_database(tmp_path / "map")
             assert f"#0 {name}:" in cityvg("ground", tmp_path / "map", "the table").stdout
+
+
+def test_a_map_of_this_format_without_the_source_column_is_read_and_upgraded(tmp_path):
+    with closing(MapFile(tmp_path / "map")) as file:
+        put(file, CHAIR)
+        file.connection.execute("ALTER TABLE objects DROP COLUMN source")
+    assert ids(object_store.load_scene(tmp_path / "map")) == [0]
+    with closing(MapFile(tmp_path / "map")) as file:
+        put(file, replace(CHAIR, id=1))
+    assert ids(object_store.load_scene(tmp_path / "map")) == [0, 1]
