@@ -291,7 +291,7 @@ class Config(_Section):
 
     @staticmethod
     def of(settings: Mapping[str, Any], where: str = "settings") -> Config:
-        """From dotted keys such as `mapping.max_depth`, or nested dictionaries."""
+        """Make a config from dotted keys such as `mapping.max_depth`, or from nested dictionaries."""
         tree: dict[str, Any] = {}
         for key, value in flatten(settings).items():
             section, _, name = key.partition(".")
@@ -325,7 +325,7 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe(section: type[BaseModel] = Config) -> dict[str, tuple[Any, str]]:
-    """Each dotted key with its default and description."""
+    """Return each dotted key with its default and description."""
     keys: dict[str, tuple[Any, str]] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
@@ -336,7 +336,7 @@ def describe(section: type[BaseModel] = Config) -> dict[str, tuple[Any, str]]:
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
-    """Plain YAML, or a ROS parameter file, of which the sections for this package's nodes are read."""
+    """Read plain YAML, or the sections for this package's nodes in a ROS parameter file."""
     try:
         tree = yaml.safe_load(read_text(path)) or {}
     except yaml.YAMLError as error:

@@ -28,7 +28,7 @@ class ModelError(CityVGError):
 
 
 def first_problem(error: ValidationError) -> str:
-    """The first thing wrong with validated data, as `where: what`."""
+    """Describe the first thing wrong with validated data, as `where: what`."""
     problem = error.errors()[0]
     where = ".".join(str(step) for step in problem["loc"])
     what = problem["msg"].removeprefix("Value error, ")
@@ -36,13 +36,13 @@ def first_problem(error: ValidationError) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """A library's message, with its line breaks removed."""
+    """Return an error's message without its line breaks."""
     return " ".join(str(error).split()) or type(error).__name__
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Errors inside become an InputError that names the file."""
+    """Turn errors inside into an InputError that names the file."""
     try:
         if path.stat().st_size == 0:
             raise InputError("the file is empty")

@@ -34,7 +34,7 @@ def read_text(path: Path) -> str:
 
 
 def read_bundled(package: str, name: str) -> dict[str, Any]:
-    """One of our own YAML files. libyaml, where PyYAML has it, reads ten times as fast."""
+    """Read one of the package's own YAML files. libyaml, where PyYAML has it, is ten times as fast."""
     text = files(package).joinpath(name).read_text("utf-8")
     return dict(yaml.load(text, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader))
 

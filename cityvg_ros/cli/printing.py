@@ -35,9 +35,9 @@ def readable_report(report: dict[str, Any]) -> str:
     kinds, reliability, failures = (report.pop(key, {}) for key in ("kinds", "reliability", "failures"))
     places = [f.get("image") or f"line {f['line']}" for f in failures]
     lines = [f"{at}: {f['query']!r}\n  {f['status']}: {f['reasoning']}" for at, f in zip(places, failures, strict=True)]
-    lines += ["\nkind             queries  accuracy"] * bool(kinds)
+    lines += ["\nkind             queries  accuracy"] if kinds else []
     lines += [f"{kind:16} {row['queries']:7}  {row['accuracy']:.3f}" for kind, row in kinds.items()]
-    lines += ["\nconfidence       answers  mean   accuracy"] * bool(kinds)
+    lines += ["\nconfidence       answers  mean   accuracy"] if kinds else []
     lines += [
         f"{r['confidence']:16} {r['answers']:7}  {r['mean_confidence']:.3f}  {r['accuracy']:.3f}" for r in reliability
     ]
@@ -59,10 +59,12 @@ def readable_info(info: dict[str, Any]) -> str:
 def readable_findings(findings: "dict[str, Finding]") -> str:
     lines = []
     for subject, finding in findings.items():
-        lines += [f"{finding.status:8} {subject}: {finding.detail}", *[f"{'':8} {finding.fix}"] * bool(finding.fix)]
+        lines.append(f"{finding.status:8} {subject}: {finding.detail}")
+        if finding.fix:
+            lines.append(f"{'':8} {finding.fix}")
     return "\n".join(lines)
 
 
 def _listed(words: list[str]) -> str:
-    rest = [f"and {len(words) - MAX_LISTED} more"] * (len(words) > MAX_LISTED)
+    rest = [f"and {len(words) - MAX_LISTED} more"] if len(words) > MAX_LISTED else []
     return ", ".join([*words[:MAX_LISTED], *rest]) or "none"

@@ -18,7 +18,7 @@ _compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 @_compiled
 def steps(table: Array, edges: Array, rows: Array, points: Array, out: Array) -> None:
-    """(P, 2) from each point to the nearest point of its row's footprint; 0 inside it."""
+    """Write the (P, 2) vector from each point to the nearest point of its row's footprint; 0 inside it."""
     for n, i in enumerate(rows):
         x, y = points[n, 0], points[n, 1]
         if table[i, 6] < table[i, 7]:
@@ -31,11 +31,13 @@ def steps(table: Array, edges: Array, rows: Array, points: Array, out: Array) ->
 
 @_compiled
 def gaps(a: Array, a_edges: Array, b: Array, b_edges: Array, a_rows: Array, b_rows: Array, out: Array) -> None:
-    """(P,) the least distance within each pair of footprints; 0 where they overlap."""
+    """Write the (P,) least distance within each pair of footprints; 0 where they overlap."""
     for n, i in enumerate(a_rows):
         j = b_rows[n]
         if a[i, 6] < a[i, 7] and b[j, 6] < b[j, 7]:
-            square = _outlines_apart(a_edges[int(a[i, 6]) : int(a[i, 7])], b_edges[int(b[j, 6]) : int(b[j, 7])])
+            square = _squared_between_outlines(
+                a_edges[int(a[i, 6]) : int(a[i, 7])], b_edges[int(b[j, 6]) : int(b[j, 7])]
+            )
         elif a[i, 6] < a[i, 7]:
             square = _box_to_outline(b, j, a_edges, int(a[i, 6]), int(a[i, 7]))
         elif b[j, 6] < b[j, 7]:
@@ -54,31 +56,31 @@ def _local(table: Array, i: int, x: float, y: float) -> tuple[float, float]:
 
 
 @_compiled
-def _outside(u: float, v: float, half_x: float, half_y: float) -> float:
-    """Squared, from a box around the origin."""
+def _squared_to_box(u: float, v: float, half_x: float, half_y: float) -> float:
+    """Return the squared distance of a point from a box around the origin."""
     u, v = max(abs(u) - half_x, 0.0), max(abs(v) - half_y, 0.0)
     return u * u + v * v
 
 
 @_compiled
 def _corners_from(a: Array, i: int, b: Array, j: int) -> tuple[float, bool]:
-    """The squared distance from box i to the nearest corner of box j, and whether a side of box i parts the two."""
+    """Return the squared distance from box i to box j's nearest corner, and whether an axis of i separates them."""
     u, v = _local(a, i, b[j, 0], b[j, 1])
     cos, sin = a[i, 4] * b[j, 4] + a[i, 5] * b[j, 5], a[i, 4] * b[j, 5] - a[i, 5] * b[j, 4]
     long_u, long_v, wide_u, wide_v = cos * b[j, 2], sin * b[j, 2], -sin * b[j, 3], cos * b[j, 3]
     half_x, half_y = a[i, 2], a[i, 3]
     least = min(
-        _outside(u + long_u + wide_u, v + long_v + wide_v, half_x, half_y),
-        _outside(u + long_u - wide_u, v + long_v - wide_v, half_x, half_y),
-        _outside(u - long_u + wide_u, v - long_v + wide_v, half_x, half_y),
-        _outside(u - long_u - wide_u, v - long_v - wide_v, half_x, half_y),
+        _squared_to_box(u + long_u + wide_u, v + long_v + wide_v, half_x, half_y),
+        _squared_to_box(u + long_u - wide_u, v + long_v - wide_v, half_x, half_y),
+        _squared_to_box(u - long_u + wide_u, v - long_v + wide_v, half_x, half_y),
+        _squared_to_box(u - long_u - wide_u, v - long_v - wide_v, half_x, half_y),
     )
     return least, (abs(u) > half_x + abs(long_u) + abs(wide_u)) | (abs(v) > half_y + abs(long_v) + abs(wide_v))
 
 
 @_compiled
 def _to_edge(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float]:
-    """The point of an edge that is nearest to the origin."""
+    """Return the point of an edge that is nearest to the origin."""
     dx, dy = x1 - x0, y1 - y0
     share = min(max(-(x0 * dx + y0 * dy) / (dx * dx + dy * dy + 1e-300), 0.0), 1.0)
     return x0 + share * dx, y0 + share * dy
@@ -91,20 +93,20 @@ def _square_to_edge(x0: float, y0: float, x1: float, y1: float) -> float:
 
 
 @_compiled
-def _at_least(x0: float, y0: float, x1: float, y1: float, half_x: float, half_y: float) -> float:
-    """Squared, from a box around the origin to the bounds of an edge."""
-    return _outside((x0 + x1) / 2, (y0 + y1) / 2, half_x + abs(x1 - x0) / 2, half_y + abs(y1 - y0) / 2)
+def _squared_to_edge_bounds(x0: float, y0: float, x1: float, y1: float, half_x: float, half_y: float) -> float:
+    """Return the squared distance from a box around the origin to the bounds of an edge."""
+    return _squared_to_box((x0 + x1) / 2, (y0 + y1) / 2, half_x + abs(x1 - x0) / 2, half_y + abs(y1 - y0) / 2)
 
 
 @_compiled
-def _to_run(edges: Array, run: int, x: float, y: float) -> float:
-    """Squared, to the bounds of a run of edges."""
-    return _outside(x - edges[run, 4], y - edges[run, 5], edges[run, 6], edges[run, 7])
+def _squared_to_run(edges: Array, run: int, x: float, y: float) -> float:
+    """Return the squared distance from a point to the bounds of a run of edges."""
+    return _squared_to_box(x - edges[run, 4], y - edges[run, 5], edges[run, 6], edges[run, 7])
 
 
 @_compiled
 def _encloses(edges: Array, first: int, stop: int, x: float, y: float) -> bool:
-    """An odd number of edges cut a ray from a point inside."""
+    """Say whether a point is inside an outline, by the even-odd rule."""
     is_inside = False
     for run in range(first, stop, EDGES_PER_RUN):
         if abs(y - edges[run, 5]) <= edges[run, 7]:
@@ -122,7 +124,7 @@ def _step_to_outline(edges: Array, first: int, stop: int, x: float, y: float) ->
     for run in range(first, stop, EDGES_PER_RUN):
         bound = min(bound, (edges[run, 0] - x) ** 2 + (edges[run, 1] - y) ** 2)
     for run in range(first, stop, EDGES_PER_RUN):
-        if _to_run(edges, run, x, y) <= min(bound, least):
+        if _squared_to_run(edges, run, x, y) <= min(bound, least):
             for e in range(run, min(run + EDGES_PER_RUN, stop)):
                 u, v = _to_edge(edges[e, 0] - x, edges[e, 1] - y, edges[e, 2] - x, edges[e, 3] - y)
                 if u * u + v * v < least:
@@ -132,39 +134,42 @@ def _step_to_outline(edges: Array, first: int, stop: int, x: float, y: float) ->
 
 @_compiled
 def _box_to_outline(table: Array, i: int, edges: Array, first: int, stop: int) -> float:
-    """Squared."""
+    """Return the squared distance between a box and an outline."""
     if _encloses(edges, first, stop, table[i, 0], table[i, 1]):
         return 0.0
     x, y, cos, sin, least = table[i, 2], table[i, 3], abs(table[i, 4]), abs(table[i, 5]), np.inf
     reach_x, reach_y = cos * x + sin * y, sin * x + cos * y
     for run in range(first, stop, EDGES_PER_RUN):
         u, v = _local(table, i, edges[run, 0], edges[run, 1])
-        least = min(least, _outside(u, v, x, y))
+        least = min(least, _squared_to_box(u, v, x, y))
     for run in range(first, stop, EDGES_PER_RUN):
         u, v = table[i, 0] - edges[run, 4], table[i, 1] - edges[run, 5]
-        if _outside(u, v, edges[run, 6] + reach_x, edges[run, 7] + reach_y) < least:
+        if _squared_to_box(u, v, edges[run, 6] + reach_x, edges[run, 7] + reach_y) < least:
             for e in range(run, min(run + EDGES_PER_RUN, stop)):
                 x0, y0 = _local(table, i, edges[e, 0], edges[e, 1])
                 x1, y1 = _local(table, i, edges[e, 2], edges[e, 3])
-                if _at_least(x0, y0, x1, y1, x, y) < least:
+                if _squared_to_edge_bounds(x0, y0, x1, y1, x, y) < least:
                     least = min(least, _box_to_edge(x0, y0, x1, y1, x, y))
     return least
 
 
 @_compiled
 def _box_to_edge(x0: float, y0: float, x1: float, y1: float, half_x: float, half_y: float) -> float:
-    """Squared, from a box around the origin. Of its corners only the one that faces the edge's line can be nearest."""
+    """Return the squared distance from a box around the origin to an edge. Only one corner can be nearest."""
     dx, dy, side = x1 - x0, y1 - y0, x0 * y1 - x1 * y0
-    if abs(side) <= half_x * abs(dy) + half_y * abs(dx) and _at_least(x0, y0, x1, y1, half_x, half_y) == 0:
+    if (
+        abs(side) <= half_x * abs(dy) + half_y * abs(dx)
+        and _squared_to_edge_bounds(x0, y0, x1, y1, half_x, half_y) == 0
+    ):
         return 0.0
     u, v = math.copysign(half_x, side * dy), math.copysign(half_y, -side * dx)
-    ends = min(_outside(x0, y0, half_x, half_y), _outside(x1, y1, half_x, half_y))
+    ends = min(_squared_to_box(x0, y0, half_x, half_y), _squared_to_box(x1, y1, half_x, half_y))
     return min(ends, _square_to_edge(x0 - u, y0 - v, x1 - u, y1 - v))
 
 
 @_compiled
-def _outlines_apart(a: Array, b: Array) -> float:
-    """Squared."""
+def _squared_between_outlines(a: Array, b: Array) -> float:
+    """Return the squared distance between two outlines, given by their edges."""
     u, v = _step_to_outline(b, 0, len(b), a[0, 0], a[0, 1])
     x, y = _step_to_outline(a, 0, len(a), b[0, 0], b[0, 1])
     least = min(u * u + v * v, x * x + y * y)
@@ -172,11 +177,16 @@ def _outlines_apart(a: Array, b: Array) -> float:
     for i in range(len(a)):
         x, y, u, v = a[i, 0], a[i, 1], a[i, 2] - a[i, 0], a[i, 3] - a[i, 1]
         half_u, half_v = abs(u) / 2, abs(v) / 2
-        if _at_least(left - x - u / 2, low - y - v / 2, right - x - u / 2, high - y - v / 2, half_u, half_v) >= least:
+        if (
+            _squared_to_edge_bounds(
+                left - x - u / 2, low - y - v / 2, right - x - u / 2, high - y - v / 2, half_u, half_v
+            )
+            >= least
+        ):
             continue
         for j in range(len(b)):
             x0, y0, x1, y1 = b[j, 0] - x, b[j, 1] - y, b[j, 2] - x, b[j, 3] - y
-            if _at_least(x0 - u / 2, y0 - v / 2, x1 - u / 2, y1 - v / 2, half_u, half_v) >= least:
+            if _squared_to_edge_bounds(x0 - u / 2, y0 - v / 2, x1 - u / 2, y1 - v / 2, half_u, half_v) >= least:
                 continue
             parts_ours = (x0 * y1 - x1 * y0) * ((x0 - u) * (y1 - v) - (x1 - u) * (y0 - v)) < 0
             if parts_ours and (u * y0 - v * x0) * (u * y1 - v * x1) < 0:
@@ -187,7 +197,7 @@ def _outlines_apart(a: Array, b: Array) -> float:
 
 
 def overlapping(bounds: Array) -> tuple[Array, Array]:
-    """Each pair of (N, 2, 3) bounds that share some volume, once. It sweeps along the wider of x and y."""
+    """Return each pair of (N, 2, 3) bounds that share some volume, by sweep and prune along x or y."""
     axis = int(np.ptp(bounds[:, 0, 1]) > np.ptp(bounds[:, 0, 0]))
     order = np.argsort(bounds[:, 0, axis])
     sides = bounds.take(order, 0).transpose(1, 2, 0)[:, (axis, 1 - axis, 2)]
@@ -210,7 +220,7 @@ def _sweep(low: Array, high: Array) -> Array:
 
 @njit(cache=True, nogil=True)
 def first_of_rivals(count: int, better: Array, worse: Array) -> Array:
-    """Whether each thing stays, given pairs of rivals in the order of the better one. One that has gone ousts none."""
+    """Say which things survive greedy non-maximum suppression, given rival pairs in the order of the better one."""
     stays = np.ones(count, np.bool_)
     for pair, one in enumerate(better):
         if stays[one]:

@@ -16,7 +16,7 @@ from cityvg_ros.threads import share
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 # Pairs of rows of `Boxes.corners`.
 EDGES = np.array([[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]])
-MANY_PAIRS = 30_000
+MANY_PAIRS = 30_000  # distances from which the work is worth several threads
 _NO_EDGES = np.empty((0, 8))
 
 
@@ -39,7 +39,7 @@ class Outlines:
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Any leading shape, a single box included. Indexing and all methods broadcast over it."""
+    """Upright boxes in an array of any shape, a single box included. Indexing and all methods broadcast over it."""
 
     center: Array  # (..., 3) float64
     size: Array  # (..., 3) along the box's own x and y, and up
@@ -58,12 +58,12 @@ class Boxes:
         return Boxes(self.center[index], self.size[index], self.yaw[index], outline, self.outlines)
 
     def pick(self, index: Array) -> Boxes:
-        """As indexing (N,) boxes with integers, but properties are gathered on use rather than worked out anew."""
+        """Index (N,) boxes with integers lazily, so that properties are gathered on use and not computed anew."""
         return _Picked(self, index)
 
     @staticmethod
     def around(points: Array, yaw: float) -> Boxes:
-        """The least box with this yaw that holds (P, 3) points."""
+        """Return the least box with this yaw that holds (P, 3) points."""
         turn = np.array([[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
         local = (points - points[0]) @ turn
         return Boxes.of(points[0] + turn @ (local.min(0) + local.max(0)) / 2, np.ptp(local, axis=0), yaw)
@@ -87,7 +87,7 @@ class Boxes:
 
     @cached_property
     def area(self) -> Array:
-        """Of the footprint."""
+        """The area of the footprint."""
         own = self.size[..., 0] * self.size[..., 1]
         return np.where(self.is_outlined, self.outlines.area[self.outline], own) if self.outlines else np.asarray(own)
 
@@ -123,7 +123,7 @@ class Boxes:
 
     @cached_property
     def footprint(self) -> Array:
-        """(..., 4, 2), counter-clockwise."""
+        """The (..., 4, 2) corners in plan, counter-clockwise."""
         return self.center[..., None, :2] + (_SQUARE * self.size[..., None, :2]) @ self.axes
 
     @property
@@ -144,13 +144,13 @@ class Boxes:
         return np.stack([corners.min(-2), corners.max(-2)], -2)
 
     def to_local(self, xy: Array) -> Array:
-        """(..., P, 2) world points in each box's own axes."""
+        """Express (..., P, 2) world points in each box's own axes."""
         x, y = xy[..., 0] - self.center[..., None, 0], xy[..., 1] - self.center[..., None, 1]
         cos, sin = self.axes[..., None, 0, 0], self.axes[..., None, 0, 1]
         return np.stack([x * cos + y * sin, y * cos - x * sin], -1)
 
     def step_from(self, xy: Array) -> Array:
-        """(..., P, 2) from each point to the nearest point of the footprint; 0 inside it."""
+        """Return the (..., P, 2) vector from each point to the nearest point of the footprint; 0 inside it."""
         from cityvg_ros.geometry.box_kernels import steps  # numba is slow to import
 
         table, edges, rows = self._footprints
@@ -161,12 +161,12 @@ class Boxes:
         return out.reshape(*shape, 2)
 
     def distance_to(self, xy: Array) -> Array:
-        """(..., P, 2) points to their (..., P) horizontal distance from the footprint; 0 inside it."""
+        """Return the (..., P) horizontal distance of (..., P, 2) points from the footprint; 0 inside it."""
         step = self.step_from(xy)
         return np.asarray(np.sqrt(step[..., 0] ** 2 + step[..., 1] ** 2))
 
     def reach(self, direction: Array) -> Array:
-        """How far the footprint extends from its centre along (..., 2) unit directions."""
+        """Return how far the footprint extends from its centre along (..., 2) unit directions."""
         x, y, cos, sin = direction[..., 0], direction[..., 1], self.axes[..., 0, 0], self.axes[..., 0, 1]
         along, across = np.abs(x * cos + y * sin), np.abs(y * cos - x * sin)
         return np.asarray((along * self.size[..., 0] + across * self.size[..., 1]) / 2)
@@ -182,7 +182,7 @@ class Boxes:
 
     @cached_property
     def _footprints(self) -> tuple[Array, Array, Array]:
-        """As `distances` takes them: the table, the edges, and (...) the row of each box."""
+        """Return what `box_kernels` takes: the table, the edges, and the (...) row of each box."""
         table = np.zeros((*np.broadcast_shapes(self.center.shape[:-1], self.size.shape[:-1], np.shape(self.yaw)), 8))
         table[..., :2], table[..., 2:4] = self.center[..., :2], self.size[..., :2] / 2
         table[..., 4], table[..., 5] = np.cos(self.yaw), np.sin(self.yaw)
@@ -215,7 +215,7 @@ class _Picked(Boxes):
         return _Picked(self.source, self.index[index])
 
     def _gap_to(self, others: Boxes) -> Array:
-        """Kept, since most relations ask for it several times."""
+        """Cache the gaps, since most relations ask for them several times."""
         if isinstance(others, _Picked) and self in others._gaps:
             return others._gaps[self]
         if others not in self._gaps:
@@ -232,18 +232,18 @@ def _flat(values: Array, shape: tuple[int, ...], dtype: type = np.intp) -> Array
 
 
 def horizontal_gap(a: Boxes, b: Boxes) -> Array:
-    """The least distance between footprints; 0 where they overlap."""
+    """Return the least distance between footprints; 0 where they overlap."""
     return b._gap_to(a)
 
 
 def gap(a: Boxes, b: Boxes) -> Array:
-    """The least distance between boxes."""
+    """Return the least distance between boxes."""
     rise = np.maximum(np.maximum(a.bottom - b.top, b.bottom - a.top), 0)
     return np.asarray(np.sqrt(horizontal_gap(a, b) ** 2 + rise**2))
 
 
 def bounds_volume(bounds: Array) -> Array:
-    """(..., 2, D) bounds to their volume, or area when D is 2."""
+    """Return the volume of (..., 2, D) bounds, or their area when D is 2."""
     return np.asarray(math.prod(bounds[..., 1, axis] - bounds[..., 0, axis] for axis in range(bounds.shape[-1])))
 
 

@@ -10,6 +10,8 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 
 MAX_PIXELS = 4096 * 4096
+ASPECT_TOLERANCE = 0.02  # the share by which a resized image's aspect ratio may differ
+INTRINSICS_TOLERANCE = 0.003  # the share of the width by which the intrinsics of one camera may differ
 
 
 def check_size(width: int, height: int) -> None:
@@ -42,16 +44,16 @@ class Camera:
         return Camera(width, height, self.fx * sx, self.fy * sy, (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5)
 
     def has_shape(self, width: int, height: int) -> bool:
-        """Whether an image of that size may be this camera's, resized."""
-        return abs(width * self.height / (height * self.width) - 1) <= 0.02
+        """Say whether an image of that size may be this camera's, resized."""
+        return abs(width * self.height / (height * self.width) - 1) <= ASPECT_TOLERANCE
 
     def sees_as(self, other: Camera) -> bool:
-        """Whether the two differ only in resolution."""
+        """Say whether two cameras differ only in resolution."""
         miss = np.abs(self.resized(other.width, other.height).matrix - other.matrix).max()
-        return self.has_shape(other.width, other.height) and bool(miss < 0.003 * other.width)
+        return self.has_shape(other.width, other.height) and bool(miss < INTRINSICS_TOLERANCE * other.width)
 
     def unproject(self, depth: Array) -> Array:
-        """(H, W) depth along z to (H, W, 3) float32 points in the optical frame."""
+        """Turn (H, W) depth along z into (H, W, 3) float32 points in the optical frame."""
         points = np.empty((*depth.shape, 3), np.float32)
         points[..., 0] = depth * ((np.arange(self.width, dtype=np.float32) - self.cx) / self.fx)
         points[..., 1] = depth * ((np.arange(self.height, dtype=np.float32) - self.cy) / self.fy)[:, None]
@@ -59,11 +61,11 @@ class Camera:
         return points
 
     def project(self, points: Array) -> Array:
-        """(..., 3) points in front of the camera to (..., 2) pixel coordinates."""
+        """Project (..., 3) points in front of the camera to (..., 2) pixel coordinates."""
         return points[..., :2] / points[..., 2:] * (self.fx, self.fy) + (self.cx, self.cy)
 
     def locate(self, points: Array, nearest: float) -> tuple[Array, tuple[Array, Array]]:
-        """The rows of the (N, 3) points that are in the picture and past a depth, and their pixels to index it with."""
+        """Return the rows of the (N, 3) points that are in the image and past a depth, and their (v, u) pixels."""
         ahead = np.flatnonzero(points[:, 2] > nearest)
         u, v = np.round(self.project(points[ahead])).astype(int).T
         inside = (u >= 0) & (u < self.width) & (v >= 0) & (v < self.height)

@@ -51,7 +51,10 @@ def parse_crs(crs: str) -> CRS:
 
 
 def georeference(crs: str, inside: Array, unit_m: float | None = None, z_unit_m: float | None = None) -> Georeference:
-    """`inside` is a point of the data, in its own coordinates. Units that are given overrule those of `crs`."""
+    """Work out how coordinates in `crs` become metres.
+
+    `inside` is a point of the data, in its own coordinates. Units that are given overrule those of `crs`.
+    """
     if crs:
         whole = parse_crs(crs)
         parts = [part.source_crs if part.is_bound else part for part in whole.sub_crs_list or [whole]]
@@ -73,7 +76,7 @@ def georeference(crs: str, inside: Array, unit_m: float | None = None, z_unit_m:
 
 
 def stretch_of(crs: str, xy: Array) -> float:
-    """The share by which a metre along an axis of `crs` differs from a true one at a place; NaN if it has no such."""
+    """Return the share by which a metre of `crs` differs from a true one at a place; NaN if it is undefined there."""
     from pyproj import Geod
 
     lon, lat = reproject(xy + np.array([(0, 0), (100, 0), (0, 100)]), crs, WGS84).T
@@ -82,12 +85,12 @@ def stretch_of(crs: str, xy: Array) -> float:
 
 
 def reproject(points: Array, source: str, target: str) -> Array:
-    """(N, 2 or 3), east or longitude first. A point that has no place in `target` comes out infinite."""
+    """Reproject (N, 2 or 3) points, east or longitude first. One that `target` cannot hold comes out infinite."""
     return np.stack(_transformer(source, target).transform(*points.T), axis=1)
 
 
 def is_fit_for(crs: str, xy: Array) -> bool:
-    """Whether the metric `crs` is true to scale at a place, and that is in or near its area of use, if it has one."""
+    """Say whether the metric `crs` is true to scale at a place, and that is in or near its area of use."""
     if not stretch_of(crs, xy) <= MAX_STRETCH:
         return False
     if (area := parse_crs(crs).area_of_use) is None:
@@ -106,7 +109,7 @@ def utm_zone(lat: float, lon: float) -> str:
 
 
 def world_from_map(datum: tuple[float, ...], crs: str) -> Array:
-    """The 4x4 that takes a robot's map frame into the metric `crs`.
+    """Return the 4x4 transform that takes a robot's map frame into the metric `crs`.
 
     `datum` is the latitude and longitude (degrees), altitude (metres) and heading (radians, counter-clockwise from
     true east to the x axis) of the map frame. The transform is rigid, so the projection's scale error stays in.
@@ -134,7 +137,7 @@ def _transformer(source: str, target: str) -> Transformer:
 
 @lru_cache(64)
 def _in_metres(wkt: str) -> str:
-    """The same projection with its axes in metres, by its EPSG code if it has one."""
+    """Return the same projection with its axes in metres, by its EPSG code if it has one."""
     crs = parse_crs(wkt)
     if crs.axis_info[0].unit_conversion_factor != 1:
         definition = crs.to_json_dict()

@@ -9,7 +9,7 @@ from cityvg_ros.geometry.arrays import Array
 
 
 def mean(values: Array, weights: Array, cells: int) -> Array:
-    """The weighted mean in a square around each cell; 0 where nothing weighs."""
+    """Return the weighted mean in a square around each cell; 0 where all weights are 0."""
     weights = weights.astype(np.float32)
     total = cv2.blur(weights, (cells, cells))
     if values.ndim == 3:
@@ -26,18 +26,19 @@ def free_depth(depth: Array, window: int) -> Array:
 
 
 def distance(mask: Array) -> Array:
-    """Cells from each cell to the nearest one of the mask."""
+    """Return the distance, in cells, from each cell to the nearest one of the mask."""
     return np.asarray(cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 5))
 
 
 def grow(mask: Array, cells: float) -> Array:
+    """Dilate a mask by a radius in cells."""
     if cells > 2:
         return np.asarray(distance(mask) <= cells)
     return np.asarray(cv2.dilate(mask.view(np.uint8), np.ones((3, 3), np.uint8), iterations=int(cells)).view(bool))
 
 
 def opened(mask: Array, cells: float) -> Array:
-    """Without what is narrower than twice `cells`."""
+    """Open a mask morphologically, which removes what is narrower than twice `cells`."""
     return grow(~grow(~mask, cells), cells)
 
 
@@ -46,7 +47,7 @@ def closed(mask: Array, cells: float) -> Array:
 
 
 def nearest_cell(mask: Array) -> tuple[Array, Array]:
-    """For each cell, the flat index of the nearest cell of a mask that is not empty, and the distance to it."""
+    """Return for each cell the flat index of the nearest cell of a mask that is not empty, and its distance."""
     far, labels = cv2.distanceTransformWithLabels(
         (~mask).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
@@ -54,7 +55,7 @@ def nearest_cell(mask: Array) -> tuple[Array, Array]:
 
 
 def components(mask: Array) -> tuple[Array, Array]:
-    """Labels from 1, and the number of cells under each label, 0 included."""
+    """Return the connected components' labels from 1, and the number of cells under each label, 0 included."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
     return labels, stats[:, cv2.CC_STAT_AREA]
 
@@ -65,5 +66,5 @@ def larger_than(mask: Array, cells: float) -> Array:
 
 
 def share(labels: Array, values: Array) -> Array:
-    """The mean of an image under each label."""
+    """Return the mean of an image under each label."""
     return np.asarray(np.bincount(labels.ravel(), values.ravel()) / np.maximum(np.bincount(labels.ravel()), 1))

@@ -12,16 +12,17 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import interpolate, invert
 
-HISTORY_NS = 30_000_000_000
+HISTORY_NS = 30_000_000_000  # for which a frame's poses are kept
 RESTART_NS = 4_000_000_000  # a stamp this far back is not a late message: the clock was reset
-MAX_SAMPLES = 20_000
+MAX_SAMPLES = 20_000  # poses that are kept of one frame, at most
 # Moving poses this far apart say nothing about the path between them.
 MAX_GAP_NS = 2_000_000_000
 # A pose stands for stamps this close to it, which covers stamps that went through a float.
 SAME_STAMP_NS = 1_000_000
 WALL_CLOCK_NS = 10**18  # the year 2001; a simulator's clock starts at 0
-OTHER_CLOCK_NS = 60_000_000_000
+OTHER_CLOCK_NS = 60_000_000_000  # between two stamps, from which they may be of different clocks
 RESET_STEP = 0.1  # metres or radians; a larger step onto exactly the identity is a reset of odometry
+STILL_STEP = 0.02  # metres or radians; poses that differ by less are interpolated over any gap
 
 
 class TransformError(InputError):
@@ -29,7 +30,7 @@ class TransformError(InputError):
 
 
 def clock_hint(stamp_ns: int, other_ns: int) -> str:
-    """To end a message about two stamps that should agree: why they do not, if their clocks are the cause."""
+    """Return the end of a message that explains two stamps' disagreement, if their clocks are the cause."""
     if not (stamp_ns and other_ns):
         return "; a stamp of 0 was probably never set"
     if (stamp_ns < WALL_CLOCK_NS) != (other_ns < WALL_CLOCK_NS):
@@ -61,7 +62,7 @@ class Link:
         if 0 < after < len(self.stamps):
             t0, t1 = self.stamps[after - 1 : after + 1]
             start, end = self.poses[after - 1 : after + 1]
-            if t1 - t0 <= MAX_GAP_NS or np.abs(end - start).max() < 0.02:
+            if t1 - t0 <= MAX_GAP_NS or np.abs(end - start).max() < STILL_STEP:
                 return interpolate(start, end, (stamp_ns - t0) / (t1 - t0))
         nearest = min(
             range(max(after - 1, 0), min(after + 1, len(self.stamps))), key=lambda i: abs(self.stamps[i] - stamp_ns)
@@ -75,7 +76,7 @@ class Link:
 
 
 class PoseBuffer:
-    """Thread-safe. Looks up by interpolation and never extrapolates."""
+    """A thread-safe buffer of transforms, which interpolates and never extrapolates."""
 
     def __init__(self) -> None:
         self._links: dict[str, Link] = {}
@@ -104,7 +105,7 @@ class PoseBuffer:
             del link.stamps[:stale], link.poses[:stale]
 
     def lookup(self, target: str, source: str, stamp_ns: int | None) -> Array:
-        """`target_from_source` at a time, or from the latest transforms when the time is None."""
+        """Return `target_from_source` at a time, or from the latest transforms when the time is None."""
         with self._lock:
             up_source, up_target = self._ancestors(source.lstrip("/")), self._ancestors(target.lstrip("/"))
             common = next((frame for frame in up_source if frame in up_target), None)

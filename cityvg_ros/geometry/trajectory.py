@@ -11,8 +11,8 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.pose_buffer import SAME_STAMP_NS
 from cityvg_ros.geometry.transforms import interpolate
 
-DENSE_NS = 250_000_000  # poses this close in time tell the path between them
-STILL = 0.01  # so do poses that differ by less, in metres and radians
+DENSE_NS = 250_000_000  # between two poses, up to which the path between them is known
+STILL = 0.01  # metres or radians between two poses, below which it is known too
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Trajectory:
     poses: Array  # (N, 4, 4)
 
     def at(self, stamps: Array) -> Array:
-        """(M, 4, 4), interpolated, and held beyond the ends."""
+        """Return the (M, 4, 4) poses at some stamps: interpolated, and held beyond the ends."""
         before, after = self._around(stamps)
         fraction = np.clip(
             (stamps - self.stamps[before]) / np.maximum(self.stamps[after] - self.stamps[before], 1), 0, 1
@@ -30,7 +30,7 @@ class Trajectory:
         return interpolate(start, end, fraction) if len(stamps) else start
 
     def knows(self, stamps: Array) -> Array:
-        """(M,) whether `at` is more than a guess."""
+        """Return (M,) whether `at` is more than a guess at each stamp."""
         before, after = self._around(stamps)
         is_close = np.minimum(abs(stamps - self.stamps[before]), abs(stamps - self.stamps[after])) <= SAME_STAMP_NS
         is_dense = self.stamps[after] - self.stamps[before] <= DENSE_NS
@@ -44,7 +44,7 @@ class Trajectory:
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """Of what was posed between two times, both included."""
+    """A correction of the poses between two times, both included."""
 
     motions: Trajectory  # the corrected world from the world as it was believed to be
     start_ns: int
@@ -59,17 +59,17 @@ class Correction:
 
 
 def powers(motion: Array, fractions: Array) -> Array:
-    """(N, 4, 4) so much of a rigid motion, along its screw. Two fractions of it make their sum."""
+    """Return (N, 4, 4) fractions of a rigid motion along its screw, by the exponential map of SE(3)."""
     turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
-    velocity = np.linalg.solve(_swept(turn[None])[0], motion[:3, 3])
+    velocity = np.linalg.solve(_left_jacobians(turn[None])[0], motion[:3, 3])
     parts = np.repeat(np.eye(4)[None], len(fractions), 0)
     parts[:, :3, :3] = Rotation.from_rotvec(fractions[:, None] * turn).as_matrix()
-    parts[:, :3, 3] = fractions[:, None] * (_swept(fractions[:, None] * turn) @ velocity)
+    parts[:, :3, 3] = fractions[:, None] * (_left_jacobians(fractions[:, None] * turn) @ velocity)
     return parts
 
 
-def _swept(turns: Array) -> Array:
-    """(N, 3, 3) the mean rotation on the way through each of (N, 3) rotation vectors."""
+def _left_jacobians(turns: Array) -> Array:
+    """Return the (N, 3, 3) left Jacobians of SO(3) at (N, 3) rotation vectors."""
     angle = np.maximum(np.linalg.norm(turns, axis=1), 1e-4)[:, None, None]
     cross = np.cross(np.eye(3), turns[:, None])
     first, second = 2 * (np.sin(angle / 2) / angle) ** 2, (angle - np.sin(angle)) / angle**3

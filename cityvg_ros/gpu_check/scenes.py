@@ -13,8 +13,8 @@ from torch import Tensor
 
 from cityvg_ros.fields.language.field import Field, Heads, Table
 from cityvg_ros.fields.language.search import FieldSearch
-from cityvg_ros.fields.language.supervision import Lesson, Meanings
-from cityvg_ros.fields.language.training import Learner, Lifted
+from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
+from cityvg_ros.fields.language.training import HeadTrainer, Lifted
 from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
 from cityvg_ros.fields.radiance.gaussians import InView
@@ -63,16 +63,17 @@ def _volume(backend: str, bench: Fixtures, device: str) -> Run:
     return partial(_pictures, open_radiance(backend, device, ORIGIN, bench.once(backend, trained)), shot)
 
 
-ngp, nerf = partial(_volume, "ngp"), partial(_volume, "nerf")
+ngp = partial(_volume, "ngp")
+nerf = partial(_volume, "nerf")
 
 
 def lifting(bench: Fixtures, device: str) -> Run:
     """Lift a view's masks onto the primitives."""
-    lesson, weights, primitives = _taught(bench, device)
+    supervision, weights, primitives = _supervised(bench, device)
 
     def run() -> dict[str, Array]:
         lifted = Lifted.empty(primitives.id[::2].clone()).following(primitives.id)
-        lifted.add(lesson, weights)
+        lifted.add(supervision, weights)
         return _arrays({"weights": lifted.weight, "seen": lifted.seen})
 
     return run
@@ -80,10 +81,17 @@ def lifting(bench: Fixtures, device: str) -> Run:
 
 def search(bench: Fixtures, device: str) -> Run:
     """Train the field's heads on the device under test, and ask both kinds of features for the first mask."""
-    lesson, weights, primitives = _taught(bench, device)
+    supervision, weights, primitives = _supervised(bench, device)
     heads = deepcopy(bench.once("heads", partial(_trained_heads, bench))).to(device).requires_grad_(False)
-    (lifted := Lifted.empty(primitives.id)).add(lesson, weights)
-    columns = (lesson.keys, EMBEDDINGS[:MASKS], lesson.scale, lesson.center, lesson.meanings.score, lesson.center * 0)
+    (lifted := Lifted.empty(primitives.id)).add(supervision, weights)
+    columns = (
+        supervision.keys,
+        EMBEDDINGS[:MASKS],
+        supervision.scale,
+        supervision.center,
+        supervision.semantics.score,
+        supervision.center * 0,
+    )
     table = Table(*(torch.as_tensor(column, device=device) for column in (*columns, np.zeros(MASKS, np.int64))))
     points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
     field = Field(ORIGIN, points, lifted.seen, lifted.key.flatten(1), lifted.weight.flatten(1), table, heads)
@@ -106,18 +114,15 @@ def search(bench: Fixtures, device: str) -> Run:
 
 
 def _trained_heads(bench: Fixtures) -> Heads:
-    torch.manual_seed(0)
-    learner, (lesson, weights, primitives) = (
-        Learner(Heads(EMBEDDINGS.shape[1]), bench.device),
-        _taught(bench, bench.device),
-    )
-    learner.add(lesson, weights, primitives)
-    learner.refresh(_meanings)
-    learner.learn(3 * STEPS, np.inf)
+    trainer = HeadTrainer(Heads(EMBEDDINGS.shape[1]), bench.device)
+    supervision, weights, primitives = _supervised(bench, bench.device)
+    trainer.add(supervision, weights, primitives)
+    trainer.refresh(_semantics)
+    trainer.learn(3 * STEPS, np.inf)
     with torch.no_grad():
-        first = primitives.position[weights.index[lesson.masks[0]][:, 0]]
+        first = primitives.position[weights.index[supervision.masks[0]][:, 0]]
         points = torch.cat([first, first.new_full((len(first), 4), 0.5)], 1)
-        heads, scale = learner.heads, first.new_tensor(lesson.scale[0])
+        heads, scale = trainer.heads, first.new_tensor(supervision.scale[0])
         feature = heads.embedding(heads.language(heads.at_scale(heads.encode(points), scale))).mean(0).cpu().numpy()
     if not (EMBEDDINGS @ feature).argmax() == 0:
         raise RuntimeError("training did not teach the heads the first mask")
@@ -138,7 +143,7 @@ def _grown(bench: Fixtures) -> Radiance:
     return radiance
 
 
-def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
+def _supervised(bench: Fixtures, device: str) -> tuple[MaskSupervision, Weights, Primitives]:
     """The CPU's Gaussians are moved to the device, so that the field is checked also where gsplat cannot run."""
     shot, radiance = _shot(bench), _grown(bench)
     quarters = np.arange(MASKS, dtype=np.uint16).reshape(2, 2)
@@ -146,16 +151,16 @@ def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
     keyframe = Keyframe(
         shot.camera, shot.world_from_camera, 0, shot.depth, Masks(superpixels, np.eye(MASKS, dtype=bool)), None
     )
-    lesson = Lesson.of(_meanings, 0, keyframe, shot.depth, ORIGIN)
+    supervision = MaskSupervision.of(_semantics, 0, keyframe, shot.depth, ORIGIN)
     weights, primitives = radiance.weights(shot.camera, shot.world_from_camera), radiance.primitives()
     moved = [[tensor.to(device) for tensor in vars(each).values()] for each in (weights, primitives)]
-    return lesson, Weights(*moved[0]), Primitives(*moved[1])
+    return supervision, Weights(*moved[0]), Primitives(*moved[1])
 
 
-def _meanings(keys: Array) -> Meanings:
+def _semantics(keys: Array) -> MaskSemantics:
     """Stand in for a map in which each mask is a confirmed object."""
     ones = np.ones(len(keys), np.float32)
-    return Meanings(EMBEDDINGS[keys].astype(np.float16), ones, ones)
+    return MaskSemantics(EMBEDDINGS[keys].astype(np.float16), ones, ones)
 
 
 def _train(radiance: Radiance, shot: Shot) -> None:

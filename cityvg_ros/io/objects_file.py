@@ -61,13 +61,13 @@ class _Entry(BoxRecord):
 
     @property
     def source(self) -> Source:
-        """`export` marks what was cut from a point cloud with `floor`, and a LiDAR's objects also with `seen_from`."""
+        """Tell what saw it: `export` gives what came from a cloud a `floor`, and a LiDAR's objects `seen_from` too."""
         if self.floor is None:
             return "given"
         return "survey" if self.seen_from is None else "lidar"
 
     def rings(self, of_box: Array) -> tuple[Array, ...]:
-        """None for an outline that only repeats the box, as `export` writes it."""
+        """Return the outline and holes, or none if the outline only repeats the box, as `export` writes it."""
         rings = tuple(np.array(ring) for ring in [self.footprint, *(self.holes or ())]) if self.footprint else ()
         is_box = len(rings) == 1 and len(rings[0]) == 4 and np.abs(rings[0] - of_box).max() < 1e-3
         return () if is_box else rings
@@ -87,7 +87,7 @@ class ObjectsFile:
                 self.given_ids.add(entry.id)
 
     def objects(self, first_free_id: int = 0) -> list[SceneObject]:
-        """Ids are kept as given. Objects without one are numbered in order."""
+        """Return the objects with their given ids. Those without one are numbered in order."""
         spare = (id_ for id_ in itertools.count(first_free_id) if id_ not in self.given_ids)
         entries = self._entries
         center, size = (np.reshape([getattr(entry, key) for entry in entries], (-1, 3)) for key in ("center", "size"))

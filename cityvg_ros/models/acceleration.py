@@ -19,11 +19,11 @@ from torch.nn import functional
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import check_close, fall_back
 
-CPU_QUERIES = 512  # at a time
+CPU_QUERIES = 512  # queries that attend at a time on a CPU
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
-    """From (N, L, heads, d) each, to (N, L, heads * d). Values may be narrower than the others."""
+    """Apply attention to (N, L, heads, d) inputs, giving (N, L, heads * d). Values may be narrower than keys."""
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     scale, width = scale or query.shape[-1] ** -0.5, value.shape[-1]
     if query.is_cpu and query.dtype == torch.bfloat16:  # the fused kernel does not use the CPU's bfloat16 units
@@ -50,7 +50,7 @@ class Replayed:
     """
 
     def __init__(self, function: Callable[..., Sequence[Tensor]], device: str) -> None:
-        """`function` must not read a tensor's values on the host, nor make one from the host's."""
+        """Wrap a function that neither reads a tensor's values on the host nor makes one from the host's."""
         self._function, self._device, self._lock = function, device, Lock()
         self._graphs: dict[tuple[tuple[int, ...], ...], _Graph] = {}
         self._kept: list[torch.cuda.CUDAGraph] = []  # all that were made, failed ones too
@@ -111,5 +111,5 @@ def _replay(captured: _Graph, given: list[Tensor]) -> list[Array]:
 
 
 def padded(array: Array, count: int) -> Array:
-    """With its last row repeated, so that few shapes serve all calls."""
+    """Repeat an array's last row up to `count` rows, so that few shapes serve all calls."""
     return array.take(np.arange(count), 0, mode="clip")

@@ -82,7 +82,7 @@ T = TypeVar("T")
 
 
 def pick_device(requested: str) -> str:
-    """A GPU is used only once it has passed a probe. If it fails, `auto` takes the CPU, and a named GPU is an error."""
+    """Resolve a device. If a GPU fails its probe, `auto` takes the CPU, and a named GPU is an error."""
     if requested == "cpu":
         return "cpu"
     import torch
@@ -121,7 +121,7 @@ def load_checked(what: str, load: Callable[[str], T], sample: Callable[[T], Arra
 
 
 def pick_precision(device: str) -> torch.dtype:
-    """Half precision only where the hardware has it: emulated, it is slower than float32."""
+    """Choose half precision only where the hardware has it, since emulated it is slower than float32."""
     import torch
 
     if device != "cpu":
@@ -146,13 +146,14 @@ def out_of_memory_explained() -> Iterator[None]:
 
 
 def limit_threads(count: int) -> None:
+    """Set torch's number of threads for the whole process. Only a program that owns its process calls this."""
     import torch
 
     torch.set_num_threads(count)
 
 
 def model_folder(name: str) -> Path:
-    """A local folder, or a hub model. The network is used only when the model is not in the cache."""
+    """Return the folder of a local or hub model. The network is used only if the model is not in the cache."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     from huggingface_hub import snapshot_download
@@ -170,7 +171,7 @@ def model_folder(name: str) -> Path:
 
 
 def cached_folder(name: str, cache: Path | None = None) -> Path | None:
-    """Where a hub model lies whole in that cache, or in the user's."""
+    """Return the folder where a hub model lies whole in that cache, or in the user's."""
     from huggingface_hub import try_to_load_from_cache
 
     if isinstance(weights := try_to_load_from_cache(name, "model.safetensors", cache_dir=cache), str):
@@ -184,7 +185,7 @@ def _has_shards(index: Path) -> bool:
 
 
 def load(class_name: str, name: str, **options: Any) -> Any:
-    """`transformers.<class_name>.from_pretrained`, from local files only."""
+    """Call `transformers.<class_name>.from_pretrained` on local files only."""
     folder = model_folder(name)
     try:
         import transformers
@@ -197,7 +198,7 @@ def load(class_name: str, name: str, **options: Any) -> Any:
 
 
 def load_weights(class_name: str, name: str) -> Any:
-    """A whole network, in float32 on the CPU."""
+    """Load a whole network, in float32 on the CPU."""
     import torch
 
     keep_blas_to_one_core()

@@ -14,10 +14,11 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.acceleration import Replayed, attend, padded
 from cityvg_ros.models.runtime import load_weights, pick_device, pick_precision
 
-MAX_PROMPTS = 40
-MIN_PREDICTED_IOU = 0.8
-MIN_STABILITY = 0.8
-_MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+MAX_PROMPTS = 40  # points in one call
+MIN_PREDICTED_IOU = 0.8  # that SAM must predict for a mask that is kept
+MIN_STABILITY = 0.8  # the IoU between that mask at the logit thresholds 1 and -1
+_MEAN = (123.675, 116.28, 103.53)  # of the RGB values that SAM was trained on
+_DEVIATION = (58.395, 57.12, 57.375)  # their standard deviation
 
 
 class SamModel:
@@ -33,7 +34,7 @@ class SamModel:
         self._segment = Replayed(self._forward, self._device)
 
     def masks(self, image: Array, prompts: Array, width: int, height: int) -> Array:
-        """The confident masks at up to `MAX_PROMPTS` (P, 2) points, given as shares of the image's width and height.
+        """Return the confident masks at up to `MAX_PROMPTS` (P, 2) points, given as shares of the image's sides.
 
         Each point yields up to three: a part, a larger part and a whole. Returns (M, height, width) bool, best first.
         """
@@ -50,7 +51,7 @@ class SamModel:
         return outputs
 
     def _forward(self, image: Tensor, points: Tensor, size: Tensor) -> list[Tensor]:
-        """(3 P, h, w) masks, where `size` is (h, w, 0); and the (3 P,) predicted IoU and stability of each."""
+        """Return (3 P, h, w) masks, where `size` is (h, w, 0), and the predicted IoU and stability of each."""
         network, side = self._network, self._network.config.vision_config.image_size
         rows, columns = (round(length * side / max(image.shape[:2])) for length in image.shape[:2])
         pixels = image.permute(2, 0, 1)[None].float()  # (1, 3, H, W)
@@ -67,7 +68,7 @@ class SamModel:
 
 
 def _attend(self: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
-    """The encoder's attention over (B, S, S, D), without its (S², S²) table of biases, which no fused kernel takes.
+    """Replace the encoder's attention by one without its (S², S²) table of biases, which no fused kernel takes.
 
     A bias is one term for the key's row and one for its column. Queries get those terms as further channels, and keys
     get ones that pick their own.

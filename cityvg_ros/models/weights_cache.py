@@ -12,13 +12,13 @@ from cityvg_ros.errors import InputError, ModelError, one_line
 
 
 def needed_models(config: Config) -> list[str]:
-    """SAM and the sentence encoder are among them even if these settings would leave them idle."""
+    """List the models to cache. SAM and the sentence encoder are among them even if they would stay idle."""
     local = ["" if config.vlm.url else config.vlm.model, config.parser.model if config.parser.kind == "tuned" else ""]
     return [config.models.image_text, config.models.sam, config.models.sentences, *filter(None, local)]
 
 
 def check_weights(name: str, folder: Path) -> None:
-    """A file that was cut short is told by its header."""
+    """Raise unless the folder has whole weight files. One that was cut short is told by its header."""
     paths = sorted(folder.glob("model*.safetensors"))
     if not paths:
         raise ModelError(f"{folder}: has no model.safetensors, which model {name!r} needs")
@@ -35,7 +35,7 @@ def size_of(folder: Path) -> int:
 
 
 def copy_model(snapshot: Path, cache: Path) -> Path:
-    """From one cache to another, as plain files, which any disk can carry. Returns the new snapshot."""
+    """Copy a model to another cache as plain files, which any disk can carry. Return the new snapshot."""
     model = cache / snapshot.parents[1].name
     target, draft = model / "snapshots" / snapshot.name, model / "incomplete"
     if target.resolve() == snapshot.resolve():

@@ -72,7 +72,7 @@ class CityVGNode(Node):
         """Called once the node is built, before it spins."""
 
     def every(self, seconds: float, callback: Callable[[], None]) -> None:
-        """By the wall clock, which runs even when simulated time does not."""
+        """Call back regularly by the wall clock, which runs even when simulated time does not."""
         self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def start_thread(self, target: Callable[[], None], niceness: int = 0) -> threading.Thread:
@@ -98,7 +98,7 @@ class CityVGNode(Node):
             self.get_logger().error(str(problem))
 
     def state(self) -> tuple[str, dict[str, Any]]:
-        """A summary and the counters, for the diagnostics."""
+        """Return a summary and the counters, for the diagnostics."""
         return "running", {}
 
     def close(self) -> None:
@@ -131,7 +131,7 @@ class CityVGNode(Node):
 
 
 def explained(error: Exception) -> str:
-    """An expected failure speaks for itself; any other is a bug, and says so."""
+    """Return an expected failure's own message, and mark any other as an internal error."""
     return (
         str(error) if isinstance(error, CityVGError) else f"internal error: {type(error).__name__}: {one_line(error)}"
     )
@@ -175,7 +175,7 @@ _ENTITIES = ("subscription", "publisher", "service", "timer", "guard_condition")
 
 
 def new_scope(node: CityVGNode) -> CityVGNode:
-    """Stands in for the node. Its `close` destroys what was made through it, and tells its threads to stop."""
+    """Return a proxy for the node, whose `close` destroys what was made through it and stops its threads."""
     return cast(CityVGNode, _Scope(node))
 
 
@@ -209,7 +209,7 @@ class _Scope:
 
 
 class ManagedNode(LifecycleNodeMixin, CityVGNode):
-    """A subclass has the four steps. One that raises leaves the node in the state that it was in."""
+    """A lifecycle node. A subclass has the four steps, and one that raises leaves the state as it was."""
 
     def __init__(self, name: str) -> None:
         CityVGNode.__init__(self, name)
@@ -272,7 +272,7 @@ class ManagedNode(LifecycleNodeMixin, CityVGNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _change_state_or_refuse(self, change: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
-        """rclpy raises, and never replies, when a transition is asked for by an id that the state lacks."""
+        """Refuse a transition that the state lacks, for which rclpy would raise and never reply."""
         try:
             return change(request, response)
         except RuntimeError:

@@ -18,11 +18,12 @@ from rclpy.executors import SingleThreadedExecutor
 from cityvg_ros.action import Ground
 from cityvg_ros.nodes.client import Feedback, GroundClient
 
-START_SECONDS, REPLY_SECONDS = 180.0, 60.0
+START_SECONDS = 180.0  # that a node may take to start
+REPLY_SECONDS = 60.0  # that a reply may take
 
 
 class Harness:
-    """A node of its own, in a namespace of its own, on loopback. Every wait has a bound."""
+    """Starts nodes and talks to them from a node in a namespace of its own, on loopback. Every wait has a bound."""
 
     def __init__(self, log: IO[str] | None = None) -> None:
         os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -75,7 +76,7 @@ class Harness:
             raise TimeoutError(f"{error}; diagnostics: {self.diagnostics}") from None
 
     def wait_until_mapped(self, keyframes: int = 1, seconds: float = 600) -> None:
-        """Until the mapper has nothing left to do, and the grounder has read all that it wrote."""
+        """Wait until the mapper has nothing left to do, and the grounder has read all that it wrote."""
 
         def settled() -> bool:
             mapper, grounder = self.diagnostics.get("mapper", {}), self.diagnostics.get("grounder", {})
@@ -85,11 +86,11 @@ class Harness:
         self.wait(settled, "the map", seconds)
 
     def send(self, goal: Any, on_feedback: Feedback | None = None) -> Any:
-        """Returns the goal's handle."""
+        """Send a goal, and return its handle."""
         return self.client.send(goal, on_feedback, START_SECONDS).handle
 
     def ask(self, query: str, **fields: Any) -> Any:
-        """Returns the goal's `status` and its `result`."""
+        """Send a query, and return the goal's `status` and its `result`."""
         return self.client.send(Ground.Goal(query=query, **fields), seconds=START_SECONDS).reply(REPLY_SECONDS)
 
     def call(self, service: str, kind: Any, **fields: Any) -> Any:

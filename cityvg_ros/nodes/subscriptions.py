@@ -16,13 +16,13 @@ from cityvg_ros.io.ros.image_encodings import TRANSPORTS
 from cityvg_ros.io.ros.tf_lookup import add_transforms
 from cityvg_ros.nodes.base import CityVGNode
 
-FOLLOW_SECONDS = 0.25
-SILENT_SECONDS = 5.0
+FOLLOW_SECONDS = 0.25  # between two looks at a topic's publishers
+SILENT_SECONDS = 5.0  # without a message, from which a topic is silent
 Callback = Callable[[Any], None]
 
 
 class Topic:
-    """Reliable and latched where every publisher is. Its owner calls `follow` regularly.
+    """A subscription that is reliable and latched where every publisher is. Its owner calls `follow` regularly.
 
     No fixed choice works: a reliable subscriber never hears a best-effort camera, and a best-effort one
     loses large images that a reliable camera would have sent again.
@@ -38,7 +38,7 @@ class Topic:
         is_open: bool = True,
         is_raw: bool = False,
     ) -> None:
-        """`is_raw`: the callback gets each message's serialised bytes."""
+        """With `is_raw`, the callback gets each message's serialised bytes."""
         self._is_raw = is_raw
         self._node, self._type, self._topic, self._callback = node, message_type, topic, callback
         self.type_name = f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
@@ -88,10 +88,8 @@ class Topic:
             self._subscription = None
 
     def _open(self, qos: Any) -> None:
-        self._qos, self._subscription = (
-            qos,
-            self._node.create_subscription(self._type, self._topic, self._hear, qos, raw=self._is_raw),
-        )
+        self._qos = qos
+        self._subscription = self._node.create_subscription(self._type, self._topic, self._hear, qos, raw=self._is_raw)
 
     def _hear(self, message: Any) -> None:
         self.heard = time.monotonic()
@@ -99,7 +97,7 @@ class Topic:
 
 
 class ImageTopic:
-    """Raw images where they come, else those of a compressed topic under the same name, wherever that is remapped to.
+    """Subscribes to raw images where they come, else to a compressed topic under the same remapped name.
 
     image_transport offers all of them at once, and compresses only while someone listens.
     """
@@ -127,7 +125,7 @@ class ImageTopic:
 
 
 def subscribe(node: CityVGNode, message_type: Any, topic: str, callback: Callback, depth: int) -> Callable[[], bool]:
-    """A `Topic` that follows by itself. Returns a test of whether it has a publisher."""
+    """Open a `Topic` that follows its publishers by itself, and return a test of whether it has one."""
     followed = Topic(node, message_type, topic, callback, depth)
     node.every(FOLLOW_SECONDS, followed.follow)
     return followed.is_published
@@ -150,7 +148,7 @@ def listen_to_tf(node: CityVGNode) -> PoseBuffer:
 
 
 def unlatched_static(node: CityVGNode) -> str:
-    """To end a message about a missing transform, if QoS may be the cause."""
+    """Return the end of a message about a missing transform, if QoS may be the cause."""
     publishers = node.get_publishers_info_by_topic(node.resolve_topic_name("/tf_static"))
     names = [info.node_name for info in publishers if not _is_latched(info.qos_profile)]
     return f"; QoS mismatch: {names[0]!r} does not latch /tf_static, so what it sent earlier is lost" if names else ""

@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 def doctor(config: Config | None = None) -> dict[str, Finding]:
-    """By subject."""
+    """Check this machine, and return a finding for each subject."""
     config = config or Config()
     checks: dict[str, tuple[Callable[[], Finding], str]] = {
         "python": (_libraries, _REINSTALL),

@@ -18,7 +18,7 @@ from cityvg_ros.scene.storage.point_store import count_points
 
 
 def info(scene: str | Path, config: Config | None = None) -> dict[str, Any]:
-    """As JSON values. It loads no model and holds up no writer. `warnings` says what would trouble a query."""
+    """Describe a map in JSON values, loading no model and holding up no writer. `warnings` may trouble a query."""
     path, model = as_path(scene), (config or Config()).models.image_text
     loaded = read_scene(path)
     about, table, bounds = loaded.info, loaded.table, loaded.bounds

@@ -47,7 +47,7 @@ def download(
 
 
 def compile_splatter(config: Config) -> None:
-    """gsplat would otherwise take minutes over the first field. If it cannot run, that is logged."""
+    """Compile gsplat now, or the first field would take minutes. If it cannot run, that is logged."""
     from cityvg_ros.fields.radiance.backends import radiance_device
 
     radiance_device("gaussians", config.device)

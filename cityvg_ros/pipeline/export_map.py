@@ -26,7 +26,9 @@ SPLATS = ".splat.ply"
 
 
 def export(scene: str | Path, output: str | Path) -> None:
-    """The extension picks the format: `.json` (an objects file), `.geojson` (footprints) or `.ply` (the cloud).
+    """Write a map's objects or cloud, in the format that the output's extension names.
+
+    `.json` is an objects file, `.geojson` the footprints, `.ply` the cloud, and `.splat.ply` the field's Gaussians.
 
     `.splat.ply` gives the field's Gaussians.
     """
@@ -67,7 +69,7 @@ def _record(thing: SceneObject) -> dict[str, Any]:
 
 
 def _origin(thing: SceneObject) -> dict[str, Any]:
-    """What marks an object that geometry found: its floor, and for a LiDAR's also where that stood."""
+    """Return the keys that mark an object found by geometry: its floor, and for a LiDAR's where that stood."""
     return {"floor": thing.floor} | ({} if thing.seen_from is None else {"seen_from": thing.seen_from.tolist()})
 
 
@@ -85,7 +87,7 @@ def _objects_file(scene: Scene, connection: Connection | None) -> Iterator[bytes
 
 
 def _geojson(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
-    """In the map's own coordinates."""
+    """Encode the footprints in the map's own coordinates."""
     features = [
         {
             "type": "Feature",
@@ -103,22 +105,14 @@ def _geojson(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
 
 
 def _ply(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
-    """A scene of boxes alone has no cloud, and gives their corners."""
+    """Encode the cloud. A scene of boxes alone has none, and gives their corners."""
     cloud, paged = Points(scene.cloud, scene.cloud_colors), count_points(connection) if connection else 0
     if not len(cloud) + paged:
         cloud = Points(scene.boxes.corners.reshape(-1, 3), np.nan_to_num(scene.colors, nan=128).repeat(8, 0))
-    fields = [f"property double {axis}" for axis in "xyz"] + [
-        f"property uchar {channel}" for channel in ("red", "green", "blue")
-    ]
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {len(cloud) + paged}",
-        *fields,
-        "end_header",
-        "",
-    ]
-    yield "\n".join(header).encode()
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud) + paged}"]
+    header += [f"property double {axis}" for axis in "xyz"]
+    header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
+    yield "\n".join([*header, "end_header", ""]).encode()
     for points in chain([cloud], (page for page, _ in read_pages(connection)) if connection else ()):
         vertices = np.empty(len(points), [("position", "<f8", 3), ("color", "u1", 3)])
         vertices["position"], vertices["color"] = points.xyz, points.color

@@ -55,7 +55,7 @@ def train_field(
 
 
 def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch | None:
-    """None if the scene has no field."""
+    """Load a scene's field for queries, or return None if it has none."""
     if not path.is_file() or not is_database(path):
         return None
     with snapshot(path) as connection:

@@ -21,7 +21,7 @@ from cityvg_ros.scene.storage.database import Connection
 
 @lru_cache(256)
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Pillow's own font has little more than ASCII, so fontconfig is asked for the rest, if it is there."""
+    """Return a font that has a text's letters. Pillow's own has little more than ASCII, so fontconfig is asked."""
     if not text.isascii():
         charset = " ".join(f"{ord(letter):x}" for letter in set(text))
         with suppress(OSError, subprocess.SubprocessError):
@@ -32,12 +32,15 @@ def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFo
 
 
 RED = (255, 40, 40)
+MAX_PHOTOS = 3  # of an object, from keyframes
+CROP_REACH = 0.75  # from a photo's middle to its edge, as a share of the object's longer side
+CROP_MARGIN = 12  # pixels that are added to that
 
 
 def read_photos(connection: Connection, id_: int) -> list[Array]:
-    """The best first, each with the object in a red frame."""
+    """Return camera images of an object, the best first, each with the object in a red frame."""
     photos = []
-    for keyframe, mask in keyframe_store.read_best_views(connection, id_)[:3]:
+    for keyframe, mask in keyframe_store.read_best_views(connection, id_)[:MAX_PHOTOS]:
         image, pixels = (
             keyframe_store.read_color(connection, keyframe),
             keyframe_store.read_keyframe(connection, keyframe).masks[mask],
@@ -50,8 +53,8 @@ def read_photos(connection: Connection, id_: int) -> list[Array]:
 
 
 def framed(image: Array, bounds: Array) -> Array:
-    """A square around (2, 2) pixel bounds, with some context, and those bounds drawn in."""
-    half = 0.75 * np.ptp(bounds, axis=0).max() + 12
+    """Crop a square around (2, 2) pixel bounds, with some context, and draw the bounds in."""
+    half = CROP_REACH * np.ptp(bounds, axis=0).max() + CROP_MARGIN
     left, top = np.maximum(bounds.mean(0) - half, 0).astype(int)
     right, bottom = (bounds.mean(0) + half).astype(int)
     crop = image[top:bottom, left:right].copy()
@@ -60,11 +63,12 @@ def framed(image: Array, bounds: Array) -> Array:
 
 
 _COLORS = ("#00e5ff", "#ffea00", "#69f0ae", "#ff80ff", "#ffab40", "#b0b8ff")
-_SCALE, _LINE = 2, 34
+_SCALE = 2  # by which the frame is enlarged
+_LINE = 34  # pixels between two captions
 
 
 def draw_answers(frame: Frame, answers: Sequence[tuple[str, Boxes | None]]) -> Image.Image:
-    """Each caption is listed below the picture, in the colour and with the number of its box."""
+    """Draw boxes on a frame, and list each caption below it with the colour and number of its box."""
     camera = frame.camera.resized(_SCALE * frame.camera.width, _SCALE * frame.camera.height)
     photo = Image.fromarray(frame.color).resize((camera.width, camera.height), Image.Resampling.LANCZOS)
     page = Image.new("RGB", (camera.width, camera.height + _LINE * len(answers) + 16), "#15181c")

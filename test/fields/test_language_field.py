@@ -19,7 +19,7 @@ from cityvg_ros.fields.language.builder import FieldBuilder
 from cityvg_ros.fields.language.field import Field, Table, read_field
 from cityvg_ros.fields.language.relevance import LiftedFeatures, Relevance, TrainedFeatures
 from cityvg_ros.fields.language.search import find_regions
-from cityvg_ros.fields.language.supervision import Lesson, Meanings
+from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
 from cityvg_ros.fields.language.training import LEVELS, SLOTS, Lifted
 from cityvg_ros.fields.radiance.base import Weights
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
@@ -80,13 +80,16 @@ def test_each_primitive_keeps_its_best_masks_at_each_level(seed):
     for view in range(6):
         masks = Masks(rng.integers(5, size=(9, 8)).astype(np.uint16), rng.random((7, 5)) < 0.5)
         keys, scale = np.arange(7, dtype=np.int32) + 256 * view, np.exp(rng.uniform(-2, 1, 7)).astype(np.float32)
-        meanings = Meanings(np.zeros((7, 2)), *rng.uniform(0.1, 1, (2, 7)).astype(np.float32))
+        semantics = MaskSemantics(np.zeros((7, 2)), *rng.uniform(0.1, 1, (2, 7)).astype(np.float32))
         index, weight = rng.integers(count, size=(9, 8, 2)), rng.random((9, 8, 2)).astype(np.float32)
-        lifted.add(Lesson(keys, masks, np.zeros((7, 3)), scale, meanings), Weights(*map(torch.tensor, (index, weight))))
+        lifted.add(
+            MaskSupervision(keys, masks, np.zeros((7, 3)), scale, semantics),
+            Weights(*map(torch.tensor, (index, weight))),
+        )
         for primitive in np.unique(index):
             own = (weight * (index == primitive)).sum(-1)
             share = np.array([own[masks[mask]].sum() for mask in range(7)]) / own.sum()
-            merit = share**2 * min(2 * own.sum(), 1) * meanings.score * meanings.quality**0.5
+            merit = share**2 * min(2 * own.sum(), 1) * semantics.score * semantics.quality**0.5
             for level in set(levels := np.searchsorted(LEVELS, scale)):
                 best = np.where(levels == level, merit, -1).argmax()
                 offers.setdefault((primitive, level), []).append((merit[best], keys[best]))

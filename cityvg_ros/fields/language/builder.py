@@ -16,8 +16,8 @@ import torch
 from cityvg_ros.config import Config, FieldsConfig
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.language.field import Heads, read_heads, read_radiance, tensors
-from cityvg_ros.fields.language.supervision import Lesson, read_meanings
-from cityvg_ros.fields.language.training import Learner, Lifted
+from cityvg_ros.fields.language.supervision import MaskSupervision, read_semantics
+from cityvg_ros.fields.language.training import HeadTrainer, Lifted
 from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import ESTIMATED, Radiance, Shot
 from cityvg_ros.geometry.arrays import Array
@@ -29,16 +29,21 @@ from cityvg_ros.scene.storage.database import Connection, open_reader
 from cityvg_ros.scene.storage.keyframe_store import count_keyframes
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 
-CPU_WIDTH, CUDA_WIDTH = 272, 640  # of a training view, in pixels
-REPLAY, MAX_SHOTS = 48, 400  # views that are kept online, and that an offline fit uses
-CPU_STEPS, CUDA_STEPS = 3000, 5000  # of the heads
-RADIANCE_SHARE = 0.65  # of a budget of time
+CPU_WIDTH = 272  # pixels across a training view on a CPU
+CUDA_WIDTH = 640  # the same on a GPU
+REPLAY = 48  # views that are kept online
+MAX_SHOTS = 400  # views that an offline fit uses
+CPU_STEPS = 3000  # of training the heads on a CPU
+CUDA_STEPS = 5000  # the same on a GPU
+RADIANCE_SHARE = 0.65  # of the time, that goes to the scene representation and not to the heads
 Report = Callable[[str, float], None]  # is told a stage, and the fraction of it that is done
 _MEASURES = ("key", "scale", "center", "seen_from", "stamp_ns")  # what never changes of a mask
+MIN_HEADS_SHARE = 0.1  # of the time, that the heads get even if it has run out
+MIN_OPACITY = 0.3  # from which a rendered pixel has a depth
 
 
 class FieldBuilder:
-    """It only reads the map. `snapshot` gives what the map's writer should store."""
+    """Builds a field while it only reads the map. `snapshot` gives what the map's writer should store."""
 
     def __init__(self, radiance: Radiance, config: FieldsConfig) -> None:
         self.radiance, self.keyframes = radiance, 0  # so many are in the field
@@ -47,18 +52,18 @@ class FieldBuilder:
         self._measures: list[tuple[Array, ...]] = []
         self._replay: list[Shot] = []
         self._random = random.Random(0)
-        self._learner: Learner | None = None
+        self._trainer: HeadTrainer | None = None
         self._is_trained = False
 
     @staticmethod
     def new(connection: Connection, config: FieldsConfig, device: str) -> FieldBuilder:
-        """The map must have a keyframe."""
+        """Start an empty field for a map, which must have a keyframe."""
         origin = keyframe_store.read_keyframe(connection, 0).world_from_camera[:3, 3]
         return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config)
 
     @staticmethod
     def resumed(connection: Connection, config: FieldsConfig, device: str) -> FieldBuilder:
-        """Carries on from the map's field, with the back end that it has."""
+        """Carry on from the map's field, with the back end that it has."""
         if read_field_info(connection) is None:
             return FieldBuilder.new(connection, config, device)
         own, table = read_field_arrays(connection, "field"), read_field_arrays(connection, "table")
@@ -70,10 +75,10 @@ class FieldBuilder:
         builder._lifted = Lifted(ids, kept["key"].view(shape), kept["weight"].view(shape), kept["seen"])
         builder._measures, builder.keyframes = [tuple(table[name] for name in _MEASURES)], int(own["keyframes"])
         if heads := read_heads(connection, device):
-            builder._learner, builder._is_trained = Learner(heads, device), True
-        for id_ in _spread(builder.keyframes, REPLAY):  # or what comes next would make it forget
+            builder._trainer, builder._is_trained = HeadTrainer(heads, device), True
+        for id_ in _evenly(builder.keyframes, REPLAY):  # or what comes next would make it forget
             builder._replay.append(builder._shot(connection, id_))
-            builder._teach(connection, id_, lift=False)
+            builder._supervise(connection, id_, lift=False)
         return builder
 
     def add(self, connection: Connection) -> None:
@@ -83,37 +88,37 @@ class FieldBuilder:
         if len(self._replay) == REPLAY:  # the latest views stay, and older ones thin out
             del self._replay[self._random.randrange(REPLAY * 3 // 4)]
         self._replay.append(shot)
-        self._teach(connection, self.keyframes)
+        self._supervise(connection, self.keyframes)
         self.keyframes += 1
 
     def refine(self, connection: Connection, seconds: float) -> None:
         """Train the scene representation and the heads on the replay, for about that long."""
         self.radiance.refine(self._replay, 10**6, RADIANCE_SHARE * seconds)
-        if self._learner:
-            self._learner.refresh(partial(read_meanings, connection))
-            self._is_trained |= bool(self._learner.learn(10**6, (1 - RADIANCE_SHARE) * seconds))
+        if self._trainer:
+            self._trainer.refresh(partial(read_semantics, connection))
+            self._is_trained |= bool(self._trainer.learn(10**6, (1 - RADIANCE_SHARE) * seconds))
 
     def fit(self, connection: Connection, report: Report) -> None:
-        """The offline schedule over all keyframes, for a new builder."""
+        """Run the offline schedule over all keyframes, on a new builder."""
         config, started = self._config, time.monotonic()
-        shots = [self._shot(connection, id_) for id_ in _spread(keyframe_store.count_keyframes(connection), MAX_SHOTS)]
+        shots = [self._shot(connection, id_) for id_ in _evenly(keyframe_store.count_keyframes(connection), MAX_SHOTS)]
         self.radiance.fit(shots, config.effort, RADIANCE_SHARE * config.seconds, partial(report, "Fitting the scene"))
         self.lift_all(connection, report)
-        left = max(config.seconds - (time.monotonic() - started), 0.1 * config.seconds)
+        left = max(config.seconds - (time.monotonic() - started), MIN_HEADS_SHARE * config.seconds)
         self.train_heads(connection, left, report)
 
     def lift_all(self, connection: Connection, report: Report) -> None:
         """Take in all further keyframes, which the scene representation must already show."""
         first, self.keyframes = self.keyframes, keyframe_store.count_keyframes(connection)
         for id_ in range(first, self.keyframes):
-            self._teach(connection, id_)
+            self._supervise(connection, id_)
             report("Lifting masks", (id_ + 1 - first) / (self.keyframes - first))
 
     def train_heads(self, connection: Connection, seconds: float, report: Report) -> None:
-        if self._learner:
+        if self._trainer:
             steps = max(round(self._config.effort * (CPU_STEPS if self._device == "cpu" else CUDA_STEPS)), 1)
-            self._learner.refresh(partial(read_meanings, connection))
-            self._is_trained |= bool(self._learner.learn(steps, seconds, partial(report, "Training the field")))
+            self._trainer.refresh(partial(read_semantics, connection))
+            self._is_trained |= bool(self._trainer.learn(steps, seconds, partial(report, "Training the field")))
 
     def snapshot(self, connection: Connection) -> dict[str, dict[str, Array]]:
         primitives = self.radiance.primitives()
@@ -123,9 +128,9 @@ class FieldBuilder:
         used = torch.isin(keys, slots[lifted.weight.flatten(1) > 0].unique())
         table = {name: values[used.cpu().numpy()] for name, values in measures.items()}
         self._measures = [tuple(table.values())]
-        meanings = read_meanings(connection, table["key"])
+        semantics = read_semantics(connection, table["key"])
         slots = torch.searchsorted(keys[used], slots, out_int32=True).clamp(max=max(len(table["key"]) - 1, 0))
-        is_kept = torch.as_tensor(np.append(meanings.score, 0) > 0, device=self._device)[slots]
+        is_kept = torch.as_tensor(np.append(semantics.score, 0) > 0, device=self._device)[slots]
         points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
         own = {
             "points": points,
@@ -133,10 +138,10 @@ class FieldBuilder:
             "slot": slots,
             "weight": (lifted.weight.flatten(1) * is_kept).half(),
         }
-        heads = self._learner.heads.state_dict() if self._learner and self._is_trained else {}
+        heads = self._trainer.heads.state_dict() if self._trainer and self._is_trained else {}
         return {
             "field": _arrays(own) | {"origin": self.radiance.origin, "keyframes": np.array(self.keyframes)},
-            "table": table | {"embedding": meanings.embedding, "score": meanings.score},
+            "table": table | {"embedding": semantics.embedding, "score": semantics.score},
             "heads": _arrays(heads),
             "radiance": self.radiance.state(),
         }
@@ -144,41 +149,40 @@ class FieldBuilder:
     def _shot(self, connection: Connection, id_: int) -> Shot:
         return shot_of(keyframe_store.read_frame(connection, id_), self._device)
 
-    def _teach(self, connection: Connection, id_: int, lift: bool = True) -> None:
+    def _supervise(self, connection: Connection, id_: int, lift: bool = True) -> None:
+        """Give a keyframe's masks to the heads' trainer, and with `lift` also lift them onto the primitives."""
         keyframe, origin = keyframe_store.read_keyframe(connection, id_), self.radiance.origin
         pose, primitives = keyframe.world_from_camera, self.radiance.primitives()
         weights, depth = self.radiance.weights(keyframe.camera, pose), np.zeros_like(keyframe.depth)
         if len(primitives):  # that of each pixel's strongest primitive, which never lies between two surfaces
             nearest = primitives.position[weights.index[..., 0]].cpu().numpy() - (pose[:3, 3] - origin)
-            depth = (nearest @ pose[:3, 2] * (weights.weight.sum(-1) > 0.3).cpu().numpy()).astype(np.float32)
-        lesson = Lesson.of(partial(read_meanings, connection), id_, keyframe, depth, origin)
+            depth = (nearest @ pose[:3, 2] * (weights.weight.sum(-1) > MIN_OPACITY).cpu().numpy()).astype(np.float32)
+        supervision = MaskSupervision.of(partial(read_semantics, connection), id_, keyframe, depth, origin)
         if lift:
-            count = len(lesson.keys)
+            count = len(supervision.keys)
             seen_from = np.tile((pose[:3, 3] - origin).astype(np.float32), (count, 1))
             self._measures.append(
-                (lesson.keys, lesson.scale, lesson.center, seen_from, np.full(count, keyframe.stamp_ns))
+                (supervision.keys, supervision.scale, supervision.center, seen_from, np.full(count, keyframe.stamp_ns))
             )
-        if not len(lesson.keys) or not len(primitives):
+        if not len(supervision.keys) or not len(primitives):
             return
         if lift:
             self._lifted = self._lifted.following(primitives.id)
-            self._lifted.add(lesson, weights)
-        if self._learner is None:
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)
-                heads = Heads(lesson.meanings.embedding.shape[1], self._config.visual_properties)
-            self._learner = Learner(heads, self._device)
-        self._learner.add(lesson, weights, primitives)
+            self._lifted.add(supervision, weights)
+        if self._trainer is None:
+            heads = Heads(supervision.semantics.embedding.shape[1], self._config.visual_properties)
+            self._trainer = HeadTrainer(heads, self._device)
+        self._trainer.add(supervision, weights, primitives)
 
 
 def shot_of(frame: Frame, device: str) -> Shot:
-    """At the size that the device trains at. Depth that no sensor measured supervises weakly."""
+    """Make a training view at the size that the device trains at. Depth that no sensor measured counts less."""
     width = CPU_WIDTH if device == "cpu" else CUDA_WIDTH
     shot = Shot.of(frame.color, frame.depth, frame.camera, frame.world_from_camera, width)
     return replace(shot, trust=np.float32(ESTIMATED) * shot.trust) if frame.is_estimated else shot
 
 
-def _spread(count: int, most: int) -> list[int]:
+def _evenly(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
@@ -187,14 +191,15 @@ def _arrays(values: dict[str, torch.Tensor]) -> dict[str, Array]:
 
 
 BACKEND = "gaussians"
-CPU_SECONDS, CUDA_SECONDS = 3.0, 0.5  # of refinement that a keyframe earns
+CPU_SECONDS = 3.0  # of refinement that a keyframe earns on a CPU
+CUDA_SECONDS = 0.5  # the same on a GPU
 SAVED_UP = 60  # keyframes whose refinement may be owed
-HEADS_NEED = 30  # keyframes' worth of refinement, before they answer
-SLICE_SECONDS = 0.5
+HEADS_NEED = 30  # keyframes' worth of refinement that the heads need before they answer
+SLICE_SECONDS = 0.5  # of refinement in one step
 
 
 class GrowingField:
-    """One thread calls all of it. It only reads the map, and does nothing while the map gains nothing."""
+    """Builds the field online, on one thread. It only reads the map, and is idle while the map gains nothing."""
 
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._config = path, config.fields.model_copy(update={"backend": BACKEND})
@@ -216,7 +221,7 @@ class GrowingField:
         return self._builder.keyframes if self._builder else 0
 
     def step(self) -> bool:
-        """Take in a keyframe, else refine briefly. Says whether there was anything to do."""
+        """Take in a keyframe, or else refine briefly. Say whether there was anything to do."""
         with self._reading() as connection:
             count = count_keyframes(connection)
             if not count:
@@ -237,7 +242,7 @@ class GrowingField:
         return True
 
     def snapshot(self) -> dict[str, dict[str, Array]]:
-        """Once it has grown. Heads that have hardly been trained would answer at random, so they are held back."""
+        """Return the arrays to store. Heads that have hardly been trained would answer at random, so they wait."""
         assert self._builder
         with self._reading() as connection:
             groups = self._builder.snapshot(connection)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from torch.nn.utils import skip_init
 
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.language.supervision import read_keys
@@ -18,37 +20,50 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.scene.storage.learned_store import DAMAGED_FIELD, read_field_arrays, read_field_info
 
-LEVELS, FEATURES, LOG2_SIZE, COARSEST, FINEST = 8, 4, 16, 2.0, 0.04  # the last two in metres
-WIDTH, INSTANCE_WIDTH, INSTANCE_SIZE = 128, 64, 12
-OCTAVES = 8  # of scale, from `SMALLEST` metres
-SMALLEST = 0.04
+LEVELS = 8  # of the hash grid
+FEATURES = 4  # at each level
+LOG2_SIZE = 16  # of each level's table
+COARSEST = 2.0  # metres across a cell of the first level
+FINEST = 0.04  # metres across a cell of the last
+WIDTH = 128  # of the language head's layers
+INSTANCE_WIDTH = 64  # of the instance head's layers
+INSTANCE_SIZE = 12  # of an instance feature
+OCTAVES = 8  # of scale that are encoded
+SMALLEST = 0.04  # metres, the scale at which they begin
 MARGIN = 1.0  # between the instance features of different masks
 
 
 class Heads(nn.Module):
-    """The last layer of the language head is linear, so rendering and dot products work on its narrow input."""
+    """The language and instance heads. The language head's last layer is linear, so rendering works on its input."""
 
     def __init__(self, size: int, visual: bool = True) -> None:
-        """`size` is that of an embedding. Without `visual`, opacity and colour are ignored."""
+        """Draw the same weights every time.
+
+        `size` is an embedding's; without `visual`, colour and opacity are unused.
+        """
         super().__init__()
         self.register_buffer("visual", torch.tensor(float(visual)))
         self.grid, inputs = HashGrid(LEVELS, FEATURES, LOG2_SIZE, COARSEST, FINEST), LEVELS * FEATURES + OCTAVES + 4
         self.language, self.instance = _network(inputs, WIDTH, WIDTH), _network(inputs, INSTANCE_WIDTH, INSTANCE_SIZE)
-        self.embedding = nn.Linear(WIDTH, size, bias=False)
+        self.embedding = skip_init(nn.Linear, WIDTH, size, bias=False)
+        random = torch.Generator().manual_seed(0)  # as `nn.Linear` would draw them, but not from the global generator
+        for layer in (each for each in self.modules() if isinstance(each, nn.Linear)):
+            for values in layer.parameters():
+                nn.init.uniform_(values, -(layer.in_features**-0.5), layer.in_features**-0.5, generator=random)
 
     def encode(self, points: Tensor) -> Tensor:
-        """(..., 7) position, opacity and colour to the (..., F) input that does not depend on scale."""
+        """Encode (..., 7) position, opacity and colour as the (..., F) input that does not depend on scale."""
         place = self.grid(points[..., :3].reshape(-1, 3)).unflatten(0, points.shape[:-1])
         return torch.cat([place, (points[..., 3:] - 0.5) * self.visual], -1)
 
     @staticmethod
     def at_scale(encoded: Tensor, scale: Tensor) -> Tensor:
-        """`scale` is in metres, and broadcasts over the leading axes."""
+        """Append a scale in metres to encoded points. It broadcasts over the leading axes."""
         octave = torch.log2(scale / SMALLEST)[..., None] - torch.arange(OCTAVES, device=scale.device)
         return torch.cat([encoded, torch.tanh(octave).expand(*encoded.shape[:-1], -1)], -1)
 
     def losses(self, inside: Tensor, outside: Tensor, scale: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
-        """The paper's language loss and its instance loss (equation 5).
+        """Return the paper's language loss and its instance loss (equation 5).
 
         `inside` and `outside` are (M, R, K, 8): for M masks, R rays in and around each, with K samples of position,
         opacity, colour and rendering weight. `scale` is (M,) and `embedding` (M, D).
@@ -63,9 +78,8 @@ class Heads(nn.Module):
 
 
 def _network(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
-    )
+    first, second, last = (skip_init(nn.Linear, *sizes) for sizes in pairwise((inputs, width, width, outputs)))
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
 
 
 LEAST_SEEN = 0.5  # keyframes' worth; what has less is hidden, or a haze
@@ -86,7 +100,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """Positions are relative to `origin`. Primitives are in the order that the scene representation has them."""
+    """A snapshot of the field. Positions are relative to `origin`, and primitives in the renderer's order."""
 
     origin: Array  # (3,) float64
     points: Tensor  # (P, 7) position, opacity and colour
@@ -117,7 +131,7 @@ def read_field(connection: Connection, device: str) -> Field:
 
 
 def read_radiance(connection: Connection, device: str, max_primitives: int = 0) -> Radiance:
-    """The scene representation of the map's field, which must have one."""
+    """Load the scene representation of the map's field, which it must have."""
     info, state = read_field_info(connection), read_field_arrays(connection, "radiance")
     assert info
     return open_radiance(info.backend, device, state["origin"], state, max_primitives)
@@ -132,6 +146,6 @@ def read_heads(connection: Connection, device: str) -> Heads | None:
 
 
 def tensors(arrays: dict[str, Array], device: str) -> dict[str, Tensor]:
-    """What is stored in half precision is computed with in full."""
+    """Move arrays to a device. What is stored in half precision is computed with in full."""
     loaded = {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
     return {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in loaded.items()}

@@ -17,9 +17,11 @@ from cityvg_ros.fields.language.field import Field, Heads, Table
 from cityvg_ros.models.runtime import pick_precision
 from cityvg_ros.scene.model.vocabulary import SHARPNESS
 
-SCALE_SPREAD = 0.45  # in log units
+SCALE_SPREAD = 0.45  # the log of the ratio of scales at which a mask counts half
 REMEMBERED_SCALES = 6
-CPU_CHUNK, CUDA_CHUNK = 4096, 1 << 18  # primitives at a time; on a CPU, they stay in its cache
+CPU_CHUNK = 4096  # primitives at a time, which stay in a CPU's cache
+CUDA_CHUNK = 1 << 18  # the same on a GPU
+HOLDER_SHARE = 0.1  # of a mask's greatest weight, from which a primitive lies in it
 
 
 class Tolerance(NamedTuple):
@@ -34,13 +36,13 @@ class Features(Protocol):
     tolerance: Tolerance
 
     def cosines(self, scale: float, texts: Tensor) -> Tensor:
-        """(S, T) between each primitive's language feature and (T, D) embeddings."""
+        """Return the (S, T) cosines between each primitive's language feature and (T, D) embeddings."""
 
     def instances(self, scale: float, rows: Tensor) -> Tensor:
-        """(R, I) features that differ between two things."""
+        """Return (R, I) features that differ between two things."""
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
-        """(D,) the mean language feature."""
+        """Return the (D,) mean language feature."""
 
 
 class LiftedFeatures:
@@ -55,19 +57,19 @@ class LiftedFeatures:
         return self._mean(self._table.embedding @ texts.T, scale, slice(None))
 
     def instances(self, scale: float, rows: Tensor) -> Tensor:
-        """The masks of one thing have about the same centre."""
+        """Use the centres of masks as instance features, since those of one thing are about the same."""
         return self._mean(self._table.center / scale, scale, rows)
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
         return normalize(self.masks(scale, rows) @ self._table.embedding, dim=0)
 
     def masks(self, scale: float, rows: Tensor) -> Tensor:
-        """(M,) the share of each row of the table in these primitives."""
+        """Return the (M,) share of each row of the table in these primitives."""
         shares = self.shares(scale, rows).flatten()
         return torch.bincount(self.slot[rows].flatten(), shares, len(self._table.key)) / len(rows)
 
     def coverage(self, rows: Tensor) -> Tensor:
-        """(M,) the share of each mask's weight that these primitives have."""
+        """Return the (M,) share of each mask's weight that these primitives have."""
         return self._masses(rows) / self._whole_masses
 
     @cached_property
@@ -78,20 +80,20 @@ class LiftedFeatures:
         return torch.bincount(self.slot[rows].flatten(), self._weight[rows].flatten(), len(self._table.key))
 
     def holders(self, mask: int) -> Tensor:
-        """The primitives that lie mostly in a row of the table."""
+        """Return the primitives that lie mostly in a row of the table."""
         weight = (self._weight * (self.slot == mask)).amax(1)
-        return torch.nonzero(weight > 0.1 * weight.max())[:, 0]
+        return torch.nonzero(weight > HOLDER_SHARE * weight.max())[:, 0]
 
     def shares(self, scale: float, rows: Tensor) -> Tensor:
-        """(R, slots) that sum to 1."""
+        """Return the (R, slots) weights of the primitives' masks at a scale, which sum to 1."""
         return normalize(self._weight[rows] * self._nearness(scale)[self.slot[rows]], 1, 1, 1e-20)
 
     def _nearness(self, scale: float) -> Tensor:
-        """(M,). It falls slowly, so that where a primitive has no mask of that scale, the nearest ones serve."""
+        """Weigh the (M,) masks by their scale. The tails are heavy, so that the nearest serve where none fits."""
         return 1 / (1 + (torch.log(self._table.scale / scale) / SCALE_SPREAD) ** 4)
 
     def _mean(self, values: Tensor, scale: float, rows: Tensor | slice) -> Tensor:
-        """Of (M, C) values, in one gather."""
+        """Return each primitive's weighted mean of its masks' (M, C) values, in one gather."""
         weighted = pad(values, (0, 1), value=1.0) * self._nearness(scale)[:, None]
         sums = embedding_bag(self.slot[rows], weighted, mode="sum", per_sample_weights=self._weight[rows])
         return sums[:, :-1] / sums[:, -1:]
@@ -112,7 +114,7 @@ class TrainedFeatures:
         return self._heads.at_scale(self._encoded[rows], self._encoded.new_tensor(scale))
 
     def _language(self, scale: float) -> Tensor:
-        """(S, WIDTH) the last layer's input, scaled so that its output would be of unit length."""
+        """Return the last layer's (S, WIDTH) input, scaled so that its output would be of unit length."""
         count, matrix, device = len(self._encoded), self._heads.embedding.weight, self._encoded.device
         gram, step = matrix.T @ matrix, CPU_CHUNK if device.type == "cpu" else CUDA_CHUNK
         result = self._encoded.new_empty(count, len(gram), dtype=pick_precision(str(device)))
@@ -135,7 +137,7 @@ class TrainedFeatures:
 
 
 CANONICAL = ("object", "things", "stuff", "texture")
-BEST_MASKS = 8
+BEST_MASKS = 8  # the masks most like a phrase, whose median scale is its scale
 STEPS_PER_OCTAVE = 2  # scales are rounded, so that the features at each can be kept
 
 
@@ -146,7 +148,7 @@ class Relevance:
 
     @staticmethod
     def of(features: Features, table: Table, phrase: Tensor, canonical: Tensor) -> Relevance:
-        """`phrase` is a (D,) embedding, and `canonical` the (4, D) ones of `CANONICAL`."""
+        """Choose a scale for a (D,) phrase, and rate the primitives there against the (4, D) `CANONICAL` phrases."""
         texts = torch.cat([phrase[None], canonical])
         # A part often looks more like the thing than the whole does, but is less often confirmed.
         likeness = odds_of(table.embedding @ texts.T) + table.score.clamp(min=1e-9).log()
@@ -156,5 +158,5 @@ class Relevance:
 
 
 def odds_of(cosines: Tensor) -> Tensor:
-    """From (N, 1 + R) cosines with a phrase and its rivals. The least of the softmaxes is that with the closest."""
+    """Turn (N, 1 + R) cosines with a phrase and its rivals into log-odds against the closest rival."""
     return SHARPNESS * (cosines[:, 0] - cosines[:, 1:].amax(1))

@@ -30,38 +30,44 @@ if TYPE_CHECKING:
     from cityvg_ros.config import Config, FieldsConfig
 
 
-PEAK_PRIMITIVES = 20
+PEAK_PRIMITIVES = 20  # the most relevant ones, the least of which gives the peak
 BAND = 4.0  # of log-odds under the peak, within which a primitive is relevant
-CELLS_PER_SCALE = 8
-LEAST_PRIMITIVES, MAX_SEEDS, MAX_REGIONS, MAX_RELEVANT = 8, 64, 24, 60_000
+CELLS_PER_SCALE = 8  # voxels across a thing, in which its primitives are pooled
+MIN_PRIMITIVES = 8  # of a region
+MAX_SEEDS = 64  # candidates that are grown for a phrase
+MAX_REGIONS = 24  # regions that are returned
+MAX_RELEVANT = 60_000  # primitives that are considered
+MIN_CELL = 0.03  # metres across such a voxel, at least
+SIZE_WEIGHT = 0.5  # of the log of a region's size in its rank, against 1 for its mean log-odds
+LINK_CELLS = 1.5  # voxels between two that are neighbours
 
 
 def find_regions(field: Field, features: Features, relevance: Relevance, config: FieldsConfig) -> list[Array]:
-    """The rows among the solid primitives of each thing, the most relevant first."""
+    """Return the rows among the solid primitives of each relevant thing, the most relevant first."""
     best = relevance.odds.topk(min(MAX_RELEVANT, len(relevance.odds)), sorted=False)
     peak = best.values.topk(min(PEAK_PRIMITIVES, len(best.values))).values[-1]
     chosen = best.indices[best.values > (peak - BAND).clamp(min=0)].sort().values
-    if len(chosen) < LEAST_PRIMITIVES:
+    if len(chosen) < MIN_PRIMITIVES:
         return []
     rows, odds = chosen.cpu().numpy(), relevance.odds[chosen].cpu().numpy()
     points = field.points[field.solid[chosen], :3].cpu().numpy()
     instances = features.instances(relevance.scale, chosen).cpu().numpy()
     instances = instances if config.instance_field else instances[:, :0]
-    cell = max(relevance.scale / CELLS_PER_SCALE, 0.03)
+    cell = max(relevance.scale / CELLS_PER_SCALE, MIN_CELL)
     labels = _candidates(points, instances, odds, cell, features.tolerance)
     if config.instance_field and config.instance_graph:
         labels = _merged(labels, points, instances, relevance.scale, features.tolerance.edge)
     sizes = np.bincount(labels)
-    merit = np.bincount(labels, odds) / sizes + 0.5 * np.log(sizes)
-    ranked = [label for label in np.argsort(-merit) if sizes[label] >= LEAST_PRIMITIVES]
+    merit = np.bincount(labels, odds) / sizes + SIZE_WEIGHT * np.log(sizes)
+    ranked = [label for label in np.argsort(-merit) if sizes[label] >= MIN_PRIMITIVES]
     return [rows[labels == label] for label in ranked[:MAX_REGIONS]]
 
 
 def _candidates(points: Array, instances: Array, odds: Array, cell: float, tolerance: Tolerance) -> Array:
-    """Relevant regions that hang together, each around the instance feature of a most relevant place."""
+    """Label connected relevant regions, each grown around the instance feature of a most relevant place."""
     cells = np.unique(voxel_keys(points, cell), return_inverse=True)[1]
     places, features = _means(cells, points), _means(cells, instances)
-    pairs = KDTree(places).query_pairs(1.5 * cell, output_type="ndarray")
+    pairs = KDTree(places).query_pairs(LINK_CELLS * cell, output_type="ndarray")
     pairs = pairs[_apart(features, pairs) < tolerance.step]
     blobs, seeds = components(pairs, len(places)), np.full(len(places), -1)
     appeal = _means(cells, odds[:, None])[:, 0] + np.log(np.bincount(cells))
@@ -76,7 +82,7 @@ def _candidates(points: Array, instances: Array, odds: Array, cell: float, toler
 
 
 def _merged(labels: Array, points: Array, instances: Array, scale: float, limit: float) -> Array:
-    """Equations 6 and 7. The instance field is trained on neighbours, so only neighbours are compared.
+    """Merge candidates by the instance graph (equations 6 and 7). Only neighbours are compared, as in training.
 
     A candidate has one edge, to the larger one most like it, or the blur between two things would join them.
     """
@@ -101,8 +107,11 @@ def _means(labels: Array, values: Array) -> Array:
 
 REMEMBERED_PHRASES = 16
 WHOLE = 0.5  # the share of its masks that a region must cover to count in full
-PART_SCALE = 0.3  # of the whole, at most
-PART_ODDS, PART_PRIMITIVES, PART_MASKS = 0.8, 5, 6  # the least that a part has, and how many masks are tried
+PART_SCALE = 0.3  # a part's scale over the whole's diagonal, at most
+PART_ODDS = 0.8  # the log-odds that a part has at least
+PART_PRIMITIVES = 5  # primitives that it has at least
+PART_MASKS = 6  # masks that are tried for it
+SEEN_SHARE = 0.2  # of a region's strongest mask, from which a mask counts as a sighting of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +141,11 @@ class FieldSearch:
         self.regions = lru_cache(REMEMBERED_PHRASES)(self._regions)
 
     def prepare(self, phrases: list[str]) -> None:
-        """Embed them in one batch."""
+        """Embed the phrases of a query in one batch."""
         self._model.embed_phrases([*phrases, *CANONICAL])
 
     def part(self, phrase: str, whole: str, bounds: Array) -> tuple[Region, float] | None:
-        """The small mask within (2, 3) bounds that is most like a phrase rather than the whole, and its log-odds."""
+        """Find the small mask within (2, 3) bounds that is most like a phrase, not the whole, and its log-odds."""
         field, table = self.field, self.field.table
         low, high = table.center.new_tensor(bounds - field.origin)
         near = ((table.center > low) & (table.center < high)).all(1) & (table.scale < PART_SCALE * (high - low).norm())
@@ -179,5 +188,5 @@ class FieldSearch:
             self._features.embedding(scale, rows).cpu().numpy(),
             float(masks @ table.score * (masks @ self._lifted.coverage(rows) / WHOLE).clamp(max=1) ** 0.5),
             (masks @ table.seen_from).cpu().numpy() + field.origin,
-            int(table.stamp_ns[masks >= 0.2 * masks.max()].max()),
+            int(table.stamp_ns[masks >= SEEN_SHARE * masks.max()].max()),
         )

@@ -1,4 +1,4 @@
-"""What a keyframe teaches: its masks, each with a physical scale and an embedding. Mapping has computed them all."""
+"""The field's supervision: each keyframe's masks, with the physical scale and the embedding of each."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from cityvg_ros.scene.storage.database import Connection
 MASK_BITS = 8  # a mask's key is its keyframe's id, then its number in these bits
 UNCONFIRMED = 0.08  # the score of a mask that belongs to no object
 OWN_SHARE = 0.3  # of a mask's own embedding, against 1 for that of its object's best views
-LEAST_SCALE = 0.02
+MIN_SCALE = 0.02  # metres, that a mask's scale is at least
 
 
 @dataclass(frozen=True, eq=False)
-class Meanings:
+class MaskSemantics:
     """What the map says of some masks now. It improves as keyframes and close-ups come."""
 
     embedding: Array  # (M, D) float16, unit length
@@ -28,48 +28,50 @@ class Meanings:
     quality: Array  # (M,) of the picture
 
 
-MeaningsOf = Callable[[Array], Meanings]  # looks up masks by their (M,) keys
+SemanticsLookup = Callable[[Array], MaskSemantics]  # looks up masks by their (M,) keys
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class MaskSupervision:
+    """The masks of one keyframe that the field is trained on."""
+
     keys: Array  # (M,) int32
     masks: Masks
     center: Array  # (M, 3) from the field's origin
     scale: Array  # (M,) metres: twice the standard deviation of its points
-    meanings: Meanings
+    semantics: MaskSemantics
 
     @staticmethod
-    def of(meanings_of: MeaningsOf, id_: int, keyframe: Keyframe, rendered: Array, origin: Array) -> Lesson:
-        """`rendered` is the (h, w) depth of the scene representation, which fills the sensor's holes."""
+    def of(
+        semantics_of: SemanticsLookup, id_: int, keyframe: Keyframe, rendered: Array, origin: Array
+    ) -> MaskSupervision:
+        """Measure a keyframe's masks. `rendered` is the scene's (h, w) depth, which fills the sensor's holes."""
         keys = (id_ << MASK_BITS) + np.arange(len(keyframe.masks), dtype=np.int32)
         depth = np.where(keyframe.depth > 0, keyframe.depth, rendered)
         points = apply(keyframe.world_from_camera, keyframe.camera.unproject(depth)[depth > 0]) - origin
         superpixels, members = keyframe.masks.superpixels[depth > 0], keyframe.masks.members
         columns = (np.ones(len(points)), *points.T, (points**2).sum(1))
-        sums = members @ np.stack(
-            [np.bincount(superpixels, column, members.shape[1]) for column in columns], 1
-        )  # (M, 5)
+        sums = members @ np.stack([np.bincount(superpixels, each, members.shape[1]) for each in columns], 1)  # (M, 5)
         means = sums / np.maximum(sums[:, :1], 1)
         scale = 2 * np.sqrt(np.maximum(means[:, 4] - (means[:, 1:4] ** 2).sum(1), 0))
-        meanings = meanings_of(keys)
-        kept = (meanings.score > 0) & (sums[:, 0] > 0)
-        return Lesson(
+        semantics = semantics_of(keys)
+        kept = (semantics.score > 0) & (sums[:, 0] > 0)
+        return MaskSupervision(
             keys[kept],
             Masks(keyframe.masks.superpixels, members[kept]),
             means[kept, 1:4].astype(np.float32),
-            np.maximum(scale[kept], LEAST_SCALE).astype(np.float32),
-            Meanings(meanings.embedding[kept], meanings.score[kept], meanings.quality[kept]),
+            np.maximum(scale[kept], MIN_SCALE).astype(np.float32),
+            MaskSemantics(semantics.embedding[kept], semantics.score[kept], semantics.quality[kept]),
         )
 
 
 def read_keys(connection: Connection) -> Array:
-    """Of all masks that the map has."""
+    """Return the keys of all masks that the map has."""
     return np.array([(id_ << MASK_BITS) + mask for id_, mask in keyframe_store.list_masks(connection)], np.int32)
 
 
-def read_meanings(connection: Connection, keys: Array) -> Meanings:
-    """The masks of one object share most of their embedding, which keeps the views consistent."""
+def read_semantics(connection: Connection, keys: Array) -> MaskSemantics:
+    """Look masks up in the map. Those of one object share most of their embedding, so that views agree."""
     rows, embeddings = dict(zip(keys.tolist(), range(len(keys)), strict=True)), {}
     score, quality = np.zeros((2, len(keys)), np.float32)
     for keyframe in np.unique(keys >> MASK_BITS).tolist():
@@ -80,4 +82,4 @@ def read_meanings(connection: Connection, keys: Array) -> Meanings:
     embedding = np.zeros((len(keys), len(next(iter(embeddings.values()), ()))), np.float16)
     if embeddings:
         embedding[list(embeddings)] = unit(np.array([*embeddings.values()]))
-    return Meanings(embedding, score, quality)
+    return MaskSemantics(embedding, score, quality)

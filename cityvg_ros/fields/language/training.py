@@ -13,20 +13,31 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cityvg_ros.fields.language.field import Heads
-from cityvg_ros.fields.language.supervision import Lesson, MeaningsOf
+from cityvg_ros.fields.language.supervision import MaskSupervision, SemanticsLookup
 from cityvg_ros.fields.radiance.base import Primitives, Weights
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import pick_precision
 
-REPLAY = 8192  # masks
-RAYS, SAMPLES = 96, 2  # kept inside each mask, and as many outside; and on each ray
-CPU_MASKS, CUDA_MASKS, STEP_RAYS = 128, 1024, 8  # in one step
-FIRST_RATE, LAST_RATE, ONLINE_RATE = 1e-2, 1e-3, 3e-3
+REPLAY = 8192  # masks in the replay buffer
+RAYS = 96  # kept inside each mask, and as many outside
+SAMPLES = 2  # on each ray
+CPU_MASKS = 128  # in one step on a CPU
+CUDA_MASKS = 1024  # in one step on a GPU
+STEP_RAYS = 8  # of each mask in one step
+FIRST_RATE = 1e-2  # the learning rate at the start of the offline schedule
+LAST_RATE = 1e-3  # the one at its end
+ONLINE_RATE = 3e-3  # the one while mapping
 INSTANCE_WEIGHT = 0.05  # the language loss spans about that much
 SCALE_JITTER = 0.3  # in log units, so that scales between those of the masks are defined too
+MIN_RAY_WEIGHT = 0.2  # the rendering weight that a ray's samples must have together
+OUTSIDE_GAP = 2  # pixels from a mask beyond which a ray is outside it
+OUTSIDE_REACH = 6  # pixels within which such rays are drawn
+OUTSIDE_GROWTH = 0.7  # more pixels for each pixel across the mask
 
 
-class Learner:
+class HeadTrainer:
+    """Trains the heads on a replay buffer of rays from inside and around masks."""
+
     def __init__(self, heads: Heads, device: str) -> None:
         self.heads, self._device = heads.to(device), device
         self._optimizer = torch.optim.Adam(heads.parameters(), FIRST_RATE, eps=1e-15, weight_decay=1e-9, fused=True)
@@ -37,33 +48,34 @@ class Learner:
         self._embedding = torch.zeros(REPLAY, heads.embedding.out_features, device=device)
         self._dtype = pick_precision(device)
 
-    def add(self, lesson: Lesson, weights: Weights, primitives: Primitives) -> None:
-        """Once the replay is full, every mask so far has the same chance of being in it."""
+    def add(self, supervision: MaskSupervision, weights: Weights, primitives: Primitives) -> None:
+        """Add a keyframe's masks by reservoir sampling, so that every mask so far has the same chance."""
         weight, index = (x[..., :SAMPLES].flatten(0, 1) for x in (weights.weight, weights.index))
-        solid = (weight.sum(1) > 0.2).cpu().numpy().reshape(lesson.masks.superpixels.shape)
+        solid = (weight.sum(1) > MIN_RAY_WEIGHT).cpu().numpy().reshape(supervision.masks.superpixels.shape)
         chosen: dict[int, tuple[int, Array]] = {}
-        for mask in range(len(lesson.keys)):
+        for mask in range(len(supervision.keys)):
             slot = self._offered if self._offered < REPLAY else int(self._random.integers(self._offered + 1))
-            pixels = self._pixels(lesson.masks[mask], solid) if slot < REPLAY else None
+            pixels = self._pixels(supervision.masks[mask], solid) if slot < REPLAY else None
             if pixels is not None:
                 chosen[slot] = (mask, pixels)
-            self._offered += pixels is not None or slot >= REPLAY
+            if pixels is not None or slot >= REPLAY:
+                self._offered += 1
         if not chosen:
             return
         slots, masks = list(chosen), [mask for mask, _ in chosen.values()]
         rays = torch.as_tensor(np.array([pixels for _, pixels in chosen.values()]), device=self._device)  # (M, 2, R)
         rows, shares = index[rays], normalize(weight[rays], 1, -1)
         columns = (primitives.position[rows], primitives.opacity[rows, None], primitives.color[rows], shares[..., None])
-        self._rays[slots], self._keys[slots] = torch.cat(columns, -1), lesson.keys[masks]
-        self._scale[slots] = torch.as_tensor(lesson.scale[masks], device=self._device)
+        self._rays[slots], self._keys[slots] = torch.cat(columns, -1), supervision.keys[masks]
+        self._scale[slots] = torch.as_tensor(supervision.scale[masks], device=self._device)
 
-    def refresh(self, meanings_of: MeaningsOf) -> None:
+    def refresh(self, semantics_of: SemanticsLookup) -> None:
         """Take up what the map now says of the masks."""
         count = min(self._offered, REPLAY)
-        meanings = meanings_of(self._keys[:count])
-        self._worth[:count] = meanings.score * np.sqrt(meanings.quality * self._scale[:count].cpu().numpy())
-        if meanings.score.any():
-            self._embedding[:count] = torch.as_tensor(meanings.embedding, device=self._device)
+        semantics = semantics_of(self._keys[:count])
+        self._worth[:count] = semantics.score * np.sqrt(semantics.quality * self._scale[:count].cpu().numpy())
+        if semantics.score.any():
+            self._embedding[:count] = torch.as_tensor(semantics.embedding, device=self._device)
 
     def learn(self, steps: int, seconds: float, progress: Callable[[float], None] | None = None) -> int:
         """Train until either limit, and return the steps taken. With `progress` it is the whole, decaying schedule."""
@@ -98,9 +110,12 @@ class Learner:
         self._optimizer.step()
 
     def _pixels(self, mask: Array, solid: Array) -> Array | None:
-        """(2, RAYS) flat pixels in the mask, and outside it but close by, where a wrong box would reach."""
+        """Draw (2, RAYS) flat pixels in the mask, and outside it but close by, where a wrong box would reach."""
         away = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L1, 3)
-        sides = [np.flatnonzero(side & solid) for side in (mask, (away > 2) & (away < 6 + 0.7 * mask.sum() ** 0.5))]
+        sides = [
+            np.flatnonzero(side & solid)
+            for side in (mask, (away > OUTSIDE_GAP) & (away < OUTSIDE_REACH + OUTSIDE_GROWTH * mask.sum() ** 0.5))
+        ]
         return np.array([self._random.choice(side, RAYS) for side in sides]) if all(map(len, sides)) else None
 
 
@@ -111,6 +126,8 @@ FULL_WEIGHT = 0.5  # pixels' worth of rendering weight at which a view has seen 
 
 @dataclass(eq=False)
 class Lifted:
+    """For each primitive, the masks that cover it best at each level of scale."""
+
     id: Tensor  # (P,) of the primitives
     key: Tensor  # (P, L, SLOTS) int32 of the masks
     weight: Tensor  # (P, L, SLOTS); 0 in an empty slot
@@ -122,7 +139,7 @@ class Lifted:
         return Lifted(id_, weight.int(), weight, torch.zeros(len(id_), device=id_.device))
 
     def following(self, id_: Tensor) -> Lifted:
-        """For the primitives that there are now."""
+        """Return the same for the primitives that there are now, some of which may be new or gone."""
         if torch.equal(id_, self.id):
             return self
         moved, rows = Lifted.empty(id_), torch.searchsorted(id_, self.id).clamp(max=max(len(id_) - 1, 0))
@@ -131,24 +148,26 @@ class Lifted:
         moved.key[rows], moved.weight[rows], moved.seen[rows] = self.key[alive], self.weight[alive], self.seen[alive]
         return moved
 
-    def add(self, lesson: Lesson, weights: Weights) -> None:
-        """At each level, a primitive's best mask in this view takes the place of its weakest so far."""
-        device, meanings = self.id.device, lesson.meanings
+    def add(self, supervision: MaskSupervision, weights: Weights) -> None:
+        """Lift a view's masks: at each level, a primitive's best mask replaces its weakest so far."""
+        device, semantics = self.id.device, supervision.semantics
         hit = weights.weight > 0  # (h, w, K)
         rows, visible = torch.unique(weights.index[hit], return_inverse=True)
-        superpixels = torch.as_tensor(lesson.masks.superpixels.astype("i8"), device=device)[..., None].expand_as(hit)[
-            hit
-        ]
-        members = torch.as_tensor(lesson.masks.members.T.copy(), device=device)  # (A, M)
+        labels = torch.as_tensor(supervision.masks.superpixels.astype("i8"), device=device)
+        superpixels = labels[..., None].expand_as(hit)[hit]
+        members = torch.as_tensor(supervision.masks.members.T.copy(), device=device)  # (A, M)
         weight = weights.weight[hit]
         total = torch.zeros(len(rows), device=device).index_add_(0, visible, weight)
         inside = torch.zeros(len(rows), members.shape[1], device=device)
         inside.index_add_(0, visible, members[superpixels] * weight[:, None])
         seen = (total / FULL_WEIGHT).clamp(max=1)
         self.seen[rows] += seen
-        worth = torch.as_tensor(meanings.score * meanings.quality**0.5, device=device)
+        worth = torch.as_tensor(semantics.score * semantics.quality**0.5, device=device)
         merit = (inside / total[:, None]) ** 2 * seen[:, None] * worth  # (U, M)
-        keys, scale = torch.as_tensor(lesson.keys, device=device), torch.as_tensor(lesson.scale, device=device)
+        keys, scale = (
+            torch.as_tensor(supervision.keys, device=device),
+            torch.as_tensor(supervision.scale, device=device),
+        )
         levels = torch.bucketize(scale, torch.tensor(LEVELS, device=device))
         for level in levels.unique().tolist():
             best, mask = merit[:, levels == level].max(1)

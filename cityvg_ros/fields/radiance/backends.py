@@ -35,7 +35,7 @@ def open_radiance(
     state: Mapping[str, Array] | None = None,
     max_primitives: int | None = None,
 ) -> Radiance:
-    """An empty scene, or the one that gave `state`. Without `max_primitives`, the cap suits the device."""
+    """Open an empty scene, or the one that gave `state`. Without `max_primitives`, the cap suits the device."""
     if backend not in BACKENDS:
         raise InputError(f"the back end {backend!r} is not one of {', '.join(BACKENDS)}")
     device = radiance_device(backend, device)

@@ -18,11 +18,11 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 
-NARROW = 2.0  # pixels
+NARROW = 2.0  # pixels from known depth within which a hole copies it
 
 
 def filled(depth: Array) -> Array:
-    """(H, W) depth with no holes, unless it is all one. Narrow holes copy a neighbour, which keeps edges sharp."""
+    """Fill the holes of (H, W) depth, unless it is all one. Narrow ones copy a neighbour, to keep edges sharp."""
     known = depth > 0
     if known.all() or not known.any():
         return depth
@@ -32,7 +32,7 @@ def filled(depth: Array) -> Array:
 
 
 def _membrane(weighted: Array, weight: Array) -> Array:
-    """Harmonic interpolation, coarse to fine. Inverse depth is linear on a plane, so a hole in one is filled flat."""
+    """Interpolate harmonically, coarse to fine. Inverse depth is linear on a plane, so a hole is filled flat."""
     known = weight > 0
     values = weighted / np.maximum(weight, 1e-12)
     if known.all():
@@ -54,7 +54,7 @@ def deadline_in(seconds: float | None) -> float:
 
 
 def paced(steps: int, deadline: float) -> Iterator[float]:
-    """Fractions from 0 towards 1. The clock changes them only when the remaining steps would overrun the deadline."""
+    """Yield fractions from 0 towards 1, and skip some if the remaining steps would overrun the deadline."""
     done, durations = 0.0, deque[float](maxlen=15)
     while done < steps:
         began = monotonic()
@@ -68,7 +68,7 @@ def paced(steps: int, deadline: float) -> Iterator[float]:
 
 
 def until(items: Iterable[T], deadline: float) -> Iterator[T]:
-    """The first item, and the others while there is time."""
+    """Yield the first item, and the others while there is time."""
     for item in items:
         yield item
         if monotonic() >= deadline:
@@ -76,7 +76,7 @@ def until(items: Iterable[T], deadline: float) -> Iterator[T]:
 
 
 def duration(work: Callable[[], object]) -> float:
-    """The seconds of a second run; the first may compile."""
+    """Return the seconds that a second run takes, since the first may compile."""
     work()
     began = monotonic()
     work()
@@ -85,7 +85,8 @@ def duration(work: Callable[[], object]) -> float:
 
 STRONGEST = 4  # weights kept for a pixel
 SOLID = 0.5  # the opacity from which a pixel has a depth
-ESTIMATED, INTERPOLATED = 0.75, 0.125  # the trust in depth from stereo, and in its holes; a sensor's is 1
+ESTIMATED = 0.75  # the trust in depth from stereo, where a sensor's is 1
+INTERPOLATED = 0.125  # the trust in the depth that fills holes
 
 Progress = Callable[[float], None]  # is told the fraction done
 
@@ -102,7 +103,7 @@ class Shot:
 
     @classmethod
     def of(cls, color: Array, depth: Array | None, camera: Camera, world_from_camera: Array, width: int) -> Shot:
-        """Shrinks a view to `width`; a narrower one keeps its size. Depth may have any resolution and density."""
+        """Shrink a view to `width`; a narrower one keeps its size. Depth may have any resolution and density."""
         width = min(width, camera.width)
         height = max(1, round(camera.height * width / camera.width))
         small = np.zeros((height, width), np.float32) if depth is None else _resampled(depth, width, height)
@@ -111,7 +112,7 @@ class Shot:
         return cls(color, small, (small > 0).astype(np.float32), camera.resized(width, height), pose)
 
     def with_estimate(self, depth: Array) -> Shot:
-        """With its holes filled from (H, W) estimated depth, and the rest by interpolation. Both count for less."""
+        """Fill its holes from (H, W) estimated depth, and the rest by interpolation. Both count for less."""
         known = np.where(self.depth > 0, self.depth, depth).astype(np.float32)
         whole = filled(known)
         trust = np.select([self.depth > 0, known > 0, whole > 0], [self.trust, ESTIMATED, INTERPOLATED])
@@ -119,7 +120,7 @@ class Shot:
 
     @property
     def sure_depth(self) -> Array:
-        """(H, W) without what was interpolated."""
+        """The (H, W) depth without what was interpolated."""
         return self.depth * (self.trust > INTERPOLATED)
 
 
@@ -167,7 +168,7 @@ class Radiance(Protocol):
     def fit(
         self, shots: Sequence[Shot], effort: float = 1.0, seconds: float | None = None, progress: Progress | None = None
     ) -> None:
-        """The offline schedule, with `effort` times the device's default steps, compressed to end within `seconds`."""
+        """Run the offline schedule, with `effort` times the default steps, compressed to end within `seconds`."""
 
     def primitives(self) -> Primitives: ...
 
@@ -176,21 +177,21 @@ class Radiance(Protocol):
     def weights(self, camera: Camera, pose: Array) -> Weights: ...
 
     def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
-        """(P, C) values of the primitives, composited by all rendering weights to (H, W, C). No gradients."""
+        """Composite (P, C) values of the primitives to (H, W, C), with no gradients."""
 
     def state(self) -> dict[str, Array]:
-        """Plain arrays, from which `open_radiance` restores the scene."""
+        """Return plain arrays, from which `open_radiance` restores the scene."""
 
 
 def local_pose(pose: Array, origin: Array) -> Array:
-    """`origin_from_camera`, whose numbers are small enough for float32."""
+    """Return `origin_from_camera`, whose numbers are small enough for float32."""
     local = np.array(pose, np.float64)
     local[:3, 3] -= origin
     return local
 
 
 def _resampled(depth: Array, width: int, height: int) -> Array:
-    """The depth at each pixel's centre, else the nearest surface inside it, so that sparse points survive."""
+    """Take the depth at each pixel's centre, else the nearest surface inside it, so that sparse points survive."""
     depth = np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32)
     centres = cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
     rows, columns = np.nonzero(depth)

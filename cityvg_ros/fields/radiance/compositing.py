@@ -17,7 +17,7 @@ TILE_ROWS = 16
 
 
 class Fragments(NamedTuple):
-    """Those of one tile, a run of whole rows. Each pixel's come nearest first."""
+    """The fragments of one tile, which is a run of whole rows. Each pixel's come nearest first."""
 
     pixel: Array  # (F,) uint32, flat in the whole picture
     row: Array  # (F,) uint32: the primitive
@@ -25,12 +25,12 @@ class Fragments(NamedTuple):
 
 
 def tiles_of(camera: Camera) -> list[tuple[int, int]]:
-    """The first row of each tile, and the one after its last."""
+    """Return the first row of each tile, and the one after its last."""
     return [(top, min(top + TILE_ROWS, camera.height)) for top in range(0, camera.height, TILE_ROWS)]
 
 
 def composite(tiles: list[Fragments], values: Array, camera: Camera) -> Array:
-    """(P, C) float32 values to an (H, W, C) picture."""
+    """Composite (P, C) float32 values into an (H, W, C) picture."""
     picture = np.zeros((camera.height * camera.width, values.shape[1]), np.float32)
     spread(lambda tile: _add(*tile, values, picture), tiles)
     return picture.reshape(camera.height, camera.width, -1)

@@ -15,22 +15,28 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.fields.radiance.base import Radiance, Shot
 from cityvg_ros.geometry.arrays import Array, unit, voxel_keys
 
-MEAN, QUAT, LOG_SCALE, LOGIT, COLOR = slice(0, 3), slice(3, 7), slice(7, 10), 10, slice(11, 14)
+# The columns of the table of Gaussians.
+MEAN = slice(0, 3)
+QUAT = slice(3, 7)
+LOG_SCALE = slice(7, 10)
+LOGIT = 10
+COLOR = slice(11, 14)
 COLUMNS = 14
 
 STRIDE = 2  # pixels between seeds
 SPREAD = 0.6  # a seed's standard deviation, in distances to its neighbour
 MAX_STRETCH = 3.0  # of a seed on a slanted surface
-SURE_LOGIT, GUESSED_LOGIT = 2.0, -0.5
+SURE_LOGIT = 2.0  # of the opacity of a seed on measured depth
+GUESSED_LOGIT = -0.5  # the same on guessed depth
+MIN_THICKNESS = 0.3  # pixels, that of a seed
 
 
 def seeds(shot: Shot, depth: Array, wanted: Array, pose: Array, spacing_m: float) -> Array:
-    """(N, 14) discs that lie in the surface of (H, W) `depth` and cover the `wanted` pixels. `pose` is local."""
+    """Return (N, 14) discs in the surface of (H, W) `depth` that cover the `wanted` pixels. `pose` is local."""
     camera = shot.camera
     # Each pixel's stride is the least power of two that keeps seeds `spacing_m` apart.
-    strides: Array = 2 ** np.ceil(np.log2(np.maximum(spacing_m * camera.fx / np.maximum(depth, 1e-3), STRIDE))).astype(
-        int
-    )
+    least = np.maximum(spacing_m * camera.fx / np.maximum(depth, 1e-3), STRIDE)
+    strides: Array = 2 ** np.ceil(np.log2(least)).astype(int)
     rows, columns = np.mgrid[: camera.height, : camera.width]
     chosen = wanted & (depth > 0) & (rows % strides == 0) & (columns % strides == 0)
     rows, columns, strides = rows[chosen], columns[chosen], strides[chosen, None]
@@ -47,14 +53,14 @@ def seeds(shot: Shot, depth: Array, wanted: Array, pose: Array, spacing_m: float
         table[:, QUAT] = np.roll(
             Rotation.from_matrix(pose[:3, :3] @ np.stack([first, second, normal], 2)).as_quat(), 1, 1
         )
-    table[:, LOG_SCALE] = np.log(SPREAD * strides * np.clip(sizes, 0.3 * pixel_m, MAX_STRETCH * pixel_m))
+    table[:, LOG_SCALE] = np.log(SPREAD * strides * np.clip(sizes, MIN_THICKNESS * pixel_m, MAX_STRETCH * pixel_m))
     table[:, LOGIT] = GUESSED_LOGIT + (SURE_LOGIT - GUESSED_LOGIT) * shot.trust[chosen]
     table[:, COLOR] = shot.color[chosen] / 255
     return table
 
 
 def _tangent(points: Array, rows: Array, columns: Array, axis: int, pixel_m: Array) -> Array:
-    """The surface's step for one pixel along x or y, from the side with no edge; facing the camera if both have one."""
+    """Return the surface's step for one pixel along x or y, from a side with no edge; else one facing the camera."""
     height, width, _ = points.shape
     facing = np.eye(3)[axis] * pixel_m
     best, least = facing, 2 * MAX_STRETCH * pixel_m[:, 0]
@@ -69,7 +75,11 @@ def _tangent(points: Array, rows: Array, columns: Array, axis: int, pixel_m: Arr
 FADED_LOGIT = -2.9  # an opacity of 0.05
 MAX_PIXELS = 8.0  # the standard deviation beyond which a Gaussian may not grow, in the view that trains it
 THINNED = 0.85  # the share of the cap that is left after thinning
-_BETA_1, _BETA_2 = 0.8, 0.99
+_BETA_1 = 0.8  # Adam's decay of the first moment
+_BETA_2 = 0.99  # Adam's decay of the second
+# That of the mean is in pixels.
+LEARNING_RATES = ((MEAN, 0.2), (QUAT, 0.01), (LOG_SCALE, 0.02), (LOGIT, 0.1), (COLOR, 0.015))
+MAX_LOGIT = 6  # of an opacity
 
 
 class GaussianTable:
@@ -80,8 +90,8 @@ class GaussianTable:
         self._next_id = int(state["next_id"]) if state else 0
         self._adam = self.table.new_zeros(len(self), 2 * COLUMNS + 1)  # both moments, and the row's count of steps
         self._rates = self.table.new_zeros(COLUMNS)
-        for part, rate in ((MEAN, 0.2), (QUAT, 0.01), (LOG_SCALE, 0.02), (LOGIT, 0.1), (COLOR, 0.015)):
-            self._rates[part] = rate  # that of the mean is in pixels
+        for part, rate in LEARNING_RATES:
+            self._rates[part] = rate
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -101,13 +111,10 @@ class GaussianTable:
         self._next_id += len(rows)
 
     def step(self, rows: Tensor, gradient: Tensor, pixel_m: Tensor, pace: float) -> None:
-        """Adam on those of (V,) rows that showed in the picture. `pixel_m` is a pixel's size at each."""
+        """Take a step of Adam on those of (V,) rows that showed. `pixel_m` is a pixel's size at each."""
         shown = gradient[:, LOGIT].nonzero()[:, 0]
-        rows, gradient, pixel_m = (
-            rows[shown],
-            gradient.index_select(0, shown).nan_to_num_(0, 0, 0),
-            pixel_m[shown, None],
-        )
+        rows, pixel_m = rows[shown], pixel_m[shown, None]
+        gradient = gradient.index_select(0, shown).nan_to_num_(0, 0, 0)
         first, second, count = self._adam.index_select(0, rows).split(COLUMNS, 1)  # (S, 14), (S, 14), (S, 1)
         first, second, count = first.lerp(gradient, 1 - _BETA_1), second.lerp(gradient**2, 1 - _BETA_2), count + 1
         self._adam.index_copy_(0, rows, torch.cat([first, second, count], 1))
@@ -118,7 +125,7 @@ class GaussianTable:
         after = before - change
         largest = torch.maximum(before[:, LOG_SCALE], (MAX_PIXELS * pixel_m).log())
         after[:, LOG_SCALE] = torch.minimum(after[:, LOG_SCALE], largest)
-        after[:, LOGIT].clamp_(max=6)
+        after[:, LOGIT].clamp_(max=MAX_LOGIT)
         after[:, COLOR].clamp_(0, 1)
         self.table.index_copy_(0, rows, after)
 
@@ -159,7 +166,7 @@ _MAX_WORLD_M = 8192.0  # below it, float32 resolves half a millimetre
 
 
 def write_splat_ply(gaussians: Radiance | Mapping[str, Array], path: Path) -> None:
-    """In world coordinates if float32 holds them. Otherwise the header has `comment origin X Y Z`, to be added."""
+    """Write Gaussians in world coordinates if float32 holds them, else with a `comment origin X Y Z` to add."""
     state = gaussians if isinstance(gaussians, Mapping) else gaussians.state()
     if "gaussians" not in state:
         raise InputError(f"{path}: only the gaussians back end can be written as splats")

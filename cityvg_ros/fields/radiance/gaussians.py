@@ -30,23 +30,25 @@ from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.filters import free_depth
 from cityvg_ros.geometry.transforms import invert
 
-VIEWS = 128
+FREE_VIEWS = 128  # the latest views whose free space is remembered
 SKIP = 4  # pixels between the depths that are remembered
 
 
 class FreeSpace:
+    """Remembers what recent views saw to be empty, so that no Gaussian is guessed there."""
+
     def __init__(self) -> None:
         self._views: dict[bytes, tuple[Array, Array]] = {}  # oldest first
 
     def add(self, camera: Camera, pose: Array, free: Array) -> None:
-        """`free` is the (H, W) depth up to which each pixel is empty."""
+        """Remember a view's (H, W) depth up to which each pixel is empty."""
         projection = np.diag([1 / SKIP, 1 / SKIP, 1]) @ camera.matrix @ invert(pose)[:3]  # (3, 4)
         self._views[pose.tobytes()] = projection.astype(np.float32), np.pad(free[::SKIP, ::SKIP], 1)
-        if len(self._views) > VIEWS:
+        if len(self._views) > FREE_VIEWS:
             del self._views[next(iter(self._views))]
 
     def holds(self, points: Array) -> Array:
-        """(N,) for (N, 3) points."""
+        """Return (N,) whether each of (N, 3) points lies in some view's free space."""
         inside = np.zeros(len(points), bool)
         for projection, free in self._views.values():
             x, y, z = projection[:, :3] @ points.T + projection[:, 3:]
@@ -61,12 +63,12 @@ MIXED = 0.03  # a mean depth this far from the strongest Gaussian's, relatively,
 
 
 class InView:
-    """Only Gaussians whose centres are in or near the picture are drawn: beside the lens, one would smear across it."""
+    """The Gaussians whose centres are in or near the picture. One beside the lens would smear across it."""
 
     def __init__(self, table: Tensor, camera: Camera, pose: Array) -> None:
-        self.camera, self._view = camera, invert(pose)
+        self.camera, self._camera_from_scene = camera, invert(pose)
         self._splatter = splat_cpu if table.device.type == "cpu" else splat_cuda
-        self._projection = table.new_tensor(camera.matrix @ self._view[:3])  # (3, 4)
+        self._projection = table.new_tensor(camera.matrix @ self._camera_from_scene[:3])  # (3, 4)
         x, y, z = torch.addmm(self._projection[:, 3:], self._projection[:, :3], table[:, MEAN].T)  # (P,)
         x, y, reach = x / z, y / z, 0.5 + MARGIN
         inside = ((x / camera.width - 0.5).abs() < reach) & ((y / camera.height - 0.5).abs() < reach) & (z > NEAR_M)
@@ -75,18 +77,20 @@ class InView:
         self.x, self.y, self.z = (each.index_select(0, self.rows) for each in (x, y, z))  # (V,) pixels, and metres
 
     def moments(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Colour (H, W, 3), and the weighted sums of 1, z and z squared (H, W), with gradients to `table`."""
+        """Render colour (H, W, 3), and the weighted sums of 1, z and z squared (H, W), with gradients to `table`."""
         blobs, color = self._blobs()
         z = blobs.means @ self._projection[2, :3, None] + self._projection[2, 3]  # (V, 1)
         if not len(z):
             nothing = z.new_zeros(self.camera.height, self.camera.width)
             return nothing[..., None].repeat(1, 1, 3), nothing, nothing, nothing
-        picture, opacity = self._splatter.splat(blobs, torch.cat([color, z, z * z], 1), self.camera, self._view)
+        picture, opacity = self._splatter.splat(
+            blobs, torch.cat([color, z, z * z], 1), self.camera, self._camera_from_scene
+        )
         color, first, second = picture.split([3, 1, 1], -1)
         return color, opacity, first[..., 0], second[..., 0]
 
     def coverage(self) -> tuple[Array, Array]:
-        """(H, W) depth, and the width in metres of the Gaussians that show; 0 where opacity is low."""
+        """Render (H, W) depth, and the width in metres of the Gaussians that show; 0 where opacity is low."""
         widths = self.table[:, LOG_SCALE].median(1).values.exp()
         sums = self._paint(torch.stack([self.z, widths, torch.ones_like(widths)], 1)).cpu().numpy()  # (H, W, 3)
         means = sums[..., :2] / sums[..., 2:].clip(SOLID) * (sums[..., 2:] >= SOLID)
@@ -96,7 +100,9 @@ class InView:
         color, opacity, depth, _ = self.moments()
         if len(self.rows):
             depth = depth / opacity.clamp(min=SOLID)
-            peak = self.z[self._splatter.strongest(self._blobs()[0], self.camera, self._view).index[..., 0]]
+            peak = self.z[
+                self._splatter.strongest(self._blobs()[0], self.camera, self._camera_from_scene).index[..., 0]
+            ]
             depth = torch.where((depth - peak).abs() < MIXED * peak, depth, peak) * (opacity >= SOLID)
         return Rendering(color.clamp(0, 1), depth, opacity)
 
@@ -104,7 +110,7 @@ class InView:
         if not len(self.rows):
             shape = (self.camera.height, self.camera.width, STRONGEST)
             return Weights(self.rows.new_zeros(shape), self.table.new_zeros(shape))
-        found = self._splatter.strongest(self._blobs()[0], self.camera, self._view)
+        found = self._splatter.strongest(self._blobs()[0], self.camera, self._camera_from_scene)
         return Weights(self.rows[found.index] * (found.weight > 0), found.weight)
 
     def paint(self, values: Tensor) -> Tensor:
@@ -113,7 +119,7 @@ class InView:
     def _paint(self, values: Tensor) -> Tensor:
         if not len(self.rows):
             return self.table.new_zeros(self.camera.height, self.camera.width, values.shape[1])
-        return self._splatter.paint(self._blobs()[0], values, self.camera, self._view)
+        return self._splatter.paint(self._blobs()[0], values, self.camera, self._camera_from_scene)
 
     def _blobs(self) -> tuple[Blobs, Tensor]:
         widths = [part.stop - part.start for part in (MEAN, QUAT, LOG_SCALE, slice(LOGIT, LOGIT + 1), COLOR)]
@@ -122,11 +128,18 @@ class InView:
         return Blobs(means, quats, log_scales.exp(), logits[:, 0].sigmoid()), color
 
 
-WRONG = 0.06  # the relative difference at which two depths are of different surfaces
+OTHER_SURFACE = 0.06  # the relative difference at which two depths are of different surfaces
 COARSE = 2.5  # Gaussians this many times the size of a view's own seeds get those added
-STRIKE = 3.0  # what a logit loses when a view sees through its Gaussian
-DEPTH_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 1.0, 0.05, 0.1
-PRUNE_EVERY = 200  # steps
+CARVE_LOGIT = 3.0  # what a logit loses when a view sees through its Gaussian
+DEPTH_WEIGHT = 1.0  # in the loss, of the relative error of depth
+SPREAD_WEIGHT = 0.05  # of the spread of depth along a ray
+COVER_WEIGHT = 0.1  # of the opacity that a pixel lacks
+PRUNE_EVERY = 200  # steps between two prunings
+FREE_WINDOW = 3  # pixels across the window whose nearest depth bounds the free space
+MIN_OPACITY = 0.05  # from which a pixel's depth is trained
+DECAY = 1.5  # radians of a cosine that the learning rate falls along
+CPU_STEPS = 3000  # of an offline fit on a CPU
+CUDA_STEPS = 7000  # the same on a GPU
 
 
 class Gaussians(Trainable):
@@ -134,7 +147,7 @@ class Gaussians(Trainable):
     _regrows = True
 
     def __init__(self, device: str, origin: Array, max_primitives: int, state: Mapping[str, Array] | None) -> None:
-        super().__init__(device, origin, max_primitives, fit_steps=3000 if device == "cpu" else 7000)
+        super().__init__(device, origin, max_primitives, fit_steps=CPU_STEPS if device == "cpu" else CUDA_STEPS)
         self._all = GaussianTable(device, state)
         self._free = FreeSpace()
 
@@ -161,11 +174,11 @@ class Gaussians(Trainable):
         return not len(self._all)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        free = free_depth(shot.depth, 3) * (1 - WRONG)  # (H, W) nothing is nearer
+        free = free_depth(shot.depth, FREE_WINDOW) * (1 - OTHER_SURFACE)  # (H, W) nothing is nearer
         self._carve(shot, free)
         drawn, size = self._in_view(shot.camera, shot.world_from_camera).coverage()
         known, spacing = shot.sure_depth > 0, np.maximum(STRIDE * shot.depth / shot.camera.fx, self._all.spacing_m)
-        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + WRONG)))
+        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + OTHER_SURFACE)))
         wanted |= (shot.trust == 1) & (size > COARSE * SPREAD * spacing)
         depth = base.filled(np.where(shot.depth > 0, shot.depth, drawn))
         pose = local_pose(shot.world_from_camera, self.origin)
@@ -184,7 +197,7 @@ class Gaussians(Trainable):
         rows = (shown.y + 1.5).long().clamp(0, shot.camera.height + 1)
         columns = (shown.x + 1.5).long().clamp(0, shot.camera.width + 1)
         limit, trust = padded[:, rows, columns]  # (V,)
-        self._all.table[shown.rows, LOGIT] -= STRIKE * trust * (shown.z < limit)
+        self._all.table[shown.rows, LOGIT] -= CARVE_LOGIT * trust * (shown.z < limit)
 
     def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
         queue: list[int] = []
@@ -195,19 +208,19 @@ class Gaussians(Trainable):
             if len(shown.rows):
                 shown.table.requires_grad_()
                 (gradient,) = torch.autograd.grad(self._loss(shown, shot), shown.table)
-                self._all.step(shown.rows, gradient, shown.z / shot.camera.fx, math.cos(fraction * 1.5))
+                self._all.step(shown.rows, gradient, shown.z / shot.camera.fx, math.cos(fraction * DECAY))
             if step % PRUNE_EVERY == 0:
                 self._all.prune(self._cap)
 
     def _loss(self, shown: InView, shot: Shot) -> Tensor:
         color, opacity, first, second = shown.moments()
         seen, depth, trust = (torch.tensor(each, device=self.device) for each in (shot.color, shot.depth, shot.trust))
-        cover = opacity.clamp(min=0.05)
+        cover = opacity.clamp(min=MIN_OPACITY)
         mean = (first / cover).clamp(min=1e-3)  # (H, W)
         error = (mean - depth).abs() / depth.clamp(min=1e-3)
         # The spread of depth along a ray, relative to its mean, draws the weights onto one surface.
         spread = ((second / cover - mean * mean).clamp(min=0) / mean.detach() ** 2 + 1e-4).sqrt()
-        geometry = (DEPTH_WEIGHT * trust * error + SPREAD_WEIGHT * spread) * (opacity.detach() > 0.05)
+        geometry = (DEPTH_WEIGHT * trust * error + SPREAD_WEIGHT * spread) * (opacity.detach() > MIN_OPACITY)
         geometry = geometry + COVER_WEIGHT * (1 - opacity)
         return color_loss(color.reshape(1, -1, 3), seen.reshape(1, -1, 3) / 255) + geometry.mean()
 

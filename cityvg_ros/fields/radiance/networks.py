@@ -15,11 +15,13 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import pick_precision
 from cityvg_ros.threads import spread
 
-_PRIME_Y, _PRIME_Z = 2654435761, 805459861
+# The primes of Instant-NGP's spatial hash.
+_PRIME_Y = 2654435761
+_PRIME_Z = 805459861
 
 
 class HashGrid(nn.Module):
-    """(N, 3) metres to (N, levels * features) float32, coarsest level first. Only the table gets gradients."""
+    """Instant-NGP's multiresolution hash encoding: (N, 3) metres to (N, levels * features), coarsest first."""
 
     def __init__(self, levels: int, features: int, log2_size: int, coarsest_m: float, finest_m: float) -> None:
         super().__init__()
@@ -34,7 +36,7 @@ class HashGrid(nn.Module):
 
 
 def interpolate(table: Tensor, per_metre: Tensor, points: Tensor) -> Tensor:
-    """The encoding in plain torch, for any device."""
+    """Compute the hash encoding in plain torch, on any device."""
     levels, size, features = table.shape
     scaled = points[:, None] * per_metre[:, None]  # (N, L, 3)
     low = scaled.floor()
@@ -49,7 +51,7 @@ def interpolate(table: Tensor, per_metre: Tensor, points: Tensor) -> Tensor:
 
 
 class _Compiled(torch.autograd.Function):
-    """One level at a time: its table stays in the cache, and no two threads write to the same one."""
+    """The hash encoding on a CPU, one level to a thread: its table stays in the cache, and writes never collide."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, per_metre: Tensor, points: Tensor) -> Tensor:
@@ -72,7 +74,7 @@ class _Compiled(torch.autograd.Function):
 
 @njit(cache=True, nogil=True, inline="always")
 def _axis(coordinate: float, scale: float, prime: int) -> tuple[tuple[int, int], tuple[Any, Any]]:
-    """The hashes and shares of the two grid lines around a coordinate."""
+    """Return the hashes and shares of the two grid lines around a coordinate."""
     scaled = coordinate * scale
     low = np.floor(scaled)
     line, share = np.int64(low), scaled - low
@@ -81,7 +83,7 @@ def _axis(coordinate: float, scale: float, prime: int) -> tuple[tuple[int, int],
 
 @njit(cache=True, nogil=True, inline="always")
 def _corners(points: Array, n: int, scale: float, size: int) -> tuple[Any, Any]:
-    """The table rows and trilinear weights of the eight corners around a point."""
+    """Return the table rows and trilinear weights of the eight corners around a point."""
     (x0, x1), (a0, a1) = _axis(points[n, 0], scale, 1)
     (y0, y1), (b0, b1) = _axis(points[n, 1], scale, _PRIME_Y)
     (z0, z1), (c0, c1) = _axis(points[n, 2], scale, _PRIME_Z)
@@ -95,7 +97,7 @@ def _corners(points: Array, n: int, scale: float, size: int) -> tuple[Any, Any]:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _gather(table: Array, scale: float, points: Array, lanes: tuple[int, ...], codes: Array) -> None:
-    """`lanes` has one item a feature: a tuple's length is known when compiling, so the loops unroll."""
+    """Interpolate one level. `lanes` has an item for each feature, so that the compiler unrolls the loops."""
     for n in range(len(points)):
         rows, weights = _corners(points, n, scale, len(table))
         for feature in range(len(lanes)):
@@ -133,7 +135,7 @@ class Frequencies(nn.Module):
 
 
 class Network(nn.Module):
-    """Position and viewing direction to density and colour."""
+    """Maps position and viewing direction to density and colour."""
 
     def __init__(self, backend: str, device: str, large: bool) -> None:
         super().__init__()
@@ -157,7 +159,7 @@ class Network(nn.Module):
         self.to(device)
 
     def forward(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-        """(N,) logits of the opacity of a step of one voxel, and (N, 3) colours. Direction 0 gives the mean colour."""
+        """Return (N,) logits of a one-voxel step's opacity, and (N, 3) colours. Direction 0 gives the mean."""
         codes = self.encoding(points * self.scale)
         with torch.autocast(points.device.type, torch.bfloat16, self._halved):
             for layer in self.layers[:-1]:

@@ -10,14 +10,14 @@ from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
 
-NEAR_M = 0.05
+NEAR_M = 0.05  # the near plane
 BLUR = 0.3  # square pixels added to each variance
 MARGIN = 0.15  # of the picture's size: beyond it, the projection is linearised as at this border
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def project(means: Array, quats: Array, scales: Array, opacities: Array, view: Array, lens: Array) -> Array:
-    """(N, 6) splats of Gaussians in front of the camera. `quats` are unit w, x, y, z; `view` is camera from scene."""
+    """Project Gaussians in front of the camera to (N, 6) EWA splats. `view` is `camera_from_scene`."""
     splats = np.empty((len(means), 6), np.float32)
     axes, arms = np.empty((3, 3)), np.empty((2, 3))
     for n in range(len(means)):
@@ -32,7 +32,7 @@ def project(means: Array, quats: Array, scales: Array, opacities: Array, view: A
 def project_backward(
     means: Array, quats: Array, scales: Array, view: Array, lens: Array, d_splats: Array
 ) -> tuple[Array, Array, Array]:
-    """The gradients of means, quats and scales."""
+    """Return the gradients of means, quats and scales."""
     d_means, d_quats, d_scales = np.zeros_like(means), np.zeros_like(quats), np.zeros_like(scales)
     axes, arms, d = np.empty((3, 3)), np.empty((2, 3)), np.empty((3, 3))
     for n in range(len(means)):
@@ -72,7 +72,7 @@ def project_backward(
 def _linearise(
     means: Array, quats: Array, scales: Array, n: int, view: Array, lens: Array, axes: Array, arms: Array
 ) -> tuple[float, float, float, float, float]:
-    """Fills in one Gaussian's unit `axes` in the camera's frame, and its scaled `arms` in pixels.
+    """Fill in one Gaussian's unit `axes` in the camera's frame, and its scaled `arms` in pixels.
 
     Returns x / z, y / z, z, and the first two held within the margin.
     """

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.threads import spread
 
 MAX_SAMPLES = 32  # of a ray
-MIN_LIGHT = 0.005
+MIN_LIGHT = 0.005  # the transmittance at which a ray ends
 AROUND = 2.5  # voxels before and behind a ray's known surface that are sampled even if they seem empty
 
 
@@ -29,7 +29,7 @@ class Rays(NamedTuple):
 
     @classmethod
     def through(cls, camera: Camera, pose: Array, pixels: Array, depth: Array | float = 0.0) -> Rays:
-        """Those of (R,) flat pixels. `pose` is local."""
+        """Return the rays through (R,) flat pixels. `pose` is local."""
         x, y = (pixels % camera.width - camera.cx) / camera.fx, (pixels // camera.width - camera.cy) / camera.fy
         stretch = np.sqrt(1 + x * x + y * y)
         direction = unit(np.stack([x, y, np.ones(len(x))], 1) @ pose[:3, :3].T)
@@ -38,7 +38,7 @@ class Rays(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """By ray, and nearest first."""
+    """Samples along rays, sorted by ray and then nearest first."""
 
     ray: Array  # (N,) uint32
     place: Array  # (N,) uint32: its rank on the ray
@@ -51,7 +51,7 @@ class Samples(NamedTuple):
 def march(
     grid: Array, low: Array, voxel_m: float, alphas: Array, rays: Rays, offsets: Array, step: float
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """The fields of `Samples`, from steps of `step` voxels that begin at (R,) `offsets` of a step.
+    """Return the fields of `Samples`, from steps of `step` voxels that begin at (R,) `offsets` of a step.
 
     `grid` holds the brick of each cell or -1, and starts at cell `low`. `alphas` is what one step absorbs in each
     voxel, 0 where it is empty. With steps shorter than a voxel, those in the same one make one sample.
@@ -95,14 +95,14 @@ def march(
 
 
 FRESH = 0.4  # the opacity of a voxel that has not been baked
-MAX_CELLS = 2**25
+MAX_CELLS = 2**25  # of the dense grid
 MARGIN = 8  # cells by which the grid outgrows its need
 CORNERS = np.indices((2, 2, 2)).reshape(3, 8).T  # (8, 3)
 _FIELDS = ("cells", "opacity", "color", "seen")
 
 
 class Occupancy:
-    """Too many bricks, or too wide a grid, double the size of the voxels."""
+    """A sparse grid of bricks of 2x2x2 voxels. Too many bricks, or too wide a grid, double the voxels' size."""
 
     def __init__(self, max_bricks: int, state: Mapping[str, Array] | None) -> None:
         self._max_bricks = max(max_bricks, 8)  # coarsening never merges across the origin
@@ -150,7 +150,7 @@ class Occupancy:
         return ((self._coordinates(voxels) + 0.5) * self.voxel_m).astype(np.float32)
 
     def ids(self, voxels: Array) -> Array:
-        """A voxel's size and place, as one number. Places repeat every 2**19 voxels along an axis."""
+        """Pack each voxel's size and place into one number. Places repeat every 2**19 voxels along an axis."""
         x, y, z = (self._coordinates(voxels) & 0x7FFFF).T
         return self._doublings << 57 | x << 38 | y << 19 | z
 
@@ -173,7 +173,7 @@ class Occupancy:
             self._grid[tuple((self.cells - self._low).T)] = np.arange(len(self.cells))
 
     def _coarsen(self) -> None:
-        """Each brick becomes one voxel, with the values of its most seen one."""
+        """Turn each brick into one voxel, with the values of its most seen one."""
         best = 8 * np.arange(len(self.cells)) + self.seen.reshape(-1, 8).argmax(1)
         parents, brick = np.unique(self.cells >> 1, axis=0, return_inverse=True)
         voxels = 8 * brick.ravel() + (self.cells & 1) @ (4, 2, 1)
@@ -186,10 +186,10 @@ class Occupancy:
         self._index()
 
 
-STEP = 0.5  # voxels
+STEP = 0.5  # voxels between two samples of the baked surface
 BAKED_WIDTH = 320  # pixels, so that few voxels lie between the rays of a shot
 MIN_WEIGHT = 0.12  # that a surface voxel has in some pixel of some shot
-MIN_OPACITY = 0.1
+MIN_OPACITY = 0.1  # that a surface voxel has
 
 
 class Surface:
@@ -226,7 +226,7 @@ def baking_camera(camera: Camera) -> Camera:
 
 
 def stored_depth(occupancy: Occupancy, camera: Camera, pose: Array) -> Array:
-    """(H, W) depth by the stored opacities, those of fresh bricks included; 0 where they let the light through."""
+    """Render (H, W) depth by the stored opacities, fresh bricks included; 0 where they let the light through."""
     rays = Rays.through(camera, pose, np.arange(camera.width * camera.height))
     found = occupancy.march(rays, occupancy.opacity.astype(np.float32))
     opacity = np.bincount(found.ray, found.weight, len(rays.start))
@@ -239,7 +239,7 @@ def _per_step(opacity: Array) -> Array:
 
 
 def trace(occupancy: Occupancy, alphas: Array, camera: Camera, pose: Array) -> list[Samples]:
-    """By tile, with `ray` as the flat pixel."""
+    """March a camera's rays, and return the samples by tile, with `ray` as the flat pixel."""
 
     def tile(rows: tuple[int, int]) -> Samples:
         pixels = np.arange(rows[0] * camera.width, rows[1] * camera.width, dtype=np.uint32)

@@ -17,7 +17,9 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.threads import spread
 
-MIN_ALPHA, MAX_ALPHA, MIN_LIGHT = 1 / 255, 0.999, 1e-4
+MIN_ALPHA = 1 / 255  # below which a fragment is skipped
+MAX_ALPHA = 0.999  # at which a fragment's is capped
+MIN_LIGHT = 1e-4  # the transmittance at which a pixel is finished
 
 
 class Blobs(NamedTuple):
@@ -30,7 +32,7 @@ class Blobs(NamedTuple):
 
 
 def splat(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
-    """(N, C) values to an (H, W, C) picture and its (H, W) opacity, with gradients. `view` is camera from scene."""
+    """Render (N, C) values as (H, W, C) and (H, W) opacity, with gradients. `view` is `camera_from_scene`."""
     picture = _Splat.apply(camera, view, torch.cat([values, values.new_ones(len(values), 1)], 1), *blobs)
     return picture[..., :-1], picture[..., -1]
 
@@ -80,14 +82,14 @@ class _Splat(torch.autograd.Function):
 
 
 def _nearest_first(means: Array, view: Array) -> Array:
-    """Positive floats sort as their bits do, and sorting keys that hold the row is faster than an argsort."""
+    """Sort by depth. Positive floats sort as their bits do, and keys that hold the row beat an argsort."""
     depth = (means @ view[2, :3].astype(np.float32) + np.float32(view[2, 3])).view(np.uint32)
     return np.sort(depth.astype(np.int64) << 32 | np.arange(len(means))).astype(np.uint32)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _reach(splats: Array, order: Array) -> Array:
-    """(N, 3), in `order`: each splat's top and bottom, and the exponent at which it fades out."""
+    """Return (N, 3), in `order`: each splat's top and bottom, and the exponent at which it fades out."""
     reach = np.empty((len(order), 3), np.float32)
     for i, n in enumerate(order):
         y, a, b, c = splats[n, 1], splats[n, 2], splats[n, 3], splats[n, 4]
@@ -99,7 +101,7 @@ def _reach(splats: Array, order: Array) -> Array:
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _trace(splats: Array, order: Array, reach: Array, top: int, bottom: int, width: int) -> tuple[Array, ...]:
-    """One tile's fragments and their alphas. A splat's fragments are consecutive."""
+    """Rasterise one tile into fragments and their alphas. A splat's fragments are consecutive."""
     area, count = (bottom - top) * width, 0
     light = np.ones(area, np.float32)
     pixels, rows = np.empty(64 * area, np.uint32), np.empty(64 * area, np.uint32)
@@ -137,7 +139,7 @@ def _trace(splats: Array, order: Array, reach: Array, top: int, bottom: int, wid
 def _trace_backward(
     tile: Fragments, alphas: Array, splats: Array, values: Array, d_pixels: Array, width: int, lanes: tuple[int, ...]
 ) -> tuple[Array, Array]:
-    """The splats in a tile, and for each the gradients of its 6 numbers and of its values, one to a lane."""
+    """Return the splats in a tile, and for each the gradients of its 6 numbers and of its values."""
     pixels, rows, weights = tile
     runs = np.count_nonzero(rows[1:] != rows[:-1]) + min(len(rows), 1)
     found, sums = np.empty(runs, np.uint32), np.zeros((runs, 6 + len(lanes)), np.float32)

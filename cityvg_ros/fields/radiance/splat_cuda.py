@@ -66,7 +66,7 @@ def strongest(blobs: Blobs, camera: Camera, view: Array) -> Weights:
 
 
 def rank(splats: Tensor, rows: Tensor, pixels: Tensor, camera: Camera) -> Weights:
-    """The strongest of (F,) fragments of (N, 6) splats, listed by pixel and then nearest first."""
+    """Keep the strongest of (F,) fragments of (N, 6) splats, which are listed by pixel and then nearest first."""
     x, y, a, b, c, opacity = splats[rows].unbind(1)  # (F,)
     dx, dy = pixels % camera.width + 0.5 - x, pixels // camera.width + 0.5 - y
     alpha = (opacity * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp(max=MAX_ALPHA)

@@ -16,20 +16,28 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.threads import spread
 
-SAMPLED_VIEWS = 16
-MIN_MATCHES = 12
-MIN_PARALLAX, BEST_PARALLAX = np.radians(1.5), np.radians(8.0)
+SAMPLED_VIEWS = 16  # views whose features give the range of depth
+MIN_MATCHES = 12  # triangulated features that this needs
+MIN_PARALLAX = np.radians(1.5)  # between the two rays of a match
+BEST_PARALLAX = np.radians(8.0)  # between two views for stereo
 MAX_MISS = 2.0  # pixels by which the two rays of a match may pass each other
+ALIKE_COSINE = 0.7  # between the axes of two views whose features are matched
+MATCH_RATIO = 0.75  # of the distances to the best match and the second best, in Lowe's ratio test
+NEAR_FACTOR = 0.6  # times the depth of near features, at which the sweep begins
+FAR_FACTOR = 2  # times that of far ones, at which it ends
+MIN_PARTNER_SCORE = 0.02  # about the share of a view that a partner must see from a good angle
 
 
 def depth_range(shots: Sequence[Shot]) -> tuple[float, float, float] | None:
-    """Near, typical and far depth, from features triangulated with the known poses. None if too few match."""
+    """Return near, typical and far depth from features triangulated by the known poses; None if too few match."""
     poses = np.array([shot.world_from_camera for shot in shots])  # (S, 4, 4)
     features = cache(lambda i: _features(shots[i]))
     depths = [np.empty(0)]
     for i in np.unique(np.linspace(0, len(shots) - 1, SAMPLED_VIEWS).astype(int)):
         distances = np.linalg.norm(poses[:, :3, 3] - poses[i, :3, 3], axis=1)
-        alike = [j for j in np.argsort(distances) if distances[j] > 0 and poses[j, :3, 2] @ poses[i, :3, 2] > 0.7]
+        alike = [
+            j for j in np.argsort(distances) if distances[j] > 0 and poses[j, :3, 2] @ poses[i, :3, 2] > ALIKE_COSINE
+        ]
         # The right baseline is not known yet, so near and far partners are tried.
         for j in (alike[rank] for rank in (0, 1, 3, 7, 15, 31) if rank < len(alike)):
             depths.append(_triangulate(features(i), features(j), invert(poses[i]) @ poses[j], shots[i].camera.fx))
@@ -37,11 +45,11 @@ def depth_range(shots: Sequence[Shot]) -> tuple[float, float, float] | None:
     if len(found) < MIN_MATCHES:
         return None
     near, typical, far = np.percentile(found, [3, 50, 97])
-    return 0.6 * near, typical, 2 * far
+    return NEAR_FACTOR * near, typical, FAR_FACTOR * far
 
 
 def partners(shots: Sequence[Shot], reference: int, typical: float, count: int) -> list[int]:
-    """Up to `count` views, best first, that see much of what the reference does and from a useful angle."""
+    """Return up to `count` views, best first, that see much of what the reference does from a useful angle."""
     camera, pose = shots[reference].camera, shots[reference].world_from_camera
     rays = camera.resized(6, 4).unproject(np.ones((4, 6))).reshape(-1, 3)
     probes = apply(pose, np.concatenate([rays * typical * share for share in (0.6, 1, 1.6)]))  # (72, 3)
@@ -55,11 +63,11 @@ def partners(shots: Sequence[Shot], reference: int, typical: float, count: int) 
         cosines = (outward * unit(probes - other.world_from_camera[:3, 3])).sum(1)[ahead][inside]
         angles = np.arccos(cosines.clip(-1, 1)) / BEST_PARALLAX
         scores[j] = np.where(angles < 1, angles**2, np.exp(-((angles - 1) ** 2) / 6)).sum() / len(probes)
-    return [int(j) for j in np.argsort(-scores)[:count] if scores[j] > 0.02]
+    return [int(j) for j in np.argsort(-scores)[:count] if scores[j] > MIN_PARTNER_SCORE]
 
 
 def _features(shot: Shot) -> tuple[Array, Array]:
-    """(N, 3) unit rays in the optical frame, and their (N, 128) descriptors."""
+    """Return the (N, 3) unit rays of a view's SIFT features in the optical frame, and their descriptors."""
     gray, camera = cv2.cvtColor(shot.color, cv2.COLOR_RGB2GRAY), shot.camera
     points, descriptors = cv2.SIFT_create(500, contrastThreshold=0.02).detectAndCompute(gray, None)
     pixels = np.array([(*point.pt, 1) for point in points]).reshape(-1, 3)
@@ -67,11 +75,11 @@ def _features(shot: Shot) -> tuple[Array, Array]:
 
 
 def _triangulate(mine: tuple[Array, Array], theirs: tuple[Array, Array], mine_from_theirs: Array, fx: float) -> Array:
-    """The depths, in the first view, of the matches that agree with the poses."""
+    """Return the depths, in the first view, of the matches that agree with the poses."""
     if min(len(mine[0]), len(theirs[0])) < 2:
         return np.empty(0)
     nearest = cv2.BFMatcher().knnMatch(mine[1], theirs[1], 2)
-    pairs = np.array([(a.queryIdx, a.trainIdx) for a, b in nearest if a.distance < 0.75 * b.distance], int)
+    pairs = np.array([(a.queryIdx, a.trainIdx) for a, b in nearest if a.distance < MATCH_RATIO * b.distance], int)
     i, j = pairs.reshape(-1, 2).T
     a, b, baseline = mine[0][i], theirs[0][j] @ mine_from_theirs[:3, :3].T, mine_from_theirs[:3, 3]
     cosine = (a * b).sum(1)
@@ -81,22 +89,26 @@ def _triangulate(mine: tuple[Array, Array], theirs: tuple[Array, Array], mine_fr
 
 
 WIDTH = 256  # pixels, at most
-MIN_VIEWS, MAX_VIEWS = 16, 300
-PLANES, SOURCES, JUDGES = 96, 6, 16
-WINDOW = (5, 5)
+MIN_VIEWS = 16  # views that are swept even after the deadline
+MAX_VIEWS = 300  # views that are swept at most
+PLANES = 96  # depths that are tried
+SOURCES = 6  # views that each is matched with
+JUDGES = 16  # views that its depth is checked against
+WINDOW = (5, 5)  # pixels that are correlated
 NOISE = 1.0  # grey levels: fainter texture correlates with nothing
 UNSEEN = 0.7  # the cost where no source sees a point; 0 is a perfect match, and 1 no correlation
-SLANT, JUMP = 0.15, 2.0  # the costs of moving by one plane between neighbouring pixels, and by more
+SLANT = 0.15  # the cost of moving by one plane between neighbouring pixels
+JUMP = 2.0  # the cost of moving by more
 DISTINCT = 0.5  # the least cost by which the best plane beats all that are not its neighbours
-AGREE = 0.02  # relative depth
+AGREE = 0.02  # the relative difference within which two views' depths agree
 VETO = 2  # the votes for a depth that one view cancels by seeing through it
-MIN_PATCH = 30  # pixels
+MIN_PATCH = 30  # pixels below which a patch of depth is dropped
 
 
 def estimate_depth(
     shots: Sequence[Shot], wanted: Sequence[int] | None = None, seconds: float | None = None
 ) -> list[Array]:
-    """(H, W) depth for each shot, 0 where unsure. Works from two views up.
+    """Return (H, W) depth for each of two or more shots, 0 where unsure.
 
     Only `wanted` shots are swept, 300 of them at most, and after `seconds` no more than 16; the others get zeros.
     A shot is checked against the other swept ones, and against any depth that the rest bring.
@@ -132,7 +144,7 @@ def estimate_depth(
 
 
 def _costs(shot: Shot, sources: list[Shot], planes: Array) -> Array:
-    """(H, W, D): one minus the normalised cross-correlation, over the two sources that match best."""
+    """Return the (H, W, D) cost volume: one minus the normalised cross-correlation with the two best sources."""
     gray, *grays = (cv2.cvtColor(s.color, cv2.COLOR_RGB2GRAY).astype(np.float32) - 128 for s in (shot, *sources))
     mean = cv2.blur(gray, WINDOW)
     variance = cv2.blur(gray * gray, WINDOW) - mean * mean
@@ -169,7 +181,7 @@ def _compete(
 
 
 def _smooth(costs: Array) -> Array:
-    """Semi-global matching along rows and columns, both ways."""
+    """Aggregate costs by semi-global matching along rows and columns, both ways."""
     height, width, planes = costs.shape
     total, pixels = np.zeros_like(costs), np.arange(height * width).reshape(height, width)
     for paths in (pixels, pixels[:, ::-1], pixels.T, pixels.T[:, ::-1]):
@@ -198,7 +210,7 @@ def _follow(costs: Array, paths: Array, total: Array) -> None:
 
 
 def _best_depth(total: Array, planes: Array) -> Array:
-    """The vertex of a parabola through the lowest cost; 0 at either end of the range, and where another is as low."""
+    """Refine the lowest cost by a parabola. Depth is 0 at either end of the range, and where another is as low."""
     lowest = total.argmin(2)
     inner = lowest.clip(1, len(planes) - 2)
     left, middle, right = (np.take_along_axis(total, inner[..., None] + k, 2)[..., 0] for k in (-1, 0, 1))
@@ -209,7 +221,7 @@ def _best_depth(total: Array, planes: Array) -> Array:
 
 
 def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]], veto: int) -> Array:
-    """The depths that other views find too, and that far fewer of them see through; averaged with theirs."""
+    """Keep the depths that other views find too and far fewer see through, and average them with theirs."""
     points = shot.camera.unproject(depth)
     votes, vetoes, ratios = np.zeros((3, *depth.shape), np.float32)
     for other, theirs in judges:
@@ -225,5 +237,5 @@ def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]], veto: in
 
 
 def _projection(shot: Shot, other: Shot) -> Array:
-    """(3, 4) from one shot's optical frame to the other's homogeneous pixels."""
+    """Return the (3, 4) matrix from one shot's optical frame to the other's homogeneous pixels."""
     return np.asarray(other.camera.matrix @ (invert(other.world_from_camera) @ shot.world_from_camera)[:3])

@@ -16,12 +16,12 @@ from cityvg_ros.fields.radiance.base import Progress, Shot, deadline_in, paced, 
 from cityvg_ros.fields.radiance.stereo import estimate_depth
 from cityvg_ros.geometry.arrays import Array
 
-MAX_GAIN = 1.6
+MAX_GAIN = 1.6  # by which a shot's exposure may differ from the scene's
 ANCHOR = 0.1  # the share of a shot's exposure that is not forgiven, which holds the scene at the mean exposure
 
 
 def color_loss(rendered: Tensor, seen: Tensor) -> Tensor:
-    """The mean absolute error of (S, N, 3) colours, N from each of S shots, after each shot's gain per channel."""
+    """Return the mean absolute error of (S, N, 3) colours from S shots, after each shot's gain per channel."""
     with torch.no_grad():
         gain = (seen.mean(1, keepdim=True) + 0.01) / (rendered.mean(1, keepdim=True) + 0.01)  # (S, 1, 3)
         gain = gain.clamp(1 / MAX_GAIN, MAX_GAIN) ** (1 - ANCHOR)
@@ -31,10 +31,13 @@ def color_loss(rendered: Tensor, seen: Tensor) -> Tensor:
 DENSE = 0.25  # a view with depth in a smaller share of its pixels gets stereo
 ROUNDS = (0.12, 0.35, 1.0)  # where training pauses in the schedule, to grow or to update the occupancy
 PREPARED = 0.15  # the share of `fit` that is reported as done when training starts
+STEREO_SHARE = 0.35  # of the time of `fit`, that stereo may take
+SEEDING_SHARE = 0.5  # by which seeding from depth must end
+GUESSING_SHARE = 0.1  # that each round of filling holes may take
 
 
 class Trainable(ABC):
-    """`grow`, `refine` and `fit`, from the steps in which the representations differ."""
+    """Implements `grow`, `refine` and `fit` by the steps in which the representations differ."""
 
     _regrows: bool  # whether `fit` fills the gaps that training opens
 
@@ -60,7 +63,7 @@ class Trainable(ABC):
         start, seconds = monotonic(), math.inf if seconds is None else seconds
         lacking = [i for i, shot in enumerate(shots) if np.mean(shot.depth > 0) < DENSE]
         if lacking:
-            depths = estimate_depth(shots, lacking, 0.35 * seconds)
+            depths = estimate_depth(shots, lacking, STEREO_SHARE * seconds)
             shots = [shot.with_estimate(depths[i]) if i in lacking else shot for i, shot in enumerate(shots)]
         report(PREPARED / 2)
         shots = [shots[i] for i in self._random.permutation(len(shots))]
@@ -72,13 +75,13 @@ class Trainable(ABC):
             )
         self._prepare(measured)
         # All depth comes first, so that a guess fills only what no view has depth for.
-        for shot in until(measured, start + 0.5 * seconds):
+        for shot in until(measured, start + SEEDING_SHARE * seconds):
             self._plant(shot, guess=False)
         deadline = start + seconds - self._closing_seconds(shots)
         schedule = paced(max(1, round(effort * self._fit_steps)), deadline)
         for end in ROUNDS:
             if self._regrows or end == ROUNDS[0]:
-                for shot in until(shots, min(deadline, deadline_in(0.1 * seconds))):
+                for shot in until(shots, min(deadline, deadline_in(GUESSING_SHARE * seconds))):
                     self._plant(shot, guess=True)
             with torch.enable_grad():
                 self._train(shots, _round(schedule, end, report))
@@ -91,7 +94,7 @@ class Trainable(ABC):
         """Look at all shots with depth before any is planted."""
 
     def _closing_seconds(self, shots: Sequence[Shot]) -> float:
-        """The time to keep for `_close`."""
+        """Return the time to keep for `_close`."""
         return 0.0
 
     @abstractmethod
@@ -103,7 +106,7 @@ class Trainable(ABC):
 
     @abstractmethod
     def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
-        """One step for each fraction of the schedule. Rates fall as it rises."""
+        """Take one step for each fraction of the schedule. Rates fall as it rises."""
 
     @abstractmethod
     def _close(self, shots: Sequence[Shot]) -> None:

@@ -22,7 +22,10 @@ from cityvg_ros.geometry.transforms import apply
 SHARPNESS = 3.0  # the logit's rise over one voxel at a surface
 AT_SURFACE = 1.2  # the logit there, with which half of the light gets as far
 SOLID_VOXELS = 1.5  # how far behind a surface is taken to be solid
-OCCUPANCY_WEIGHT, SPREAD_WEIGHT, COVER_WEIGHT = 0.2, 0.2, 0.05
+OCCUPANCY_WEIGHT = 0.2  # in the loss, of the opacities that known depth implies
+SPREAD_WEIGHT = 0.2  # of the spread of depth along a ray
+COVER_WEIGHT = 0.05  # of the opacity that a ray lacks
+MAX_SPREAD = 0.3  # the relative distance from a ray's depth beyond which a sample costs no more
 
 
 class Bundle:
@@ -46,7 +49,7 @@ class Bundle:
         self.color = colors.new_zeros(len(start), 3).index_add(0, self._ray, shares)  # (R, 3)
 
     def depth(self) -> Tensor:
-        """(R,) along z, where half of the ray's weight is spent: unlike the mean, never between two surfaces."""
+        """Return the (R,) median depth along z, which unlike the mean never lies between two surfaces."""
         half = -torch.log1p(-self.opacity[:, None] / 2)
         step = ((self._before < half).sum(1, keepdim=True) - 1).clamp(min=0)  # (R, 1)
         within = (half - self._before.gather(1, step)) / self._density.gather(1, step).clamp(min=1e-6)
@@ -54,7 +57,7 @@ class Bundle:
         return distance[:, 0] / self._stretch * (self.opacity >= SOLID)
 
     def loss(self, seen: Tensor, trust: Tensor) -> Tensor:
-        """Against the (S, R / S, 3) colours of rays from S shots, with (R,) trust in their depth."""
+        """Return the loss against the (S, R / S, 3) colours of rays from S shots, with (R,) trust in their depth."""
         # A known depth says that the ray is empty up to it and solid just behind.
         behind = (self._distance - self._surface[self._ray]) / self._voxel_m  # (N,)
         target = torch.sigmoid(SHARPNESS * behind + AT_SURFACE)
@@ -63,7 +66,7 @@ class Bundle:
         # Any ray should end on one surface.
         middle = (self.depth() * self._stretch).detach()[:, None]  # (R, 1)
         off = (self._padded(self._distance) - middle).abs() / middle.clamp(min=self._voxel_m) * (middle > 0)
-        spread = (self._weight * off.clamp(max=0.3)).sum(1)
+        spread = (self._weight * off.clamp(max=MAX_SPREAD)).sum(1)
         geometry = (SPREAD_WEIGHT * spread + COVER_WEIGHT * (1 - self.opacity)).sum() + OCCUPANCY_WEIGHT * occupancy
         covered = (self.opacity > 0).view(*seen.shape[:2], 1)
         return color_loss(self.color.view(seen.shape), seen * covered) + geometry / len(trust)
@@ -79,6 +82,10 @@ MAX_BAKED_SHOTS = 300
 BRICKS_A_PRIMITIVE = 0.6  # with more bricks than this for the cap, voxels that matter would not fit in it
 CHUNK = 8192  # points or rays at once
 _CPU_STEPS = {"ngp": 10_000, "nerf": 6500}
+SAMPLING_OPACITY = 0.9  # the share of the stored opacity by which rays are stopped
+DECAY = 1.45  # radians of a squared cosine that the learning rate falls along
+CPU_RAYS = 192  # of each shot in a step on a CPU
+CUDA_RAYS = 1024  # the same on a GPU
 
 
 class Volume(Trainable):
@@ -89,7 +96,7 @@ class Volume(Trainable):
     ) -> None:
         on_cpu = device == "cpu"
         super().__init__(device, origin, max_primitives, _CPU_STEPS[name] if on_cpu else 10_000)
-        self.name, self._rays_a_shot = name, 192 if on_cpu else 1024
+        self.name, self._rays_a_shot = name, CPU_RAYS if on_cpu else CUDA_RAYS
         self._large = bool(state["large"]) if state else not on_cpu
         self._network = Network(name, device, self._large)
         if state:
@@ -128,9 +135,9 @@ class Volume(Trainable):
         return self._surface
 
     def _alphas(self) -> Array:
-        """For sampling. The network differs from what is stored, so rays go on a little longer than that says."""
+        """Return the opacities to sample by. They are lowered, since the network differs from what is stored."""
         opacity = self._occupancy.opacity.astype(np.float32)
-        return 0.9 * opacity * (opacity >= EMPTY)
+        return SAMPLING_OPACITY * opacity * (opacity >= EMPTY)
 
     def _is_empty(self) -> bool:
         return not len(self._occupancy.cells)
@@ -158,14 +165,14 @@ class Volume(Trainable):
             samples = self._occupancy.march(rays, alphas, self._random.random(len(trust), np.float32))
             sampled[samples.voxel >> 3] = True
             facing = torch.arange(len(trust), device=self.device)[:, None] % 2
-            self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * 1.45) ** 2
+            self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * DECAY) ** 2
             self._adam.zero_grad()
             Bundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
             self._adam.step()
         self._refresh(np.flatnonzero(sampled.repeat(8)))
 
     def _draw(self, shots: Sequence[Shot]) -> tuple[Rays, Tensor, Tensor]:
-        """Random rays, their (S, R / S, 3) colours, and the (R,) trust in their depth."""
+        """Draw random rays, with their (S, R / S, 3) colours and the (R,) trust in their depth."""
         rays, colors, trusts = [], [], []
         for shot in (shots[i] for i in self._random.integers(len(shots), size=SHOTS_A_STEP)):
             pixels = self._random.integers(shot.depth.size, size=self._rays_a_shot)
@@ -196,11 +203,9 @@ class Volume(Trainable):
         self._surface = None
 
     def _closing_seconds(self, shots: Sequence[Shot]) -> float:
-        """Scaled from a trial of both parts, with half as much again: trained voxels take longer than fresh ones."""
+        """Time a trial of both parts of baking, and add half, since trained voxels take longer."""
         voxels, alphas = np.arange(min(CHUNK, len(self._occupancy.seen))), self._alphas()
         view = ray_marching.baking_camera(shots[0].camera), local_pose(shots[0].world_from_camera, self.origin)
         network = duration(lambda: self._evaluate(voxels)) * len(self._occupancy.seen) / len(voxels)
-        tracing = duration(lambda: ray_marching.trace(self._occupancy, alphas, *view)) * min(
-            len(shots), MAX_BAKED_SHOTS
-        )
-        return 1.5 * (network + tracing)
+        tracing = duration(lambda: ray_marching.trace(self._occupancy, alphas, *view))
+        return 1.5 * (network + tracing * min(len(shots), MAX_BAKED_SHOTS))

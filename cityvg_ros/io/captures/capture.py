@@ -41,7 +41,7 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    """Reads the images as they are needed."""
+    """A list of posed images, which are read as they are needed."""
 
     path: Path
     entries: list[Entry]
@@ -74,7 +74,7 @@ class Capture:
 
     @property
     def span(self) -> float:
-        """About the distance between the two cameras that are farthest apart."""
+        """Return roughly the distance between the two cameras that are farthest apart."""
         places = self.poses[:, :3, 3]
         outermost = places[np.linalg.norm(places - places.mean(0), axis=1).argmax()]
         return float(np.linalg.norm(places - outermost, axis=1).max())
@@ -96,7 +96,7 @@ class Capture:
             raise InputError(f"{self.path}: frame {image.name!r}: {one_line(error)}") from error
 
     def placed(self, config: CaptureConfig) -> Capture:
-        """In metres with z up: turned and scaled about its origin, as the settings say."""
+        """Return it in metres with z up: turned and scaled about its origin, as the settings say."""
         poses, axes = self.poses, self.camera_axes if config.camera_axes == "auto" else config.camera_axes
         if axes != self.camera_axes:
             poses = poses @ CAMERA_AXES[self.camera_axes].T @ CAMERA_AXES[axes]
@@ -120,7 +120,7 @@ class Capture:
         return replace(self, entries=kept, lost=(*self.lost, *lost))
 
     def posed(self, poses: Array) -> Capture:
-        """With other (N, 4, 4) poses."""
+        """Return it with other (N, 4, 4) poses."""
         entries = [
             replace(entry, image=replace(entry.image, world_from_camera=pose))
             for entry, pose in zip(self.entries, poses, strict=True)
@@ -129,7 +129,7 @@ class Capture:
 
 
 def check_frame(name: str, pose: Array, *files: Path | None) -> None:
-    """Raises `LostFrameError` unless the frame has all that it needs."""
+    """Raise `LostFrameError` unless the frame has its files and a rigid pose."""
     for file in filter(None, files):
         if not os.path.isfile(file):  # noqa: PTH113  # unlike Path.is_file, it does not raise for an impossible name
             raise LostFrameError(f"frame {name!r} lists {file.name!r}, which does not exist")
@@ -143,7 +143,7 @@ def picture_size(file: Path) -> tuple[int, int]:
 
 
 def _up(poses: Array) -> Array:
-    """Cameras pitch but hardly roll, so up is square to all their x axes. Their own ups settle what that leaves."""
+    """Estimate up as the direction square to all cameras' x axes, since they hardly roll; their own ups break ties."""
     right = poses[:, :3, 0]
     return unit(np.linalg.solve(right.T @ right / len(poses) + ROLL**2 * np.eye(3), -poses[:, :3, 1].mean(0)))
 

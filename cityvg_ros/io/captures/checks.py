@@ -28,10 +28,13 @@ def check_skipped(path: Path, skipped: int, total: int, noun: str, cause: str, c
 
 SAMPLES = 16  # frames that are read at most, each with a neighbour
 UPRIGHT = 0.3  # the least mean of up.z - forward.z, which is 1 for cameras that look level or straight down
-FEATURES, LEAST_MATCHES = 500, 20  # ORB features of a picture, and the matches of two pictures that are evidence
+FEATURES = 500  # ORB features of a picture
+LEAST_MATCHES = 20  # matches between two pictures that are evidence
 MATCH_WIDTH = 480  # pixels, at which pictures are matched
 EPIPOLAR = 0.01  # radians by which a match may miss its epipolar plane
 BASELINE = 0.05  # of the cameras' span, between two pictures that are matched
+MATCH_RATIO = 0.75  # of the distances to the best match and the second best, in Lowe's ratio test
+SIDEWAYS_RATIO = 4  # by which the cameras' x axes scatter more than their y axes if they lie on their sides
 
 
 def checked(capture: Capture, config: Config) -> Capture:
@@ -80,7 +83,7 @@ class _Glimpses:
 
     def __init__(self, capture: Capture) -> None:
         self.measured = np.flatnonzero([entry.depth_file is not None for entry in capture.entries])
-        self.rows = _spread(self.measured)
+        self.rows = _sampled(self.measured)
         self._read = cache(lambda row: Glimpse(capture.read(capture.entries[row])))
 
     def __getitem__(self, row: int) -> Glimpse:
@@ -88,12 +91,12 @@ class _Glimpses:
 
 
 def _lay_on_their_sides(poses: Array) -> bool:
-    """Whether the pictures' y axes keep to one plane much better than their x axes, as horizons do."""
+    """Say whether the pictures' y axes keep to one plane much better than their x axes, as horizons do."""
     across, down = (np.linalg.eigvalsh(poses[:, :3, axis].T @ poses[:, :3, axis] / len(poses))[0] for axis in (0, 1))
-    return bool(across > max(ROLL**2, 4 * down))
+    return bool(across > max(ROLL**2, SIDEWAYS_RATIO * down))
 
 
-def _spread(rows: Array) -> list[int]:
+def _sampled(rows: Array) -> list[int]:
     return [int(part[0]) for part in np.array_split(rows, SAMPLES) if len(part)]
 
 
@@ -128,7 +131,7 @@ def _find_axes(capture: Capture, glimpses: _Glimpses) -> str | None:
 
 def _pairs(poses: Array, rows: Array, apart: float, by_place: bool = False) -> Iterator[tuple[int, int]]:
     """Pair a sample of the rows with their nearest views that are at least `apart`, in pose or in place alone."""
-    for row in _spread(rows):
+    for row in _sampled(rows):
         gaps = displacement(poses[rows], poses[row])
         is_apart = (np.linalg.norm(poses[rows, :3, 3] - poses[row, :3, 3], axis=1) if by_place else gaps) > apart
         if is_apart.any():
@@ -148,7 +151,7 @@ def _matched_rays(first: Frame, second: Frame) -> tuple[Array, Array]:
         found.append((rays / np.linalg.norm(rays, axis=1, keepdims=True), descriptors))
     (rays, descriptors), (other_rays, others) = found
     nearest = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors, others, 2)
-    matches = [best for best, rival in nearest if best.distance < 0.75 * rival.distance]  # Lowe's ratio test
+    matches = [best for best, rival in nearest if best.distance < MATCH_RATIO * rival.distance]
     return rays[[match.queryIdx for match in matches]], other_rays[[match.trainIdx for match in matches]]
 
 

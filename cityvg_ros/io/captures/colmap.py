@@ -89,7 +89,7 @@ def read_images(path: Path) -> list[Registered]:
 
 
 def _text_images(path: Path) -> Iterator[Registered]:
-    """The line of keypoints that follows each image is empty or left out in models that other tools wrote."""
+    """Read `images.txt`, where other tools leave the line of keypoints after each image empty or out."""
     follows_image = False
     for number, line in _lines(path):
         if follows_image and len(words := line.split()) % 3 == 0 and words[-1].lstrip("-").isdigit():
@@ -120,7 +120,7 @@ def _count_values(model: str) -> int:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """One at a time: with its keypoints, a file may have gigabytes."""
+    """Yield numbered lines one at a time, since with its keypoints a file may have gigabytes."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(map(str.strip, file), 1):
@@ -148,11 +148,12 @@ MODEL_FOLDERS = (".", "sparse/0", "sparse", "0", "colmap/sparse/0")
 MODEL_FILES = ("cameras", "images", "points3D", "rigs", "frames")
 SUFFIXES = (".bin", ".txt")  # COLMAP too prefers the first
 IMAGE_FOLDERS = ("images", "images_2", "images_4", "images_8", "input", ".")
+ASPECT_TOLERANCE = 0.01  # the share by which a resized image's aspect ratio may differ
 logger = logging.getLogger(__name__)
 
 
 def find_model(path: Path) -> Path | None:
-    """The `images` file of the model in a folder, or of the one that a file belongs to."""
+    """Return the `images` file of the model in a folder, or of the one that a file belongs to."""
     if path.is_file():
         return path.with_stem("images") if path.stem in MODEL_FILES and path.suffix in SUFFIXES else None
     files = (path / folder / f"images{suffix}" for folder in MODEL_FOLDERS for suffix in SUFFIXES)
@@ -163,7 +164,7 @@ def find_model(path: Path) -> Path | None:
 
 
 def read_colmap(path: Path) -> Capture:
-    """`path` is the model's `images` file. The images come in the order of their names."""
+    """Read the model whose `images` file this is. The images come in the order of their names."""
     lenses = read_cameras(cameras_file := path.with_stem("cameras"))
     if not (listed := sorted(read_images(path), key=lambda image: image.name)):
         raise InputError(f"{path}: lists no images")
@@ -192,10 +193,10 @@ def _image_folder(path: Path, listed: list[Registered]) -> Path:
 
 
 def _camera(lens: Lens, file: Path) -> Camera:
-    """For the size that the image has now: data sets often come with smaller ones than COLMAP saw."""
+    """Return the camera for the size that an image has now, which is often smaller than COLMAP saw."""
     with reading(file), open_picture(file) as image:
         (width, height), scale = image.size, np.divide(image.size, lens.size)
-        if abs(scale[0] / scale[1] - 1) > 0.01:
+        if abs(scale[0] / scale[1] - 1) > ASPECT_TOLERANCE:
             raise InputError(f"is {width}x{height}, but its calibration is for {lens.size[0]}x{lens.size[1]}")
         if not np.isfinite(lens.distortion).all():
             raise InputError("its camera's distortion is not finite")

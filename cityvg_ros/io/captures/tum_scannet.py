@@ -24,13 +24,13 @@ from cityvg_ros.scene.model.sensor_data import PosedImage
 
 
 def read_lines(path: Path) -> list[tuple[str, str]]:
-    """Where each line is, for messages, and its text. Blank lines and comments are left out."""
+    """Return each line's place, for messages, and its text. Blank lines and comments are left out."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
     return [(f"{path}: line {number}", line) for number, line in lines if line and line[0] != "#"]
 
 
 def numbers_of(where: str, text: str) -> list[float]:
-    """Separated by spaces, or else by commas: a line with both may have decimal commas."""
+    """Parse numbers separated by spaces, or else by commas. A line with both may have decimal commas."""
     words = text.split()
     words = text.split(",") if all(word.endswith(",") for word in words[:-1]) else words
     try:
@@ -46,7 +46,7 @@ def read_numbers(path: Path) -> Array:
 
 TUM_LISTS = ("rgb.txt", "depth.txt", "groundtruth.txt")
 DEPTH_UNIT_M = 1 / 5000
-PAIR_NS = 20_000_000
+PAIR_NS = 20_000_000  # between a colour image and its depth, at most
 KINECT_SIZE = (640, 480)
 # fx, fy, cx, cy and the distortion, as the benchmark publishes them for its three Kinects.
 KINECTS = {
@@ -59,7 +59,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_tum(folder: Path) -> Capture:
-    """Each colour image gets the depth nearest in time, and a pose that is interpolated."""
+    """Read a TUM capture. Each colour image gets the depth nearest in time, and an interpolated pose."""
     colors, path = _read_images(folder / "rgb.txt"), _read_trajectory(folder / "groundtruth.txt")
     depths = _read_images(folder / "depth.txt") if (folder / "depth.txt").exists() else None
     lens_of = cache(lambda: _lens(folder, next(folder / name for _, name in colors if (folder / name).is_file())))
@@ -141,7 +141,7 @@ OFF_CENTRE = 0.1  # of an image's side, by which its principal point may miss th
 
 
 def read_scannet(folder: Path) -> Capture:
-    """The frames come in the order of their numbers."""
+    """Read a ScanNet capture, with the frames in the order of their numbers."""
     colors = {file.stem: file for file in folder.glob("color/*") if file.suffix.lower() in (".jpg", ".jpeg", ".png")}
     stems = {*colors, *(file.stem for file in folder.glob("pose/*.txt"))}
     camera_of, has_depth = cache(_camera), (folder / "depth").is_dir()

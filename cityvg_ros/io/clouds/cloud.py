@@ -50,7 +50,7 @@ def sidecar_of(cloud: Path) -> Path | None:
 
 
 def read_instances(path: Path, count: int) -> Instances:
-    """`count` is the number of points in the cloud's file, those that reading drops included."""
+    """Read a sidecar for a cloud file of `count` points, those that reading drops included."""
     return Instances(_one_per_point(path, count)) if path.suffix.lower() == ".npy" else _read_masks(path, count)
 
 
@@ -67,7 +67,7 @@ def _one_per_point(path: Path, count: int) -> Array:
 
 
 def _read_masks(path: Path, count: int) -> Instances:
-    """The ScanNet benchmark's layout: a line of `MASK_FILE CLASS SCORE` for each instance. Ids count those lines."""
+    """Read the ScanNet benchmark's layout: a line of `MASK_FILE CLASS SCORE` an instance. Ids count those lines."""
     names: dict[int, str] = {}
     found: list[tuple[Path, str, float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
@@ -113,7 +113,7 @@ class Cloud:
 
     @property
     def crs(self) -> str:
-        """The metric one that the points come out in; "" without one."""
+        """The metric CRS that the points come out in; "" without one."""
         return self._georeference.crs
 
     @property
@@ -122,7 +122,7 @@ class Cloud:
         return self._georeference.has_unit
 
     def placed(self, config: CloudConfig) -> Cloud:
-        """With the coordinate system, unit and up axis of the settings, unless the file has a system of its own."""
+        """Return it with the CRS, unit and up axis of the settings, unless the file has a CRS of its own."""
         if self.crs:
             return self
         cloud = copy(self)
@@ -144,7 +144,7 @@ class Cloud:
         return self._instances.scores if self._instances else {}
 
     def chunks(self, crs: str = "", size: int = CHUNK_POINTS) -> Iterator[Points]:
-        """In file order, none of them empty. `crs` is another metric CRS to reproject into."""
+        """Yield the points in file order, in chunks that are not empty. `crs` is a metric CRS to reproject into."""
         instances, read, kept = self._instances, 0, 0
         with reading(self.path):
             samples = self._table.samples(size) if self.count > size else ()
@@ -175,7 +175,7 @@ class Cloud:
 
 
 def open_cloud(path: Path) -> Cloud:
-    """Reads only the header. Damage further on is found by `chunks`."""
+    """Open a cloud by its header alone. Damage further on is found by `chunks`."""
     with reading(path):
         table = _open_table(path)
         if not table.count:

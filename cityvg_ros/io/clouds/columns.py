@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,24 +20,26 @@ _PLACING_POINTS = 10_000  # from the start of a file, which say where on Earth i
 
 
 class Table(ABC):
+    """A cloud file's points as named columns. Each format has a subclass."""
+
     count: int
     georeference = Georeference()
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Columns]:
-        """Every point in file order, at most `size` at a time."""
+        """Yield every point in file order, at most `size` at a time."""
 
     def georeference_in(self, crs: str, unit_m: float | None = None) -> Georeference:
-        """How its coordinates become metres, if they are in `crs`."""
+        """Return how its coordinates become metres, if they are in `crs`."""
         return georeference(crs, np.nanmedian(xyz_of(next(iter(self.blocks(_PLACING_POINTS)))), 0), unit_m)
 
     def samples(self, size: int) -> Iterator[Columns]:
-        """Points from all over the file, to judge it by."""
+        """Yield points from all over the file, to judge it by."""
         return self.blocks(size)
 
 
 def header_lines(path: Path, last: str) -> tuple[list[list[str]], int]:
-    """The words of each line, up to the one that starts with `last`, and where the data begins."""
+    """Return the words of each line up to the one that starts with `last`, and the offset of the data."""
     with path.open("rb") as file:
         lines = []
         while line := file.readline(MAX_HEADER_BYTES - file.tell()):
@@ -61,18 +62,19 @@ def binary_rows(path: Path, offset: int, row: np.dtype, count: int, size: int) -
 
 
 def text_rows(path: Path, offset: int, skip: int, width: int, count: int, size: int) -> Iterator[Array]:
-    """(N, width) float64, after `skip` rows of something else."""
+    """Yield (N, width) float64 blocks, after `skip` rows of something else."""
     with path.open("rb") as file:
         file.seek(offset)
         lines = itertools.islice((line for line in file if not line.isspace()), skip, None)
         for start in range(0, count, size):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of no rows, which is an error of our own
-                try:
-                    rows = np.loadtxt(itertools.islice(lines, min(size, count - start)), ndmin=2, comments=None)
-                except ValueError as error:
-                    cause = one_line(error).partition("; use `usecols`")[0]
-                    raise InputError(f"in the points from number {start + 1} on, {cause}") from error
+            if (first := next(lines, None)) is None:  # the caller reports the missing rows
+                return
+            try:
+                rest = itertools.islice(lines, min(size, count - start) - 1)
+                rows = np.loadtxt(itertools.chain([first], rest), ndmin=2, comments=None)
+            except ValueError as error:
+                cause = one_line(error).partition("; use `usecols`")[0]
+                raise InputError(f"in the points from number {start + 1} on, {cause}") from error
             if len(rows) and rows.shape[1] != width:
                 raise InputError(f"the header promises {width} values a point, but there are {rows.shape[1]}")
             yield rows
@@ -110,7 +112,7 @@ _SPELLINGS = {
 
 
 def roles_of(names: list[str]) -> dict[str, str]:
-    """The field that plays each role. CloudCompare's `scalar_` prefix is ignored."""
+    """Return the name of the field that plays each role. CloudCompare's `scalar_` prefix is ignored."""
     plain = {name.lower().removeprefix("scalar_").replace("_", "").replace(" ", ""): name for name in reversed(names)}
     roles = {role: plain[word] for role, words in _SPELLINGS.items() for word in reversed(words) if word in plain}
     if not roles.keys() >= set("xyz"):
@@ -138,7 +140,7 @@ class Peaks:
 
 
 def to_points(columns: Mapping[str, Array], xyz: Array, peaks: Peaks) -> Points:
-    """Leaves out noise, withheld points and points that are not finite."""
+    """Make points of columns, without noise, withheld points and points that are not finite."""
     with np.errstate(invalid="ignore", over="ignore"):
         points = Points(
             xyz,

@@ -13,11 +13,12 @@ from cityvg_ros.io.clouds.columns import Columns, Table, binary_rows
 _LAYOUTS = (("x", "y", "z", "intensity"), ("x", "y", "z", "intensity", "ring"))
 _JUDGED_POINTS = 4096
 _MAX_RANGE = 1000.0  # metres
+_PLAUSIBLE_SHARE = 0.99  # of those rows, that must fit a layout
 
 
 class KittiBin(Table):
     def __init__(self, path: Path) -> None:
-        """The layout is the one in which the first rows are places near the sensor, with an intensity and a ring."""
+        """Choose the layout in which the first rows are places near the sensor, with an intensity and a ring."""
         rows = [np.dtype([(name, "<f4") for name in names]) for names in _LAYOUTS]
         size = path.stat().st_size
         fitting = [
@@ -38,4 +39,4 @@ def _is_plausible(rows: np.ndarray) -> bool:
         fits = (ranges < _MAX_RANGE) & ((ranges == 0) | (ranges > 1e-3)) & (rows["intensity"] >= 0)
         if "ring" in (rows.dtype.names or ()):
             fits &= (rows["ring"] >= 0) & (rows["ring"] == np.round(rows["ring"]))
-        return bool((fits | np.isnan(ranges)).mean() > 0.99 and fits.any())
+        return bool((fits | np.isnan(ranges)).mean() > _PLAUSIBLE_SHARE and fits.any())

@@ -33,7 +33,7 @@ def check_directories(path: Path) -> None:
 
 
 def room_for_points(path: Path, header: Any) -> int:
-    """The most points that the file can hold."""
+    """Return the most points that the file can hold."""
     size, start, layout = path.stat().st_size, header.offset_to_point_data, header.point_format
     if not header.are_points_compressed:
         return ((header.start_of_first_evlr if header.number_of_evlrs else size) - start) // layout.size
@@ -56,7 +56,7 @@ def room_for_points(path: Path, header: Any) -> int:
 
 
 def _chunks(file: BinaryIO, start: int, size: int, compression: bytes) -> list[tuple[int, int]]:
-    """The points and bytes of each."""
+    """Return the number of points and of bytes in each compressed chunk."""
     file.seek(start)
     table = int.from_bytes(file.read(8), "little", signed=True)
     if table == -1:  # written to a stream, so the position comes last
@@ -72,9 +72,16 @@ def _chunks(file: BinaryIO, start: int, size: int, compression: bytes) -> list[t
     return chunks
 
 
-_MODEL, _GEOGRAPHIC = 1024, 2048
-_PROJECTED, _PROJECTION, _METHOD, _UNIT, _UNIT_SIZE = 3072, 3074, 3075, 3076, 3077
-_VERTICAL, _Z_UNIT = 4096, 4099
+# The numbers of GeoTIFF keys.
+_MODEL = 1024
+_GEOGRAPHIC = 2048
+_PROJECTED = 3072
+_PROJECTION = 3074
+_METHOD = 3075
+_UNIT = 3076
+_UNIT_SIZE = 3077
+_VERTICAL = 4096
+_Z_UNIT = 4099
 _METHODS = {1: "tmerc", 7: "merc", 8: "lcc", 9: "lcc", 10: "laea", 11: "aea", 16: "sterea", 18: "cass", 22: "poly"}
 # Writers give the origin as the natural one, the false one or the centre.
 _PARAMETERS = {
@@ -89,7 +96,7 @@ _PARAMETERS = {
 
 
 def read_keys(keys: Mapping[int, float]) -> tuple[str, float | None, float | None]:
-    """The CRS, and the horizontal and vertical units in metres, as far as the keys give each."""
+    """Return the CRS, and the horizontal and vertical units in metres, as far as the GeoTIFF keys give each."""
     from pyproj.database import get_codes, get_units_map
 
     def code(key: int, kind: str) -> str:
@@ -129,7 +136,8 @@ _Layer = laspy.DecompressionSelection
 _SAMPLED = _Layer.base() | _Layer.RGB | _Layer.CLASSIFICATION
 _USED = _SAMPLED | _Layer.Z | _Layer.FLAGS | _Layer.INTENSITY
 _LAZ_CHUNK = 50_000  # points; a read that starts at a multiple of it unpacks nothing in vain
-_SAMPLES, _SAMPLE_POINTS = 64, 2_000
+_SAMPLES = 64  # places in a file at which it is sampled
+_SAMPLE_POINTS = 2_000  # points at each
 _DOUBLES_TAG = 34736
 
 

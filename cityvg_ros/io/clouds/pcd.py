@@ -63,7 +63,7 @@ class Pcd(Table):
         return {"ascii": self._text, "binary": self._binary}.get(self._encoding, self._compressed)(size)
 
     def _placed(self, widths: list[int]) -> list[tuple[str, _Field, int]]:
-        """Each role, its field, and the sum of the widths before that field."""
+        """Return each role, its field, and the sum of the widths before that field."""
         starts = itertools.accumulate(widths, initial=0)
         where = {field.name: (field, start) for field, start in zip(self._fields, starts, strict=False)}
         return [(role, *where[name]) for role, name in self._roles.items()]
@@ -80,7 +80,7 @@ class Pcd(Table):
             yield {role: rows.getfield(field.kind, at) for role, field, at in placed}
 
     def _compressed(self, size: int) -> Iterator[Columns]:
-        """The format is one LZF block of whole columns, so it is unpacked at once."""
+        """Unpack all points at once, since the format is one LZF block of whole columns."""
         import lzf
 
         with self._path.open("rb") as file:

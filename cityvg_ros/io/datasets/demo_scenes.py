@@ -17,12 +17,16 @@ from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
-# The calibration that scikit-image documents.
-_FOCAL, _CX, _CY, _DISPARITY_OFFSET, _BASELINE = 994.978, 311.193, 254.877, 31.086, 0.193001
+# The calibration that scikit-image documents, in pixels.
+_FOCAL = 994.978
+_CX = 311.193
+_CY = 254.877
+_DISPARITY_OFFSET = 31.086
+_BASELINE = 0.193001  # metres
 
 
 def garage_frame() -> Frame:
-    """The view has no pose, so its floor becomes z = 0, with the camera above the origin looking along x."""
+    """Return the garage view. It has no pose, so its floor becomes z = 0, and the camera looks along x."""
     color, _, disparity = stereo_motorcycle()
     camera = Camera(color.shape[1], color.shape[0], _FOCAL, _FOCAL, _CX, _CY)
     depth = np.nan_to_num(_FOCAL * _BASELINE / (disparity + _DISPARITY_OFFSET)).astype(np.float32)
@@ -40,12 +44,15 @@ def garage_frame() -> Frame:
     return Frame(color, depth, camera, world_from_camera)
 
 
-CRS, ORIGIN = "EPSG:32632", np.array([500_170.0, 5_400_190.0])  # so that blocks straddle the borders of tiles
-BLOCK, ROAD = 110.0, 10.0  # metres
+CRS = "EPSG:32632"
+ORIGIN = np.array([500_170.0, 5_400_190.0])  # metres, so that blocks straddle the borders of tiles
+BLOCK = 110.0  # metres along the side of a block
+ROAD = 10.0  # metres across a road
 DENSITY = 16  # points a square metre
 PAINT = {"red": (175, 30, 35), "blue": (35, 70, 170), "white": (238, 238, 235), "black": (22, 22, 25)}
 _ROOFS = ((150, 70, 50), (95, 98, 102), (200, 200, 195))
-_GRASS, _ASPHALT = (92, 128, 70), (105, 105, 108)
+_GRASS = (92, 128, 70)  # RGB
+_ASPHALT = (105, 105, 108)
 _NAMES = ("Alder Clinic", "Tern Depot", "Heron School", "Larch Library")
 
 
@@ -62,7 +69,7 @@ class Town:
         self._by_block = [self._build(block) for block in range(self.blocks**2)]
 
     def write(self, folder: Path) -> tuple[Path, Path]:
-        """Returns the survey and the landmarks."""
+        """Write the survey and the landmarks, and return their paths."""
         import laspy
         import pyproj
 
@@ -91,7 +98,7 @@ class Town:
         return folder / "town.laz", folder / "landmarks.geojson"
 
     def _world(self, block: int, xy: Array) -> Array:
-        """From metres within a block."""
+        """Turn metres within a block into the town's coordinates."""
         turned = (xy @ (1, 1j) + BLOCK * complex(*divmod(block, self.blocks))) * np.exp(1j * self._yaw)
         return np.stack([turned.real, turned.imag], -1) + ORIGIN
 
@@ -109,7 +116,8 @@ class Town:
 
         add("parking lot", 42, 32, (44, 28, 0), _ASPHALT)
         add("lake", 88, 32, (22, 26, 0), (60, 85, 105))
-        name = _NAMES[block % len(_NAMES)] + f" {block // len(_NAMES) + 1}" * (block >= len(_NAMES))
+        lap, index = divmod(block, len(_NAMES))
+        name = f"{_NAMES[index]} {lap + 1}" if lap else _NAMES[index]
         add("building", 42, 62, (rng.uniform(30, 44), 18, rng.uniform(8, 18)), _ROOFS[1 + block % 2], name)
         for y, count in ((25, 9), (39, 6)):
             for bay in range(count):
@@ -121,7 +129,7 @@ class Town:
         return self.objects[first:]
 
     def _survey(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Each block's points, colours and intensities."""
+        """Yield each block's points, colours and intensities."""
         for block, objects in enumerate(self._by_block):
             rng = np.random.default_rng([self.seed, block, 1])
             local = rng.uniform(0, BLOCK, (int(DENSITY * BLOCK**2), 2))
@@ -145,9 +153,9 @@ def _terrain(xy: Array) -> Array:
 
 
 def _dip(thing: SceneObject, share: Array, radius: Array, rng: np.random.Generator) -> Array:
-    """How far below its top the surface of a thing lies."""
+    """Return how far below its top the surface of a thing lies."""
     if thing.label == "tree":
         return np.asarray(0.4 * thing.box.size[2] * radius**2 + rng.exponential(0.8, len(radius)))
     if thing.label == "car":
         return np.asarray(0.5 * np.clip(4 * share[:, 1] - 2, 0, 1))
-    return np.asarray(2.5 * share[:, 1] * (thing.label == "house"))
+    return 2.5 * share[:, 1] if thing.label == "house" else np.zeros(len(share))

@@ -71,7 +71,7 @@ class LabelledImage:
 
 
 def read_labels(path: Path) -> list[LabelledImage] | None:
-    """Of a folder or of one file. None for a file of another kind."""
+    """Read the labels of a folder or of one file. Return None for a file of another kind."""
     if not path.is_dir():
         text = read_text(path)
         is_labels = ('"shapes"' in text or '"info"' in text) and '"query"' not in text and '"scene_id"' not in text

@@ -32,13 +32,13 @@ class Description(Record):
     description: str
 
     def boxes(self, beside: Path) -> Path:
-        """Where the scene's boxes are, or should be."""
+        """Return the path where the scene's boxes are, or should be."""
         roots = (beside.absolute().parent.parent, beside.parent)
         places = [root / folder / f"{self.scene_id}_bbox.json" for root in roots for folder in _BOX_FOLDERS]
         return next((place for place in places if place.is_file()), places[0])
 
     def cloud(self, folder: Path) -> Path:
-        """The scene's map if the folder has one, else its cloud."""
+        """Return the scene's map if the folder has one, else its cloud."""
         names = [self.scene_id + suffix for suffix in (".cityvg", *SUFFIXES, ".copc.laz")]
         for place in (root / name for name in names for root in (folder, folder / self.scene_id)):
             if place.is_file():
@@ -51,7 +51,7 @@ class DescribedObject(Description):
     object_name: str | None = None
 
     def target(self, beside: Path) -> BoxRecord:
-        """Without its id, since both benchmarks score by IoU."""
+        """Return the described box without its id, since both benchmarks score by IoU."""
         path = self.boxes(beside)
         entries = _entries_by_id(path, path.stat().st_mtime_ns if path.is_file() else 0)
         if self.object_id not in entries:
@@ -134,7 +134,7 @@ class QueryLine:
 
 @dataclass(frozen=True)
 class DescriptionLine(QueryLine):
-    """Its scene is the annotated boxes, or the cloud of that name in `clouds`."""
+    """A CityRefer or CityAnchor line, whose scene is the annotated boxes or the cloud of that name in `clouds`."""
 
     clouds: Path | None = None
 
@@ -152,7 +152,7 @@ class DescriptionLine(QueryLine):
 
 
 def read_queries(path: Path) -> list[QueryLine]:
-    """Each line is checked only when it is used, so that one bad line spoils no other."""
+    """Split a file into lines, each of which is checked only on use, so that one bad line spoils no other."""
     text = read_text(path)
     kind = DescriptionLine if '"scene_id"' in text and '"description"' in text and '"query":' not in text else QueryLine
     lines = text.split("\n")

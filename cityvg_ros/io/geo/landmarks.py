@@ -17,18 +17,18 @@ from cityvg_ros.files import parse_json, read_text
 from cityvg_ros.geometry.crs import WGS84, reproject
 from cityvg_ros.geometry.neighbours import components
 from cityvg_ros.geometry.outlines import polygons_of
-from cityvg_ros.io.geo.osm import Feature
+from cityvg_ros.io.geo.osm import Feature, read_osm
 
 LOCAL = "local"  # as a file's `crs`: its coordinates are the map's own
 
 
 def read_geojson(path: Path) -> tuple[list[Feature], str]:
-    """Also returns the CRS that the file states, or ""."""
+    """Return a file's named features, and the CRS that it states or ""."""
     document = parse_json(read_text(path), str(path))
     if not isinstance(document, dict) or not (isinstance(document.get("features"), list) or "geometry" in document):
         raise InputError(f"{path}: not a GeoJSON Feature or FeatureCollection")
     features = []
-    for number, entry in enumerate(document.get("features") or [document] * ("geometry" in document)):
+    for number, entry in enumerate(document.get("features") or ([document] if "geometry" in document else [])):
         if not isinstance(entry, dict) or not isinstance(properties := entry.get("properties") or {}, dict):
             raise InputError(f"{path}: feature {number}: expected a JSON object with an object of 'properties'")
         tags = _tags(properties)
@@ -71,6 +71,8 @@ def _stated_crs(member: Any, path: Path) -> str:
 OSM_SUFFIXES = (".osm", ".pbf", ".osm.gz", ".osm.bz2")
 POINT_RADIUS_M = 1.0
 JOIN_M = 15.0  # the widest gap between pieces of one road: a median, or a junction with a name of its own
+MAX_DEGREES_ACROSS = 0.1  # the median size of landmarks, below which their coordinates are degrees
+MAX_DEGREES_APART = 0.5  # the span of point landmarks, below which theirs may be
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Landmark:
 
 
 def read_landmarks(path: Path, crs: str) -> list[Landmark]:
-    """`crs` is the map's metric CRS, or ""."""
+    """Read a file's landmarks into the map's metric `crs`, which is "" for a local frame."""
     is_osm = path.name.lower().endswith(OSM_SUFFIXES)
     features: Iterable[Feature]
     features, source = ([], WGS84) if is_osm else read_geojson(path)
@@ -99,8 +101,6 @@ def read_landmarks(path: Path, crs: str) -> list[Landmark]:
                 f'set `datum`, or give "crs": "{LOCAL}" in a GeoJSON file that is in the map\'s own metres'
             )
         if is_osm:
-            from cityvg_ros.io.geo.osm import read_osm
-
             features = read_osm(path)
         named: dict[str, list[tuple[Landmark, bool]]] = defaultdict(list)
         for feature, geometry in _projected(features, source, crs):
@@ -116,7 +116,7 @@ def read_landmarks(path: Path, crs: str) -> list[Landmark]:
 
 
 def _implied_crs(features: Iterable[Feature], crs: str) -> str:
-    """Metres near a robot's origin are in the range of degrees too, but a landmark in degrees is tiny."""
+    """Guess whether coordinates are degrees or local metres. Both may be in range, but in degrees things are tiny."""
     geometries = [feature.geometry for feature in features if not feature.geometry.is_empty]
     points = shapely.get_coordinates(geometries).reshape(-1, 2) if geometries else np.empty((0, 2))
     in_range = (np.abs(points) <= (180, 90)).all()
@@ -127,8 +127,8 @@ def _implied_crs(features: Iterable[Feature], crs: str) -> str:
     bounds = shapely.bounds(geometries)
     sizes = (bounds[:, 2:] - bounds[:, :2]).max(1)
     if sizes.any():
-        return WGS84 if np.median(sizes[sizes > 0]) < 0.1 else LOCAL
-    return WGS84 if np.ptp(points, axis=0).max() < 0.5 and (points != points.round(3)).any() else LOCAL
+        return WGS84 if np.median(sizes[sizes > 0]) < MAX_DEGREES_ACROSS else LOCAL
+    return WGS84 if np.ptp(points, axis=0).max() < MAX_DEGREES_APART and (points != points.round(3)).any() else LOCAL
 
 
 def _projected(features: Iterable[Feature], source: str, crs: str) -> Iterator[tuple[Feature, Any]]:
@@ -155,7 +155,7 @@ def _outline(geometry: Any, feature: Feature) -> Any:
 
 
 def _joined(namesakes: list[tuple[Landmark, bool]]) -> list[Landmark]:
-    """Pieces of a road or river that meet become one, and so do an outline and a point that repeats its name."""
+    """Join the pieces of a road or river that meet, and an outline with a point that repeats its name."""
     if len(namesakes) == 1:
         return [namesakes[0][0]]
     landmarks, is_piece = zip(*namesakes, strict=True)

@@ -16,7 +16,9 @@ import shapely
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
-LANE_M, STOREY_M, DEFAULT_WIDTH_M = 3.5, 3.0, 2.0
+LANE_M = 3.5  # the width of a lane
+STOREY_M = 3.0  # the height of a storey
+DEFAULT_WIDTH_M = 2.0  # the width of a line of no known kind
 CATEGORIES = ("building", "vegetation", "vehicle", "ground", "water", "structure", "object")
 _ALIAS_KEYS = ("short_name", "alt_name", "old_name", "official_name", "name:en", "ref")
 
@@ -66,6 +68,7 @@ _WIDTHS_M = {  # by the value of `highway` or `waterway`, else by the label's ki
     **{"road": 7, "path": 2.5, "railway": 4, "bridge": 8, "water": 10, "tree": 5, "fence": 0.5, "wall": 0.5},
 }
 _LENGTH = re.compile(r"\s*(\d+(?:[.,]\d+)?)\s*(ft|feet|')?")
+MAX_LENGTH_M = 5000  # a stated height or width above it is not believed
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Feature:
 
     @property
     def is_visible(self) -> bool:
-        """False for what a survey cannot show: districts, routes, tunnels, and what is planned or gone."""
+        """Say whether a survey could show it, unlike districts, routes, tunnels, and what is planned or gone."""
         tags = self.tags
         if "label" in tags:
             return True
@@ -109,7 +112,7 @@ class Feature:
 
     @property
     def width_m(self) -> float:
-        """Of a line."""
+        """The width of a feature that is a line."""
         noun = noun_of(self.kind[0])
         kind = vocabulary().kind_of(noun)
         general = "" if kind is None else vocabulary().names[kind]
@@ -123,14 +126,14 @@ class Feature:
 
     @property
     def storeys_m(self) -> float | None:
-        """A guess at its height, which a measured one overrules."""
+        """A guess at its height from its storeys, which a measured one overrules."""
         return self._length("building:levels") * STOREY_M or None
 
     def _length(self, key: str) -> float:
-        """0 when the tag is absent, or is not a believable number."""
+        """Return a tag's value in metres, or 0 if it is absent or not believable."""
         found = _LENGTH.match(self.tags.get(key, ""))
         value = float(found[1].replace(",", ".")) * (0.3048 if found[2] else 1) if found else 0
-        return value if value <= 5000 else 0
+        return value if value <= MAX_LENGTH_M else 0
 
     def _tagged_kind(self) -> tuple[str, str] | None:
         for key, values, label, category in _KINDS:
@@ -146,7 +149,7 @@ _AREA_KEYS = {"building", "landuse", "leisure", "amenity"}  # unless it has one 
 
 
 def read_osm(path: Path) -> Iterator[Feature]:
-    """In degrees. A way that the extract cuts off keeps the stretches that it has."""
+    """Yield the named features, in degrees. A way that the extract cuts off keeps the stretches that it has."""
     for node in _named(path, osmium.osm.NODE):
         if node.location.valid():
             yield Feature(shapely.Point(node.lon, node.lat), dict(node.tags))
@@ -185,7 +188,7 @@ class _Nodes:
 
     @cached_property
     def _drafts(self) -> dict[int, tuple[float, float] | None]:
-        """An editor gives new nodes negative ids, which osmium does not index."""
+        """Index the nodes with negative ids, which an editor gives to new ones and osmium leaves out."""
         return {node.id: _place(node) for node in _elements(self._path, osmium.osm.NODE) if node.id < 0}
 
 

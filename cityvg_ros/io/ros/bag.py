@@ -20,7 +20,7 @@ from cityvg_ros.io.ros.image_encodings import TRANSPORTS
 from cityvg_ros.io.ros.messages import is_depth, is_grey, pose_matrix, stamp_ns
 from cityvg_ros.io.ros.tf_lookup import add_transforms, is_fixed
 
-TRIES = 5  # at a topic's first message that can be read
+TRIES = 5  # messages at the start of a topic, among which one must be readable
 
 
 class Bag:
@@ -42,7 +42,7 @@ class Bag:
         return sum(each.msgcount for each in self._connections if each.topic in topics)
 
     def records(self, topics: Collection[str]) -> Iterator[tuple[str, float, bytes]]:
-        """Topic, seconds and data, in the order in which they were recorded."""
+        """Yield the topic, seconds and data of each message, in the order in which they were recorded."""
         if connections := [each for each in self._connections if each.topic in topics]:
             with reading(self.path):
                 records = self._reader.messages(connections)
@@ -57,7 +57,7 @@ class Bag:
         return deserialize(data, self.types[topic])
 
     def sample(self, topic: str) -> Any:
-        """Its first message."""
+        """Return a topic's first readable message."""
         if topic not in self._samples:
             for _, _, data in islice(self.records([topic]), TRIES):
                 with suppress(InputError):
@@ -69,15 +69,17 @@ class Bag:
 
 
 IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-INFO, TF = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
-POSE, ODOMETRY = "geometry_msgs/msg/PoseStamped", "nav_msgs/msg/Odometry"
+INFO = "sensor_msgs/msg/CameraInfo"
+TF = "tf2_msgs/msg/TFMessage"
+POSE = "geometry_msgs/msg/PoseStamped"
+ODOMETRY = "nav_msgs/msg/Odometry"
 RAW_SWEEPS = ("/CustomMsg", "/VelodyneScan", "/PandarScan", "/PacketMsg", "/RslidarPacket")  # drivers' own types
 Test = Callable[[str], object]
 
 
 @dataclass(frozen=True)
 class Sensors:
-    """Each topic is empty where there is none."""
+    """The topics to map. Each is empty where there is none."""
 
     camera: CameraTopics
     points: str
@@ -119,14 +121,14 @@ def find_sensors(bag: Bag, config: BagConfig) -> Sensors:
 
 
 def find_poses(bag: Bag, config: BagConfig, has_tf: bool) -> str:
-    """As on a robot, a `camera_pose` replaces TF. Other poses serve only where TF does not."""
+    """Choose the pose topic. As on a robot, a `camera_pose` replaces TF, and others serve only where TF does not."""
     topics = [topic for topic in bag.topics(POSE, ODOMETRY) if "goal" not in topic]
     own = [topic for topic in topics if topic.endswith("/camera_pose")]
     return _choose(bag, config, "pose", (POSE, ODOMETRY), own if own or has_tf else topics)
 
 
 def _choose(bag: Bag, config: BagConfig, key: str, types: tuple[str, ...], found: list[str], *preferences: Test) -> str:
-    """The topic that is set, else the one that is left when each preference has narrowed them down."""
+    """Return the topic that is set, else the one that is left when each preference has narrowed them down."""
     if (given := getattr(config, key)) == "none":
         return ""
     if given:
@@ -145,7 +147,7 @@ def _base(topic: str) -> str:
 
 
 def _family(topic: str) -> str:
-    """`/camera` of `/camera/depth/points`."""
+    """Return the camera that a depth topic belongs to, such as `/camera` for `/camera/depth/points`."""
     return topic.partition("/depth")[0].partition("/aligned_depth")[0] if "depth" in topic else topic
 
 
@@ -164,7 +166,7 @@ def moving_topics(bag: Bag) -> list[str]:
 
 
 def static_transforms(bag: Bag) -> PoseBuffer:
-    """They hold for the whole bag, however late they were recorded."""
+    """Read all static transforms, which hold for the whole bag however late they were recorded."""
     tf = PoseBuffer()
     for topic, _, data in bag.records(static_topics(bag)):
         with suppress(InputError):
@@ -179,7 +181,7 @@ def add_odometry(tf: PoseBuffer, message: Any) -> None:
 
 
 def find_posing(bag: Bag, config: Config, sensor: str) -> Posing:
-    """Unless `map_frame` is set, a bag without it is mapped in the `odom` or `world` that it has."""
+    """Find the map frame and pose topic. Unless `map_frame` is set, a bag's `odom` or `world` may stand in."""
     tf, wanted = static_transforms(bag), config.map_frame
     for topic, _, data in bag.records(moving_topics(bag)):
         if tf.root(sensor) == tf.root(wanted):

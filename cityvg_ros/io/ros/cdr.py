@@ -56,7 +56,7 @@ MAX_BYTES = 1 << 28  # of one message
 
 
 def deserialize(data: bytes, message_type: str) -> Any:
-    """The messages that are read here are the same in every distribution."""
+    """Decode a CDR message by Jazzy's definitions. Those that are read here are the same in every distribution."""
     _check_length(len(data))
     if message_type in LIVOX:
         return livox_cloud(data)

@@ -39,12 +39,14 @@ from cityvg_ros.io.sensors.level_checks import CameraLevelCheck
 from cityvg_ros.io.sensors.sweeps import SweepReader
 from cityvg_ros.scene.model.sensor_data import MIN_SIDE, Frame, Points, no_depth
 
-SAMPLES = 2000
+SAMPLES = 2000  # points of an organised cloud that a camera is fitted to
 MAX_MISS = 1.0  # pixels by which a point may lie off the ray of its row and column
+MIN_SAMPLES = 50  # without which none is
+MISS_PERCENTILE = 95  # of the points, that must lie within `MAX_MISS`
 
 
 def as_images(cloud: Any) -> tuple[Array, Array, Camera] | None:
-    """Colour, depth and their camera. None for a LiDAR's cloud."""
+    """Return the colour, depth and camera of a depth camera's cloud, or None for a LiDAR's."""
     shape = cloud.height, cloud.width
     columns = cloud_columns(cloud) if min(shape) >= MIN_SIDE else {}
     camera = _fit_camera(columns["x"], columns["y"], columns["z"], *shape) if columns else None
@@ -61,17 +63,17 @@ def as_images(cloud: Any) -> tuple[Array, Array, Camera] | None:
 
 
 def _fit_camera(x: Array, y: Array, z: Array, height: int, width: int) -> Camera | None:
-    """The pinhole along z whose pixels the points lie on, if there is one."""
+    """Fit the pinhole camera along z whose pixels the points lie on, if there is one."""
     known = np.flatnonzero(np.isfinite(z) & (z != 0))
     known = known[np.linspace(0, len(known) - 1, min(len(known), SAMPLES)).astype(int)]
     known = known[np.isfinite(x[known]) & np.isfinite(y[known])]
-    if len(known) < 50 or (z[known] < 0).any():
+    if len(known) < MIN_SAMPLES or (z[known] < 0).any():
         return None
     fits = []
     for along, pixel in ((x, known % width), (y, known // width)):
         rays = np.column_stack([along[known] / z[known].astype(np.float64), np.ones(len(known))])
         fit = np.linalg.lstsq(rays, pixel, rcond=None)[0]
-        if fit[0] < 1 or np.percentile(np.abs(rays @ fit - pixel), 95) > MAX_MISS:
+        if fit[0] < 1 or np.percentile(np.abs(rays @ fit - pixel), MISS_PERCENTILE) > MAX_MISS:
             return None
         fits.append(fit.tolist())
     (fx, cx), (fy, cy) = fits
@@ -79,10 +81,12 @@ def _fit_camera(x: Array, y: Array, z: Array, height: int, width: int) -> Camera
 
 
 T = TypeVar("T")
-WAITING_IMAGES = 30
+WAITING_IMAGES = 30  # of each stream, that may wait for a partner
 
 
 class Pairer(Generic[T]):
+    """Pairs the images of two streams by their stamps, like an approximate time synchroniser."""
+
     def __init__(self, tolerance_ns: int) -> None:
         self._tolerance_ns = tolerance_ns
         self._waiting: tuple[deque[tuple[int, T]], ...] = (deque(), deque())
@@ -101,7 +105,7 @@ class Pairer(Generic[T]):
         return f"the nearest stamps are {apart / 1e9:.3f} s apart, over mapping.sync_tolerance{clock_hint(*stamps)}"
 
     def add(self, stream: int, stamp_ns: int, image: T) -> tuple[T, T] | None:
-        """`stream` is 0 or 1. Returns a pair, in that order, once both have come."""
+        """Take an image of stream 0 or 1, and return a pair, in that order, once both have come."""
         ours, theirs = self._waiting[stream], self._waiting[1 - stream]
         nearest = min(range(len(theirs)), key=lambda i: abs(theirs[i][0] - stamp_ns), default=None)
         if nearest is None or abs(theirs[nearest][0] - stamp_ns) > self._tolerance_ns:
@@ -123,6 +127,7 @@ LEVEL_ADVICE = (
     "map_frame to it; if theirs is level, correct the camera's mount in TF"
 )
 PICTURE_NS = 400_000_000  # between the pictures that a LiDAR's objects get from one camera
+SAME_MOUNT = 0.002  # metres or radians within which a depth camera is where the colour camera is
 
 
 @dataclass(frozen=True)
@@ -185,7 +190,7 @@ class CloudFeed(Feed):
         self._sweeps = SweepReader(self.mount, config.check_cameras)
 
     def read(self, cloud: Any) -> PosedSweep | Frame:
-        """A LiDAR's sweep, or the frame that a depth camera's cloud was made from."""
+        """Return a LiDAR's sweep, or the frame that a depth camera's cloud was made from."""
         check_cloud(cloud)
         stamp, sensor = stamp_ns(cloud.header), cloud.header.frame_id
         pose = self.mount.world_from(sensor, stamp)
@@ -203,13 +208,13 @@ class CameraFeed(Feed):
         self._pictured_ns = -PICTURE_NS
 
     def wants_picture(self, color: Any) -> bool:
-        """For a LiDAR's objects. Asking counts as taking it."""
+        """Say whether a picture for a LiDAR's objects is due. Asking counts as taking it."""
         if is_due := abs((stamp := stamp_ns(color.header)) - self._pictured_ns) >= PICTURE_NS:
             self._pictured_ns = stamp
         return is_due
 
     def read(self, color: Any, depth: Any = None) -> tuple[Frame, Distortion]:
-        """With the distortion that is still in it. Pixels are read last, since it may have to be tried again."""
+        """Return a posed frame and the distortion still in it. Pixels are decoded last, as it may be tried again."""
         size = check_image(color, "colour")
         if depth is not None:
             check_image(depth, "depth")
@@ -237,7 +242,7 @@ class CameraFeed(Feed):
         return self.mount.world_from(color.header.frame_id or _nearest(self.color_infos, stamp).header.frame_id, stamp)
 
     def _depth_camera(self, depth: Any, optical: str, camera: Camera) -> tuple[Camera, Distortion, Array] | None:
-        """With `color_from_depth`. None for depth that is registered to colour."""
+        """Return the depth camera, its distortion and `color_from_depth`, or None if depth is registered."""
         info = _nearest(self.depth_infos, stamp := stamp_ns(depth.header))
         frame = depth.header.frame_id or (info and info.header.frame_id) or optical
         if info and frame == optical and info.header.frame_id not in ("", frame):
@@ -248,7 +253,7 @@ class CameraFeed(Feed):
             if info:
                 raise
             return None
-        is_in_place = np.abs(color_from_depth - np.eye(4)).max() < 0.002
+        is_in_place = np.abs(color_from_depth - np.eye(4)).max() < SAME_MOUNT
         if info is None:
             if is_in_place:
                 return None
@@ -268,5 +273,5 @@ def _nearest(infos: deque[Any], stamp: int) -> Any:
 
 
 def _is_rectified(topic: str) -> bool:
-    """image_proc and the drivers name such images `image_rect` and the like."""
+    """Say whether a topic is named as image_proc and the drivers name rectified images."""
     return bool(re.search(r"(?<![a-z])rect(ified)?(?![a-z])", topic))

@@ -158,7 +158,7 @@ def decode_color(message: Any) -> Array:
 
 
 def decode_depth(message: Any) -> Array:
-    """Whole numbers or floats, as the image had before it was compressed."""
+    """Return whole numbers or floats, as the image had before it was compressed."""
     with _open(message) as picture:
         pixels = depth_of(picture)
     if not (_has_header(message) and message.format.startswith("32FC1")):
@@ -175,5 +175,5 @@ def _has_header(message: Any) -> bool:
 def _open(message: Any) -> AbstractContextManager[Image.Image]:
     if "rvl" in message.format:
         raise InputError("depth is compressed as RVL, which is not read; set the publisher's format to png")
-    data = memoryview(message.data)[_DEPTH_HEADER.size * _has_header(message) :]
+    data = memoryview(message.data)[_DEPTH_HEADER.size if _has_header(message) else 0 :]
     return open_picture(io.BytesIO(data), ("JPEG", "PNG", "TIFF"))

@@ -31,7 +31,7 @@ def pose_matrix(position: Any, orientation: Any) -> Array:
 
 
 def is_depth(image: Any) -> bool:
-    """By the encoding of an Image or a CompressedImage."""
+    """Say by its encoding whether an Image or a CompressedImage is depth."""
     return image_encodings.is_depth(image) if _is_compressed(image) else image.encoding in _DEPTH_ENCODINGS
 
 
@@ -50,12 +50,12 @@ def check_image(image: Any, kind: Literal["colour", "depth"]) -> tuple[int, int]
 
 
 def decode_color(image: Any) -> Array:
-    """(H, W, 3) uint8 RGB, which may be a view of the message."""
+    """Return (H, W, 3) uint8 RGB, which may be a view of the message."""
     return image_encodings.decode_color(image) if _is_compressed(image) else to_rgb(image)
 
 
 def decode_depth(image: Any, unit_m: float = 0) -> Array:
-    """(H, W) float32 metres. Without `unit_m`, whole numbers are millimetres and floats are metres (REP 118)."""
+    """Return (H, W) float32 metres. Without `unit_m`, integers are millimetres and floats are metres (REP 118)."""
     pixels = image_encodings.decode_depth(image) if _is_compressed(image) else _depth_pixels(image)
     return pixels.astype(np.float32) * np.float32(unit_m or (1 if pixels.dtype.kind == "f" else 0.001))
 
@@ -63,7 +63,7 @@ def decode_depth(image: Any, unit_m: float = 0) -> Array:
 def decode_camera(
     info: Any, is_rectified: bool = False, size: tuple[int, int] | None = None
 ) -> tuple[Camera, Distortion]:
-    """The pinhole camera and its distortion: of the raw image, or of the one that image_proc has rectified.
+    """Return the pinhole camera and distortion of the raw image, or of the one that image_proc has rectified.
 
     An image whose `size` is that of the calibration is the whole of it, whatever its binning and ROI say.
     """
@@ -82,7 +82,7 @@ def decode_camera(
 
 
 def decode_cloud(cloud: Any) -> Points:
-    """The finite points of a PointCloud2, in its own frame. They share no memory with the message."""
+    """Return the finite points of a PointCloud2, in its own frame. They share no memory with the message."""
     if not cloud.height * cloud.width:
         return Points(np.empty((0, 3)))
     columns = cloud_columns(cloud)
@@ -95,7 +95,7 @@ def check_cloud(cloud: Any) -> None:
 
 
 def cloud_columns(cloud: Any) -> Columns:
-    """Every point of a cloud that has some, row by row."""
+    """Return the columns of every point of a cloud that is not empty, row by row."""
     check_cloud(cloud)
     height, width, step = cloud.height, cloud.width, cloud.point_step
     row_step = max(cloud.row_step, width * step)  # some drivers leave it 0

@@ -36,7 +36,7 @@ def is_fixed(frame: str) -> bool:
 
 
 def add_transforms(tf: PoseBuffer, message: Any, static: bool) -> list[str]:
-    """Takes the valid ones of a TFMessage, and returns what is wrong with the others."""
+    """Add the valid transforms of a TFMessage, and return what is wrong with the others."""
     problems = []
     for link in message.transforms:
         try:
@@ -48,7 +48,7 @@ def add_transforms(tf: PoseBuffer, message: Any, static: bool) -> list[str]:
 
 
 class TfLookup:
-    """TF, in the coordinates of a map."""
+    """Looks TF frames up in the coordinates of a map."""
 
     def __init__(self, tf: PoseBuffer, map_frame: str, world_from_map: Array) -> None:
         self.tf, self.map_frame, self.world_from_map = tf, map_frame, world_from_map

@@ -17,20 +17,25 @@ from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
 from cityvg_ros.geometry.transforms import apply, displacement, invert
 from cityvg_ros.scene.model.sensor_data import Frame
 
-SIZE = (64, 48)
+GLIMPSE_SIZE = (64, 48)  # pixels of depth that are kept of a frame
 LEAST_DEPTH = 0.01  # the share of a frame that must have depth for it to be mapped
 APART = 0.2  # metres of `displacement` between two views that differ
-TOLERANCE = 0.04  # of depth, at which two views no longer agree at all
-AGREED, MARGIN = 0.55, 0.25  # the agreement that shows a reading to be right, and its lead over any other
+DEPTH_TOLERANCE = 0.04  # the relative difference in depth at which two views no longer agree at all
+AGREED = 0.55  # the agreement that shows a reading of the poses to be right
+MARGIN = 0.25  # the lead that it must have over any other reading
+MAX_BEND = 0.05  # the second difference in depth, as a share of it, up to which a surface is smooth
+MIN_OVERLAP = 0.15  # the share of a view that another must cover to be compared with it
 
 
 class Glimpse:
+    """A frame's depth at a few thousand pixels, with its pose."""
+
     def __init__(self, frame: Frame) -> None:
-        self.pose, self.camera = frame.world_from_camera, frame.camera.resized(*SIZE)
+        self.pose, self.camera = frame.world_from_camera, frame.camera.resized(*GLIMPSE_SIZE)
         (height, width), own = frame.depth.shape, frame.camera.resized(*frame.depth.shape[::-1])
         u, v = (
             ((np.arange(count) + 0.5) * side / count).astype(int)
-            for count, side in ((SIZE[0], width), (SIZE[1], height))
+            for count, side in ((GLIMPSE_SIZE[0], width), (GLIMPSE_SIZE[1], height))
         )
         depth = frame.depth[np.ix_(v, u)]
         self.depth = z = np.where((depth > 0) & (depth < 1e6), depth, 0)  # 0 where unknown
@@ -42,16 +47,16 @@ class Glimpse:
 
     @cached_property
     def surface(self) -> tuple[Array, Array]:
-        """(N, 3) points away from edges and holes, and their normals towards the camera."""
+        """Return the (N, 3) points away from edges and holes, and their normals towards the camera."""
         points, z = self.points, self.depth[1:-1, 1:-1]
         left, right, above, below = points[1:-1, :-2], points[1:-1, 2:], points[:-2, 1:-1], points[2:, 1:-1]
         bend = np.maximum(np.abs((left + right)[..., 2] - 2 * z), np.abs((above + below)[..., 2] - 2 * z))
-        is_smooth = bend < 0.05 * z
+        is_smooth = bend < MAX_BEND * z
         return points[1:-1, 1:-1][is_smooth], unit(np.cross(below - above, right - left)[is_smooth])
 
 
 def is_blind(depth: Array, max_depth: float) -> bool:
-    """Whether almost none of (H, W) depth is known and within reach."""
+    """Say whether almost none of (H, W) depth is known and within reach."""
     return bool(((depth > 0) & (depth <= max_depth)).mean() < LEAST_DEPTH)
 
 
@@ -64,7 +69,11 @@ def agreement(points: Array, later: Glimpse, later_from_earlier: Array, scale: f
     rows, pixels = later.camera.locate(points, 1e-3)
     expected, seen = points[rows, 2], scale * later.depth[pixels]
     errors = np.abs(seen / expected - 1)[seen > 0]
-    return float(np.maximum(1 - errors / TOLERANCE, 0.01).mean()) if len(errors) > 0.15 * later.depth.size else 0
+    return (
+        float(np.maximum(1 - errors / DEPTH_TOLERANCE, 0.01).mean())
+        if len(errors) > MIN_OVERLAP * later.depth.size
+        else 0
+    )
 
 
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
@@ -81,9 +90,15 @@ AXES_NAMES = {
 }
 KEPT_VOTES = 8  # the latest, so that a camera that is put right is soon believed
 LEAST_VOTES = 2  # pairs of views by which one convention must lead all the others together
-UPRIGHT, DOWNWARD, SKYWARD = 0.7, 0.35, 0.85  # the sines of 45, 20 and 58 degrees
-LEVEL, PLUMB = 0.98, 0.14  # a normal's part along up: within 11 degrees of a floor's, or 8 of a wall's
+UPRIGHT = 0.7  # the sine of 45 degrees: a picture whose own up is nearer to the world's is upright
+DOWNWARD = 0.35  # the sine of 20 degrees: a camera that is pitched down further is no misread body frame
+SKYWARD = 0.85  # the sine of 58 degrees, above which a camera looks straight up
+LEVEL = 0.98  # a normal's part along up from which it is within 11 degrees of a floor's
+PLUMB = 0.14  # the part below which it is within 8 degrees of a wall's
 AXES_MARGIN = 0.15  # of the image, by which one reading must show more level and plumb surfaces than the other
+TWIN_RADIANS = 0.05  # by which an optical frame may be turned from its usual place in its body frame
+TWIN_METRES = 0.1  # by which it may be shifted
+MIN_PIXELS = 300  # that a share of level and plumb pixels is taken of
 
 
 class AxesVote:
@@ -112,7 +127,7 @@ class AxesVote:
 
 
 class AxesCheck:
-    """One view raises or ends a suspicion, and motion settles it. After that, the camera may look anywhere."""
+    """Checks a camera's axes. One view raises or ends a suspicion, and motion settles the matter for good."""
 
     def __init__(self) -> None:
         self.is_settled, self.doubt = False, ""
@@ -158,35 +173,43 @@ class AxesCheck:
 
 
 def optical_twin(tf: PoseBuffer, frame: str) -> str | None:
-    """The optical frame that TF has in the same place, if `frame` is its body frame."""
+    """Return the optical frame that TF has in the same place, if `frame` is its body frame."""
     for other in tf.frames() if "optical" not in frame.lower() else ():
         try:
             pose = tf.lookup(frame, other, None) if "optical" in other.lower() else np.eye(4)
         except TransformError:
             continue
-        if np.abs(pose[:3, :3] - BODY_FROM_OPTICAL).max() < 0.05 and np.linalg.norm(pose[:3, 3]) < 0.1:
+        if np.abs(pose[:3, :3] - BODY_FROM_OPTICAL).max() < TWIN_RADIANS and np.linalg.norm(pose[:3, 3]) < TWIN_METRES:
             return other
     return None
 
 
 def _squareness(glimpse: Glimpse, up: Array) -> float:
-    """The share of the known depth that is level or plumb."""
+    """Return the share of the known depth that is level or plumb."""
     along = np.abs(glimpse.surface[1] @ up)
-    return float(((along > LEVEL) | (along < PLUMB)).sum() / max(np.count_nonzero(glimpse.depth), along.size, 300))
+    return float(
+        ((along > LEVEL) | (along < PLUMB)).sum() / max(np.count_nonzero(glimpse.depth), along.size, MIN_PIXELS)
+    )
 
 
 # What millimetres must be multiplied by, if they are really tenths of one, TUM's 1/5000 m, or an L515's quarters.
 SCALES = (0.1, 0.2, 0.25)
-FARTHEST, NEAREST = 100.0, 0.07  # metres; no depth camera sees only beyond the one, or only within the other
+FARTHEST = 100.0  # metres; no depth camera sees only beyond it
+NEAREST = 0.07  # metres; none sees only within it
 HIGHEST = 3.5  # metres over the floor; only a drone's camera is higher
-STEP, LONGEST_BASELINE = 0.1, 1.5  # metres between two views that are compared
+MIN_BASELINE = 0.1  # metres between two views that are compared
+MAX_BASELINE = 1.5  # metres
+MIN_DEPTH_PIXELS = 50  # without which a view says nothing of its unit
+FLOOR_NORMAL = 0.95  # a floor's normal has at least this part along up
+HEIGHT_TOLERANCE = 0.1  # the share of the camera's height by which the floor may be off
+MIN_FLOOR_SHARE = 0.03  # of a view, that a floor must fill
 
 
 class UnitCheck:
-    """Only motion settles it: then two views of one place agree under one unit alone."""
+    """Checks the unit of depth. Only motion settles it, since two views then agree under one unit alone."""
 
     def __init__(self, floor_z: float) -> None:
-        """`floor_z` is where `map_frame` has its origin, which is on the floor for most robots."""
+        """Take the height of the origin of `map_frame`, which is on the floor for most robots."""
         self._floor_z, self.is_settled = floor_z, False
         self._range = self._scale = ""
         self._anchor: Glimpse | None = None
@@ -198,7 +221,7 @@ class UnitCheck:
 
     def add(self, glimpse: Glimpse) -> None:
         known = glimpse.depth[glimpse.depth > 0]
-        if len(known) < 50:
+        if len(known) < MIN_DEPTH_PIXELS:
             return
         near, far = np.percentile(known, (2, 98))
         self._range = ""
@@ -212,24 +235,26 @@ class UnitCheck:
 
     def _by_floor(self, glimpse: Glimpse) -> str:
         (points, normals), up = glimpse.surface, glimpse.pose[2, :3]
-        drops, height = -points[normals @ up > 0.95] @ up, glimpse.pose[2, 3] - self._floor_z
-        if (np.abs(drops - height) < 0.1 * height).sum() > 0.03 * glimpse.depth.size:  # a gallery, over a lower floor
+        drops, height = -points[normals @ up > FLOOR_NORMAL] @ up, glimpse.pose[2, 3] - self._floor_z
+        if (
+            np.abs(drops - height) < HEIGHT_TOLERANCE * height
+        ).sum() > MIN_FLOOR_SHARE * glimpse.depth.size:  # a gallery, over a lower floor
             return ""
         drops = drops[drops > max(HIGHEST, 0.9 * np.percentile(drops, 90))] if len(drops) else drops
-        if len(drops) < 0.03 * glimpse.depth.size:
+        if len(drops) < MIN_FLOOR_SHARE * glimpse.depth.size:
             return ""
         drop = float(np.median(drops))
         scale = min(SCALES, key=lambda scale: abs(scale * drop - height))
-        if abs(scale * drop - height) > 0.1 * height:
+        if abs(scale * drop - height) > HEIGHT_TOLERANCE * height:
             return ""
         return _too_deep(scale, f"the camera is {height:.2f} m up, but sees the floor {drop:.1f} m below it")
 
     def _compare(self, glimpse: Glimpse) -> None:
         place = glimpse.pose[:3, 3]
-        if self._anchor and np.linalg.norm(place - self._compared_at) < STEP:
+        if self._anchor and np.linalg.norm(place - self._compared_at) < MIN_BASELINE:
             return
         self._compared_at = place
-        if self._anchor and np.linalg.norm(place - self._anchor.pose[:3, 3]) < LONGEST_BASELINE:
+        if self._anchor and np.linalg.norm(place - self._anchor.pose[:3, 3]) < MAX_BASELINE:
             points, motion = self._anchor.points[self._anchor.depth > 0], invert(glimpse.pose) @ self._anchor.pose
             given, *others = (agreement(points, glimpse, motion, scale) for scale in (1, *SCALES))
             if all(others) and given > max(AGREED, max(others) + MARGIN):

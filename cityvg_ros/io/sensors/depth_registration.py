@@ -15,7 +15,7 @@ MAX_SPREAD = 8  # pixels that one of depth may cover each way; more are so near 
 
 
 def registered(depth: Array, camera: Camera, color_camera: Camera, color_from_depth: Array) -> Array:
-    """In the shape of the colour image, at about the depth's own sharpness. 0 where only colour sees."""
+    """Warp depth into the colour camera, at about its own sharpness. It is 0 where only colour sees."""
     height, width = depth.shape
     if not camera.has_shape(width, height):
         raise InputError(
@@ -32,7 +32,7 @@ def registered(depth: Array, camera: Camera, color_camera: Camera, color_from_de
 
 @njit(cache=True, nogil=True)
 def _splat(depth: Array, transform: Array, reach_u: float, reach_v: float, height: int, width: int) -> Array:
-    """`transform` (3, 4) takes (uz, vz, z, 1) to the same in the other image. The nearest wins; none are blended."""
+    """Warp depth through a z-buffer. The (3, 4) `transform` takes (uz, vz, z, 1) to the same in the other image."""
     out = np.zeros((height, width), np.float32)
     for row in range(depth.shape[0]):
         for column in range(depth.shape[1]):

@@ -119,7 +119,8 @@ class Deskewer:
             tree = cKDTree(before, 64, balanced_tree=False, compact_nodes=False)
             gaps = tree.query(now[:: len(now) // SAMPLES + 1], distance_upper_bound=MISFIT)[0]
             self._misfits[index] += np.minimum(gaps, MISFIT).mean()
-        self._compared += bool(self._before)
+        if self._before:
+            self._compared += 1
         self._before = sweeps if self._compared < COMPARED else []
 
 

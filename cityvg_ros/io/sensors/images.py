@@ -1,4 +1,4 @@
-"""Decoding images, removing lens distortion and turning them upright, so that mapping sees a pinhole camera."""
+"""Decodes images, removes lens distortion and turns them upright, so that mapping sees a pinhole camera."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ def open_picture(source: Path | IO[bytes], formats: tuple[str, ...] | None = Non
 
 
 def color_of(picture: Image.Image) -> Array:
-    """(H, W, 3) uint8 RGB."""
+    """Return (H, W, 3) uint8 RGB."""
     if _is_deep(picture):
         raise InputError("the colour image has 16-bit or float pixels, as depth does")
     return np.asarray(picture.convert("RGB"))
 
 
 def depth_of(picture: Image.Image) -> Array:
-    """(H, W), in the image's own unit."""
+    """Return (H, W) depth in the image's own unit."""
     if not _is_deep(picture):
         raise InputError("the depth is an 8-bit picture, not a 16-bit or float depth image")
     return np.asarray(picture)
@@ -76,7 +76,7 @@ def undistorted(frame: Frame, distortion: Distortion) -> Frame:
 
 
 def straightened(image: Array, camera: Camera, distortion: Distortion) -> Array:
-    """Colour or depth, at any resolution. Depth is never blended, since that would bridge its edges."""
+    """Undistort colour or depth of any resolution. Depth is never blended, since that would bridge its edges."""
     if _is_pinhole(distortion):
         return image
     lookup = _lookup(camera.resized(image.shape[1], image.shape[0]), distortion)

@@ -21,17 +21,20 @@ MOST_TILT = math.radians(7)  # of a world that counts as level
 SQUARE = math.sin(math.radians(4))  # of the angle by which a surface that is level or plumb may be off
 SAME_WAY = math.cos(math.radians(5))  # of the angle between two surfaces that face the same way
 SCATTER = math.cos(math.radians(10))  # of the angle between a plane's normal and those of its pixels
-SEEDS, MOST_PLANES = 48, 5  # normals that are tried as a plane's, and the planes that are kept of one view
+SEEDS = 48  # normals that are tried as a plane's
+MOST_PLANES = 5  # planes that are kept of one view
 LEAST_SHARE = 0.04  # of a view, that a plane must fill
 LEAST_AREA = 1.0  # square metres of floor, and of wall, that are evidence; less may be furniture
 LEAST_TOP = 0.3  # square metres of level surface, such as a table, that speak against a tilt
 LEAD = 3.0  # times as much must speak for a reading as against it
 VIEWS = 40  # that are judged together, and after which a world that raised no doubt is taken to be level
 PATIENCE = 10  # views for which a doubt outlasts the evidence for it
-STEADY, ROLLED = 0.15, 0.25  # sines of the RMS roll of a camera on a mount: at most, and more than it ever is
+STEADY = 0.15  # the sine of the RMS roll of a camera on a mount, at most
+ROLLED = 0.25  # the sine of a roll that is more than a mount ever has
 SWEEP = 0.3  # the standard deviation of the sine of its pitch, above which a camera is rather turning on the spot
 UPRIGHT = 0.5  # the part along up of an upright picture's own up, at least
 SKYWARD = 0.85  # the sine of 58 degrees, above which a camera looks straight up
+MIN_INCIDENCE = 0.3  # the least cosine by which a pixel's area is divided, since a grazing normal is noisy
 
 
 class _View(NamedTuple):
@@ -65,7 +68,7 @@ class CameraLevelCheck:
 
     @property
     def shows_floor(self) -> bool:
-        """Whether z is up by the floor, and no wall would make as good a floor for the way that the camera is held."""
+        """Say whether the floor shows z to be up, and no wall would make as good a floor for this camera."""
         every = _joined(self._views)
         rivals = [up for up in _floors(every) if abs(up[2]) < UPRIGHT and _uprightness(every, up) > UPRIGHT]
         has_floor = _facing(every, Z) > max(LEAST_AREA, LEAD * _facing(every, -Z))
@@ -102,7 +105,7 @@ def _planes(glimpse: Glimpse) -> tuple[Array, Array]:
     (points, normals), camera = glimpse.surface, glimpse.camera
     is_measured = normals[:, :2].any(1)  # coarsely quantised depth is a stair of steps that face the camera exactly
     points, normals = points[is_measured], normals[is_measured]
-    slant = np.maximum(np.abs((unit(points) * normals).sum(1)), 0.3)  # a grazing pixel's normal is too noisy to say
+    slant = np.maximum(np.abs((unit(points) * normals).sum(1)), MIN_INCIDENCE)
     areas = points[:, 2] ** 2 / (camera.fx * camera.fy * slant)
     least, planes = LEAST_SHARE * glimpse.depth.size, list[tuple[Array, float]]()
     while len(normals) >= least and len(planes) < MOST_PLANES:
@@ -136,7 +139,7 @@ def _facing(view: _View, direction: Array) -> float:
 
 
 def _floors(view: _View) -> list[Array]:
-    """Return the directions that enough faces for it to be a floor."""
+    """Return the directions that enough surface faces for it to be a floor."""
     directions = view.normals
     for _ in range(3):  # mean shift
         weights = (directions @ view.normals.T > SAME_WAY) * view.areas
@@ -145,7 +148,7 @@ def _floors(view: _View) -> list[Array]:
 
 
 def _refutes(view: _View, up: Array) -> bool:
-    """Whether a view speaks for z and against `up`, by its surfaces or by the way that the camera is held."""
+    """Say whether a view speaks for z and against `up`, by its surfaces or by the way that the camera is held."""
     by_z, by_up = _is_square(view, Z), _is_square(view, up)
     if up[2] < UPRIGHT and _uprightness(view, Z) > max(UPRIGHT, _uprightness(view, up) + UPRIGHT):
         return True
@@ -154,7 +157,7 @@ def _refutes(view: _View, up: Array) -> bool:
 
 
 def _is_plainly_level(view: _View) -> bool:
-    """Whether one view of an upright camera has a floor and a wall, and little that is neither."""
+    """Say whether one view of an upright camera has a floor and a wall, and little that is neither."""
     is_square = _is_square(view, Z)
     walls = view.areas[np.abs(view.normals[:, 2]) < SQUARE].sum()
     is_mostly_square = view.areas[is_square].sum() > LEAD * view.areas[~is_square].sum()
@@ -205,8 +208,9 @@ def _mount_roll(view: _View) -> float:
 
 LEVEL = 7.0  # degrees by which ground may slope with no more evidence
 STEEPEST = 22.0  # degrees of the steepest hill on which the ground is followed
-NEAR, FAR = 2.0, 25.0  # metres between which points are searched for the ground
-WALL_RANGE = 50.0  # metres within which walls are
+NEAR = 2.0  # metres from the LiDAR beyond which points are searched for the ground
+FAR = 25.0  # metres within which they are
+WALL_RANGE = 50.0  # metres within which they are searched for walls
 SAMPLES = 3000  # points that are searched for the ground, or for walls
 TRIALS = 250  # planes that RANSAC tries
 THICKNESS = 0.12  # metres from a plane within which a point lies on it
@@ -218,6 +222,13 @@ PATCH = 16  # points whose plane gives a normal
 FLAT = 0.03  # the ratio of a patch's least variance to its second, under which it is a plane
 LEAST_PATCHES = 20  # that must tell a plumb wall from a leaning one
 CHECKS = 10  # sweeps that may all show no ground, before the world is taken on trust
+GROUND_VOXEL = 0.4  # metres between the points that are searched for the ground
+WALL_VOXEL = 0.3  # metres between those that are searched for walls
+MIN_DEEP_SHARE = 0.005  # of the points, that must lie `DEEP` for that
+MIN_POINTS = 100  # without which a sweep shows no ground
+BAND_MEAN = 0.6  # the length of the mean ray of a spinning LiDAR, at most
+BAND_RATIO = 0.25  # the variance of its rays along its axis over that across, at most
+NOT_A_LINE = 0.1  # the ratio of a patch's second variance to its greatest, above which it is no line
 
 
 class LidarLevelCheck:
@@ -244,23 +255,23 @@ class LidarLevelCheck:
             )
 
 
-def find_tilt(xyz: Array, turn: Array) -> str | None:
-    """Describe a sweep's tilt once it is turned into the world: empty if it has none, None if it shows no ground."""
-    near = _within(xyz[:: len(xyz) // SAMPLES + 1 | 1], FAR) @ turn.T
-    near = near[one_per_voxel(near, 0.4)]
-    if (ground := _find_ground(near, turn[:, 2])) is None:
+def find_tilt(xyz: Array, world_from_lidar: Array) -> str | None:
+    """Describe a sweep's tilt under a (3, 3) rotation: empty if it has none, None if it shows no ground."""
+    near = _within(xyz[:: len(xyz) // SAMPLES + 1 | 1], FAR) @ world_from_lidar.T
+    near = near[one_per_voxel(near, GROUND_VOXEL)]
+    if (ground := _find_ground(near, world_from_lidar[:, 2])) is None:
         return None
     up, height = ground
     degrees = float(np.degrees(np.arccos(up[2].clip(-1, 1))))
     if degrees < LEVEL:
         return ""
     if degrees > 180 - STEEPEST:
-        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ turn.T @ up > DEEP) > 0.005
+        is_hanging = np.mean(_within(xyz, WALL_RANGE) @ world_from_lidar.T @ up > DEEP) > MIN_DEEP_SHARE
         return "the ground is above the LiDAR, so z points down" if is_hanging else None  # else it is a ceiling
     direction = f"up is ({', '.join(f'{part:.2f}' for part in up.round(2) + 0.0)})"
     if degrees > STEEPEST:
         return f"the ground is tilted by {degrees:.0f}°, and {direction}"
-    around = _within(xyz, WALL_RANGE) @ turn.T
+    around = _within(xyz, WALL_RANGE) @ world_from_lidar.T
     if _walls_lean(around[around @ up + height > OVER_CARS], up):
         return f"the ground and the walls are tilted by {degrees:.0f}°, and {direction}"
     return ""
@@ -273,11 +284,13 @@ def _within(xyz: Array, metres: float) -> Array:
 
 def _find_ground(xyz: Array, sensor_z: Array) -> tuple[Array, float] | None:
     """Find the ground by RANSAC. Return its normal, which points to the sensor's side, and the sensor's height."""
-    if len(xyz) < 100:
+    if len(xyz) < MIN_POINTS:
         return None
     rays = xyz / np.linalg.norm(xyz, axis=1, keepdims=True)
     spreads, axes = np.linalg.eigh(rays.T @ rays)
-    is_band = np.linalg.norm(rays.mean(0)) < 0.6 and spreads[0] < 0.25 * spreads[1]  # as a spinning LiDAR's rays are
+    is_band = (
+        np.linalg.norm(rays.mean(0)) < BAND_MEAN and spreads[0] < BAND_RATIO * spreads[1]
+    )  # as a spinning LiDAR's rays are
     spin = axes[:, 0] if is_band else sensor_z
     xyz = xyz[:: len(xyz) // 600 + 1]
     a, b, c = xyz[np.random.default_rng(0).integers(len(xyz), size=(3, 4 * TRIALS))]
@@ -304,13 +317,13 @@ def _find_ground(xyz: Array, sensor_z: Array) -> tuple[Array, float] | None:
 
 def _walls_lean(xyz: Array, up: Array) -> bool:
     """Say whether the flat patches that face up or down the slope stand square on the ground, and not plumb."""
-    xyz = xyz[one_per_voxel(xyz, 0.3)]
+    xyz = xyz[one_per_voxel(xyz, WALL_VOXEL)]
     if len(xyz) < PATCH:
         return False
     patches = xyz[cKDTree(xyz).query(xyz[:: len(xyz) // SAMPLES + 1], PATCH)[1]]
     patches -= patches.mean(1, keepdims=True)
     variances, axes = np.linalg.eigh(patches.swapaxes(1, 2) @ patches)
-    normals = axes[(variances[:, 0] < FLAT * variances[:, 1]) & (variances[:, 1] > 0.1 * variances[:, 2]), :, 0]
+    normals = axes[(variances[:, 0] < FLAT * variances[:, 1]) & (variances[:, 1] > NOT_A_LINE * variances[:, 2]), :, 0]
     off_plumb, off_square = np.abs(normals[:, 2]), np.abs(normals @ up)
     slope = np.hypot(up[0], up[1])
     plumb = int(((off_plumb < slope / 4) & (off_square > slope / 2)).sum())

@@ -26,6 +26,8 @@ NEAR_ORIGIN = 3.0  # metres from the origin within which the middle of a sweep i
 LOWEST_MOUNT = 0.3  # metres above the ground under which a frame that is not named as a LiDAR's is the chassis's
 _LIDAR = re.compile(r"lidar|velo|livox|ouster|os\d?_sensor|hesai|pandar|vlp|laser", re.IGNORECASE)
 _BODY = re.compile(r"base|body|chassis|vehicle", re.IGNORECASE)
+NEAR_PERCENTILE = 20  # of the ranges, within which points give the height of the ground
+GROUND_PERCENTILE = 20  # of their heights, that is the ground's
 
 
 def is_lidar(frame: str) -> bool:
@@ -39,7 +41,7 @@ def is_body(frame: str) -> bool:
 
 
 def sensor_of(xyz: Array) -> Array:
-    """(3,) where the LiDAR stood that made a sweep.
+    """Estimate the (3,) place of the LiDAR that made a sweep.
 
     It fires evenly all round, so it is at the geometric median of its points, which Weiszfeld's iteration finds.
     """
@@ -48,7 +50,9 @@ def sensor_of(xyz: Array) -> Array:
     for _ in range(20):
         reach = np.linalg.norm(xyz[:, :2] - middle, axis=1) + 0.1
         middle = np.average(xyz[:, :2], 0, 1 / reach)
-    return np.append(middle, np.percentile(xyz[reach <= np.percentile(reach, 20), 2], 20) + SENSOR_HEIGHT)
+    return np.append(
+        middle, np.percentile(xyz[reach <= np.percentile(reach, NEAR_PERCENTILE), 2], GROUND_PERCENTILE) + SENSOR_HEIGHT
+    )
 
 
 def find_mount(tf: PoseBuffer, frame: str, stamp_ns: int, xyz: Array) -> Array:

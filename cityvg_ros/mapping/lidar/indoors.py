@@ -80,16 +80,16 @@ class Detector:
         return found if across < GARAGE and up < STOREY else []
 
 
-def find_enclosure(xyz: Array, world_from_axes: Array) -> Enclosure | None:
-    """Return what encloses a sweep's (N, 3) points, or None if the sky or leaves are above them."""
+def find_enclosure(xyz: Array, world_from_lidar: Array) -> Enclosure | None:
+    """Return what encloses (N, 3) points under a (3, 3) rotation, or None if the sky or leaves are above them."""
     is_small = _is_small(reach := _ranges(xyz))
-    enclosure = _closed_above(xyz, reach, world_from_axes, is_small)
+    enclosure = _closed_above(xyz, reach, world_from_lidar, is_small)
     if enclosure is None and is_small:
-        return _level_ceiling(xyz[reach < ROOM] @ world_from_axes.T)
+        return _level_ceiling(xyz[reach < ROOM] @ world_from_lidar.T)
     return enclosure
 
 
-def _closed_above(xyz: Array, reach: Array, world_from_axes: Array, is_small: bool) -> Enclosure | None:
+def _closed_above(xyz: Array, reach: Array, world_from_lidar: Array, is_small: bool) -> Enclosure | None:
     """Detect an enclosure by the highest rays, which end on walls or a ceiling all round."""
     sine = xyz[:, 2] / reach  # of the elevation
     if len(rising := sine[sine > np.sin(LEAST_TOP)]) < SECTORS:
@@ -99,7 +99,7 @@ def _closed_above(xyz: Array, reach: Array, world_from_axes: Array, is_small: bo
     seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::29], xyz.compress(is_top, 0)))
     if (closed & seen).sum() < COVERED * seen.sum():
         return None
-    ceilings = _ceilings(_sectors(xyz), reach, xyz @ world_from_axes[2], is_top)
+    ceilings = _ceilings(_sectors(xyz), reach, xyz @ world_from_lidar[2], is_top)
     ceilings = ceilings[ceilings > 0]
     has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), MIN_CEILING_SECTORS)
     if not (has_ceiling or (closed.mean() >= WALLED and is_small)):

@@ -21,7 +21,9 @@ from cityvg_ros.scene.model.sensor_data import Keyframe
 
 RADII = np.array([1, 2, 3, 5, 8])  # pixels; those of the box filters that an image is blurred with
 ACROSS = 12  # radii of blur across a thing
-INSIDE, AROUND, ELSEWHERE = range(3)  # a point of a swatch lies on the mask, beside it, or in the rest of the image
+INSIDE = 0  # a point of a swatch lies on the mask
+AROUND = 1  # it lies beside the mask
+ELSEWHERE = 2  # it lies in the rest of the image
 SAMPLES = (128, 64, 48)  # points of each of those
 LEAST_VISIBLE = 0.6  # the share of a thing that must be in sight for it to be found changed
 LEAST_POINTS = 12  # points without which a part of a swatch tells nothing

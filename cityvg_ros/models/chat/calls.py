@@ -33,13 +33,13 @@ class Question:
 
     @property
     def text(self) -> str:
-        """Angle brackets are escaped, since a tokenizer would read `<image>` or `<|im_end|>` as its own markers."""
+        """The data as JSON. Angle brackets are escaped, or a tokenizer would read `<image>` as its own marker."""
         text = json.dumps(self.data, ensure_ascii=False).encode(errors="replace").decode()
         return text.replace("<", "\\u003c").replace(">", "\\u003e")
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """In the strict form: every field is required, and there are no others."""
+        """The reply's JSON schema in the strict form: every field is required, and there are no others."""
         schema = self.reply.model_json_schema()
         for record in (schema, *schema.get("$defs", {}).values()):
             if "properties" in record:
@@ -55,7 +55,7 @@ class Question:
 
     @cached_property
     def prompt_key(self) -> bytes:
-        """The same for all draws of one question."""
+        """A digest that is the same for all draws of one question."""
         return hashlib.sha256(
             b"".join([repr((self.instructions, self.text, self.schema)).encode(), *self.jpegs])
         ).digest()
@@ -88,7 +88,7 @@ class Patience:
 
 
 def json_in(reply: str) -> object:
-    """A server that ignores the schema lets the model put a code fence around its JSON."""
+    """Parse a reply as JSON, without the code fence that a model may add if the server ignores the schema."""
     try:
         return json.loads(re.sub(r"\A```(json)?|```\Z", "", reply.strip()))
     except (ValueError, RecursionError) as error:

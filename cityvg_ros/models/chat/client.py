@@ -36,7 +36,7 @@ class Usage:
 
 
 class ChatModel:
-    """Any thread may ask. The bound on concurrency holds over all of them."""
+    """Asks a chat model concurrently, and caches replies. The bound on concurrency holds over all threads."""
 
     def __init__(self, name: str, backend: Endpoint | LocalChat, concurrency: int, timeout: float) -> None:
         self.name, self.usage = name, Usage()
@@ -52,7 +52,7 @@ class ChatModel:
     def ask_all(
         self, questions: Sequence[Question], deadline: float, cancelled: Callable[[], bool] = lambda: False
     ) -> Generator[tuple[int, BaseModel | ModelError], None, None]:
-        """Each question's index once, as it completes, with its reply or its failure.
+        """Yield each question's index once, as it completes, with its reply or its failure.
 
         `deadline` is in `time.monotonic`. Closing the iterator drops what has not started, and stops what has. A
         question is read only when its turn comes, on a worker thread, so a sequence may put off making it until then.
@@ -120,7 +120,7 @@ class ChatModel:
 
 
 def open_chat(config: Config) -> ChatModel | None:
-    """None if no model is configured. One instance serves the process, and local weights load on first use."""
+    """Return the process's one client for the configured model, or None. Local weights load on first use."""
     vlm = config.vlm
     with _opening:
         if not vlm.model:

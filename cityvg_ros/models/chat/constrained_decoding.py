@@ -34,7 +34,7 @@ class Writer(Protocol):
 
 
 def fill(schema: dict[str, Any], writer: Writer, definitions: dict[str, Any] | None = None, end: str = "") -> object:
-    """`end` follows the value, and tells the choice 1 from 10."""
+    """Have the model fill in a value of a JSON schema. `end` follows the value, and tells the choice 1 from 10."""
     definitions = definitions or schema.get("$defs", {})
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]]
@@ -152,7 +152,7 @@ def load_processor(name: str) -> Any:
 
 
 def _memory_keyword(network: Any) -> str:
-    """transformers renamed it during version 5."""
+    """Return the name of the network's cache argument, which transformers renamed during version 5."""
     return "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
 
 

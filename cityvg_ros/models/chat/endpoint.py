@@ -21,14 +21,15 @@ from cityvg_ros.models.chat.calls import POLL, Completion, Patience, Question
 KEY_VARIABLE = "CITYVG_API_KEY"  # not OPENAI_API_KEY, which is meant for one host alone
 SHORTEST_SECRET = 8  # a shorter key is a placeholder, and may well be a word of a reply
 PASSING = (408, 429, 500, 502, 503, 504)  # the statuses that are worth another try
-FIRST_PAUSE, LONGEST_HOLD = 0.25, 600.0  # seconds
+FIRST_PAUSE = 0.25  # seconds before the first retry
+LONGEST_HOLD = 600.0  # seconds for which a rate limit holds calls up, at most
 # OpenAI's newer models refuse the first name, whereas servers that lack the second ignore it in silence.
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 OPTIONAL = ("temperature", "seed", "response_format", *TOKEN_LIMITS)  # reasoning models and small servers refuse some
 
 
 class Endpoint:
-    """Any thread may call. The calls run on one event loop, where giving up on one also closes its connection."""
+    """A thread-safe client. Calls run on one event loop, where giving up on one also closes its connection."""
 
     def __init__(self, url: str, model: str, max_tokens: int, retries: int = 0) -> None:
         self._url, self._model, self._max_tokens, self._retries = url, model, max_tokens, retries
@@ -42,7 +43,7 @@ class Endpoint:
         threading.Thread(target=self._loop.run_forever, name="chat-endpoint", daemon=True).start()
 
     def warm(self) -> None:
-        """The SDK is loaded by now, and nothing is sent that no one asked for."""
+        """Do nothing: the SDK is loaded by now, and nothing is sent that no one asked for."""
 
     def answer(self, question: Question, patience: Patience) -> Completion:
         schema = question.schema
@@ -57,10 +58,10 @@ class Endpoint:
     def complete(
         self, messages: list[dict[str, Any]], schema: dict[str, Any], patience: Patience, **options: float
     ) -> Completion:
-        """A server may or may not hold the reply to the JSON `schema`."""
+        """Send messages and wait for the reply, which a server may or may not hold to the JSON `schema`."""
         form = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
         request = {"model": self._model, "messages": messages, "response_format": form, **options}
-        call = asyncio.run_coroutine_threadsafe(self._persist(request, patience), self._loop)
+        call = asyncio.run_coroutine_threadsafe(self._send_with_retries(request, patience), self._loop)
         try:
             while not wait([call], POLL).done:
                 patience.check()
@@ -73,7 +74,7 @@ class Endpoint:
             call.cancel()
         raise ModelError(problem)  # with no cause, which could show the key
 
-    async def _persist(self, request: dict[str, Any], patience: Patience) -> Any:
+    async def _send_with_retries(self, request: dict[str, Any], patience: Patience) -> Any:
         import openai
 
         failures, refused = 0, set(self._refused)
@@ -107,7 +108,7 @@ class Endpoint:
             await asyncio.sleep(pause)
 
     def _client(self) -> Any:
-        """Everything is stated, since the SDK fills what is not from OPENAI_* variables."""
+        """Make the SDK's client with everything stated, since it fills what is not from OPENAI_* variables."""
         try:
             import openai
 
@@ -147,7 +148,7 @@ def _read(completion: Any) -> Completion:
 
 
 def _retry_after(header: str) -> float:
-    """Seconds, from a number or a date; 0 if it is neither."""
+    """Parse a Retry-After number or date as seconds; 0 if it is neither."""
     with suppress(ValueError):
         return max(0.0, float(header))
     with suppress(ValueError, OverflowError):

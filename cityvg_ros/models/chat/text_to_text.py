@@ -39,7 +39,7 @@ class TextToText:
         return self
 
     def write(self, prompts: Sequence[str], seconds: float | None = None) -> list[str | None]:
-        """Greedily. None for an output that was not finished within `seconds` and `MAX_TOKENS`."""
+        """Decode greedily. An output that is not finished within `seconds` and `MAX_TOKENS` is None."""
         with self._lock:
             inputs = self._inputs([self._prompt(prompt) for prompt in prompts], left=self._causal)
             rows = self._network.generate(
@@ -49,7 +49,7 @@ class TextToText:
             return [self._decode(row[: row.index(self._end)]) if self._end in row else None for row in rows]
 
     def train(self, batches: Iterable[Sequence[tuple[str, str]]], steps: int, rate: float | None) -> Iterator[float]:
-        """One step for each batch of prompts and outputs; yields its loss. The rate warms up, then falls to 0."""
+        """Take a step for each batch of prompts and outputs, and yield its loss. The rate warms up, then falls."""
         import torch
 
         # Words that training never shows must stay as easy to copy as those that it does.
@@ -84,7 +84,7 @@ class TextToText:
         return self._network(**self._inputs(prompts), labels=self._padded(labels, _IGNORED), use_cache=False).loss
 
     def _prompt(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text + "\n" * self._causal))
+        return list(self._tokenizer.encode(text + "\n" if self._causal else text))
 
     def _decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).strip()

@@ -33,14 +33,14 @@ def relabel(labels: Sequence[str], embeddings: Array, look: Array, size_fits: Ar
 
 
 class ImageTextModel:
-    """Every embedding is float32 and of unit length."""
+    """Embeds pictures and phrases. Every embedding is float32 and of unit length."""
 
     def __init__(self, name: str, device: str) -> None:
         self.name, self._device = name, device
         self._phrases: dict[str, Array] = {}
 
     def check_made(self, made_with: str) -> None:
-        """Embeddings from different models cannot be compared."""
+        """Raise if a map's embeddings are from another model, since they could not be compared."""
         if made_with and made_with != self.name:
             raise ModelError(f"the map's embeddings are from {made_with!r}, but models.image_text is {self.name!r}")
 
@@ -82,7 +82,7 @@ class ImageTextModel:
         _ = self.kinds
 
     def embed_phrases(self, phrases: Sequence[str]) -> Array:
-        """(N, D) for noun phrases such as "red chair"."""
+        """Return (N, D) embeddings of noun phrases such as "red chair"."""
         # Replaced rather than cleared, since another thread may be reading it.
         known = self._phrases = {} if len(self._phrases) > REMEMBERED_PHRASES else self._phrases
         if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
@@ -90,11 +90,11 @@ class ImageTextModel:
         return np.array([known[phrase] for phrase in phrases])
 
     def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
-        """(N, D) for (H, W, 3) uint8 RGB crops of any size, each with the (H, W) mask of its object."""
+        """Return (N, D) embeddings of uint8 RGB crops of any size, each with the (H, W) mask of its object."""
         return np.asarray(self._vision.embed_crops(images, masks))
 
     def embed_patches(self, image: Array) -> Array:
-        """(h, w, D): what each patch of an image shows."""
+        """Return the (h, w, D) embeddings of an image's patches."""
         return np.asarray(self._vision.embed_patches(image))
 
     def _encode(self, phrases: Sequence[str]) -> Array:

@@ -16,24 +16,24 @@ from cityvg_ros.models.acceleration import attend
 from cityvg_ros.models.encoders.siglip_tower import Tower
 from cityvg_ros.models.runtime import cpu_has
 
-MIXED = 16
+MIXED = 16  # channels over which the Hadamard transform spreads each one
 _F = np.float32
 
 
 def is_quick(device: str) -> bool:
-    """Without these instructions, or before torch 2.6, its integer product is a plain loop."""
+    """Say whether 8-bit products are fast. Without VNNI, or before torch 2.6, they are a plain loop."""
     return device == "cpu" and cpu_has("avx512_vnni") and torch.__version__ >= "2.6"
 
 
 class _Linear:
     def __init__(self, weights: dict[str, Tensor], *names: str) -> None:
-        """Several are joined. They are taken out of `weights`."""
+        """Take the named layers out of `weights`, and join them into one."""
         weight, bias = (torch.cat([weights.pop(f"{at}.{x}") for at in names]).float() for x in ("weight", "bias"))
         values, scales = quantise(weight.numpy())
         self._values, self._scales, self._bias = torch.from_numpy(values).T, scales / _F(MIXED), bias.numpy()
 
     def __call__(self, rows: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
-        """(R, C) int32 sums, with the scales of their rows and columns, and the bias."""
+        """Return (R, C) int32 sums, the scales of their rows and columns, and the bias."""
         return torch._int_mm(torch.from_numpy(rows[0]), self._values).numpy(), rows[1], self._scales, self._bias
 
 
@@ -49,7 +49,7 @@ class _Layer:
         )
 
     def add_to(self, stream: Array, like: Tensor) -> None:
-        """`stream` is (N * L, D) float32, and `like` (N, L, D) of the type that attention works in."""
+        """Add the layer to an (N * L, D) float32 stream. `like` is (N, L, D) of the type that attention works in."""
         projected = torch.from_numpy(_restored(*self._project(_normed(stream, *self._first, self._epsilon))))
         mixed = attend(*projected.to(like.dtype).view(*like.shape[:2], 3, self._heads, -1).unbind(2))
         _add(*self._merge(quantise(mixed.flatten(0, 1).float().numpy())), stream)
@@ -57,7 +57,7 @@ class _Layer:
 
 
 class Int8Encoder:
-    """In place of `Tower.encoder`, whose weights it takes."""
+    """Stands in for `Tower.encoder`, whose weights it takes."""
 
     def __init__(self, tower: Tower) -> None:
         self._layers = [_Layer(tower, at) for at in tower.layers]
@@ -74,7 +74,7 @@ _kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 @_kernel
 def quantise(matrix: Array) -> tuple[Array, Array]:
-    """(R, C) float32 to its mixed (R, C) int8 values and their (R,) scales."""
+    """Turn an (R, C) float32 matrix into mixed (R, C) int8 values and their (R,) scales."""
     values, scales, row = np.empty(matrix.shape, np.int8), np.empty(len(matrix), _F), np.empty(matrix.shape[1], _F)
     for r in range(len(matrix)):
         for c in range(len(row)):
@@ -85,7 +85,7 @@ def quantise(matrix: Array) -> tuple[Array, Array]:
 
 @_kernel
 def _normed(stream: Array, gain: Array, shift: Array, epsilon: float) -> tuple[Array, Array]:
-    """Layer normalisation, quantised."""
+    """Apply layer normalisation, and quantise."""
     values, scales, row = np.empty(stream.shape, np.int8), np.empty(len(stream), _F), np.empty(stream.shape[1], _F)
     for r in range(len(stream)):
         total, squares = _F(0), _F(0)
@@ -103,7 +103,7 @@ def _normed(stream: Array, gain: Array, shift: Array, epsilon: float) -> tuple[A
 
 @_kernel
 def _activated(sums: Array, row_scales: Array, column_scales: Array, bias: Array) -> tuple[Array, Array]:
-    """GELU, quantised. Its tanh is a Padé approximant, which vectorises."""
+    """Apply GELU, and quantise. Its tanh is a Padé approximant, which vectorises."""
     values, scales, row = np.empty(sums.shape, np.int8), np.empty(len(sums), _F), np.empty(sums.shape[1], _F)
     for r in range(len(sums)):
         scale = row_scales[r]
@@ -134,7 +134,7 @@ def _restored(sums: Array, row_scales: Array, column_scales: Array, bias: Array)
 
 @_kernel
 def _pack(row: Array, values: Array) -> np.float32:
-    """Mixes `row` in place, rounds it into `values`, and returns their scale."""
+    """Mix `row` in place, round it into `values`, and return their scale."""
     quarter = len(row) // 4
     _butterfly(row)
     for part in range(4):
@@ -151,7 +151,7 @@ def _pack(row: Array, values: Array) -> np.float32:
 
 @_kernel
 def _butterfly(row: Array) -> None:
-    """A Hadamard transform across its four quarters."""
+    """Apply a Hadamard transform across a row's four quarters."""
     n = len(row) // 4
     a, b, c, d = row[:n], row[n : 2 * n], row[2 * n : 3 * n], row[3 * n :]
     for i in range(n):

@@ -13,7 +13,8 @@ from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision
 
-MAX_TOKENS, BATCH = 160, 32
+MAX_TOKENS = 160  # of a sentence
+BATCH = 32  # sentences at a time
 
 
 class SentenceEncoder:
@@ -52,13 +53,13 @@ class SentenceEncoder:
         return torch.autocast(device.type, torch.bfloat16, pick_precision(str(device)) == torch.bfloat16)
 
     def inputs(self, texts: Sequence[str]) -> Any:
-        """A batch for training."""
+        """Tokenise a batch for training."""
         from sentence_transformers.util import batch_to_device
 
         return batch_to_device(self.network.preprocess(_clean(texts)), self.network.device)
 
     def embed(self, texts: Sequence[str]) -> Array:
-        """(N, D) float32, of unit length."""
+        """Return (N, D) float32 embeddings of unit length."""
         with self._lock, self.autocast():
             embeddings = self.network.encode(
                 _clean(texts), batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False
@@ -67,5 +68,5 @@ class SentenceEncoder:
 
 
 def _clean(texts: Sequence[str]) -> list[str]:
-    """A tokenizer refuses lone surrogates."""
+    """Replace lone surrogates, which a tokenizer refuses."""
     return [text.encode(errors="replace").decode() for text in texts]

@@ -43,7 +43,7 @@ class Tower:
         self.weights = {key: weight.to(self.device, self.dtype, copy=True) for key, weight in self.weights.items()}
 
     def encoder(self, tokens: Tensor) -> Tensor:
-        """(N, L, D) through all layers."""
+        """Pass (N, L, D) tokens through all layers."""
         for at in self.layers:
             normed = self.norm(tokens, f"{at}.layer_norm1")
             mixed = attend(
@@ -76,7 +76,8 @@ def _read_weights(folder: Path, prefix: str) -> dict[str, Tensor]:
 
 
 BATCH = 32
-_WORDS, _PLACES = "embeddings.token_embedding.weight", "embeddings.position_embedding.weight"
+_WORDS = "embeddings.token_embedding.weight"
+_PLACES = "embeddings.position_embedding.weight"
 
 
 class TextTower(Tower):
@@ -93,7 +94,7 @@ class TextTower(Tower):
         self.weights = dict(zip(self.weights, placed, strict=True))
 
     def encode(self, texts: Sequence[str]) -> Array:
-        """(N, D) float32, of unit length. Each batch has one core, since threads that wait for a busy one are slow."""
+        """Return (N, D) float32 unit embeddings. Each batch has one core, as threads that wait are slow."""
         ids = torch.tensor([self._tokenizer.encode(text).ids for text in texts])
         batches = ids.split(min(BATCH, -(-len(ids) // torch.get_num_threads())))
         return unit(np.concatenate([each.float().cpu().numpy() for each in spread(self._forward, batches)]))
@@ -105,7 +106,7 @@ class TextTower(Tower):
 
 
 def _read_tokenizer(folder: Path, length: int) -> Tokenizer:
-    """SigLIP pools the last position, so the padding is part of its input."""
+    """Load the tokenizer with fixed padding, which is part of the input since SigLIP pools the last position."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     pad = json.loads((folder / "tokenizer_config.json").read_text())["pad_token"]
     tokenizer.enable_truncation(length)

@@ -17,7 +17,8 @@ from cityvg_ros.models.encoders.siglip_tower import Tower
 from cityvg_ros.threads import spread
 
 PATCHES = 425  # per frame; SigLIP's patch features degrade when it is run much larger than it was trained
-CPU_BATCH, CUDA_BATCH = 2, 32  # on a CPU, what stays in one core's cache
+CPU_BATCH = 2  # crops at a time, which stay in one core's cache
+CUDA_BATCH = 32  # the same on a GPU
 
 
 class VisionTower(Tower):
@@ -32,7 +33,7 @@ class VisionTower(Tower):
         self._crops, self._patches = Replayed(self._pool, self.device), Replayed(self._dense, self.device)
 
     def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
-        """(N, D) for crops of any size, each with the (H, W) mask of its object."""
+        """Return (N, D) embeddings of crops of any size, each with the (H, W) mask of its object."""
         side, size = self._grid * self._patch, CPU_BATCH if self.device == "cpu" else CUDA_BATCH
 
         def embed(first: int) -> Array:
@@ -46,14 +47,14 @@ class VisionTower(Tower):
         return np.concatenate(list((spread if len(images) >= 2 * torch.get_num_threads() else map)(embed, batches)))
 
     def embed_patches(self, image: Array) -> Array:
-        """(h, w, D): what each patch of a picture shows, from one pass over all of it."""
+        """Return the (h, w, D) embeddings of a picture's patches, from one pass over all of it."""
         columns = min(max(round((PATCHES * image.shape[1] / image.shape[0]) ** 0.5), 1), PATCHES)
         rows = round(PATCHES / columns)
         pixels = _resized(image, columns * self._patch, rows * self._patch)
         return self._patches(pixels[None])[0].reshape(rows, columns, -1)
 
     def _pool(self, pixels: Tensor, cover: Tensor) -> list[Tensor]:
-        """One pass gives two readings, which are averaged: the whole crop, and the crop pooled over its mask alone.
+        """Average two embeddings from one pass: of the whole crop, and of the crop pooled over its mask alone.
 
         The head has one fixed query, so it is cheaper to project the pooled tokens than each one.
         """
@@ -68,12 +69,12 @@ class VisionTower(Tower):
         return [functional.normalize(self._finish(values.flatten(2) + value_bias).sum(1), dim=-1)]
 
     def _dense(self, pixels: Tensor) -> list[Tensor]:
-        """The pooling head attends over all patches. Given one alone, it reduces to its value path."""
+        """Embed each patch alone, for which the pooling head reduces to its value path, as in MaskCLIP."""
         to_value, bias = (self.weights[f"head.attention.in_proj_{x}"].chunk(3)[2] for x in ("weight", "bias"))
         return [self._finish(functional.linear(self._tokens(pixels), to_value, bias))]
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        """(N, H, W, 3) to (N, L, D)."""
+        """Encode (N, H, W, 3) pixels as (N, L, D) tokens."""
         count, rows, columns = len(pixels), pixels.shape[1] // self._patch, pixels.shape[2] // self._patch
         patches = pixels.view(count, rows, self._patch, columns, self._patch, 3).permute(0, 1, 3, 5, 2, 4)
         patches = (patches.reshape(count, rows * columns, -1) / 127.5 - 1).to(self.dtype)
@@ -98,5 +99,5 @@ def _resized(image: Array, width: int, height: int) -> Array:
 
 
 def _cover(mask: Array, grid: int) -> Array:
-    """(grid * grid,) the share of each patch that lies in the mask."""
+    """Return the (grid * grid,) share of each patch that lies in the mask."""
     return cv2.resize(mask.astype(np.float32), (grid, grid), interpolation=cv2.INTER_AREA).ravel()

@@ -12,8 +12,8 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.objects import SceneObject
 
-MAX_DEPARTED = 512  # of those without a name
-Part = Literal["cloud", "poses", "objects"]  # the last: a user has removed one
+MAX_DEPARTED = 512  # unnamed objects that are remembered after they have left
+Part = Literal["cloud", "poses", "objects"]  # what a rewrite changed; "objects" means that a user removed one
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def read_departed(connection: sqlite3.Connection) -> list[Departed]:
 
 
 def drop_departed(connection: sqlite3.Connection, id_: int) -> None:
-    """It has turned up."""
+    """Forget a departed object, since it has been found again."""
     connection.execute("DELETE FROM departed WHERE id = ?", (id_,))
 
 
@@ -55,21 +55,22 @@ def add_outdated(connection: sqlite3.Connection, keyframes: Iterable[int]) -> No
 
 
 def read_outdated(connection: sqlite3.Connection) -> set[int]:
-    """The keyframes that show something which has gone since."""
+    """Return the ids of the keyframes that show something which has gone since."""
     return {id_ for (id_,) in connection.execute("SELECT keyframe FROM outdated")}
 
 
 def add_sightings(connection: sqlite3.Connection, revision: int, ids: Iterable[int], stamp_ns: int) -> None:
-    """They were seen in their places, by a frame that gave no masks."""
+    """Record that a frame without masks saw these objects in their places."""
     rows = [(id_, stamp_ns, revision) for id_ in ids]
     connection.executemany("UPDATE objects SET last_seen_ns = ?2, revision = ?3 WHERE id = ?1", rows)
 
 
 def note_rewrite(connection: sqlite3.Connection, revision: int, part: Part) -> None:
+    """Record that a revision changed or removed what was there, so that readers must read that part anew."""
     connection.execute("INSERT OR REPLACE INTO rewrites VALUES (?, ?)", (part, revision))
 
 
 def read_rewrite(connection: sqlite3.Connection, part: Part) -> int:
-    """The last revision that did more than add to it; 0 if none has."""
+    """Return the last revision that did more than add to a part, or 0 if none has."""
     query = "SELECT coalesce(max(revision), 0) FROM rewrites WHERE part = ?"
     return int(connection.execute(query, (part,)).fetchone()[0])

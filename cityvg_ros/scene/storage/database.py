@@ -44,7 +44,10 @@ class MapDisplacedError(MapError):
 
 
 def is_database(path: Path) -> bool:
-    """SQLite is asked, since closing a descriptor of our own would drop the locks that this process has on the file."""
+    """Say whether a file is a SQLite database.
+
+    SQLite is asked, since closing a descriptor of our own would drop the locks that this process has on the file.
+    """
     with explained(path):
         if not path.stat().st_size or path.is_dir():
             return False
@@ -68,7 +71,7 @@ def open_reader(path: Path) -> Iterator[sqlite3.Connection]:
         stack.callback(_recover, real)  # a writer that closes meanwhile has to leave its log
         connection = stack.enter_context(closing(_open_to_read(real)))
         _check_format(connection, path)
-        _stand_in_for_upgrade(connection)
+        _emulate_upgrade(connection)
         connection.execute("PRAGMA query_only = ON")
         yield connection
 
@@ -82,7 +85,7 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 class MapFile:
-    """The right to write a map, held until `close`. Creates the file if there is none.
+    """Opens a map as its only writer until `close`, and creates the file if there is none.
 
     Commits go to the write-ahead log, and only `checkpoint` writes to the file, after checking that it is still ours.
     If it is not, what was committed is saved under a new name, and every call raises `MapDisplacedError`.
@@ -116,7 +119,7 @@ class MapFile:
 
     @contextmanager
     def transaction(self) -> Iterator[int]:
-        """Yields the new revision. Readers see all of it or none. Threads take turns."""
+        """Run one atomic write, and yield its revision. Threads take turns."""
         with self._writing, explained(self.path):
             self.check()
             try:
@@ -175,10 +178,10 @@ class MapFile:
             self._lock.unseal()
             self.check()
             self._anchor.close()
-            _fold_log(self.connection)
+            _merge_log(self.connection)
 
     def _connect(self, stack: ExitStack) -> None:
-        """Our own descriptors are closed last, since that drops SQLite's locks."""
+        """Open the connections and descriptors. Ours are closed last, since that drops SQLite's locks."""
         self._file = os.open(self.path, os.O_RDONLY)
         stack.callback(os.close, self._file)
         # The last connection to close moves the log into the file, whoever's that is by then. A read-only one cannot.
@@ -189,17 +192,18 @@ class MapFile:
         self.connection.execute("PRAGMA synchronous = NORMAL")
         self.connection.execute("PRAGMA wal_autocheckpoint = 0")
         self.connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
-        _bring_up_to_date(self.connection)
+        _upgrade(self.connection)
         read_info(self._anchor)
         self._log = os.open(journal.beside(self.path, "-wal"), os.O_RDONLY)
         stack.callback(os.close, self._log)
 
     def _seal(self, expected: str | None = None) -> None:
+        """Record in the lock file which state of the file the log belongs to."""
         self._fingerprint = expected or journal.fingerprint(self._file)
         self._lock.seal(self._file, self._fingerprint)
 
     def _watch(self) -> None:
-        """Take the log away from a newcomer even while the writer is busy, since other programs check no seal."""
+        """Remove the log as soon as another file takes the map's place, since other programs would apply it."""
         while not self._is_closed.wait(WATCH_SECONDS):
             with self._changing, suppress(OSError):
                 if self._is_closed.is_set() or not self._is_in_place():
@@ -235,7 +239,7 @@ class MapFile:
                     with closing(sqlite3.connect(draft)) as copy:
                         if not self._mirror.exists:
                             self.connection.backup(copy)
-                        _fold_log(copy)
+                        _merge_log(copy)
                 return MapDisplacedError(f"{event}; what was mapped is saved as {rescued}", rescued)
             except (OSError, sqlite3.Error) as error:
                 cause = cause or one_line(error)
@@ -244,6 +248,7 @@ class MapFile:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn errors of the file system and of SQLite into a `MapError` that names the path."""
     try:
         yield
     except OSError as error:
@@ -294,7 +299,8 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
         raise MapError(f"{path}: map format {version} is newer than this release, which reads {FORMAT_VERSION}")
 
 
-def _fold_log(connection: sqlite3.Connection) -> None:
+def _merge_log(connection: sqlite3.Connection) -> None:
+    """Move the whole write-ahead log into the file, and leave WAL mode if no reader is connected."""
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with suppress(sqlite3.OperationalError):  # a reader is connected, and does this when it leaves
         connection.execute("PRAGMA journal_mode = DELETE")
@@ -315,7 +321,7 @@ def _recover(path: Path) -> None:
         with closing(_open(path, "mode=rw")) as connection:
             _check_format(connection, path)
             connection.execute("PRAGMA busy_timeout = 0")
-            _fold_log(connection)
+            _merge_log(connection)
 
 
 def read_format(connection: sqlite3.Connection) -> int:
@@ -332,7 +338,7 @@ def _has_source_column(connection: sqlite3.Connection) -> bool:
     return any(row[1] == "source" for row in connection.execute("PRAGMA main.table_info(objects)"))
 
 
-def _stand_in_for_upgrade(connection: sqlite3.Connection) -> None:
+def _emulate_upgrade(connection: sqlite3.Connection) -> None:
     """Make an older map read as a current one through temporary tables and views, which leave the file as it is."""
     statements = _tables_after(read_format(connection)).replace("CREATE TABLE", "CREATE TEMP TABLE")
     if not _has_source_column(connection):
@@ -340,7 +346,7 @@ def _stand_in_for_upgrade(connection: sqlite3.Connection) -> None:
     connection.executescript(statements)
 
 
-def _bring_up_to_date(connection: sqlite3.Connection) -> None:
+def _upgrade(connection: sqlite3.Connection) -> None:
     statements = _tables_after(read_format(connection))
     if not _has_source_column(connection):
         statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
@@ -352,7 +358,7 @@ def _bring_up_to_date(connection: sqlite3.Connection) -> None:
 def _create(path: Path) -> None:
     with _draft_of(path) as draft, closing(sqlite3.connect(draft)) as connection, connection:
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        _bring_up_to_date(connection)
+        _upgrade(connection)
         connection.execute("INSERT INTO info VALUES (?, 0, '', '', '', 0)", (uuid.uuid4().hex,))
 
 
@@ -375,7 +381,7 @@ def take_place(draft: Path, path: Path) -> None:
 
 
 def save_copy(source: Path, target: Path, overwrite: bool = False) -> None:
-    """`source` may be written meanwhile. `overwrite` replaces only a map, and none that has a writer."""
+    """Copy a map, which may be written meanwhile. `overwrite` replaces only a map that has no writer."""
     with explained(target):
         exists = target.exists()
         if exists and target.samefile(source):
@@ -389,7 +395,7 @@ def save_copy(source: Path, target: Path, overwrite: bool = False) -> None:
             copy.execute("UPDATE info SET uuid = ?", (uuid.uuid4().hex,))  # the two go separate ways
         if exists:
             with closing(MapFile(target)) as file:
-                _fill(file, draft)
+                _overwrite(file, draft)
         elif os.path.lexists(target):
             raise MapError(f"{target}: exists; choose another path")
         else:
@@ -397,15 +403,15 @@ def save_copy(source: Path, target: Path, overwrite: bool = False) -> None:
 
 
 def empty_map(path: Path, keep_as: Path) -> None:
-    """Leaves a new, empty map at `path`, once what it held is safe in a new file."""
+    """Empty the map at `path`, once what it held is safe in a new file."""
     with closing(MapFile(path)) as file, _draft_beside(path) as draft:
         save_copy(path, keep_as)
         MapFile(draft).close()
-        _fill(file, draft)
+        _overwrite(file, draft)
 
 
-def _fill(file: MapFile, source: Path) -> None:
-    """In one transaction. Replacing the file itself would mix a reader's old pages with the new journal."""
+def _overwrite(file: MapFile, source: Path) -> None:
+    """Replace a map's contents in one transaction. A new file would mix a reader's old pages with its log."""
     with explained(file.path), closing(sqlite3.connect(source)) as connection:
         connection.backup(file.connection)
 

@@ -14,9 +14,11 @@ from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
 
-LANDMARK_EDGES, LANDMARK_REACH = 3, 150.0  # at most so many, within so many metres
-NEIGHBOUR_EDGES, NEIGHBOUR_REACH = 4, 1.5
-LEAST_SCORE = 0.5  # of a neighbour
+LANDMARK_EDGES = 3  # from each object, at most
+LANDMARK_REACH = 150.0  # metres within which a landmark gets one
+NEIGHBOUR_EDGES = 4  # from each object, at most
+NEIGHBOUR_REACH = 1.5  # metres within which a neighbour gets one
+MIN_NEIGHBOUR_SCORE = 0.5  # below which an object is no one's neighbour
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Edge:
 
 
 def read_edges(connection: sqlite3.Connection, source: int | None = None) -> list[Edge]:
-    """All, or those of one object; the nearest first."""
+    """Return all edges, or those from one object, the shortest first."""
     where, values = ("", ()) if source is None else ("WHERE source = ?", (source,))
     return [Edge(*row) for row in connection.execute(f"SELECT * FROM edges {where} ORDER BY source, gap", values)]
 
@@ -53,7 +55,7 @@ def update_graph(file: MapFile) -> int:
             if not outdoors:
                 around = object_store.read_objects(connection, grown(window, 2 * NEIGHBOUR_REACH))
                 edges += _link(
-                    here, Scene([o for o in around if o.score >= LEAST_SCORE]), NEIGHBOUR_EDGES, NEIGHBOUR_REACH
+                    here, Scene([o for o in around if o.score >= MIN_NEIGHBOUR_SCORE]), NEIGHBOUR_EDGES, NEIGHBOUR_REACH
                 )
             connection.executemany("DELETE FROM edges WHERE source = ?", [(thing.id,) for thing in here.objects])
             connection.executemany("INSERT OR REPLACE INTO edges VALUES (?, ?, ?, ?, ?)", map(astuple, edges))
@@ -64,13 +66,13 @@ def update_graph(file: MapFile) -> int:
 
 
 def edges_among(scene: Scene, outdoors: bool) -> list[Edge]:
-    """The graph that a few objects would have by themselves."""
+    """Return the graph that a few objects would have by themselves."""
     edges = _link(scene, Scene([thing for thing in scene.objects if thing.name]), LANDMARK_EDGES, LANDMARK_REACH)
     return edges if outdoors else edges + _link(scene, scene, NEIGHBOUR_EDGES, NEIGHBOUR_REACH)
 
 
 def _stale_tiles(connection: sqlite3.Connection, since: int) -> set[int]:
-    """Those with an object that changed, that has an edge to one, or that may now be in reach of one."""
+    """Return the tiles with an object that changed, has an edge to one, or may now be in reach of one."""
     changed = "SELECT id FROM objects WHERE revision > :since UNION SELECT id FROM removed WHERE revision > :since"
     query = f"""SELECT tile FROM objects WHERE revision > :since
         UNION SELECT tile FROM objects WHERE id IN (SELECT source FROM edges WHERE target IN ({changed}))"""
@@ -81,6 +83,7 @@ def _stale_tiles(connection: sqlite3.Connection, since: int) -> set[int]:
 
 
 def _link(sources: Scene, targets: Scene, count: int, reach: float) -> list[Edge]:
+    """Link each source to up to `count` of the nearest targets within `reach` metres."""
     if not sources.objects or not targets.objects:
         return []
     close = nearest(sources.boxes, targets.boxes, 2 * count)

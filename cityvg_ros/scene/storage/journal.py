@@ -37,13 +37,15 @@ class MapLockedError(MapError):
 
 
 class Seal(NamedTuple):
+    """What the writer records in its lock file about the map that the log belongs to."""
+
     writer: str  # a random name for one opening of the map
     version: str  # the file's inode, size and time of change, which are quick to compare
     fingerprint: str
 
 
 class WriterLock:
-    """The right to write a map. It is on a file of its own, since SQLite's locks end with each transaction."""
+    """Holds the right to write a map. It locks a file of its own, since SQLite's locks end with a transaction."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._writer = beside(path, ".lock"), uuid.uuid4().hex
@@ -81,7 +83,7 @@ class WriterLock:
 
 @contextmanager
 def folder_locked(path: Path) -> Iterator[None]:
-    """A reader holds this while it borrows a map's lock, so that a writer waits for it and is not refused."""
+    """Lock a map's folder, so that a writer waits for a reader who has borrowed the map's lock."""
     with ExitStack() as stack:
         with suppress(OSError):  # not every file system can lock a folder
             stack.callback(os.close, descriptor := os.open(path.parent, os.O_RDONLY))
@@ -102,7 +104,7 @@ def is_at(descriptor: int, path: Path) -> bool:
 
 
 def fingerprint(descriptor: int) -> str:
-    """Every commit changes a map's head, and so does opening or closing it."""
+    """Hash a map's size and first pages, which change with every commit and when it is opened or closed."""
     return f"{os.fstat(descriptor).st_size}:{hashlib.sha256(os.pread(descriptor, HEAD_BYTES, 0)).hexdigest()}"
 
 
@@ -145,13 +147,16 @@ def _version(status: os.stat_result) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
 
-CHUNK_BYTES = 1 << 22  # copied at a time
+CHUNK_BYTES = 1 << 22  # bytes that are copied at a time
 _LOG_HEADER = struct.Struct(">I4xI4x8sII")  # a magic number, the size of a page, the frames' salt, and a checksum
 _FRAME_HEADER = struct.Struct(">II8sII")  # the page's number, the file's pages if it commits, the salt, a checksum
 
 
 class Mirror:
-    """The copy has no name, so nothing can replace it and a crash leaves nothing behind.
+    """Keeps a nameless copy of the map, from which it is rescued if someone overwrites the file.
+
+    Nothing can replace that copy, and a crash leaves nothing behind. It is given up while the disk has less room than
+    the map takes, and made again later.
 
     The map comes first: the copy is given up while the disk has less room than the map takes, and made again later.
     """
@@ -168,7 +173,7 @@ class Mirror:
         return self._copy is not None
 
     def catch_up(self) -> None:
-        """Call this after each commit, before the log is emptied."""
+        """Apply the new commits to the copy. Call this after each commit, before the log is emptied."""
         try:
             disk, size = os.fstatvfs(self._database), os.fstat(self._database).st_size
             if disk.f_bavail * disk.f_frsize < (size if self._copy else 3 * size):

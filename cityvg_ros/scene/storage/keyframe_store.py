@@ -17,21 +17,18 @@ from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks, PosedImage
 
+JPEG_QUALITY = 95  # of stored colour images
+
 
 def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str) -> tuple[Any, ...]:
-    """Compressing the images takes milliseconds and no lock, so it can run beside other work."""
+    """Encode a keyframe for `add_keyframe`. That takes milliseconds and no lock, so it can run on another thread."""
     masks, pose = keyframe.masks, frame.world_from_camera
     return (
         *(id_, int(tile_keys(pose[:3, 3])), frame.stamp_ns, frame.sensor, segmenter),
         *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
         *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
-        *(
-            _png(masks.superpixels),
-            encode_depth(keyframe.depth),
-            encode_color(frame.color),
-            encode_depth(frame.depth),
-        ),
-        frame.is_estimated,
+        *(_png(masks.superpixels), encode_depth(keyframe.depth)),
+        *(encode_color(frame.color), encode_depth(frame.depth), frame.is_estimated),
     )
 
 
@@ -47,18 +44,18 @@ def move_keyframe(connection: sqlite3.Connection, id_: int, pose: Array, cells: 
 
 
 def read_stamps(connection: sqlite3.Connection) -> Array:
-    """(K,) by id."""
+    """Return the (K,) stamps of the keyframes, by id."""
     return np.array([stamp for (stamp,) in connection.execute("SELECT stamp_ns FROM keyframes ORDER BY id")], np.int64)
 
 
 def list_sources(connection: sqlite3.Connection) -> Iterator[tuple[int, str, int, Array]]:
-    """Each keyframe's id, sensor, stamp and pose."""
+    """Yield each keyframe's id, sensor, stamp and pose."""
     query = "SELECT id, sensor, stamp_ns, world_from_camera FROM keyframes ORDER BY id"
     return ((id_, sensor, stamp_ns, _pose(pose)) for id_, sensor, stamp_ns, pose in connection.execute(query))
 
 
 def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
-    """In the order of their ids, which count from 0: pose, floor drop, cells in view, and the number of masks."""
+    """Yield each keyframe's pose, floor drop, cells in view and number of masks, by id from 0."""
     query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
     for pose, floor_drop, cells, masks in connection.execute(query):
         yield _pose(pose), floor_drop, np.frombuffer(cells, "<i8"), masks
@@ -90,7 +87,7 @@ def has_keyframe(connection: sqlite3.Connection, frame: Frame) -> bool:
 
 
 def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
-    """A keyframe as its sensor gave it."""
+    """Return a keyframe as its sensor gave it."""
     query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
     color, depth, camera, pose, stamp_ns, sensor = connection.execute(query, (id_,)).fetchone()
     is_estimated = bool(connection.execute("SELECT 1 FROM estimated WHERE keyframe = ?", (id_,)).fetchone())
@@ -99,7 +96,7 @@ def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
 
 
 def read_depth(connection: sqlite3.Connection, id_: int) -> tuple[Array, Camera, Array]:
-    """A keyframe's depth as its sensor gave it, with a camera of that size, and its pose."""
+    """Return a keyframe's depth as its sensor gave it, a camera of that size, and its pose."""
     query = "SELECT depth, camera, world_from_camera FROM keyframes WHERE id = ?"
     depth, camera, pose = connection.execute(query, (id_,)).fetchone()
     depth = decode_depth(depth)
@@ -114,7 +111,7 @@ def put_images(connection: sqlite3.Connection, capture: str, images: Iterable[Po
 
 
 def read_images(connection: sqlite3.Connection) -> list[PosedImage]:
-    """Of all captures, keyframes or not. One that was mapped from two paths counts once."""
+    """Return the posed images of all captures, keyframes or not. One that was mapped twice counts once."""
     rows = connection.execute("SELECT DISTINCT name, camera, distortion, world_from_camera FROM images")
     return [
         PosedImage(name, Camera(*json.loads(camera)), tuple(json.loads(distortion)), _pose(pose))
@@ -123,7 +120,7 @@ def read_images(connection: sqlite3.Connection) -> list[PosedImage]:
 
 
 def read_color(connection: sqlite3.Connection, id_: int) -> Array:
-    """A keyframe's RGB image at the sensor's resolution."""
+    """Return a keyframe's RGB image at the sensor's resolution."""
     return decode_color(read_jpeg(connection, id_))
 
 
@@ -132,7 +129,9 @@ def read_jpeg(connection: sqlite3.Connection, id_: int) -> bytes:
 
 
 def encode_color(image: Array) -> bytes:
-    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[
+        1
+    ].tobytes()
 
 
 def decode_color(jpeg: bytes) -> Array:
@@ -150,27 +149,16 @@ def decode_depth(png: bytes) -> Array:
 
 
 def read_best_views(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
-    """The keyframe and mask of an object's best views."""
+    """Return the keyframe and mask of each of an object's best views."""
     rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
     return [(keyframe, mask) for (best_views,) in rows for keyframe, mask, _ in json.loads(best_views)]
 
 
 def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
-    connection.executemany(
-        "INSERT OR REPLACE INTO observations VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (
-            (
-                o.keyframe,
-                o.mask,
-                owner,
-                o.quality,
-                bytes(o.color),
-                o.embedding.tobytes(),
-                None if o.close_up is None else o.close_up.tobytes(),
-            )
-            for owner, o in owned
-        ),
-    )
+    for owner, o in owned:
+        close_up = None if o.close_up is None else o.close_up.tobytes()
+        row = (o.keyframe, o.mask, owner, o.quality, bytes(o.color), o.embedding.tobytes(), close_up)
+        connection.execute("INSERT OR REPLACE INTO observations VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def list_masks(connection: sqlite3.Connection) -> Iterator[tuple[int, int]]:
@@ -189,7 +177,7 @@ def read_mask_embeddings(
 
 
 def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> None:
-    """Those that belong to a hypothesis."""
+    """Remove the observations from a keyframe on that belong to a hypothesis."""
     connection.execute("DELETE FROM observations WHERE keyframe >= ? AND hypothesis >= 0", (first_keyframe,))
 
 
@@ -205,7 +193,7 @@ def put_misses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis])
 
 
 def remove_hypotheses(connection: sqlite3.Connection, merged_into: dict[int, int | None]) -> None:
-    """In order, since an heir may itself have been merged later."""
+    """Remove hypotheses, and give their observations to any heir. Order counts, as an heir may be merged too."""
     for id_, heir in merged_into.items():
         connection.execute("DELETE FROM hypotheses WHERE id = ?", (id_,))
         if heir is None:
@@ -222,15 +210,8 @@ def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
     for keyframe, mask, owner, quality, color, embedding, close_up in connection.execute(
         "SELECT * FROM observations WHERE hypothesis >= 0 ORDER BY keyframe, mask"
     ):
-        observations[keyframe, mask] = Observation(
-            keyframe,
-            mask,
-            stamps[keyframe],
-            quality,
-            tuple(color),
-            np.frombuffer(embedding, "<f2"),
-            np.frombuffer(close_up, "<f2") if close_up else None,
-        )
+        embeddings = np.frombuffer(embedding, "<f2"), np.frombuffer(close_up, "<f2") if close_up else None
+        observations[keyframe, mask] = Observation(keyframe, mask, stamps[keyframe], quality, tuple(color), *embeddings)
         hypotheses[owner].observations.append(observations[keyframe, mask])
         hypotheses[owner].last_seen_ns = stamps[keyframe]
     for id_, stamp_ns in connection.execute("SELECT id, last_seen_ns FROM objects JOIN hypotheses USING (id)"):

@@ -32,7 +32,7 @@ def read_group(
 
 
 def replace_groups(connection: sqlite3.Connection, table: Table, groups: Groups) -> None:
-    """All that the table held goes."""
+    """Replace all of a table's arrays with these."""
     connection.execute(f"DELETE FROM {table}")
     for group, arrays in groups.items():
         for name, array in arrays.items():
@@ -55,12 +55,12 @@ def read_field_info(connection: sqlite3.Connection) -> FieldInfo | None:
 
 
 def read_field_arrays(connection: sqlite3.Connection, group: str) -> dict[str, Array]:
-    """Those named `group.NAME`, by NAME."""
+    """Return the field's arrays that are named `group.NAME`, by NAME."""
     return read_group(connection, "field_arrays", group, DAMAGED_FIELD)
 
 
 def read_staleness(connection: sqlite3.Connection) -> tuple[int, int] | None:
-    """The number of keyframes in the field and in the map, if the map has more."""
+    """Return the numbers of keyframes in the field and in the map, if the map has more."""
     with suppress(MapError, KeyError):  # damage is reported by whoever loads the field
         covered = int(read_group(connection, "field_arrays", "field", DAMAGED_FIELD, "keyframes")["keyframes"])
         if covered < (count := count_keyframes(connection)):
@@ -69,12 +69,12 @@ def read_staleness(connection: sqlite3.Connection) -> tuple[int, int] | None:
 
 
 def renumber_field(connection: sqlite3.Connection, revision: int) -> None:
-    """So that readers load it again, without the masks of what has gone."""
+    """Make readers load the field again, without the masks of what has gone."""
     connection.execute("UPDATE field SET number = ?", (revision,))
 
 
 def drop_field(connection: sqlite3.Connection, revision: int) -> None:
-    """Keyframes have moved, so neither it nor one that is being built fits the map any more."""
+    """Delete the field because keyframes have moved, and tell a builder that is at work to start anew."""
     note_rewrite(connection, revision, "poses")
     connection.execute("DELETE FROM field")
     connection.execute("DELETE FROM field_arrays")
@@ -120,12 +120,12 @@ def read_adaptation(connection: sqlite3.Connection) -> Adaptation | None:
 
 
 def read_encoder_arrays(connection: sqlite3.Connection, group: str) -> dict[str, Array]:
-    """`weights` are those that differ from the base model's, and `index` has `digest` and `embedding`."""
+    """Return the `weights` that differ from the base model's, or the `index` of digests and embeddings."""
     return read_group(connection, "retrieval_arrays", group, DAMAGED_ENCODER)
 
 
 def write_adaptation(file: MapFile, base_model: str, groups: Groups) -> None:
-    """In one transaction, so that no reader meets an encoder with another one's index."""
+    """Store an encoder and its index in one transaction, so that no reader meets a mixed pair."""
     with file.transaction() as revision:
         file.connection.execute("DELETE FROM retrieval")
         file.connection.execute("INSERT INTO retrieval VALUES (?, ?)", (revision, base_model))

@@ -22,7 +22,7 @@ _SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USIN
 
 
 def load_scene(path: Path, known: Scene | None = None) -> Scene:
-    """The map's scene. Given an earlier one, it reads only the changes, and returns the same one if there are none."""
+    """Read a map's scene. Given an earlier one, read only the changes, and return that one if there are none."""
     with snapshot(path) as connection:
         info = read_info(connection)
         if known is None or known.info.uuid != info.uuid or known.info.revision > info.revision:
@@ -53,7 +53,7 @@ def has_name(connection: sqlite3.Connection, id_: int) -> bool:
 def read_objects(
     connection: sqlite3.Connection, bounds: Array, categories: Collection[str] | None = None, name: str | None = None
 ) -> list[SceneObject]:
-    """Those centred in a tile that touches (2, 2) bounds; if asked, only those of some categories or a name."""
+    """Return the objects centred in a tile that touches (2, 2) bounds, or only those of some categories or a name."""
     query = f"{_SELECT} WHERE tile BETWEEN ? AND ?"
     wanted = () if categories is None else (name, *categories)
     if wanted:
@@ -64,7 +64,7 @@ def read_objects(
 
 
 def usual_bottom(connection: sqlite3.Connection) -> float:
-    """The median height of the undersides of some objects; 0 if there are none."""
+    """Return the median height of the undersides of some objects, or 0 if there are none."""
     bottoms = [float(Record(*row).to_object().box.bottom) for row in connection.execute(f"{_SELECT} LIMIT 200")]
     return float(np.median(bottoms or 0))
 
@@ -110,7 +110,7 @@ def list_shapes(connection: sqlite3.Connection) -> set[tuple[str, bytes]]:
 
 
 def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable[SceneObject]) -> None:
-    """An object that is described anew keeps the name that it was given."""
+    """Add or replace objects. One that is described anew keeps the name that it was given."""
     objects = list(objects)
     records = [Record.of(thing) for thing in objects]
     name = "coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), '')"
@@ -125,7 +125,7 @@ def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable
 
 
 def add_objects(connection: sqlite3.Connection, revision: int, objects: list[SceneObject]) -> list[SceneObject]:
-    """Give them new ids, and store them."""
+    """Store objects under new ids, and return them with those."""
     first = read_next_id(connection)
     numbered = [replace(thing, id=first + index) for index, thing in enumerate(objects)]
     put_objects(connection, revision, numbered)
@@ -165,6 +165,7 @@ def write_model_name(connection: sqlite3.Connection, name: str) -> None:
 
 
 def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: dict[int, int | None]) -> None:
+    """Remove objects, each with the id of its heir or None. An unnamed heir takes over the name."""
     for id_, heir in merged_into.items():
         for (name,) in connection.execute("DELETE FROM objects WHERE id = ? RETURNING name", (id_,)).fetchall():
             inherit = "UPDATE objects SET name = ?1, revision = ?2 WHERE id = ?3 AND name = '' AND ?1 != ''"
@@ -175,7 +176,7 @@ def remove_objects(connection: sqlite3.Connection, revision: int, merged_into: d
 
 
 def read_next_id(connection: sqlite3.Connection) -> int:
-    """No object has had this id or a higher one."""
+    """Return an id above all that any object has had."""
     return int(connection.execute("SELECT next_id FROM info").fetchone()[0])
 
 
@@ -198,7 +199,7 @@ def add_cloud(
 
 
 def read_cloud(connection: sqlite3.Connection, since: int = 0) -> tuple[Array, Array]:
-    """(P, 3) float64 points and (P, 3) uint8 colours that were added after a revision."""
+    """Return the (P, 3) float64 points and (P, 3) uint8 colours that were added after a revision."""
     return _cloud(connection.execute("SELECT origin, offsets, colors FROM cloud WHERE revision > ?", (since,)))
 
 

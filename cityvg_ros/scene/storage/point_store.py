@@ -10,13 +10,13 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, tile_corner, tile_keys, tile_ranges
 from cityvg_ros.scene.model.sensor_data import Points
 
-STEP = 0.01  # metres
+STEP = 0.01  # metres, the resolution of stored points
 _RECORD = np.dtype([("steps", "<u2", 3), ("color", "u1", 3)])
 Page = tuple[int, float, bool, bytes]  # a row of the table
 
 
 def pages(points: Points) -> list[Page]:
-    """Points without colour keep their intensity, where 1 is mid-grey, so that they can be drawn."""
+    """Encode points as one page a tile. Without colour, their intensity becomes a grey, where 1 is the middle."""
     shade = np.full(len(points), 1.0) if points.intensity is None else points.intensity
     color = np.clip(60 + 80 * shade, 0, 255)[:, None] if points.color is None else points.color
     tiles = tile_keys(points.xyz)
@@ -36,12 +36,12 @@ def add_pages(connection: sqlite3.Connection, rows: list[Page]) -> None:
 
 
 def next_page(connection: sqlite3.Connection) -> int:
-    """The number that the next page will get."""
+    """Return the number that the next page will get."""
     return int(connection.execute("SELECT coalesce(max(rowid), 0) + 1 FROM points").fetchone()[0])
 
 
 def move_pages(connection: sqlite3.Connection, numbers: range, move: Callable[[Array], Array]) -> range:
-    """Returns the numbers of the pages that take their place."""
+    """Transform the points of some pages, and return the numbers of the pages that take their place."""
     query = "DELETE FROM points WHERE rowid >= ? AND rowid < ? RETURNING *"
     old = [_read(page) for page in connection.execute(query, (numbers.start, numbers.stop)).fetchall()]
     first = next_page(connection)
@@ -65,7 +65,9 @@ def erase_points(connection: sqlite3.Connection, bounds: Array, is_erased: Calla
 def read_pages(
     connection: sqlite3.Connection, bounds: Array | None = None, every: int = 1, among: Container[int] | None = None
 ) -> Iterator[tuple[Points, bool]]:
-    """The pages that touch (2, 2) bounds, or all, each with whether its colours are real. `every` thins them.
+    """Yield the pages that touch (2, 2) bounds, or all, each with whether its colours are real.
+
+    `every` thins their points. With `among`, only the pages with those numbers are read.
 
     With `among`, only the pages with those numbers are read.
     """
@@ -87,6 +89,6 @@ def count_points(connection: sqlite3.Connection) -> int:
 
 
 def paged_bounds(connection: sqlite3.Connection) -> Array | None:
-    """(2, 2) around all tiles that have points."""
+    """Return the (2, 2) bounds of all tiles that have points."""
     corners = np.array([tile_corner(tile) for (tile,) in connection.execute("SELECT DISTINCT tile FROM points")])
     return np.array([corners.min(0), corners.max(0) + tile_corner(1 << 32 | 1)]) if len(corners) else None
