@@ -17,6 +17,7 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.io.datasets.demo_scenes import Town, garage_frame
 from cityvg_ros.pipeline.map_rgbd import map_frames
 from cityvg_ros.scene.storage.database import MapFile, take_place
+from cityvg_ros.threads import configure_process
 from cityvg_ros.views.photos import draw_answers
 
 TOWN_QUERIES = (
@@ -121,4 +122,5 @@ def main(picture: Path) -> int:
 
 
 if __name__ == "__main__":
+    configure_process()
     sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

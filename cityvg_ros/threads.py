@@ -1,28 +1,90 @@
-"""Sharing work that releases the GIL between cores."""
+"""Sharing work that releases the GIL between cores, and the settings of a process that the package owns."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from threading import Barrier
-from typing import TypeVar
+from threading import Barrier, Lock
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
-MAX_THREADS = 4
+MAX_THREADS = 4  # of `share`
 PARTS_PER_THREAD = 4  # so that a thread on a busy core holds up little
+_SET_BY_THREADPOOLCTL = "KMP_DUPLICATE_LIB_OK"  # an environment variable that importing it leaves behind
+
+T = TypeVar("T")
+R = TypeVar("R")
+Scope = Callable[[], AbstractContextManager[Any]]
+
+
+def configure_process() -> None:
+    """Set up a process that one of the package's programs owns. Library code never calls this."""
+    keep_blas_to_one_core()
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # such an image is refused anyway
 
 
 @cache
 def keep_blas_to_one_core() -> None:
-    """For the whole process. Its threads spin while they wait, on the cores that others need."""
-    threadpool_limits(1, "blas")
+    """Limit BLAS to one thread for the whole process, since its idle threads spin on the cores that others need."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the libraries that are not loaded yet
+    _loaded_libraries().limit(limits=1, user_api="blas")
+
+
+def shared_by_threads(scope: Scope) -> Scope:
+    """Let overlapping uses of a process-wide setting share one context, which the first enters and the last leaves."""
+    lock, stack, users = Lock(), ExitStack(), 0
+
+    @contextmanager
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                stack.enter_context(scope())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    stack.close()
+
+    return shared
+
+
+@shared_by_threads
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Keep OpenBLAS to one thread for a few milliseconds of products, and then restore the caller's count.
+
+    Its threads would spin for longer than such products take, and the last bits would depend on their number. It has
+    no setting for one thread alone.
+    """
+    return _openblas().limit(limits=1)  # type: ignore[no-any-return]
+
+
+@cache
+def _openblas() -> Any:
+    return _loaded_libraries().select(threading_layer="pthreads")
+
+
+def _loaded_libraries() -> Any:
+    had_variable = _SET_BY_THREADPOOLCTL in os.environ
+    from threadpoolctl import ThreadpoolController
+
+    if not had_variable:
+        os.environ.pop(_SET_BY_THREADPOOLCTL, None)
+    return ThreadpoolController()
 
 
 def share(work: Callable[[slice], object], count: int, least: int) -> None:
-    """Call `work` on slices that cover `count` items. Up to `least` items are not worth a thread."""
+    """Call `work` in parallel on slices that cover `count` items. Up to `least` items are not worth a thread.
+
+    It starts threads of its own, so that it needs no torch and never queues behind a network on `workers`.
+    """
     if count <= least:
         work(slice(0, count))
         return
@@ -32,17 +94,13 @@ def share(work: Callable[[slice], object], count: int, least: int) -> None:
         list(pool.map(work, [slice(start, start + step) for start in range(0, count, step)]))
 
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-
 def spread(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`map`, on as many threads as torch may use."""
+    """Map `work` over items in parallel, on as many threads as torch may use."""
     return list(map(work, items) if _cores() == 1 else workers().map(work, items))
 
 
 def workers() -> ThreadPoolExecutor:
-    """On each of them torch keeps to one core, and so does `spread`."""
+    """Return the shared pool. On each of its threads torch keeps to one core, and `spread` runs in place."""
     return _pool(_cores())
 
 
@@ -64,5 +122,5 @@ def _pool(threads: int) -> ThreadPoolExecutor:
         torch.set_num_threads(1)
 
     list(pool.map(keep_to_one_core, range(threads)))
-    torch.set_num_threads(threads)  # that also set the count for threads yet to start
+    torch.set_num_threads(threads)  # the workers' calls also changed the count for threads yet to start
     return pool

@@ -27,6 +27,7 @@ from cityvg_ros.cli.printing import (
 )
 from cityvg_ros.errors import CityVGError, InputError, one_line
 from cityvg_ros.presets import presets, settings_file
+from cityvg_ros.threads import configure_process
 
 if TYPE_CHECKING:
     from cityvg_ros.config import Config
@@ -330,6 +331,7 @@ for command in (
 
 
 def main() -> None:
+    configure_process()
     logging.basicConfig(format="cityvg: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     if isinstance(sys.stdout, io.TextIOWrapper):

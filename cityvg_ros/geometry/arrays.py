@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+PRODUCT_ROWS = 2048  # points in one call to BLAS; twice as many are still too few for OpenBLAS to use threads
 EDGES_PER_RUN = 6  # consecutive edges of an outline that share one bounding box, by which far ones are skipped
 
 
@@ -17,6 +19,19 @@ def dot(a: Array, b: Array) -> Array:
     for axis in range(1, a.shape[-1]):
         total += a[..., axis] * b[..., axis]
     return np.asarray(total)
+
+
+def product(rows: Array, matrix: Array) -> Array:
+    """Return `rows @ matrix` for many points and a small matrix, on the calling thread alone.
+
+    BLAS would wake its threads for one large product, and they would then spin for longer than it takes.
+    """
+    if rows.ndim != 2 or len(rows) <= PRODUCT_ROWS:
+        return np.asarray(rows @ matrix)
+    out = np.empty((len(rows), *matrix.shape[1:]), np.result_type(rows, matrix))
+    for start, stop in pairwise([*range(0, len(rows) - PRODUCT_ROWS, PRODUCT_ROWS), len(rows)]):
+        np.matmul(rows[start:stop], matrix, out=out[start:stop])
+    return out
 
 
 def norm(vectors: Array) -> Array:

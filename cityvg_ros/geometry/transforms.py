@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.arrays import Array, product, unit
 
 QUATERNION_TOLERANCE = 0.05  # by which the length of a pose's quaternion may differ from 1
 ROTATION_TOLERANCE = 0.02  # by which a rotation matrix may be off orthonormal
@@ -60,7 +60,7 @@ def invert(matrix: Array) -> Array:
 
 def apply(matrix: Array, points: Array) -> Array:
     """Transform (..., 3) points; the result is float64."""
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
+    return np.asarray(product(np.asarray(points), matrix[:3, :3].T) + matrix[:3, 3])
 
 
 def interpolate(start: Array, end: Array, fraction: float | Array) -> Array:

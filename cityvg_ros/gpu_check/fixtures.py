@@ -9,7 +9,6 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-import transformers
 
 from cityvg_ros.geometry.arrays import Array
 
@@ -32,8 +31,6 @@ class Fixtures:
     def __init__(self, folder: Path, device: str, is_small: bool) -> None:
         self.device, self.is_small, self._folder = device, is_small, folder
         self._made: dict[str, Any] = {}
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
 
     def once(self, name: str, make: Callable[[], Any]) -> Any:
         """Make something that both devices must share."""
@@ -81,8 +78,10 @@ def write_t5(folder: Path, _: bool) -> None:
     from transformers import T5Config, T5ForConditionalGeneration
 
     size = {"d_model": 64, "d_kv": 32, "d_ff": 128, "num_layers": 2, "num_heads": 2}
-    torch.manual_seed(0)
-    T5ForConditionalGeneration(T5Config(vocab_size=_WORDS, decoder_start_token_id=0, **size)).save_pretrained(folder)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        network = T5ForConditionalGeneration(T5Config(vocab_size=_WORDS, decoder_start_token_id=0, **size))
+    network.save_pretrained(folder)
     _save_tokenizer(folder)
 
 

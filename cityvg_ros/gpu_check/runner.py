@@ -17,7 +17,7 @@ from cityvg_ros.errors import CityVGError, InputError, one_line
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.gpu_check import networks, scenes
 from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError
-from cityvg_ros.models.runtime import fallbacks, pick_device, pick_precision, relative_error
+from cityvg_ros.models.runtime import fallbacks, pick_device, pick_precision, quiet_transformers, relative_error
 
 BUDGET_SECONDS = 280.0  # for all checks, so that the command ends within five minutes
 
@@ -72,7 +72,7 @@ def main(device: str, names: Sequence[str], is_small: bool, seconds: float) -> N
 
 def run_checks(device: str, names: Sequence[str], is_small: bool, seconds: float) -> Iterator[Outcome]:
     deadline = time.monotonic() + seconds
-    with TemporaryDirectory(prefix="cityvg-", ignore_cleanup_errors=True) as folder:
+    with TemporaryDirectory(prefix="cityvg-", ignore_cleanup_errors=True) as folder, quiet_transformers():
         bench = Fixtures(Path(folder), device, is_small)
         for name in names:
             yield _in_time(bench, name, deadline)

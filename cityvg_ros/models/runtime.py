@@ -6,7 +6,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +15,7 @@ import numpy as np
 
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.threads import keep_blas_to_one_core
+from cityvg_ros.threads import shared_by_threads
 
 if TYPE_CHECKING:
     import torch
@@ -184,15 +184,32 @@ def _has_shards(index: Path) -> bool:
     return all(index.with_name(shard).exists() for shard in json.loads(index.read_text())["weight_map"].values())
 
 
+@shared_by_threads
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' reports and progress bars, and restore the caller's settings afterwards."""
+    from huggingface_hub import utils as hub
+    from transformers.utils import logging as reports
+
+    with ExitStack() as undo:
+        undo.callback(reports.set_verbosity, reports.get_logger().level)
+        reports.set_verbosity_error()
+        if reports.is_progress_bar_enabled():
+            if hub.are_progress_bars_disabled():  # transformers switches the hub's with its own
+                undo.callback(hub.disable_progress_bars)
+            undo.callback(reports.enable_progress_bar)
+            reports.disable_progress_bar()
+        yield
+
+
 def load(class_name: str, name: str, **options: Any) -> Any:
     """Call `transformers.<class_name>.from_pretrained` on local files only."""
     folder = model_folder(name)
     try:
         import transformers
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        return getattr(transformers, class_name).from_pretrained(folder, local_files_only=True, **options)
+        with quiet_transformers():
+            return getattr(transformers, class_name).from_pretrained(folder, local_files_only=True, **options)
     except Exception as error:
         raise ModelError(f"model {name!r} cannot be loaded: {one_line(error)[:300]}") from error
 
@@ -201,7 +218,6 @@ def load_weights(class_name: str, name: str) -> Any:
     """Load a whole network, in float32 on the CPU."""
     import torch
 
-    keep_blas_to_one_core()
     network, report = load(class_name, name, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
     if report["missing_keys"]:
         # transformers would fill them with random numbers.

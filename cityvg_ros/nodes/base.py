@@ -26,6 +26,7 @@ from rclpy.signals import SignalHandlerOptions
 from cityvg_ros.config import Config, describe
 from cityvg_ros.errors import CityVGError, one_line
 from cityvg_ros.models.runtime import describe_device
+from cityvg_ros.threads import configure_process
 
 _LIMITS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "enum": "one of"}
 
@@ -143,6 +144,7 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
     sys.setswitchinterval(0.0005)
     # On a robot the cores are shared, and threads that spin while they wait take them from those that work.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    configure_process()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()

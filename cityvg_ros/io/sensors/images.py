@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,13 +23,10 @@ from cityvg_ros.scene.model.sensor_data import Frame, no_depth
 @contextmanager
 def open_picture(source: Path | IO[bytes], formats: tuple[str, ...] | None = None) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit is lower
-            picture = Image.open(source, formats=formats)
-        with picture:
+        with Image.open(source, formats=formats) as picture:
             check_size(*picture.size)
             yield picture
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(f"the image claims far more than the limit of {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
         raise InputError(f"not a {' or '.join(formats or ('known kind of',))} image") from error

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, product
 from cityvg_ros.mapping.lidar.clustering import are_ragged
 from cityvg_ros.mapping.lidar.detection import Detection, detect, has_car_profile
 from cityvg_ros.mapping.lidar.sweep import Sweep
@@ -85,7 +85,7 @@ def find_enclosure(xyz: Array, world_from_lidar: Array) -> Enclosure | None:
     is_small = _is_small(reach := _ranges(xyz))
     enclosure = _closed_above(xyz, reach, world_from_lidar, is_small)
     if enclosure is None and is_small:
-        return _level_ceiling(xyz[reach < ROOM] @ world_from_lidar.T)
+        return _level_ceiling(product(xyz[reach < ROOM], world_from_lidar.T))
     return enclosure
 
 
@@ -99,7 +99,7 @@ def _closed_above(xyz: Array, reach: Array, world_from_lidar: Array, is_small: b
     seen, closed = (np.bincount(_sectors(part), minlength=SECTORS) > 0 for part in (xyz[::29], xyz.compress(is_top, 0)))
     if (closed & seen).sum() < COVERED * seen.sum():
         return None
-    ceilings = _ceilings(_sectors(xyz), reach, xyz @ world_from_lidar[2], is_top)
+    ceilings = _ceilings(_sectors(xyz), reach, product(xyz, world_from_lidar[2]), is_top)
     ceilings = ceilings[ceilings > 0]
     has_ceiling = len(ceilings) >= max(CEILING * seen.sum(), MIN_CEILING_SECTORS)
     if not (has_ceiling or (closed.mean() >= WALLED and is_small)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry import filters
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, product
 from cityvg_ros.scene.model.sensor_data import Points
 
 RING = 0.5  # metres of range to a cell
@@ -44,7 +44,7 @@ def find_ground(xyz: Array, sectors: int, rings: int) -> tuple[Array, Array]:
     lowest, flat = _lowest(xyz[:, 2], sector, ring, rings)
     near = xyz[lowest[flat]]
     plane, blind = _fit_plane(near[np.hypot(near[:, 0], near[:, 1]) < PLANE_RANGE], xyz[:, 2])
-    rise = xyz[:, 2] - xyz[:, :2] @ plane[:2] - plane[2]
+    rise = xyz[:, 2] - product(xyz[:, :2], plane[:2]) - plane[2]
     is_ground = _follow_ground(rise[lowest], flat, int(blind / RING))
     samples = lowest[is_ground]
     angle = (np.arange(sectors) + 0.5) * 2 * np.pi / sectors - np.pi
@@ -144,7 +144,7 @@ class Sweep:
 
         What is more than `head_room` above the sensor is never the ground.
         """
-        xyz = np.clip(points.xyz, -1e6, 1e6) @ world_from_sensor[:3, :3].T
+        xyz = product(np.clip(points.xyz, -1e6, 1e6), world_from_sensor[:3, :3].T)
         reach = xyz[:, 0] ** 2 + xyz[:, 1] ** 2
         kept = np.flatnonzero((reach > config.min_range**2) & (reach + xyz[:, 2] ** 2 < config.max_range**2))
         if len(kept) < MIN_POINTS:

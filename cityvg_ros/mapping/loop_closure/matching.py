@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from scipy.spatial import cKDTree
 
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, product
 from cityvg_ros.geometry.trajectory import Trajectory
 from cityvg_ros.geometry.transforms import displacement, invert
 
@@ -102,7 +102,7 @@ class Scan:
         """Reduce (N, 3) points in the sensor's frame."""
         xyz = xyz[:: len(xyz) // MOST_POINTS + 1]
         xyz = xyz[np.abs(xyz).max(1) < REACH]
-        level = xyz @ world_from_sensor[:3, :3].T
+        level = product(xyz, world_from_sensor[:3, :3].T)
         xyz, level = xyz[level[:, 2] < HEADROOM], level[level[:, 2] < HEADROOM]
         voxels, rows = np.unique((level // CELL + 512).astype(np.int64) @ (1 << 20, 1 << 10, 1), return_index=True)
         _, first, heights = np.unique(voxels >> 10, return_index=True, return_counts=True)

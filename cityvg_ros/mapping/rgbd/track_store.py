@@ -20,6 +20,7 @@ from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
 from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocabulary
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
+from cityvg_ros.threads import one_blas_thread
 
 CLOSE_UPS = 2  # of a hypothesis, that are embedded
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
@@ -83,7 +84,9 @@ class Describer:
         boxes, bounds = extents.boxes[rows], extents.bounds[rows]
         embeddings = _embeddings([hypotheses[row] for row in rows])
         floors = [self.floor.under(*heights) for heights in bounds[:, :, 2].tolist()]
-        kinds, drop = classify(embeddings @ self.kinds.T, boxes.size, bounds[:, 0, 2] - np.array(floors, float))
+        with one_blas_thread():
+            cosines = embeddings @ self.kinds.T
+        kinds, drop = classify(cosines, boxes.size, bounds[:, 0, 2] - np.array(floors, float))
         cameras = np.array([self._seen_from(hypotheses[row]) for row in rows])
         boxes, bounds = deepened(*lowered(boxes, bounds, drop), kinds, cameras)
         return [

@@ -17,6 +17,7 @@ from cityvg_ros.mapping.segmentation.planes import fill_panels, find_planes
 from cityvg_ros.mapping.segmentation.superpixels import group, over_segment
 from cityvg_ros.mapping.segmentation.surface import Patches, Surface
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
+from cityvg_ros.threads import one_blas_thread
 
 MIN_MASK_PIXELS = 60  # pixels at the working resolution
 MAX_MASKS = 128  # masks of one frame
@@ -39,7 +40,8 @@ class Segmenter(Protocol):
 def drop_duplicate_masks(members: Array, pixels: Array) -> Array:
     """Drop each (M, A) mask that nearly repeats an earlier one, and the smallest ones past `MAX_MASKS`."""
     weighted = (members * pixels).astype(np.float32)
-    shared = weighted @ members.T.astype(np.float32)
+    with one_blas_thread():
+        shared = weighted @ members.T.astype(np.float32)
     area = shared.diagonal()
     same = shared > SAME_MASK_IOU * (area[:, None] + area - shared)
     keep = area >= MIN_MASK_PIXELS
@@ -88,7 +90,8 @@ class GeometricSegmenter:
         superpixels, borders = pieces.superpixels, pieces.borders
         depth, panels = fill_panels(surface, superpixels, borders, pieces.planes, pieces.faces)
         members = np.concatenate([*pieces.solids(), *pieces.flats(), panels])
-        outline = (members[:, borders.a] != members[:, borders.b]) @ (borders.length * borders.in_image)
+        with one_blas_thread():
+            outline = (members[:, borders.a] != members[:, borders.b]) @ (borders.length * borders.in_image)
         members = members[members @ superpixels.pixels > MIN_THICKNESS * outline]
         return Segmentation(
             Masks(superpixels.labels.astype(np.uint16), drop_duplicate_masks(members, superpixels.pixels)), depth

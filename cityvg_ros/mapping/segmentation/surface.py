@@ -11,6 +11,7 @@ from numba import njit
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
+from cityvg_ros.threads import one_blas_thread
 
 WORKING_PIXELS = 256 * 176  # the most pixels of a frame that is segmented
 MIN_DEPTH = 0.1  # metres; nearer depth is ignored
@@ -164,16 +165,20 @@ class Patches:
         """Take (h, w, D) patch embeddings and the (K, D) embeddings of the vocabulary."""
         self._shape = embeddings.shape[:2]
         self._embeddings = embeddings.reshape(-1, embeddings.shape[-1])
-        self._likeness = self._embeddings @ kinds.T
+        with one_blas_thread():
+            self._likeness = self._embeddings @ kinds.T
 
     def likeness(self, superpixels: Array) -> Array:
         """Return the (A, K) mean cosine between each superpixel's pixels and each kind of thing."""
         cover = self._cover(superpixels)
-        return np.asarray(cover / cover.sum(1, keepdims=True) @ self._likeness)
+        with one_blas_thread():
+            return np.asarray(cover / cover.sum(1, keepdims=True) @ self._likeness)
 
     def pool(self, masks: Masks) -> Array:
         """Return (M, D) embeddings. Squared weights favour the patches that a mask fills over those it shares."""
-        return unit((masks.members.astype(np.float32) @ self._cover(masks.superpixels)) ** 2 @ self._embeddings)
+        cover = self._cover(masks.superpixels)
+        with one_blas_thread():
+            return unit((masks.members.astype(np.float32) @ cover) ** 2 @ self._embeddings)
 
     def _cover(self, superpixels: Array) -> Array:
         """Count the (A, h * w) pixels of each superpixel in each patch."""

@@ -101,7 +101,7 @@ class Endpoint:
                 asked = _retry_after(error.response.headers.get("Retry-After", "")) if status else 0.0
                 if status == 429:
                     self._held_until = max(self._held_until, time.monotonic() + min(asked, LONGEST_HOLD))
-                pause = asked + FIRST_PAUSE * 2**failures * random.uniform(0.5, 1)
+                pause = asked + FIRST_PAUSE * 2**failures * random.SystemRandom().uniform(0.5, 1)
                 if pause >= patience.seconds:
                     raise
             failures += 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cityvg_ros.errors import ModelError
-from cityvg_ros.models.runtime import load, load_weights, pick_device, pick_precision
+from cityvg_ros.models.runtime import load, load_weights, pick_device, pick_precision, quiet_transformers
 
 if TYPE_CHECKING:
     import torch
@@ -72,8 +72,9 @@ class TextToText:
             yield loss.item()
 
     def save(self, folder: Path) -> None:
-        self._network.save_pretrained(folder)
-        self._tokenizer.save_pretrained(folder)
+        with quiet_transformers():
+            self._network.save_pretrained(folder)
+            self._tokenizer.save_pretrained(folder)
 
     def _loss(self, batch: Sequence[tuple[str, str]]) -> torch.Tensor:
         prompts = [self._prompt(prompt) for prompt, _ in batch]

@@ -11,7 +11,7 @@ import numpy as np
 
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
-from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision
+from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision, quiet_transformers
 
 MAX_TOKENS = 160  # of a sentence
 BATCH = 32  # sentences at a time
@@ -27,17 +27,11 @@ class SentenceEncoder:
         folder = model_folder(self.name)
         try:
             import torch
-            import transformers
             from sentence_transformers import SentenceTransformer
 
-            transformers.logging.set_verbosity_error()
-            transformers.logging.disable_progress_bar()
-            network = SentenceTransformer(
-                str(folder),
-                device=pick_device(self._device),
-                local_files_only=True,
-                model_kwargs={"use_safetensors": True},
-            )
+            device, options = pick_device(self._device), {"use_safetensors": True}
+            with quiet_transformers():
+                network = SentenceTransformer(str(folder), device=device, local_files_only=True, model_kwargs=options)
             tuned = {name: torch.from_numpy(values) for name, values in self._weights.items()}
             if strange := network.load_state_dict(tuned, strict=False).unexpected_keys:
                 raise ValueError(f"it has no weights named {strange[0]!r}")

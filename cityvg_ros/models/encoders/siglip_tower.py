@@ -17,7 +17,7 @@ from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.models.acceleration import attend
 from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision
-from cityvg_ros.threads import keep_blas_to_one_core, spread
+from cityvg_ros.threads import spread
 
 _DEFAULTS = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6}
 
@@ -27,7 +27,6 @@ class Tower:
         """`side` is "text" or "vision". The weights stay mapped from their file until `place`."""
         self.folder, self.device = model_folder(name), pick_device(device)
         self.dtype = pick_precision(self.device)
-        keep_blas_to_one_core()
         try:
             config = json.loads((self.folder / "config.json").read_text())
             if config.get("model_type") != "siglip":
