@@ -63,7 +63,7 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     Its threads would spin for longer than such products take, and the last bits would depend on their number. It has
     no setting for one thread alone.
     """
-    return _openblas().limit(limits=1)  # type: ignore[no-any-return]
+    return _openblas().limit(limits=1)
 
 
 @cache

@@ -14,10 +14,10 @@ from torch import Tensor
 from cityvg_ros.fields.language.field import Field, Heads, Table
 from cityvg_ros.fields.language.search import FieldSearch
 from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
-from cityvg_ros.fields.language.training import HeadTrainer, Lifted
+from cityvg_ros.fields.language.training import HeadTrainer, LiftedMasks
 from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
-from cityvg_ros.fields.radiance.gaussians import InView
+from cityvg_ros.fields.radiance.gaussians import VisibleGaussians
 from cityvg_ros.fields.radiance.splat_cuda import gsplat_problem
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
@@ -39,7 +39,7 @@ def gaussians(bench: Fixtures, device: str) -> Run:
     shot, state = _shot(bench), _grown(bench).state()
 
     def run() -> dict[str, Array]:
-        shown = InView(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
+        shown = VisibleGaussians(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
         shown.table.requires_grad_()
         (gradient,) = torch.autograd.grad(shown.moments()[0].square().sum(), shown.table)
         radiance = open_radiance("gaussians", device, ORIGIN, state)
@@ -72,7 +72,7 @@ def lifting(bench: Fixtures, device: str) -> Run:
     supervision, weights, primitives = _supervised(bench, device)
 
     def run() -> dict[str, Array]:
-        lifted = Lifted.empty(primitives.id[::2].clone()).following(primitives.id)
+        lifted = LiftedMasks.empty(primitives.id[::2].clone()).following(primitives.id)
         lifted.add(supervision, weights)
         return _arrays({"weights": lifted.weight, "seen": lifted.seen})
 
@@ -83,7 +83,7 @@ def search(bench: Fixtures, device: str) -> Run:
     """Train the field's heads on the device under test, and ask both kinds of features for the first mask."""
     supervision, weights, primitives = _supervised(bench, device)
     heads = deepcopy(bench.once("heads", partial(_trained_heads, bench))).to(device).requires_grad_(False)
-    (lifted := Lifted.empty(primitives.id)).add(supervision, weights)
+    (lifted := LiftedMasks.empty(primitives.id)).add(supervision, weights)
     columns = (
         supervision.keys,
         EMBEDDINGS[:MASKS],

@@ -40,10 +40,10 @@ POOLED_STREAMS = 32  # torch hands out this many streams of a priority in turn
 REPLAY_TOLERANCE = 0.05  # the relative error of a replay against an eager call
 _Graph = tuple[torch.cuda.CUDAGraph, list[Tensor], Sequence[Tensor]]  # with its inputs and outputs
 _capturing = Lock()  # one capture begins by waiting for the whole device, which would spoil another
-_streams: WeakKeyDictionary[Replayed, torch.cuda.Stream] = WeakKeyDictionary()  # of the functions that are alive
+_streams: WeakKeyDictionary[CudaGraphed, torch.cuda.Stream] = WeakKeyDictionary()  # of the functions that are alive
 
 
-class Replayed:
+class CudaGraphed:
     """A function of tensors, called with arrays from any thread. On CUDA, each set of shapes gets its graph.
 
     If a graph cannot be captured, or does not give what an eager call gives, the function runs eagerly from then on.

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.acceleration import Replayed, attend, padded
+from cityvg_ros.models.acceleration import CudaGraphed, attend, padded
 from cityvg_ros.models.runtime import load_weights, pick_device, pick_precision
 
 MAX_PROMPTS = 40  # points in one call
@@ -31,7 +31,7 @@ class SamModel:
             half.to(self._dtype)
         for layer in network.vision_encoder.layers:
             layer.attn.forward = MethodType(_attend, layer.attn)
-        self._segment = Replayed(self._forward, self._device)
+        self._segment = CudaGraphed(self._forward, self._device)
 
     def masks(self, image: Array, prompts: Array, width: int, height: int) -> Array:
         """Return the confident masks at up to `MAX_PROMPTS` (P, 2) points, given as shares of the image's sides.

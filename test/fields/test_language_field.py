@@ -20,7 +20,7 @@ from cityvg_ros.fields.language.field import Field, Table, read_field
 from cityvg_ros.fields.language.relevance import LiftedFeatures, Relevance, TrainedFeatures
 from cityvg_ros.fields.language.search import find_regions
 from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
-from cityvg_ros.fields.language.training import LEVELS, SLOTS, Lifted
+from cityvg_ros.fields.language.training import LEVELS, SLOTS, LiftedMasks
 from cityvg_ros.fields.radiance.base import Weights
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.pipeline.draw_relevance import highlight
@@ -76,7 +76,7 @@ def garage(garage_map, cityvg):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_primitive_keeps_its_best_masks_at_each_level(seed):
-    rng, count, lifted, offers = np.random.default_rng(seed), 30, Lifted.empty(torch.arange(30) * 2), {}
+    rng, count, lifted, offers = np.random.default_rng(seed), 30, LiftedMasks.empty(torch.arange(30) * 2), {}
     for view in range(6):
         masks = Masks(rng.integers(5, size=(9, 8)).astype(np.uint16), rng.random((7, 5)) < 0.5)
         keys, scale = np.arange(7, dtype=np.int32) + 256 * view, np.exp(rng.uniform(-2, 1, 7)).astype(np.float32)

@@ -15,7 +15,7 @@ from cityvg_ros.fields.radiance.base import Shot
 from cityvg_ros.fields.radiance.gaussian_parameters import write_splat_ply
 from cityvg_ros.fields.radiance.networks import HashGrid, interpolate
 from cityvg_ros.fields.radiance.projection import project
-from cityvg_ros.fields.radiance.splat_cpu import Blobs
+from cityvg_ros.fields.radiance.splat_cpu import Ellipsoids
 from cityvg_ros.fields.radiance.stereo import estimate_depth
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import apply, invert
@@ -89,7 +89,7 @@ def blobs():
     quats, opacities = random.normal(size=(300, 4)), random.uniform(-0.1, 1.2, 300).clip(0.002, 1)
     quats /= np.linalg.norm(quats, axis=1, keepdims=True)
     parts = apply(invert(VIEW), local), quats, np.exp(random.uniform(-5, -0.3, (300, 3))), opacities
-    return Blobs(*(torch.tensor(part, dtype=torch.float32, requires_grad=True) for part in parts))
+    return Ellipsoids(*(torch.tensor(part, dtype=torch.float32, requires_grad=True) for part in parts))
 
 
 def plain_weights(blobs):
@@ -117,7 +117,7 @@ def plain_weights(blobs):
 def assert_splats_as_plain(splatter, blobs, device):
     random = torch.Generator().manual_seed(0)
     values, pull = torch.rand(300, 5, generator=random).requires_grad_(), torch.randn(36, 40, 6, generator=random)
-    weights, moved = plain_weights(blobs), Blobs(*(part.to(device) for part in blobs))
+    weights, moved = plain_weights(blobs), Ellipsoids(*(part.to(device) for part in blobs))
     expected = torch.cat([weights @ values, weights.sum(-1, keepdim=True)], -1)
     picture, opacity = splatter.splat(moved, values.to(device), LENS, VIEW)
     found = torch.cat([picture, opacity[..., None]], -1).cpu()
@@ -147,7 +147,7 @@ def test_the_cpu_splatter_matches_plain_torch_in_values_and_gradients(blobs):
 def test_gsplat_matches_the_same_reference_and_the_cpu_splatter(blobs):
     assert not splat_cuda.gsplat_problem("cuda")
     assert_splats_as_plain(splat_cuda, blobs, "cuda")
-    theirs = splat_cuda.paint(Blobs(*(part.cuda() for part in blobs)), blobs.scales.cuda(), LENS, VIEW)
+    theirs = splat_cuda.paint(Ellipsoids(*(part.cuda() for part in blobs)), blobs.scales.cuda(), LENS, VIEW)
     torch.testing.assert_close(theirs.cpu(), splat_cpu.paint(blobs, blobs.scales, LENS, VIEW), atol=2e-3, rtol=0)
 
 

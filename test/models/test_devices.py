@@ -21,7 +21,7 @@ from cityvg_ros.mapping.rgbd.depth_estimation import Window
 from cityvg_ros.mapping.segmentation import sam_segmenter
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models import acceleration, runtime
-from cityvg_ros.models.acceleration import MOST_GRAPHS, Replayed
+from cityvg_ros.models.acceleration import MOST_GRAPHS, CudaGraphed
 from cityvg_ros.models.runtime import describe_device, load_checked, pick_device
 from cityvg_ros.pipeline import Config, doctor, fields
 from cityvg_ros.pipeline.download_models import compile_splatter
@@ -125,7 +125,7 @@ def doubling(monkeypatch):
                 on_capture(Graph.latest)
             return [result]
 
-        return Replayed(double, GPU), replays
+        return CudaGraphed(double, GPU), replays
 
     return make
 
@@ -192,7 +192,7 @@ runpy.run_module("cityvg_ros.gpu_check", run_name="__main__")
 
 def test_the_gpu_check_catches_stale_results_errors_and_a_lack_of_time(monkeypatch):
     """The first network that is loaded is that of the device under test."""
-    made, call = count(), Replayed.__call__
+    made, call = count(), CudaGraphed.__call__
 
     def stale(self, *arrays):
         if "is_spoilt" not in vars(self):
@@ -201,7 +201,7 @@ def test_the_gpu_check_catches_stale_results_errors_and_a_lack_of_time(monkeypat
             [np.resize(self.first[0], x.shape) for x in call(self, *arrays)] if self.is_spoilt else call(self, *arrays)
         )
 
-    monkeypatch.setattr(Replayed, "__call__", stale)
+    monkeypatch.setattr(CudaGraphed, "__call__", stale)
     monkeypatch.setattr("cityvg_ros.gpu_check.networks.spread", map)
     monkeypatch.setattr("cityvg_ros.gpu_check.networks.picture", lambda *size: fixtures.picture(200, 400, size[2]))
     monkeypatch.setattr("cityvg_ros.models.encoders.siglip_tower.TextTower.encode", no_kernels)

@@ -12,7 +12,7 @@ from cityvg_ros.geometry.arrays import unit
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.segmentation.sam_segmenter import _innermost, _overlay
 from cityvg_ros.models import sam
-from cityvg_ros.models.acceleration import MOST_GRAPHS, Replayed
+from cityvg_ros.models.acceleration import MOST_GRAPHS, CudaGraphed
 from cityvg_ros.models.encoders import int8, siglip_vision
 from cityvg_ros.models.encoders import siglip_tower as towers
 from cityvg_ros.models.encoders.siglip_vision import VisionTower
@@ -63,7 +63,7 @@ def test_sams_attention_needs_no_table_of_biases(device, layer):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_replayed_function_serves_many_threads_and_shapes(device):
-    doubled = Replayed(lambda values: [2 * values, values.sum(0)], device)
+    doubled = CudaGraphed(lambda values: [2 * values, values.sum(0)], device)
     arrays = [np.full((1 + i % (MOST_GRAPHS + 2), 3), i, np.float32) for i in range(40)]
     for array, (twice, sums) in zip(arrays, spread(doubled, arrays), strict=True):
         assert np.array_equal(twice, 2 * array) and np.array_equal(sums, array.sum(0))
@@ -81,7 +81,7 @@ class OffTheHost(TorchDispatchMode):
 
 def test_the_replayed_networks_never_touch_the_host(monkeypatch):
     for module in (sam, siglip_vision):
-        monkeypatch.setattr(module, "Replayed", lambda *_: None)
+        monkeypatch.setattr(module, "CudaGraphed", lambda *_: None)
     for module in (sam, towers):
         monkeypatch.setattr(module, "pick_device", str)
         monkeypatch.setattr(module, "pick_precision", lambda _: torch.bfloat16)

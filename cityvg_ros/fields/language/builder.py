@@ -17,7 +17,7 @@ from cityvg_ros.config import Config, FieldsConfig
 from cityvg_ros.errors import MapError
 from cityvg_ros.fields.language.field import Heads, read_heads, read_radiance, tensors
 from cityvg_ros.fields.language.supervision import MaskSupervision, read_semantics
-from cityvg_ros.fields.language.training import HeadTrainer, Lifted
+from cityvg_ros.fields.language.training import HeadTrainer, LiftedMasks
 from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import ESTIMATED, Radiance, Shot
 from cityvg_ros.geometry.arrays import Array
@@ -48,7 +48,7 @@ class FieldBuilder:
     def __init__(self, radiance: Radiance, config: FieldsConfig) -> None:
         self.radiance, self.keyframes = radiance, 0  # so many are in the field
         self._config, self._device = config, radiance.device
-        self._lifted = Lifted.empty(torch.empty(0, dtype=torch.int64, device=self._device))
+        self._lifted = LiftedMasks.empty(torch.empty(0, dtype=torch.int64, device=self._device))
         self._measures: list[tuple[Array, ...]] = []
         self._replay: list[Shot] = []
         self._random = random.Random(0)
@@ -72,7 +72,7 @@ class FieldBuilder:
         kept = tensors({"key": keys, "weight": own["weight"], "seen": own["seen"]}, device)
         shape = (len(keys), *builder._lifted.key.shape[1:])
         ids = builder.radiance.primitives().id
-        builder._lifted = Lifted(ids, kept["key"].view(shape), kept["weight"].view(shape), kept["seen"])
+        builder._lifted = LiftedMasks(ids, kept["key"].view(shape), kept["weight"].view(shape), kept["seen"])
         builder._measures, builder.keyframes = [tuple(table[name] for name in _MEASURES)], int(own["keyframes"])
         if heads := read_heads(connection, device):
             builder._trainer, builder._is_trained = HeadTrainer(heads, device), True

@@ -125,7 +125,7 @@ FULL_WEIGHT = 0.5  # pixels' worth of rendering weight at which a view has seen 
 
 
 @dataclass(eq=False)
-class Lifted:
+class LiftedMasks:
     """For each primitive, the masks that cover it best at each level of scale."""
 
     id: Tensor  # (P,) of the primitives
@@ -134,15 +134,15 @@ class Lifted:
     seen: Tensor  # (P,) about the number of keyframes that saw it
 
     @staticmethod
-    def empty(id_: Tensor) -> Lifted:
+    def empty(id_: Tensor) -> LiftedMasks:
         weight = torch.zeros(len(id_), len(LEVELS) + 1, SLOTS, device=id_.device)
-        return Lifted(id_, weight.int(), weight, torch.zeros(len(id_), device=id_.device))
+        return LiftedMasks(id_, weight.int(), weight, torch.zeros(len(id_), device=id_.device))
 
-    def following(self, id_: Tensor) -> Lifted:
+    def following(self, id_: Tensor) -> LiftedMasks:
         """Return the same for the primitives that there are now, some of which may be new or gone."""
         if torch.equal(id_, self.id):
             return self
-        moved, rows = Lifted.empty(id_), torch.searchsorted(id_, self.id).clamp(max=max(len(id_) - 1, 0))
+        moved, rows = LiftedMasks.empty(id_), torch.searchsorted(id_, self.id).clamp(max=max(len(id_) - 1, 0))
         alive = id_[rows] == self.id if len(id_) else rows < 0
         rows = rows[alive]
         moved.key[rows], moved.weight[rows], moved.seen[rows] = self.key[alive], self.weight[alive], self.seen[alive]

@@ -23,7 +23,7 @@ from cityvg_ros.fields.radiance.gaussian_parameters import (
     seeds,
 )
 from cityvg_ros.fields.radiance.projection import MARGIN, NEAR_M
-from cityvg_ros.fields.radiance.splat_cpu import Blobs
+from cityvg_ros.fields.radiance.splat_cpu import Ellipsoids
 from cityvg_ros.fields.radiance.training import Trainable, color_loss
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
@@ -62,7 +62,7 @@ class FreeSpace:
 MIXED = 0.03  # a mean depth this far from the strongest Gaussian's, relatively, lies between two surfaces
 
 
-class InView:
+class VisibleGaussians:
     """The Gaussians whose centres are in or near the picture. One beside the lens would smear across it."""
 
     def __init__(self, table: Tensor, camera: Camera, pose: Array) -> None:
@@ -78,13 +78,13 @@ class InView:
 
     def moments(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Render colour (H, W, 3), and the weighted sums of 1, z and z squared (H, W), with gradients to `table`."""
-        blobs, color = self._blobs()
-        z = blobs.means @ self._projection[2, :3, None] + self._projection[2, 3]  # (V, 1)
+        ellipsoids, color = self._ellipsoids()
+        z = ellipsoids.means @ self._projection[2, :3, None] + self._projection[2, 3]  # (V, 1)
         if not len(z):
             nothing = z.new_zeros(self.camera.height, self.camera.width)
             return nothing[..., None].repeat(1, 1, 3), nothing, nothing, nothing
         picture, opacity = self._splatter.splat(
-            blobs, torch.cat([color, z, z * z], 1), self.camera, self._camera_from_scene
+            ellipsoids, torch.cat([color, z, z * z], 1), self.camera, self._camera_from_scene
         )
         color, first, second = picture.split([3, 1, 1], -1)
         return color, opacity, first[..., 0], second[..., 0]
@@ -101,7 +101,7 @@ class InView:
         if len(self.rows):
             depth = depth / opacity.clamp(min=SOLID)
             peak = self.z[
-                self._splatter.strongest(self._blobs()[0], self.camera, self._camera_from_scene).index[..., 0]
+                self._splatter.strongest(self._ellipsoids()[0], self.camera, self._camera_from_scene).index[..., 0]
             ]
             depth = torch.where((depth - peak).abs() < MIXED * peak, depth, peak) * (opacity >= SOLID)
         return Rendering(color.clamp(0, 1), depth, opacity)
@@ -110,7 +110,7 @@ class InView:
         if not len(self.rows):
             shape = (self.camera.height, self.camera.width, STRONGEST)
             return Weights(self.rows.new_zeros(shape), self.table.new_zeros(shape))
-        found = self._splatter.strongest(self._blobs()[0], self.camera, self._camera_from_scene)
+        found = self._splatter.strongest(self._ellipsoids()[0], self.camera, self._camera_from_scene)
         return Weights(self.rows[found.index] * (found.weight > 0), found.weight)
 
     def paint(self, values: Tensor) -> Tensor:
@@ -119,13 +119,13 @@ class InView:
     def _paint(self, values: Tensor) -> Tensor:
         if not len(self.rows):
             return self.table.new_zeros(self.camera.height, self.camera.width, values.shape[1])
-        return self._splatter.paint(self._blobs()[0], values, self.camera, self._camera_from_scene)
+        return self._splatter.paint(self._ellipsoids()[0], values, self.camera, self._camera_from_scene)
 
-    def _blobs(self) -> tuple[Blobs, Tensor]:
+    def _ellipsoids(self) -> tuple[Ellipsoids, Tensor]:
         widths = [part.stop - part.start for part in (MEAN, QUAT, LOG_SCALE, slice(LOGIT, LOGIT + 1), COLOR)]
         means, quats, log_scales, logits, color = (part.contiguous() for part in self.table.split(widths, 1))
         quats = quats * (quats * quats).sum(1, keepdim=True).rsqrt()
-        return Blobs(means, quats, log_scales.exp(), logits[:, 0].sigmoid()), color
+        return Ellipsoids(means, quats, log_scales.exp(), logits[:, 0].sigmoid()), color
 
 
 OTHER_SURFACE = 0.06  # the relative difference at which two depths are of different surfaces
@@ -167,8 +167,8 @@ class Gaussians(Trainable):
     def state(self) -> dict[str, Array]:
         return {"origin": self.origin.copy(), **self._all.state()}
 
-    def _in_view(self, camera: Camera, pose: Array) -> InView:
-        return InView(self._all.table, camera, local_pose(pose, self.origin))
+    def _in_view(self, camera: Camera, pose: Array) -> VisibleGaussians:
+        return VisibleGaussians(self._all.table, camera, local_pose(pose, self.origin))
 
     def _is_empty(self) -> bool:
         return not len(self._all)
@@ -212,7 +212,7 @@ class Gaussians(Trainable):
             if step % PRUNE_EVERY == 0:
                 self._all.prune(self._cap)
 
-    def _loss(self, shown: InView, shot: Shot) -> Tensor:
+    def _loss(self, shown: VisibleGaussians, shot: Shot) -> Tensor:
         color, opacity, first, second = shown.moments()
         seen, depth, trust = (torch.tensor(each, device=self.device) for each in (shot.color, shot.depth, shot.trust))
         cover = opacity.clamp(min=MIN_OPACITY)

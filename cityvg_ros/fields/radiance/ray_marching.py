@@ -192,7 +192,7 @@ MIN_WEIGHT = 0.12  # that a surface voxel has in some pixel of some shot
 MIN_OPACITY = 0.1  # that a surface voxel has
 
 
-class Surface:
+class BakedSurface:
     """The voxels that were seen, as the occupancy holds them now; at most `cap`, the most seen."""
 
     def __init__(self, occupancy: Occupancy, cap: int, device: str) -> None:

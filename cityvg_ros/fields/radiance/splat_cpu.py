@@ -22,7 +22,7 @@ MAX_ALPHA = 0.999  # at which a fragment's is capped
 MIN_LIGHT = 1e-4  # the transmittance at which a pixel is finished
 
 
-class Blobs(NamedTuple):
+class Ellipsoids(NamedTuple):
     """Gaussians in front of a camera."""
 
     means: Tensor  # (N, 3)
@@ -31,18 +31,18 @@ class Blobs(NamedTuple):
     opacities: Tensor  # (N,)
 
 
-def splat(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
+def splat(ellipsoids: Ellipsoids, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
     """Render (N, C) values as (H, W, C) and (H, W) opacity, with gradients. `view` is `camera_from_scene`."""
-    picture = _Splat.apply(camera, view, torch.cat([values, values.new_ones(len(values), 1)], 1), *blobs)
+    picture = _Splat.apply(camera, view, torch.cat([values, values.new_ones(len(values), 1)], 1), *ellipsoids)
     return picture[..., :-1], picture[..., -1]
 
 
-def paint(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> Tensor:
-    return torch.from_numpy(compositing.composite(_Raster(blobs, camera, view).tiles, _array(values), camera))
+def paint(ellipsoids: Ellipsoids, values: Tensor, camera: Camera, view: Array) -> Tensor:
+    return torch.from_numpy(compositing.composite(_Raster(ellipsoids, camera, view).tiles, _array(values), camera))
 
 
-def strongest(blobs: Blobs, camera: Camera, view: Array) -> Weights:
-    return compositing.strongest(_Raster(blobs, camera, view).tiles, camera)
+def strongest(ellipsoids: Ellipsoids, camera: Camera, view: Array) -> Weights:
+    return compositing.strongest(_Raster(ellipsoids, camera, view).tiles, camera)
 
 
 def _array(tensor: Tensor) -> Array:
@@ -50,8 +50,8 @@ def _array(tensor: Tensor) -> Array:
 
 
 class _Raster:
-    def __init__(self, blobs: Blobs, camera: Camera, view: Array) -> None:
-        means, quats, scales, opacities = map(_array, blobs)
+    def __init__(self, ellipsoids: Ellipsoids, camera: Camera, view: Array) -> None:
+        means, quats, scales, opacities = map(_array, ellipsoids)
         # Here a pixel's centre is at its index plus a half.
         lens = np.array([camera.fx, camera.fy, camera.cx + 0.5, camera.cy + 0.5, camera.width, camera.height])
         self.inputs = means, quats, scales, view, lens
@@ -66,8 +66,8 @@ class _Raster:
 
 class _Splat(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, camera: Camera, view: Array, values: Tensor, *blobs: Tensor) -> Tensor:
-        ctx.raster, ctx.values = _Raster(Blobs(*blobs), camera, view), _array(values)
+    def forward(ctx: Any, camera: Camera, view: Array, values: Tensor, *ellipsoids: Tensor) -> Tensor:
+        ctx.raster, ctx.values = _Raster(Ellipsoids(*ellipsoids), camera, view), _array(values)
         return torch.from_numpy(compositing.composite(ctx.raster.tiles, ctx.values, camera))
 
     @staticmethod

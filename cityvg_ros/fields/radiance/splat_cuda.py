@@ -15,7 +15,7 @@ from cityvg_ros.errors import one_line
 from cityvg_ros.fields.radiance import splat_cpu
 from cityvg_ros.fields.radiance.base import STRONGEST, Weights
 from cityvg_ros.fields.radiance.projection import BLUR, NEAR_M
-from cityvg_ros.fields.radiance.splat_cpu import MAX_ALPHA, Blobs
+from cityvg_ros.fields.radiance.splat_cpu import MAX_ALPHA, Ellipsoids
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.models.runtime import check_close
@@ -27,8 +27,8 @@ PROBE_TOLERANCE = 0.02  # the relative error of gsplat's picture against the CPU
 def gsplat_problem(device: str) -> str:
     """Say why gsplat cannot be used, or nothing. The first time on a machine, it compiles for some minutes."""
     row = torch.tensor([[0, 0, 1, 1, 0, 0, 0, 0.1, 0.2, 0.1]])
-    blobs, view = (
-        Blobs(row[:, :3], row[:, 3:7], row[:, 7:], row[:, 3] / 2),
+    ellipsoids, view = (
+        Ellipsoids(row[:, :3], row[:, 3:7], row[:, 7:], row[:, 3] / 2),
         (Camera(16, 16, 16, 16, 7.5, 7.5), np.eye(4)),
     )
     try:
@@ -36,26 +36,26 @@ def gsplat_problem(device: str) -> str:
             from gsplat.cuda._backend import _C
         if _C is None:
             return "the CUDA toolkit's nvcc was not found"
-        found = strongest(Blobs(*(part.to(device) for part in blobs)), *view).weight.cpu().numpy()
-        check_close(found, splat_cpu.strongest(blobs, *view).weight.numpy(), PROBE_TOLERANCE)
+        found = strongest(Ellipsoids(*(part.to(device) for part in ellipsoids)), *view).weight.cpu().numpy()
+        check_close(found, splat_cpu.strongest(ellipsoids, *view).weight.numpy(), PROBE_TOLERANCE)
     except Exception as error:  # a compiler may fail in any way
         return one_line(error)
     return ""
 
 
-def splat(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
-    picture, opacity, _ = _rasterize(blobs, values, camera, view)
+def splat(ellipsoids: Ellipsoids, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor]:
+    picture, opacity, _ = _rasterize(ellipsoids, values, camera, view)
     return picture[0], opacity[0, ..., 0]
 
 
-def paint(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> Tensor:
-    return splat(blobs, values, camera, view)[0]
+def paint(ellipsoids: Ellipsoids, values: Tensor, camera: Camera, view: Array) -> Tensor:
+    return splat(ellipsoids, values, camera, view)[0]
 
 
-def strongest(blobs: Blobs, camera: Camera, view: Array) -> Weights:
+def strongest(ellipsoids: Ellipsoids, camera: Camera, view: Array) -> Weights:
     from gsplat import rasterize_to_indices_in_range
 
-    meta = _rasterize(blobs, blobs.opacities[:, None], camera, view)[2]
+    meta = _rasterize(ellipsoids, ellipsoids.opacities[:, None], camera, view)[2]
     centres, conics, opacities = meta["means2d"], meta["conics"], meta["opacities"]  # (1, N, 2), (1, N, 3), (1, N)
     light = centres.new_ones(1, camera.height, camera.width)
     tiling = meta["tile_size"], meta["isect_offsets"], meta["flatten_ids"]
@@ -82,12 +82,14 @@ def rank(splats: Tensor, rows: Tensor, pixels: Tensor, camera: Camera) -> Weight
     return Weights(rows.new_zeros(shape).put_(slots, rows[chosen]), weight.new_zeros(shape).put_(slots, weight[chosen]))
 
 
-def _rasterize(blobs: Blobs, values: Tensor, camera: Camera, view: Array) -> tuple[Tensor, Tensor, dict[str, Any]]:
+def _rasterize(
+    ellipsoids: Ellipsoids, values: Tensor, camera: Camera, view: Array
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
     from gsplat import rasterization
 
     lens = camera.matrix
     lens[:2, 2] += 0.5  # gsplat's pixel centres are at halves
     views, lenses = values.new_tensor(view)[None], values.new_tensor(lens)[None]
     return rasterization(
-        *blobs, values, views, lenses, camera.width, camera.height, near_plane=NEAR_M, eps2d=BLUR, packed=False
+        *ellipsoids, values, views, lenses, camera.width, camera.height, near_plane=NEAR_M, eps2d=BLUR, packed=False
     )

@@ -28,7 +28,7 @@ COVER_WEIGHT = 0.05  # of the opacity that a ray lacks
 MAX_SPREAD = 0.3  # the relative distance from a ray's depth beyond which a sample costs no more
 
 
-class Bundle:
+class RayBundle:
     """Rays through a network, sampled once a voxel."""
 
     def __init__(self, network: Network, rays: Rays, samples: Samples, voxel_m: float, facing: Tensor | float) -> None:
@@ -103,7 +103,7 @@ class Volume(Trainable):
             self._network.load_state_dict({key: torch.tensor(state[key]) for key in self._network.state_dict()})
         self._adam = torch.optim.Adam(self._network.parameters(), betas=(0.9, 0.99), eps=1e-15, fused=True)
         self._occupancy = Occupancy(int(BRICKS_A_PRIMITIVE * max_primitives), state)
-        self._surface: ray_marching.Surface | None = None
+        self._surface: ray_marching.BakedSurface | None = None
 
     def primitives(self) -> Primitives:
         return self._baked().primitives
@@ -113,7 +113,7 @@ class Volume(Trainable):
         pose, alphas, parts = local_pose(pose, self.origin), self._alphas(), []
         for first in range(0, camera.width * camera.height, CHUNK):
             rays = Rays.through(camera, pose, np.arange(first, min(first + CHUNK, camera.width * camera.height)))
-            bundle = Bundle(self._network, rays, self._occupancy.march(rays, alphas), self._occupancy.voxel_m, 1.0)
+            bundle = RayBundle(self._network, rays, self._occupancy.march(rays, alphas), self._occupancy.voxel_m, 1.0)
             parts.append((bundle.color, bundle.depth(), bundle.opacity))
         return Rendering(*(torch.cat(part).unflatten(0, (camera.height, -1)) for part in zip(*parts, strict=True)))
 
@@ -130,8 +130,8 @@ class Volume(Trainable):
         network = {key: value.cpu().numpy().copy() for key, value in self._network.state_dict().items()}
         return {"origin": self.origin.copy(), "large": np.array(self._large), **network, **self._occupancy.state()}
 
-    def _baked(self) -> ray_marching.Surface:
-        self._surface = self._surface or ray_marching.Surface(self._occupancy, self._cap, self.device)
+    def _baked(self) -> ray_marching.BakedSurface:
+        self._surface = self._surface or ray_marching.BakedSurface(self._occupancy, self._cap, self.device)
         return self._surface
 
     def _alphas(self) -> Array:
@@ -167,7 +167,7 @@ class Volume(Trainable):
             facing = torch.arange(len(trust), device=self.device)[:, None] % 2
             self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * DECAY) ** 2
             self._adam.zero_grad()
-            Bundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
+            RayBundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
             self._adam.step()
         self._refresh(np.flatnonzero(sampled.repeat(8)))
 

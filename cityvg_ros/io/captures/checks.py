@@ -14,7 +14,7 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import displacement, invert, levelling
 from cityvg_ros.io.captures.capture import ROLL, Capture
-from cityvg_ros.io.sensors.camera_checks import APART, AXES_NAMES, AxesVote, Glimpse, is_blind
+from cityvg_ros.io.sensors.camera_checks import APART, AXES_NAMES, AxesVote, CoarseDepth, is_blind
 from cityvg_ros.io.sensors.level_checks import CameraLevelCheck
 from cityvg_ros.scene.model.sensor_data import Frame
 
@@ -39,19 +39,19 @@ SIDEWAYS_RATIO = 4  # by which the cameras' x axes scatter more than their y axe
 
 def checked(capture: Capture, config: Config) -> Capture:
     """Raise `InputError` unless a placed capture can be mapped. `capture.up=cameras` is refined by the depth."""
-    glimpses = _Glimpses(capture)
-    _check_losses(capture, glimpses, config)
+    depths = _CoarseDepths(capture)
+    _check_losses(capture, depths, config)
     level, up = CameraLevelCheck(), config.capture.up
     if config.mapping.check_cameras:
-        axes = _find_axes(capture, glimpses)
+        axes = _find_axes(capture, depths)
         if axes not in (None, capture.camera_axes):
             raise InputError(
                 f"{capture.path}: its poses have {AXES_NAMES[axes]}, since only then do its views agree; "
                 f"set capture.camera_axes={axes}"
             )
-        for row in glimpses.rows if up != "z" else ():
+        for row in depths.rows if up != "z" else ():
             if not level.is_settled:
-                level.add(glimpses[row])
+                level.add(depths[row])
     else:
         axes = capture.camera_axes
     if up == "cameras" and _lay_on_their_sides(capture.poses):
@@ -78,15 +78,15 @@ def checked(capture: Capture, config: Config) -> Capture:
     return capture
 
 
-class _Glimpses:
+class _CoarseDepths:
     """Reads the frames that have depth as they are asked for, each once."""
 
     def __init__(self, capture: Capture) -> None:
         self.measured = np.flatnonzero([entry.depth_file is not None for entry in capture.entries])
         self.rows = _sampled(self.measured)
-        self._read = cache(lambda row: Glimpse(capture.read(capture.entries[row])))
+        self._read = cache(lambda row: CoarseDepth(capture.read(capture.entries[row])))
 
-    def __getitem__(self, row: int) -> Glimpse:
+    def __getitem__(self, row: int) -> CoarseDepth:
         return self._read(row)
 
 
@@ -100,21 +100,21 @@ def _sampled(rows: Array) -> list[int]:
     return [int(part[0]) for part in np.array_split(rows, SAMPLES) if len(part)]
 
 
-def _check_losses(capture: Capture, glimpses: _Glimpses, config: Config) -> None:
+def _check_losses(capture: Capture, depths: _CoarseDepths, config: Config) -> None:
     total, lost, reach = len(capture) + len(capture.lost), list(capture.lost), config.mapping.max_depth
     # Every frame is read only if a sample gives cause.
-    if sum(is_blind(glimpses[row].depth, reach) for row in glimpses.rows) > len(glimpses.rows) / 4:
-        blind = sum(is_blind(glimpses[row].depth, reach) for row in glimpses.measured.tolist())
+    if sum(is_blind(depths[row].depth, reach) for row in depths.rows) > len(depths.rows) / 4:
+        blind = sum(is_blind(depths[row].depth, reach) for row in depths.measured.tolist())
         lost = [f"almost no depth lies within mapping.max_depth ({reach:g} m)"] * blind + lost
     if lost:
         check_skipped(capture.path, len(lost), total, "frames", lost[0], config.mapping)
 
 
-def _find_axes(capture: Capture, glimpses: _Glimpses) -> str | None:
+def _find_axes(capture: Capture, depths: _CoarseDepths) -> str | None:
     """Return the camera axes under which its views agree: in depth, or else in their features."""
     vote, poses = AxesVote(capture.camera_axes), capture.poses
-    for first, second in _pairs(poses, glimpses.measured, APART):
-        vote.add(glimpses[first], glimpses[second])
+    for first, second in _pairs(poses, depths.measured, APART):
+        vote.add(depths[first], depths[second])
         if vote.winner:
             return vote.winner
     scaled = poses.copy()

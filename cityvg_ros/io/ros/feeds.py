@@ -24,8 +24,8 @@ from cityvg_ros.io.ros.messages import (
     decode_depth,
     stamp_ns,
 )
-from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Mount, NotYetError, TfLookup
-from cityvg_ros.io.sensors.camera_checks import AxesCheck, Glimpse, UnitCheck, optical_twin
+from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, NotYetError, SensorPoses, TfLookup
+from cityvg_ros.io.sensors.camera_checks import AxesCheck, CoarseDepth, UnitCheck, optical_twin
 from cityvg_ros.io.sensors.depth_registration import registered
 from cityvg_ros.io.sensors.images import (
     Distortion,
@@ -142,7 +142,7 @@ class Feed:
     """A sensor that is posed, and checked until it has shown that it is set up right."""
 
     def __init__(self, config: MappingConfig, poser: TfLookup) -> None:
-        self._config, self.mount = config, Mount(poser)
+        self._config, self.mount = config, SensorPoses(poser)
         self._axes, self._unit = AxesCheck(), UnitCheck(poser.world_from_map[2, 3])
         self._level, self._turns = CameraLevelCheck(), 0
 
@@ -168,19 +168,19 @@ class Feed:
     def _checked(self, frame: Frame) -> Frame:
         """Return the frame upright, unless its camera is in doubt."""
         if not self.is_settled:
-            self._check(Glimpse(frame), frame.sensor)
+            self._check(CoarseDepth(frame), frame.sensor)
         self._turns = quarter_turns(frame.world_from_camera, self._turns)
         return turned(frame, self._turns)
 
-    def _check(self, glimpse: Glimpse, sensor: str) -> None:
+    def _check(self, coarse: CoarseDepth, sensor: str) -> None:
         if not self._axes.is_settled:
             twin = optical_twin(self.mount.poser.tf, sensor) if self.mount.uses_tf and self._axes.needs_twin else None
-            self._axes.add(glimpse, sensor, twin)
+            self._axes.add(coarse, sensor, twin)
         if not (self._unit.is_settled or self._axes.doubt):
-            self._unit.add(glimpse)
+            self._unit.add(coarse)
         if not (self._level.is_settled or self._unit.doubt):
-            self._level.add(glimpse)
-        if self.doubt and (self._axes.doubt or glimpse.depth.any()):
+            self._level.add(coarse)
+        if self.doubt and (self._axes.doubt or coarse.depth.any()):
             raise InputError(self.doubt)
 
 

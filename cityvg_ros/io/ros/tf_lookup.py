@@ -57,7 +57,7 @@ class TfLookup:
         return self.world_from_map @ self.tf.lookup(self.map_frame, frame, stamp_ns)
 
 
-class Mount:
+class SensorPoses:
     """One sensor's poses: from TF, until a PoseStamped has come for it."""
 
     def __init__(self, poser: TfLookup) -> None:

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
 from cityvg_ros.geometry.transforms import apply, displacement, invert
 from cityvg_ros.scene.model.sensor_data import Frame
 
-GLIMPSE_SIZE = (64, 48)  # pixels of depth that are kept of a frame
+COARSE_SIZE = (64, 48)  # pixels of depth that are kept of a frame
 LEAST_DEPTH = 0.01  # the share of a frame that must have depth for it to be mapped
 APART = 0.2  # metres of `displacement` between two views that differ
 DEPTH_TOLERANCE = 0.04  # the relative difference in depth at which two views no longer agree at all
@@ -27,22 +27,22 @@ MAX_BEND = 0.05  # the second difference in depth, as a share of it, up to which
 MIN_OVERLAP = 0.15  # the share of a view that another must cover to be compared with it
 
 
-class Glimpse:
+class CoarseDepth:
     """A frame's depth at a few thousand pixels, with its pose."""
 
     def __init__(self, frame: Frame) -> None:
-        self.pose, self.camera = frame.world_from_camera, frame.camera.resized(*GLIMPSE_SIZE)
+        self.pose, self.camera = frame.world_from_camera, frame.camera.resized(*COARSE_SIZE)
         (height, width), own = frame.depth.shape, frame.camera.resized(*frame.depth.shape[::-1])
         u, v = (
             ((np.arange(count) + 0.5) * side / count).astype(int)
-            for count, side in ((GLIMPSE_SIZE[0], width), (GLIMPSE_SIZE[1], height))
+            for count, side in ((COARSE_SIZE[0], width), (COARSE_SIZE[1], height))
         )
         depth = frame.depth[np.ix_(v, u)]
         self.depth = z = np.where((depth > 0) & (depth < 1e6), depth, 0)  # 0 where unknown
         # (h, w, 3) in the optical frame. Each lies on its own pixel's ray, or the rounding would bend the normals.
         self.points = np.dstack([z * (u - own.cx) / own.fx, z * ((v - own.cy) / own.fy)[:, None], z])
 
-    def is_apart_from(self, other: Glimpse) -> bool:
+    def is_apart_from(self, other: CoarseDepth) -> bool:
         return bool(displacement(self.pose, other.pose) > APART)
 
     @cached_property
@@ -60,7 +60,7 @@ def is_blind(depth: Array, max_depth: float) -> bool:
     return bool(((depth > 0) & (depth <= max_depth)).mean() < LEAST_DEPTH)
 
 
-def agreement(points: Array, later: Glimpse, later_from_earlier: Array, scale: float = 1) -> float:
+def agreement(points: Array, later: CoarseDepth, later_from_earlier: Array, scale: float = 1) -> float:
     """Return how well an earlier view's (N, 3) points fit a later one's depth, up to 1, once both are scaled.
 
     It is 0 only if the two share too little.
@@ -114,7 +114,7 @@ class AxesVote:
         total, counts = len(self._votes), Counter(self._votes)
         return next((name for name, votes in counts.items() if 2 * votes - total >= LEAST_VOTES), None)
 
-    def add(self, earlier: Glimpse, later: Glimpse) -> None:
+    def add(self, earlier: CoarseDepth, later: CoarseDepth) -> None:
         (points, normals), motion = earlier.surface, invert(later.pose) @ earlier.pose
         points = points[np.abs(normals @ earlier.pose[2, :3]) < LEVEL]  # a floor also fits when it is turned over
         self.count({name: agreement(points, later, axes.T @ motion @ axes) for name, axes in self.changes.items()})
@@ -132,20 +132,20 @@ class AxesCheck:
     def __init__(self) -> None:
         self.is_settled, self.doubt = False, ""
         self._is_plausible, self._vote = False, AxesVote()
-        self._anchor: Glimpse | None = None
+        self._anchor: CoarseDepth | None = None
 
     @property
     def needs_twin(self) -> bool:
         return not (self.is_settled or self._is_plausible)
 
-    def add(self, glimpse: Glimpse, frame: str, twin: str | None) -> None:
+    def add(self, coarse: CoarseDepth, frame: str, twin: str | None) -> None:
         if twin:
             self.doubt = f"{frame!r} is the camera's body frame; its images must be stamped {twin!r}"
             return
-        if glimpse.depth.any() and (self._anchor is None or glimpse.is_apart_from(self._anchor)):
+        if coarse.depth.any() and (self._anchor is None or coarse.is_apart_from(self._anchor)):
             if self._anchor:
-                self._vote.add(self._anchor, glimpse)
-            self._anchor = glimpse
+                self._vote.add(self._anchor, coarse)
+            self._anchor = coarse
         if (winner := self._vote.winner) == "opencv":
             self.is_settled, self.doubt = True, ""
         elif winner:
@@ -156,12 +156,12 @@ class AxesCheck:
         elif self._is_plausible:
             self.doubt = ""
         else:
-            self._judge_view(glimpse, frame)
+            self._judge_view(coarse, frame)
 
-    def _judge_view(self, glimpse: Glimpse, frame: str) -> None:
-        up = glimpse.pose[2, :3]  # in the camera's axes
+    def _judge_view(self, coarse: CoarseDepth, frame: str) -> None:
+        up = coarse.pose[2, :3]  # in the camera's axes
         could_be_body = abs(up[1]) < UPRIGHT and up[2] > -DOWNWARD
-        lead = _squareness(glimpse, up) - _squareness(glimpse, up @ BODY_FROM_OPTICAL) if could_be_body else 1
+        lead = _squareness(coarse, up) - _squareness(coarse, up @ BODY_FROM_OPTICAL) if could_be_body else 1
         if lead > 2 * AXES_MARGIN or (lead > AXES_MARGIN and not self.doubt):
             self._is_plausible, self.doubt = True, ""
         elif lead < -AXES_MARGIN or up[2] > SKYWARD:
@@ -184,11 +184,11 @@ def optical_twin(tf: PoseBuffer, frame: str) -> str | None:
     return None
 
 
-def _squareness(glimpse: Glimpse, up: Array) -> float:
+def _squareness(coarse: CoarseDepth, up: Array) -> float:
     """Return the share of the known depth that is level or plumb."""
-    along = np.abs(glimpse.surface[1] @ up)
+    along = np.abs(coarse.surface[1] @ up)
     return float(
-        ((along > LEVEL) | (along < PLUMB)).sum() / max(np.count_nonzero(glimpse.depth), along.size, MIN_PIXELS)
+        ((along > LEVEL) | (along < PLUMB)).sum() / max(np.count_nonzero(coarse.depth), along.size, MIN_PIXELS)
     )
 
 
@@ -212,15 +212,15 @@ class UnitCheck:
         """Take the height of the origin of `map_frame`, which is on the floor for most robots."""
         self._floor_z, self.is_settled = floor_z, False
         self._range = self._scale = ""
-        self._anchor: Glimpse | None = None
+        self._anchor: CoarseDepth | None = None
         self._compared_at = np.zeros(3)
 
     @property
     def doubt(self) -> str:
         return self._range or self._scale
 
-    def add(self, glimpse: Glimpse) -> None:
-        known = glimpse.depth[glimpse.depth > 0]
+    def add(self, coarse: CoarseDepth) -> None:
+        known = coarse.depth[coarse.depth > 0]
         if len(known) < MIN_DEPTH_PIXELS:
             return
         near, far = np.percentile(known, (2, 98))
@@ -230,18 +230,18 @@ class UnitCheck:
         elif far < NEAREST:
             self._range = f"depth ends at {far:.2g} m, so its unit is wrong; for metres {_advice(1)}"
         else:
-            self._scale = self._scale or self._by_floor(glimpse)
-            self._compare(glimpse)
+            self._scale = self._scale or self._by_floor(coarse)
+            self._compare(coarse)
 
-    def _by_floor(self, glimpse: Glimpse) -> str:
-        (points, normals), up = glimpse.surface, glimpse.pose[2, :3]
-        drops, height = -points[normals @ up > FLOOR_NORMAL] @ up, glimpse.pose[2, 3] - self._floor_z
+    def _by_floor(self, coarse: CoarseDepth) -> str:
+        (points, normals), up = coarse.surface, coarse.pose[2, :3]
+        drops, height = -points[normals @ up > FLOOR_NORMAL] @ up, coarse.pose[2, 3] - self._floor_z
         if (
             np.abs(drops - height) < HEIGHT_TOLERANCE * height
-        ).sum() > MIN_FLOOR_SHARE * glimpse.depth.size:  # a gallery, over a lower floor
+        ).sum() > MIN_FLOOR_SHARE * coarse.depth.size:  # a gallery, over a lower floor
             return ""
         drops = drops[drops > max(HIGHEST, 0.9 * np.percentile(drops, 90))] if len(drops) else drops
-        if len(drops) < MIN_FLOOR_SHARE * glimpse.depth.size:
+        if len(drops) < MIN_FLOOR_SHARE * coarse.depth.size:
             return ""
         drop = float(np.median(drops))
         scale = min(SCALES, key=lambda scale: abs(scale * drop - height))
@@ -249,21 +249,21 @@ class UnitCheck:
             return ""
         return _too_deep(scale, f"the camera is {height:.2f} m up, but sees the floor {drop:.1f} m below it")
 
-    def _compare(self, glimpse: Glimpse) -> None:
-        place = glimpse.pose[:3, 3]
+    def _compare(self, coarse: CoarseDepth) -> None:
+        place = coarse.pose[:3, 3]
         if self._anchor and np.linalg.norm(place - self._compared_at) < MIN_BASELINE:
             return
         self._compared_at = place
         if self._anchor and np.linalg.norm(place - self._anchor.pose[:3, 3]) < MAX_BASELINE:
-            points, motion = self._anchor.points[self._anchor.depth > 0], invert(glimpse.pose) @ self._anchor.pose
-            given, *others = (agreement(points, glimpse, motion, scale) for scale in (1, *SCALES))
+            points, motion = self._anchor.points[self._anchor.depth > 0], invert(coarse.pose) @ self._anchor.pose
+            given, *others = (agreement(points, coarse, motion, scale) for scale in (1, *SCALES))
             if all(others) and given > max(AGREED, max(others) + MARGIN):
                 self.is_settled, self._scale = True, ""
             elif given and max(others) > max(AGREED, given + MARGIN):
                 self._scale = _too_deep(SCALES[np.argmax(others)], "it does not fit the camera's motion")
             if given and all(others):
                 return
-        self._anchor = glimpse
+        self._anchor = coarse
 
 
 def _too_deep(scale: float, sign: str) -> str:

@@ -14,7 +14,7 @@ from scipy.spatial import cKDTree
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array, one_per_voxel, unit
-from cityvg_ros.io.sensors.camera_checks import Glimpse
+from cityvg_ros.io.sensors.camera_checks import CoarseDepth
 
 Z = np.array([0.0, 0, 1])
 MOST_TILT = math.radians(7)  # of a world that counts as level
@@ -53,7 +53,7 @@ class CameraLevelCheck:
         self.is_suspect = False  # little that it has seen is level or plumb, but that proves nothing yet
         self.up: Array | None = None  # (3,) in the world, where that is not z
         self._views: deque[_View] = deque(maxlen=VIEWS)
-        self._last: Glimpse | None = None
+        self._last: CoarseDepth | None = None
         self._unshown = 0  # views in a row that have not shown another up than z
 
     @property
@@ -74,13 +74,13 @@ class CameraLevelCheck:
         has_floor = _facing(every, Z) > max(LEAST_AREA, LEAD * _facing(every, -Z))
         return has_floor and all(_roll(every, up) > LEAD * _mount_roll(every) for up in rivals)
 
-    def add(self, glimpse: Glimpse) -> None:
-        if self._last and not glimpse.is_apart_from(self._last):
+    def add(self, coarse: CoarseDepth) -> None:
+        if self._last and not coarse.is_apart_from(self._last):
             return
-        view = _View(glimpse.pose[None, :3, :3], *_planes(glimpse))
+        view = _View(coarse.pose[None, :3, :3], *_planes(coarse))
         if not len(view.areas):
             return
-        self._last = glimpse
+        self._last = coarse
         if _is_plainly_level(view):
             self.is_settled, self.is_suspect, self.up = True, False, None
             return
@@ -100,14 +100,14 @@ class CameraLevelCheck:
         self.is_suspect = not self.is_settled and bool(every.areas[~is_square].sum() > every.areas[is_square].sum())
 
 
-def _planes(glimpse: Glimpse) -> tuple[Array, Array]:
+def _planes(coarse: CoarseDepth) -> tuple[Array, Array]:
     """Return the (P, 3) directions in the world that much of a view faces, by mean shift, and the area of each."""
-    (points, normals), camera = glimpse.surface, glimpse.camera
+    (points, normals), camera = coarse.surface, coarse.camera
     is_measured = normals[:, :2].any(1)  # coarsely quantised depth is a stair of steps that face the camera exactly
     points, normals = points[is_measured], normals[is_measured]
     slant = np.maximum(np.abs((unit(points) * normals).sum(1)), MIN_INCIDENCE)
     areas = points[:, 2] ** 2 / (camera.fx * camera.fy * slant)
-    least, planes = LEAST_SHARE * glimpse.depth.size, list[tuple[Array, float]]()
+    least, planes = LEAST_SHARE * coarse.depth.size, list[tuple[Array, float]]()
     while len(normals) >= least and len(planes) < MOST_PLANES:
         seeds = normals[:: len(normals) // SEEDS + 1]
         normal = seeds[(seeds @ normals.T > SCATTER).sum(1).argmax()]
@@ -120,7 +120,7 @@ def _planes(glimpse: Glimpse) -> tuple[Array, Array]:
         is_left = normals @ normal < 2 * SCATTER**2 - 1  # twice the angle, so that its noise makes no second plane
         normals, areas = normals[is_left], areas[is_left]
     directions = np.reshape([normal for normal, _ in planes], (-1, 3))
-    return directions @ glimpse.pose[:3, :3].T, np.array([area for _, area in planes])
+    return directions @ coarse.pose[:3, :3].T, np.array([area for _, area in planes])
 
 
 def _joined(views: deque[_View]) -> _View:

@@ -16,7 +16,7 @@ from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.io.clouds.columns import Columns, Peaks, to_points, xyz_of
 from cityvg_ros.io.ros.messages import cloud_columns, decode_cloud, stamp_ns
-from cityvg_ros.io.ros.tf_lookup import BetterLaterError, Mount, NotYetError, is_fixed
+from cityvg_ros.io.ros.tf_lookup import BetterLaterError, NotYetError, SensorPoses, is_fixed
 from cityvg_ros.io.sensors.deskew import Deskewer, Motion, find_motion, point_times
 from cityvg_ros.io.sensors.level_checks import LidarLevelCheck
 from cityvg_ros.scene.model.sensor_data import Points
@@ -100,7 +100,7 @@ def _poses(tf: PoseBuffer, frame: str, names: list[str], stamp_ns: int) -> list[
 
 
 class SweepReader:
-    def __init__(self, mount: Mount, checks_level: bool) -> None:
+    def __init__(self, mount: SensorPoses, checks_level: bool) -> None:
         self._mount, self._deskewer, self._level = mount, Deskewer(), LidarLevelCheck(checks_level)
         self._overdue: Any = None  # the cloud that waits no longer
         self._following: Any = None  # the cloud after one that waits

@@ -222,7 +222,7 @@ CLOSING = 3  # metres of radius up to which gaps in water or a car park are clos
 
 
 @dataclass(frozen=True, eq=False)
-class Cover:
+class GroundCover:
     """Masks of what covers the open ground."""
 
     water: Array
@@ -233,7 +233,7 @@ class Cover:
     roads: Array
 
     @staticmethod
-    def of(raster: Raster, standing: Standing) -> Cover:
+    def of(raster: Raster, standing: Standing) -> GroundCover:
         bare = raster.seen & (raster.height < BARE_HEIGHT)
         color = None if raster.color is None else filters.mean(raster.color, bare, 5)
         void = filters.opened(~raster.seen, WIDEST_GAP / 2 / CELL) & ~raster.seen
@@ -252,7 +252,7 @@ class Cover:
             else _car_parks(paved, standing.vehicles > 0)
         )
         lawns, fields = (_grass_patches(grass & ~lots & kind) for kind in (green, ~green))
-        return Cover(water, void, lawns, fields, lots, filters.opened(paved & ~lots, NARROWEST_ROAD / 2 / CELL))
+        return GroundCover(water, void, lawns, fields, lots, filters.opened(paved & ~lots, NARROWEST_ROAD / 2 / CELL))
 
 
 def _relief(raster: Raster, window: int) -> Array:

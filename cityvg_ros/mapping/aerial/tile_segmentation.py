@@ -14,7 +14,7 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array, one_per_voxel
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.outlines import polygons_of, trace
-from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, Cover, Standing
+from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, GroundCover, Standing
 from cityvg_ros.mapping.aerial.raster import CELL, MAX_HEIGHT, Raster, rectangle_around
 from cityvg_ros.mapping.aerial.tiling import HALO, TILE, Key, Tile, is_own
 from cityvg_ros.mapping.lidar.detection import MAX_CAR_HEIGHT_FROM_ABOVE, MAX_VAN_LENGTH
@@ -113,7 +113,7 @@ def segment(tile: Tile) -> Findings:
         return Findings(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
     raster = Raster.of(tile)
     standing = Standing.of(raster)
-    cover = Cover.of(raster, standing)
+    cover = GroundCover.of(raster, standing)
     small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
     bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, BRIDGE_REACH)
     large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}

@@ -39,10 +39,11 @@ VEHICLES = (  # the lowest first
 MIN_VEHICLE_TOP = 0.95  # metres that the seen part of a vehicle must reach up to
 MIN_VEHICLE_LENGTH = 1.1  # metres that it must be long
 MIN_CAR_DEPTH = 0.3  # metres that the seen part of a car must be wide, as a wall is not
-CAR_HEIGHT = 1.5  # metres that a vehicle's box is high at least
+MIN_BOX_HEIGHT = 1.5  # metres that a vehicle's box is high at least
 BUS_LENGTH = 9.5  # metres from which a vehicle is a bus
 BODY = 0.8  # metres up to which a vehicle stops every ray
 MOST_EMPTY = 0.12  # the share of a box that rays may have gone through
+# The places in a box, as shares of its length and width, that are tested for rays having gone through.
 _CORE = np.array(list(product(np.linspace(-0.4, 0.4, 9), np.linspace(-0.33, 0.33, 4))))
 _CHOICES = np.array(list(product((0, 1), repeat=3)))  # lies across; grows toward less x; toward less y
 MAX_VEHICLE_BOTTOM = 1.0  # metres above the ground at which the seen part of a vehicle begins, at most
@@ -61,12 +62,8 @@ PART_SHARE = 0.7  # of a cluster's points that must belong to it
 def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
     """Return a shape's label as a vehicle, its box completed into unseen space, and the belief; or None."""
     fitting = next((size for size in VEHICLES if shape.top < size.max_height), None)
-    if (
-        fitting is None
-        or shape.top < MIN_VEHICLE_TOP
-        or shape.bottom > MAX_VEHICLE_BOTTOM
-        or shape.length < MIN_VEHICLE_LENGTH
-    ):
+    is_too_little = shape.top < MIN_VEHICLE_TOP or shape.length < MIN_VEHICLE_LENGTH
+    if fitting is None or is_too_little or shape.bottom > MAX_VEHICLE_BOTTOM:
         return None
     label, _, longest, widest, usual = fitting
     if shape.length > longest or shape.width > widest or not _is_bodywork(shape, label, sweep):
@@ -89,7 +86,7 @@ def as_vehicle(shape: Shape, sweep: Sweep) -> tuple[str, Boxes, float] | None:
         return None
     place = middle[best] @ axes
     floor = float(sweep.ground_at(place))
-    height = max(shape.top, CAR_HEIGHT)
+    height = max(shape.top, MIN_BOX_HEIGHT)
     yaw = (shape.yaw + np.pi / 2 * across[best, 0]) % np.pi
     box = Boxes.of((*place, floor + height / 2), (*np.sort(size[best])[::-1], height), yaw)
     belief = 1 - COST_PENALTY * cost[best] - max(shape.ragged - SMOOTH, 0)
@@ -151,12 +148,8 @@ MIN_RIDER_ON_SIDES = 0.6  # the share of its points that lie along the sides of 
 def is_two_wheeler(shape: Shape) -> bool:
     """Say whether a shape is a two-wheeler with its rider. A car's end may fit too, so ask `as_vehicle` first."""
     fits = RIDER_LENGTH.holds(shape.length) and RIDER_WIDTH.holds(shape.width) and RIDER_TOP.holds(shape.top)
-    return (
-        fits
-        and shape.bottom < MAX_RIDER_BOTTOM
-        and len(shape.cluster.rows) > MIN_RIDER_POINTS
-        and shape.on_sides > MIN_RIDER_ON_SIDES
-    )
+    is_solid = len(shape.cluster.rows) > MIN_RIDER_POINTS and shape.on_sides > MIN_RIDER_ON_SIDES
+    return fits and is_solid and shape.bottom < MAX_RIDER_BOTTOM
 
 
 END_LENGTH = Range(1.7, 2.7)  # metres across the end of a van or truck
@@ -175,12 +168,8 @@ def _is_bodywork(shape: Shape, label: str, sweep: Sweep) -> bool:
         return shape.ragged < MAX_CAR_RAGGED and shape.width > MIN_CAR_DEPTH
     if END_LENGTH.holds(shape.length) and shape.width < MAX_END_DEPTH:
         return shape.ragged < SMOOTH and shape.top > MIN_END_ASPECT * shape.length and shape.stands_free(sweep)
-    return (
-        shape.ragged < MAX_VAN_RAGGED
-        and shape.on_sides > MIN_VAN_ON_SIDES
-        and shape.width > MIN_VAN_WIDTH
-        and shape.length > MIN_VAN_LENGTH
-    )
+    shows_two_sides = shape.on_sides > MIN_VAN_ON_SIDES and shape.width > MIN_VAN_WIDTH
+    return shows_two_sides and shape.length > MIN_VAN_LENGTH and shape.ragged < MAX_VAN_RAGGED
 
 
 def _is_part_of(box: Boxes, xyz: Array) -> bool:

@@ -190,7 +190,7 @@ MAX_LOST_SECONDS = 1  # after which a track is no longer followed to another pla
 REACH_SLACK = 0.5  # metres by which it may have gone further than its speed allows
 
 
-class Overlap(NamedTuple):
+class TrackOverlap(NamedTuple):
     inside: float  # the share of the detection's points that are in the track
     holds: float  # the share of the track's bounds that the detection's cover
     track: Track
@@ -250,7 +250,11 @@ class Tracker:
         return changes
 
     def _absorb(
-        self, waiting: dict[int, Track], overlaps: dict[int, list[Overlap]], found: list[Detection], changes: Changes
+        self,
+        waiting: dict[int, Track],
+        overlaps: dict[int, list[TrackOverlap]],
+        found: list[Detection],
+        changes: Changes,
     ) -> None:
         """Drop lost tracks that have turned out to be pieces of a vehicle or a wall."""
         owners = {seen: track for track, seen in changes.seen if track.family in ("vehicle", *EXTENDED)}
@@ -270,7 +274,7 @@ class Tracker:
     def _extend(
         self,
         seen: Detection,
-        same: list[Overlap],
+        same: list[TrackOverlap],
         vacated: dict[int, float],
         sweep: Sweep,
         stamp: int,
@@ -323,7 +327,7 @@ class Tracker:
         )
 
 
-def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[Overlap]]:
+def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[TrackOverlap]]:
     """Return the tracks that each detection meets: those of its own family first, then by their share of it."""
     reaches = np.array([track.reach for track in tracks], object)
     ours, theirs, inside = shares_inside(found, reaches, np.array([track.top for track in tracks]))
@@ -332,7 +336,7 @@ def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, l
     holds = bounds_overlap(seen, known) / bounds_volume(known)
     overlaps = defaultdict(list)
     for index, other, *shares in zip(*(column.tolist() for column in (ours, theirs, inside, holds)), strict=True):
-        overlaps[index].append(Overlap(shares[0], shares[1], tracks[other]))
+        overlaps[index].append(TrackOverlap(shares[0], shares[1], tracks[other]))
     for index, each in overlaps.items():
         each.sort(key=lambda o: (o.track.family != family_of(found[index].label), -o.inside))
     return overlaps
@@ -353,7 +357,7 @@ def _beyond(seen: Detection, tracks: list[Track]) -> Detection:
     return replace(seen, outline=max(pieces, key=lambda piece: piece.length)) if pieces else seen
 
 
-def _is_same(seen: Detection, overlap: Overlap) -> bool:
+def _is_same(seen: Detection, overlap: TrackOverlap) -> bool:
     (inside, holds, track), family = overlap, family_of(seen.label)
     if family == track.family:
         return inside > (0 if family in EXTENDED else SAME_INSIDE) or (holds > SAME_SHARE and family not in MOBILE)
@@ -367,7 +371,7 @@ def _is_same(seen: Detection, overlap: Overlap) -> bool:
     )
 
 
-def _is_part(seen: Detection, overlap: Overlap) -> bool:
+def _is_part(seen: Detection, overlap: TrackOverlap) -> bool:
     """Say whether a detection is a fragment of a vehicle or a wall, which leave no room for other things."""
     track = overlap.track
     is_solid = track.family == "vehicle" or (track.family in EXTENDED and family_of(seen.label) != "vehicle")

@@ -39,22 +39,22 @@ class Agreement:
         return np.asarray(self.agree + self.conflict)
 
 
-def tally(others: Sequence[DepthView], sight: DepthView, poses: Array) -> Agreement:
+def tally(others: Sequence[DepthView], depth_view: DepthView, poses: Array) -> Agreement:
     """Count agreeing and conflicting points between a view and others, with the view at each of (T, 4, 4) poses."""
     sums = np.zeros((3, len(poses)))
     for other in others:
         other_from_view = invert(other.pose) @ poses
-        _count_points(sight.samples, other_from_view, other.lens, other.depth, other.free, sums)
-        _count_points(other.samples, invert(other_from_view), sight.lens, sight.depth, sight.free, sums)
+        _count_points(depth_view.samples, other_from_view, other.lens, other.depth, other.free, sums)
+        _count_points(other.samples, invert(other_from_view), depth_view.lens, depth_view.depth, depth_view.free, sums)
     return Agreement(*sums)
 
 
-def misfit(other: DepthView, sight: DepthView, poses: Array) -> Array:
+def misfit(other: DepthView, depth_view: DepthView, poses: Array) -> Array:
     """Return the (T,) mean error between two views with the second at each pose; NaN where they hardly overlap.
 
     It is shrunk towards that of chance, since a corner of one room fits many places.
     """
-    counted = tally([other], sight, poses)
+    counted = tally([other], depth_view, poses)
     error = (counted.error + LEAST_POINTS * CHANCE_ERROR) / (counted.compared + LEAST_POINTS)
     return np.where(counted.compared >= LEAST_POINTS / 2, error, np.nan)
 
@@ -67,14 +67,14 @@ def nearby_poses(pose: Array) -> Array:
     return poses
 
 
-def better_pose(others: Sequence[DepthView], sight: DepthView) -> Array | None:
+def better_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array | None:
     """Search a grid for the nearest pose that resolves a view's conflicts. A room that has changed has none."""
-    now = tally(others, sight, sight.pose[None])
+    now = tally(others, depth_view, depth_view.pose[None])
     agree, conflict = now.agree[0], now.conflict[0]
     if agree + conflict < LEAST_POINTS or conflict < MIN_CONFLICT * (agree + conflict):
         return None
-    poses = nearby_poses(sight.pose)
-    then = tally(others, sight, poses)
+    poses = nearby_poses(depth_view.pose)
+    then = tally(others, depth_view, poses)
     fits = np.flatnonzero(
         (then.conflict < MAX_CONFLICT_LEFT * conflict) & (then.agree > agree + MIN_CONFLICT_RESOLVED * conflict)
     )

@@ -84,7 +84,7 @@ def floor_drop(surface: Surface) -> float | None:
     return -height if (heights < height - BELOW_FLOOR).sum() < enough else None
 
 
-class Floor:
+class FloorEstimator:
     """Estimates floor heights as the lower quartile over many views, since any one may take a table for the floor."""
 
     def __init__(self) -> None:

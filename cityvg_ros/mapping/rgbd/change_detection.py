@@ -17,7 +17,7 @@ from cityvg_ros.geometry.transforms import apply, displacement
 from cityvg_ros.mapping.rgbd.alignment import better_pose
 from cityvg_ros.mapping.rgbd.association import Changes
 from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
-from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Look, Picture
+from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Appearance, BlurredImage
 from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described, score
 from cityvg_ros.mapping.rgbd.visibility import (
     NEAR,
@@ -77,17 +77,17 @@ def erase_points(
     revision: int,
     keyframe_db: KeyframeDatabase,
     gone: list[Hypothesis],
-    sight: DepthView | None = None,
+    depth_view: DepthView | None = None,
 ) -> Array:
-    """Erase the points that their masks added to the cloud, except where `sight` has a surface. Return them."""
+    """Erase the points that their masks added to the cloud, except where `depth_view` has a surface. Return them."""
     masks, erased = defaultdict(list), [np.empty((0, 3))]
     for observation in (o for hypothesis in gone for o in hypothesis.observations):
         masks[observation.keyframe].append(observation.mask)
     for id_, own in masks.items():
         points, colors = object_store.take_cloud(connection, revision, id_)
         is_erased = _are_covered(points, keyframe_db.view(id_), own, margin=1)
-        if sight:
-            is_erased &= sight.judge(points) != ON
+        if depth_view:
+            is_erased &= depth_view.judge(points) != ON
         erased.append(points[is_erased])
         object_store.add_cloud(connection, revision, id_, points[~is_erased], colors[~is_erased])
     return np.concatenate(erased)
@@ -130,7 +130,8 @@ CONFIRMING = 3  # things whose patterns must be in their places to confirm a pos
 SCREENS = ("screen", "laptop", "tablet", "mobile phone")
 CHANGING_KINDS = (*SCREENS, "window", "mirror", "whiteboard", "blackboard", "lamp")
 CHANGING_CHANCE = 0.5  # that a thing is of one of those kinds, from which another look does not remove it
-_CHANGED = (Look.OTHER, Look.BACKGROUND)
+_UNCHANGED = (Appearance.RECOGNISED, Appearance.SAME)
+_CHANGED = (Appearance.OTHER, Appearance.BACKGROUND)
 SIGHTING_NS = 10_000_000_000  # between two updates of the time at which a thing that stays was last seen
 
 
@@ -162,36 +163,36 @@ class ChangeDetector:
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, DepthView] = {}  # of the frame under review, by keyframe
 
-    def review(self, frame: Frame, sight: DepthView, matches: Iterable[tuple[int, View, int]] = ()) -> News:
+    def review(self, frame: Frame, depth_view: DepthView, matches: Iterable[tuple[int, View, int]] = ()) -> News:
         """Find what has gone and what is still there.
 
         `matches` are the id, view and mask of each thing that a keyframe seems to show again. A thing that has come
         nearer hides its old place, but its mask then reaches into space that was empty.
         """
         hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, News()
-        findings, self._alignments = probes.look(sight), {}
+        findings, self._alignments = probes.look(depth_view), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
-        looks, stamp_ns = self._compare_appearance(findings.there, frame, sight), frame.stamp_ns
+        looks, stamp_ns = self._compare_appearance(findings.there, frame, depth_view), frame.stamp_ns
         replaced = self._doubt_appearance(findings.there, looks)
         # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
         is_suspect = len(findings.vacant) > max(SUSPECT_COUNT, SUSPECT_SHARE * len(findings.there))
         for id_ in findings.vacant:
-            if is_vacant(self._aligned(id_, sight).judge(probes[id_])):
+            if is_vacant(self._aligned(id_, depth_view).judge(probes[id_])):
                 needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, len(hypotheses[id_].observations))
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
                 if self.doubts[id_] >= 1:
                     news.gone.append(id_)
         for id_, view, mask in () if is_suspect else matches:
-            if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, sight):
+            if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, depth_view):
                 news.gone.append(id_)
         news.gone += self._parts(news.gone, findings.unsupported)
         news.gone += [id_ for id_ in replaced if id_ not in news.gone]
-        seen = (id_ for id_, look in looks.items() if look in (Look.RECOGNISED, Look.SAME) and id_ not in news.gone)
+        seen = (id_ for id_, look in looks.items() if look in _UNCHANGED and id_ not in news.gone)
         due = (id_ for id_ in seen if stamp_ns and abs(stamp_ns - hypotheses[id_].last_seen_ns) >= SIGHTING_NS)
         news.sighted = [id_ for id_ in due if is_described(hypotheses[id_])]
         return news
 
-    def write(self, revision: int, news: News, sight: DepthView, stamp_ns: int) -> list[int]:
+    def write(self, revision: int, news: News, depth_view: DepthView, stamp_ns: int) -> list[int]:
         """Apply a review to the map. Return the keyframes that are out of date, as they show what has gone."""
         connection, tracker = self._connection, self._track_store.tracker
         for id_ in news.sighted:
@@ -207,28 +208,30 @@ class ChangeDetector:
             if thing or hypothesis.id in self._track_store.wanted:  # or it was about to become one
                 # Noise keeps taking weak ones away, and their other views would then be mapped over and over.
                 is_strong, poses = score(hypothesis) >= STRONG_SCORE, self._keyframe_db.poses
-                outdated |= {id_ for id_ in keyframes if is_strong or displacement(poses[id_], sight.pose) < SAME_VIEW}
+                outdated |= {
+                    id_ for id_ in keyframes if is_strong or displacement(poses[id_], depth_view.pose) < SAME_VIEW
+                }
         change_store.add_outdated(connection, outdated)
         self._track_store.write(revision, Changes(merged_into=dict.fromkeys(news.gone)))
-        self._cloud.release(erase_points(connection, revision, self._keyframe_db, gone, sight))
+        self._cloud.release(erase_points(connection, revision, self._keyframe_db, gone, depth_view))
         renumber_field(connection, revision)
         return sorted(outdated)
 
-    def _aligned(self, id_: int, sight: DepthView) -> DepthView:
+    def _aligned(self, id_: int, depth_view: DepthView) -> DepthView:
         """Align the frame with a thing's best view, since a pose that has drifted sees through everything."""
         keyframe = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
         if keyframe not in self._alignments:
-            pose = better_pose([self._keyframe_db.sight(keyframe)], sight)
-            self._alignments[keyframe] = sight if pose is None else sight.at(pose)
+            pose = better_pose([self._keyframe_db.sight(keyframe)], depth_view)
+            self._alignments[keyframe] = depth_view if pose is None else depth_view.at(pose)
         return self._alignments[keyframe]
 
-    def _has_shifted(self, id_: int, view: View, mask: int, sight: DepthView) -> bool:
+    def _has_shifted(self, id_: int, view: View, mask: int, depth_view: DepthView) -> bool:
         """Say whether the mask that matches a thing lies mostly in what its best view saw as free space."""
         best = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
         then, probes = self._keyframe_db.view(best), probes_of(view.points(mask))
         if not is_vacant(judge_without_margin(probes, then)):  # as is usual, and quick to tell
             return False
-        probes = apply(self._aligned(id_, sight).pose @ view.camera_from_world, probes)
+        probes = apply(self._aligned(id_, depth_view).pose @ view.camera_from_world, probes)
         return bool((self._keyframe_db.sight(best).judge(probes) == THROUGH).mean() > SHIFTED_SHARE)
 
     def _parts(self, wholes: list[int], candidates: list[int]) -> list[int]:
@@ -241,31 +244,32 @@ class ChangeDetector:
                 parts.append(id_)
         return parts
 
-    def _compare_appearance(self, ids: list[int], frame: Frame, sight: DepthView) -> dict[int, Look]:
+    def _compare_appearance(self, ids: list[int], frame: Frame, depth_view: DepthView) -> dict[int, Appearance]:
         """Compare the colours of those that are in their places, and are objects or about to be."""
-        hypotheses, picture = self._track_store.tracker.hypotheses, Picture(frame.color, sight.camera)
+        hypotheses, picture = self._track_store.tracker.hypotheses, BlurredImage(frame.color, depth_view.camera)
         ids = [id_ for id_ in ids if id_ in self._track_store.wanted or is_described(hypotheses[id_])]
-        best = {id_: self._nearest_view(hypotheses[id_], sight) for id_ in ids}
-        swatches = {
-            id_: self._keyframe_db.swatch(view.keyframe, view.mask)
+        best = {id_: self._nearest_view(hypotheses[id_], depth_view) for id_ in ids}
+        samples = {
+            id_: self._keyframe_db.appearance(view.keyframe, view.mask)
             for id_, view in sorted(best.items(), key=lambda item: item[1].keyframe)
         }
-        looks = {id_: swatch.compare(sight, picture) for id_, swatch in swatches.items()}
+        looks = {id_: appearance.compare(depth_view, picture) for id_, appearance in samples.items()}
         others = [id_ for id_, look in looks.items() if look in _CHANGED]
         # A pose that slides along a wall changes no depth, and puts every poster beside its place.
-        is_pose_confirmed = sum(look is Look.RECOGNISED for look in looks.values()) >= max(len(others), CONFIRMING)
+        recognised = sum(look is Appearance.RECOGNISED for look in looks.values())
+        is_pose_confirmed = recognised >= max(len(others), CONFIRMING)
         for id_ in others:
-            if looks[id_] is Look.OTHER and self._may_change_appearance(hypotheses[id_]):
-                looks[id_] = Look.UNSURE
+            if looks[id_] is Appearance.OTHER and self._may_change_appearance(hypotheses[id_]):
+                looks[id_] = Appearance.UNSURE
             elif not is_pose_confirmed:
-                looks[id_] = swatches[id_].compare(sight, picture, DRIFT_METRES)
+                looks[id_] = samples[id_].compare(depth_view, picture, DRIFT_METRES)
         return looks
 
-    def _nearest_view(self, hypothesis: Hypothesis, sight: DepthView) -> Observation:
+    def _nearest_view(self, hypothesis: Hypothesis, depth_view: DepthView) -> Observation:
         good = [o for o in hypothesis.best_views if o.merit >= MIN_MERIT_SHARE * hypothesis.best_views[0].merit]
-        return min(good, key=lambda o: math.dist(self._keyframe_db.poses[o.keyframe][:3, 3], sight.pose[:3, 3]))
+        return min(good, key=lambda o: math.dist(self._keyframe_db.poses[o.keyframe][:3, 3], depth_view.pose[:3, 3]))
 
-    def _doubt_appearance(self, there: list[int], looks: dict[int, Look]) -> list[int]:
+    def _doubt_appearance(self, there: list[int], looks: dict[int, Appearance]) -> list[int]:
         """Return those that have now looked like something else often enough, and their parts."""
         hypotheses, replaced = self._track_store.tracker.hypotheses, set()
         for id_ in there:
@@ -273,7 +277,7 @@ class ChangeDetector:
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, LOOK_DOUBTS)
             else:
                 self.doubts.pop(id_, None)
-        others = [hypotheses[id_] for id_ in there if looks.get(id_) is not Look.RECOGNISED]
+        others = [hypotheses[id_] for id_ in there if looks.get(id_) is not Appearance.RECOGNISED]
         for id_ in there:
             if self.doubts.get(id_, 0) >= 1 and id_ not in replaced:
                 replaced |= {id_, *(part.id for part in parts_of(self._keyframe_db, hypotheses[id_], others))}

@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, voxel_keys
-from cityvg_ros.mapping.rgbd.box_fitting import Floor
+from cityvg_ros.mapping.rgbd.box_fitting import FloorEstimator
 from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
-from cityvg_ros.mapping.rgbd.photometry import Picture, Swatch
+from cityvg_ros.mapping.rgbd.photometry import AppearanceSample, BlurredImage
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.surface import Surface
 from cityvg_ros.scene.model.sensor_data import Keyframe
@@ -18,7 +18,7 @@ from cityvg_ros.scene.storage.database import Connection
 
 CACHED_VIEWS = 512  # decoded keyframes
 CACHED_IMAGES = 32  # depth images, and as many blurred pictures
-CACHED_SWATCHES = 2048  # of about 10 kB each
+CACHED_APPEARANCES = 2048  # of about 10 kB each
 
 
 class KeyframeDatabase:
@@ -28,11 +28,11 @@ class KeyframeDatabase:
         self._connection = connection
         self.poses: list[Array] = []
         self.mask_counts: list[int] = []
-        self.covisibility, self.floor = Covisibility(), Floor()
+        self.covisibility, self.floor = Covisibility(), FloorEstimator()
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
         self.sight = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
-        self.swatch = lru_cache(CACHED_SWATCHES)(self._swatch)
+        self.appearance = lru_cache(CACHED_APPEARANCES)(self._appearance)
         self._picture = lru_cache(CACHED_IMAGES)(self._load_picture)
         for row in keyframe_store.list_keyframes(connection):
             self._index(*row)
@@ -51,11 +51,11 @@ class KeyframeDatabase:
         if drop is not None:
             self.floor.add(pose[2, 3] - drop)
 
-    def _swatch(self, id_: int, mask: int) -> Swatch:
-        return Swatch.of(self.view(id_).keyframe, mask, self._picture(id_))
+    def _appearance(self, id_: int, mask: int) -> AppearanceSample:
+        return AppearanceSample.of(self.view(id_).keyframe, mask, self._picture(id_))
 
-    def _load_picture(self, id_: int) -> Picture:
-        return Picture(keyframe_store.read_color(self._connection, id_), self.view(id_).keyframe.camera)
+    def _load_picture(self, id_: int) -> BlurredImage:
+        return BlurredImage(keyframe_store.read_color(self._connection, id_), self.view(id_).keyframe.camera)
 
     def _load_view(self, id_: int) -> View:
         return self._newest.get(id_) or View(keyframe_store.read_keyframe(self._connection, id_))

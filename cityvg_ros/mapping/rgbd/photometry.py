@@ -21,12 +21,12 @@ from cityvg_ros.scene.model.sensor_data import Keyframe
 
 RADII = np.array([1, 2, 3, 5, 8])  # pixels; those of the box filters that an image is blurred with
 ACROSS = 12  # radii of blur across a thing
-INSIDE = 0  # a point of a swatch lies on the mask
+INSIDE = 0  # a point of a sample lies on the mask
 AROUND = 1  # it lies beside the mask
 ELSEWHERE = 2  # it lies in the rest of the image
 SAMPLES = (128, 64, 48)  # points of each of those
 LEAST_VISIBLE = 0.6  # the share of a thing that must be in sight for it to be found changed
-LEAST_POINTS = 12  # points without which a part of a swatch tells nothing
+LEAST_POINTS = 12  # points without which a part of a sample tells nothing
 LEAST_RADIUS = 0.5  # pixels of blur in the frame, below which the thing is too far away to be compared
 MOST_ANGLE = 0.8  # radians between two views, beyond which gloss and parallax change any look
 MOST_ZOOM = 2.0  # times as far away as the first view, beyond which the second shows too little of a pattern
@@ -54,7 +54,7 @@ TEXTURE_LEEWAY = 0.5  # the share of the allowed change of viewpoint within whic
 VARIANCE_FLOOR = 0.0025  # as a share of the old pattern's variance
 
 
-class Look(Enum):
+class Appearance(Enum):
     RECOGNISED = auto()  # its pattern is there, which also confirms the pose
     SAME = auto()  # it has no pattern, and its colour is as it was
     UNSURE = auto()
@@ -62,7 +62,7 @@ class Look(Enum):
     BACKGROUND = auto()  # it has become like what is around it
 
 
-class Picture:
+class BlurredImage:
     """A colour image at the working resolution, blurred by each of `RADII`."""
 
     def __init__(self, color: Array, camera: Camera) -> None:
@@ -71,7 +71,7 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
-class Swatch:
+class AppearanceSample:
     """Sampled points and colours that record how a mask and its surroundings looked in a keyframe."""
 
     points: Array  # (P, 3) in the world
@@ -82,7 +82,7 @@ class Swatch:
     pixels: int  # of the mask, away from its edge
 
     @staticmethod
-    def of(keyframe: Keyframe, mask: int, picture: Picture) -> Swatch:
+    def of(keyframe: Keyframe, mask: int, picture: BlurredImage) -> AppearanceSample:
         inside, depth, camera = keyframe.masks[mask].astype(np.uint8), keyframe.depth, keyframe.camera
         level = int(np.abs(RADII - np.sqrt(np.count_nonzero(inside)) / ACROSS).argmin())
         kernel = np.ones((2 * RADII[level] + 3,) * 2, np.uint8)
@@ -98,20 +98,22 @@ class Swatch:
         local = np.column_stack([(u - camera.cx) * z / camera.fx, (v - camera.cy) * z / camera.fy, z])
         parts, pose = np.repeat([INSIDE, AROUND, ELSEWHERE], list(map(len, rows))), keyframe.world_from_camera
         radius = RADII[level] * float(z[: len(rows[0]) or None].mean()) / camera.fx
-        return Swatch(apply(pose, local), _LOG[picture.levels[level][v, u]], parts, radius, pose[:3, 3], pixels)
+        return AppearanceSample(
+            apply(pose, local), _LOG[picture.levels[level][v, u]], parts, radius, pose[:3, 3], pixels
+        )
 
-    def compare(self, sight: DepthView, picture: Picture, reach: float = SLACK_METRES) -> Look:
+    def compare(self, depth_view: DepthView, picture: BlurredImage, reach: float = SLACK_METRES) -> Appearance:
         """Compare it with a frame whose pose may be off by `reach` metres. What is hidden in the frame is left out."""
-        is_seen = sight.judge(self.points) == ON
+        is_seen = depth_view.judge(self.points) == ON
         inside, around, elsewhere = (self.parts[is_seen] == part for part in (INSIDE, AROUND, ELSEWHERE))
         if np.count_nonzero(inside) < LEAST_POINTS:
-            return Look.UNSURE
+            return Appearance.UNSURE
         points, old = self.points[is_seen], self.colors[is_seen]
-        local = apply(invert(sight.pose), points)
-        scale = sight.camera.fx / local[inside, 2].mean()  # pixels in a metre
+        local = apply(invert(depth_view.pose), points)
+        scale = depth_view.camera.fx / local[inside, 2].mean()  # pixels in a metre
         if (radius := self.radius * scale) < LEAST_RADIUS:
-            return Look.UNSURE
-        image, pixels = picture.levels[np.abs(RADII - radius).argmin()], sight.camera.project(local)
+            return Appearance.UNSURE
+        image, pixels = picture.levels[np.abs(RADII - radius).argmin()], depth_view.camera.project(local)
 
         def match(rows: Array, metres: float) -> tuple[float, float, Array]:
             step = max(radius, 1.0)
@@ -124,18 +126,18 @@ class Swatch:
         correlation, contrast, shift = match(rows, SLACK_METRES) if has_pattern else (0.0, 1.0, np.zeros(2))
         is_alike = correlation > ALIKE and contrast > FADED
         if has_texture and is_alike and correlation > FOUND_AGAIN:
-            return Look.RECOGNISED
+            return Appearance.RECOGNISED
         new = _sample(image, pixels + shift if is_alike else pixels)
         if min(np.count_nonzero(around), np.count_nonzero(elsewhere)) < LEAST_POINTS:
-            return Look.RECOGNISED if is_alike and has_texture else Look.UNSURE
+            return Appearance.RECOGNISED if is_alike and has_texture else Appearance.UNSURE
         # (2, N, 3): how each point has changed, against what is around it and against the whole picture
         change = (new - old)[inside] - np.array([np.median((new - old)[p], 0) for p in (around, elsewhere)])[:, None]
         mean = change.mean(1)
         is_recolored = _chroma(mean).min() > OTHER_HUE
         if is_alike and not is_recolored:
-            return Look.RECOGNISED
+            return Appearance.RECOGNISED
         if not has_pattern and np.linalg.norm(mean, axis=1).max() < SAME_COLOR:
-            return Look.SAME
+            return Appearance.SAME
         # Shadows come and go as patterns too, but they change no hue and make nothing match its surroundings.
         blended = (np.abs(new[around] - np.median(new[inside], 0)).max(1) < CHANGED_POINT).mean()
         has_faded = has_pattern and blended > BLENDED_SHARE and _quartile(new[rows]) < FADED * _quartile(old[rows])
@@ -143,19 +145,23 @@ class Swatch:
         hues = np.where(is_lit, _chroma(change - mean[:, None]), 0)
         is_repainted = has_pattern and correlation < UNLIKE and _share_over(hues) > CHANGED_SHARE
         if not (is_recolored or has_faded or is_repainted) or _share_over(np.abs(change).max(2)) < CHANGED_SHARE:
-            return Look.UNSURE
+            return Appearance.UNSURE
         # Fine texture changes with the viewpoint, so by itself it counts only from half as far aside.
-        if not self._is_comparable(points[inside], sight, 1.0 if is_recolored or has_faded else TEXTURE_LEEWAY):
-            return Look.UNSURE
+        if not self._is_comparable(points[inside], depth_view, 1.0 if is_recolored or has_faded else TEXTURE_LEEWAY):
+            return Appearance.UNSURE
         if _is_clipped(old, new, inside, around):
-            return Look.UNSURE
+            return Appearance.UNSURE
         if has_pattern and reach > SLACK_METRES and match(~elsewhere, reach)[0] > FOUND_AGAIN:
-            return Look.UNSURE
-        return Look.BACKGROUND if blended > BACKGROUND_SHARE and _quartile(new[inside]) < PATTERN else Look.OTHER
+            return Appearance.UNSURE
+        return (
+            Appearance.BACKGROUND
+            if blended > BACKGROUND_SHARE and _quartile(new[inside]) < PATTERN
+            else Appearance.OTHER
+        )
 
-    def _is_comparable(self, seen: Array, sight: DepthView, leeway: float) -> bool:
+    def _is_comparable(self, seen: Array, depth_view: DepthView, leeway: float) -> bool:
         """Say whether the frame shows most of the thing, large enough and from about the same place."""
-        rays = np.array([self.seen_from, sight.pose[:3, 3]]) - seen.mean(0)
+        rays = np.array([self.seen_from, depth_view.pose[:3, 3]]) - seen.mean(0)
         zoom = float(np.linalg.norm(rays[1]) / np.linalg.norm(rays[0]))
         return bool(
             len(seen) >= LEAST_VISIBLE * np.count_nonzero(self.parts == INSIDE)

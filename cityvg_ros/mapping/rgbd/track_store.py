@@ -13,7 +13,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.rgbd.association import Changes, Tracker
-from cityvg_ros.mapping.rgbd.box_fitting import Extents, Floor, measure
+from cityvg_ros.mapping.rgbd.box_fitting import Extents, FloorEstimator, measure
 from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
 from cityvg_ros.mapping.rgbd.visibility import Probes, probes_of
 from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
@@ -74,7 +74,7 @@ class Describer:
     """Makes objects of hypotheses: it classifies them, and completes their boxes by their kind."""
 
     kinds: Array  # (K, D) embeddings of the vocabulary
-    floor: Floor
+    floor: FloorEstimator
     poses: list[Array]  # of the keyframes
 
     def describe(self, hypotheses: list[Hypothesis], extents: Extents) -> list[SceneObject]:

@@ -257,14 +257,14 @@ class Probes:
             for column in (self._ids, self._points, self._spheres):
                 column[row] = column[last]
 
-    def look(self, sight: DepthView) -> Presence:
+    def look(self, depth_view: DepthView) -> Presence:
         """Test the probes of every thing that the frame may show."""
         spheres = self._spheres[: len(self._rows)]
-        ahead, radius = (spheres[:, :3] - sight.pose[:3, 3]) @ sight.pose[:3, :3], spheres[:, 3]
+        ahead, radius = (spheres[:, :3] - depth_view.pose[:3, 3]) @ depth_view.pose[:3, :3], spheres[:, 3]
         distance = np.linalg.norm(ahead, axis=1)
-        is_resolved = 2 * radius * sight.camera.fx >= MIN_PIXELS * distance
-        rows = np.flatnonzero(sight.may_show(ahead, radius) & (distance < MAX_PROBE_RANGE + radius) & is_resolved)
-        verdicts = sight.judge(self._points[rows])
+        is_resolved = 2 * radius * depth_view.camera.fx >= MIN_PIXELS * distance
+        rows = np.flatnonzero(depth_view.may_show(ahead, radius) & (distance < MAX_PROBE_RANGE + radius) & is_resolved)
+        verdicts = depth_view.judge(self._points[rows])
         on, through = (verdicts == ON).sum(1), (verdicts == THROUGH).sum(1)
         kinds = is_vacant(verdicts), (on >= THERE_PROBES) & (through < VACANT_PROBES / 2), (through > 0) & (on == 0)
         return Presence(*(self._ids[rows[kind]].tolist() for kind in kinds))

@@ -55,7 +55,6 @@ def drop_duplicate_masks(members: Array, pixels: Array) -> Array:
 MIN_THICKNESS = 1.9  # pixels of area per pixel of outline; thinner masks are slivers along edges
 SHARPNESS = 140  # turns cosines into logits; more than in recognition, since a patch's cosines are flatter
 
-
 # A border's cost adds up its cues. A scale is the difference in CIELAB that costs 1, and a limit is the mean cost of a
 # border up to which its two groups merge.
 FACE_LIMIT = 5.0  # for faces, which are smooth and of one colour; their costs are in CIELAB units

@@ -29,7 +29,7 @@ def relabel(labels: Sequence[str], embeddings: Array, look: Array, size_fits: Ar
     `embeddings` (L, D) and `size_fits` (L,) are those of the labels, and `look` (D,) embeds a picture of the thing.
     """
     fits = SHARPNESS * embeddings @ look + SIZE_WEIGHT * size_fits
-    return labels[fits.argmax()] if fits.max() > fits[0] + margin else ""
+    return labels[int(fits.argmax())] if fits.max() > fits[0] + margin else ""
 
 
 class ImageTextModel:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.acceleration import Replayed, padded
+from cityvg_ros.models.acceleration import CudaGraphed, padded
 from cityvg_ros.models.encoders import int8
 from cityvg_ros.models.encoders.siglip_tower import Tower
 from cityvg_ros.threads import spread
@@ -30,7 +30,7 @@ class VisionTower(Tower):
         self.place()
         self._patch = self.weights["embeddings.patch_embedding.weight"].shape[-1]
         self._grid = round(len(self.weights["embeddings.position_embedding.weight"]) ** 0.5)
-        self._crops, self._patches = Replayed(self._pool, self.device), Replayed(self._dense, self.device)
+        self._crops, self._patches = CudaGraphed(self._pool, self.device), CudaGraphed(self._dense, self.device)
 
     def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
         """Return (N, D) embeddings of crops of any size, each with the (H, W) mask of its object."""
