@@ -27,6 +27,7 @@ from cityvg_ros.io.ros.messages import MAX_POINTS, decode_camera, decode_cloud, 
 from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Backlog, NotYetError
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.language.tree import MAX_CHARACTERS, MAX_DEPTH, MAX_THINGS
+from cityvg_ros.threads import configure_process
 
 SPARE_BYTES = 150 << 20
 
@@ -115,4 +116,5 @@ def test_the_manual_states_the_limits_as_they_are():
 
 
 if __name__ == "__main__":
+    configure_process()  # as the nodes and the command do
     print(json.dumps(dict(refusals(Path(sys.argv[1])))))
