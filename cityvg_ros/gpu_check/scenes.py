@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sqlite3
-from contextlib import closing
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
@@ -15,17 +13,16 @@ from torch import Tensor
 
 from cityvg_ros.fields.language.field import Field, Heads, Table
 from cityvg_ros.fields.language.search import FieldSearch
-from cityvg_ros.fields.language.supervision import Lesson
-from cityvg_ros.fields.language.training import Learner, Lifted
+from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
+from cityvg_ros.fields.language.training import HeadTrainer, LiftedMasks
 from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
-from cityvg_ros.fields.radiance.gaussians import InView
+from cityvg_ros.fields.radiance.gaussians import VisibleGaussians
 from cityvg_ros.fields.radiance.splat_cuda import gsplat_problem
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError, picture
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
-from cityvg_ros.scene.storage.database import Connection
 
 STEPS = 10  # of training, which must lower the error
 MASKS = 4  # the quarters of the view
@@ -42,7 +39,7 @@ def gaussians(bench: Fixtures, device: str) -> Run:
     shot, state = _shot(bench), _grown(bench).state()
 
     def run() -> dict[str, Array]:
-        shown = InView(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
+        shown = VisibleGaussians(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
         shown.table.requires_grad_()
         (gradient,) = torch.autograd.grad(shown.moments()[0].square().sum(), shown.table)
         radiance = open_radiance("gaussians", device, ORIGIN, state)
@@ -66,16 +63,17 @@ def _volume(backend: str, bench: Fixtures, device: str) -> Run:
     return partial(_pictures, open_radiance(backend, device, ORIGIN, bench.once(backend, trained)), shot)
 
 
-ngp, nerf = partial(_volume, "ngp"), partial(_volume, "nerf")
+ngp = partial(_volume, "ngp")
+nerf = partial(_volume, "nerf")
 
 
 def lifting(bench: Fixtures, device: str) -> Run:
     """Lift a view's masks onto the primitives."""
-    lesson, weights, primitives = _taught(bench, device)
+    supervision, weights, primitives = _supervised(bench, device)
 
     def run() -> dict[str, Array]:
-        lifted = Lifted.empty(primitives.id[::2].clone()).following(primitives.id)
-        lifted.add(lesson, weights)
+        lifted = LiftedMasks.empty(primitives.id[::2].clone()).following(primitives.id)
+        lifted.add(supervision, weights)
         return _arrays({"weights": lifted.weight, "seen": lifted.seen})
 
     return run
@@ -83,10 +81,17 @@ def lifting(bench: Fixtures, device: str) -> Run:
 
 def search(bench: Fixtures, device: str) -> Run:
     """Train the field's heads on the device under test, and ask both kinds of features for the first mask."""
-    lesson, weights, primitives = _taught(bench, device)
+    supervision, weights, primitives = _supervised(bench, device)
     heads = deepcopy(bench.once("heads", partial(_trained_heads, bench))).to(device).requires_grad_(False)
-    (lifted := Lifted.empty(primitives.id)).add(lesson, weights)
-    columns = (lesson.keys, EMBEDDINGS[:MASKS], lesson.scale, lesson.center, lesson.meanings.score, lesson.center * 0)
+    (lifted := LiftedMasks.empty(primitives.id)).add(supervision, weights)
+    columns = (
+        supervision.keys,
+        EMBEDDINGS[:MASKS],
+        supervision.scale,
+        supervision.center,
+        supervision.semantics.score,
+        supervision.center * 0,
+    )
     table = Table(*(torch.as_tensor(column, device=device) for column in (*columns, np.zeros(MASKS, np.int64))))
     points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
     field = Field(ORIGIN, points, lifted.seen, lifted.key.flatten(1), lifted.weight.flatten(1), table, heads)
@@ -109,19 +114,15 @@ def search(bench: Fixtures, device: str) -> Run:
 
 
 def _trained_heads(bench: Fixtures) -> Heads:
-    torch.manual_seed(0)
-    learner, (lesson, weights, primitives) = (
-        Learner(Heads(EMBEDDINGS.shape[1]), bench.device),
-        _taught(bench, bench.device),
-    )
-    learner.add(lesson, weights, primitives)
-    with closing(_observations()) as connection:
-        learner.refresh(connection)
-    learner.learn(3 * STEPS, np.inf)
+    trainer = HeadTrainer(Heads(EMBEDDINGS.shape[1]), bench.device)
+    supervision, weights, primitives = _supervised(bench, bench.device)
+    trainer.add(supervision, weights, primitives)
+    trainer.refresh(_semantics)
+    trainer.learn(3 * STEPS, np.inf)
     with torch.no_grad():
-        first = primitives.position[weights.index[lesson.masks[0]][:, 0]]
+        first = primitives.position[weights.index[supervision.masks[0]][:, 0]]
         points = torch.cat([first, first.new_full((len(first), 4), 0.5)], 1)
-        heads, scale = learner.heads, first.new_tensor(lesson.scale[0])
+        heads, scale = trainer.heads, first.new_tensor(supervision.scale[0])
         feature = heads.embedding(heads.language(heads.at_scale(heads.encode(points), scale))).mean(0).cpu().numpy()
     if not (EMBEDDINGS @ feature).argmax() == 0:
         raise RuntimeError("training did not teach the heads the first mask")
@@ -142,7 +143,7 @@ def _grown(bench: Fixtures) -> Radiance:
     return radiance
 
 
-def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
+def _supervised(bench: Fixtures, device: str) -> tuple[MaskSupervision, Weights, Primitives]:
     """The CPU's Gaussians are moved to the device, so that the field is checked also where gsplat cannot run."""
     shot, radiance = _shot(bench), _grown(bench)
     quarters = np.arange(MASKS, dtype=np.uint16).reshape(2, 2)
@@ -150,21 +151,16 @@ def _taught(bench: Fixtures, device: str) -> tuple[Lesson, Weights, Primitives]:
     keyframe = Keyframe(
         shot.camera, shot.world_from_camera, 0, shot.depth, Masks(superpixels, np.eye(MASKS, dtype=bool)), None
     )
-    with closing(_observations()) as connection:
-        lesson = Lesson.of(connection, 0, keyframe, shot.depth, ORIGIN)
+    supervision = MaskSupervision.of(_semantics, 0, keyframe, shot.depth, ORIGIN)
     weights, primitives = radiance.weights(shot.camera, shot.world_from_camera), radiance.primitives()
     moved = [[tensor.to(device) for tensor in vars(each).values()] for each in (weights, primitives)]
-    return lesson, Weights(*moved[0]), Primitives(*moved[1])
+    return supervision, Weights(*moved[0]), Primitives(*moved[1])
 
 
-def _observations() -> Connection:
-    """Return the columns of a map that the field reads, with an object for each mask."""
-    connection = sqlite3.connect(":memory:")
-    connection.execute("CREATE TABLE observations (keyframe, mask, hypothesis, quality, embedding)")
-    rows = [(mask, EMBEDDINGS[mask].astype("<f2").tobytes()) for mask in range(MASKS)]
-    connection.executemany("INSERT INTO observations VALUES (0, ?1, ?1, 1, ?2)", rows)
-    connection.execute("CREATE TABLE objects AS SELECT mask AS id, embedding, 1 AS score FROM observations")
-    return connection
+def _semantics(keys: Array) -> MaskSemantics:
+    """Stand in for a map in which each mask is a confirmed object."""
+    ones = np.ones(len(keys), np.float32)
+    return MaskSemantics(EMBEDDINGS[keys].astype(np.float16), ones, ones)
 
 
 def _train(radiance: Radiance, shot: Shot) -> None:

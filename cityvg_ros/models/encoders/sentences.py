@@ -11,9 +11,10 @@ import numpy as np
 
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.geometry.arrays import Array, unit
-from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision
+from cityvg_ros.models.runtime import model_folder, pick_device, pick_precision, quiet_transformers
 
-MAX_TOKENS, BATCH = 160, 32
+MAX_TOKENS = 160  # of a sentence
+BATCH = 32  # sentences at a time
 
 
 class SentenceEncoder:
@@ -26,17 +27,11 @@ class SentenceEncoder:
         folder = model_folder(self.name)
         try:
             import torch
-            import transformers
             from sentence_transformers import SentenceTransformer
 
-            transformers.logging.set_verbosity_error()
-            transformers.logging.disable_progress_bar()
-            network = SentenceTransformer(
-                str(folder),
-                device=pick_device(self._device),
-                local_files_only=True,
-                model_kwargs={"use_safetensors": True},
-            )
+            device, options = pick_device(self._device), {"use_safetensors": True}
+            with quiet_transformers():
+                network = SentenceTransformer(str(folder), device=device, local_files_only=True, model_kwargs=options)
             tuned = {name: torch.from_numpy(values) for name, values in self._weights.items()}
             if strange := network.load_state_dict(tuned, strict=False).unexpected_keys:
                 raise ValueError(f"it has no weights named {strange[0]!r}")
@@ -52,13 +47,13 @@ class SentenceEncoder:
         return torch.autocast(device.type, torch.bfloat16, pick_precision(str(device)) == torch.bfloat16)
 
     def inputs(self, texts: Sequence[str]) -> Any:
-        """A batch for training."""
+        """Tokenise a batch for training."""
         from sentence_transformers.util import batch_to_device
 
         return batch_to_device(self.network.preprocess(_clean(texts)), self.network.device)
 
     def embed(self, texts: Sequence[str]) -> Array:
-        """(N, D) float32, of unit length."""
+        """Return (N, D) float32 embeddings of unit length."""
         with self._lock, self.autocast():
             embeddings = self.network.encode(
                 _clean(texts), batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False
@@ -67,5 +62,5 @@ class SentenceEncoder:
 
 
 def _clean(texts: Sequence[str]) -> list[str]:
-    """A tokenizer refuses lone surrogates."""
+    """Replace lone surrogates, which a tokenizer refuses."""
     return [text.encode(errors="replace").decode() for text in texts]
