@@ -27,7 +27,7 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.io.datasets.demo_scenes import CRS, Town
 from cityvg_ros.io.datasets.queries import read_queries
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.navigation.approach import Approaches, Whereabouts
+from cityvg_ros.navigation.approach import ApproachPlanner, RobotState
 from cityvg_ros.navigation.occupancy import read_costmap
 from cityvg_ros.scene.model.scene import MapInfo, Scene
 
@@ -80,9 +80,9 @@ class Obstacles:
 
 def timed(approaches, things, places):
     results, seconds = [], []
-    for thing, whereabouts in zip(things, places, strict=True):
+    for thing, robot_state in zip(things, places, strict=True):
         started = time.perf_counter()
-        results.append(approaches.to(thing, whereabouts))
+        results.append(approaches.to(thing, robot_state))
         seconds.append(time.perf_counter() - started)
     return results, seconds
 
@@ -109,12 +109,12 @@ def on_capture(capture, path, config):
     found = [answer.matches[0].object for answer in answers if answer.status == "found"]
     cameras, everything = [frame.world_from_camera[:3, 3] for frame in frames[::10]], grounder.scene.objects
     runs = {
-        "found answers": (found, [Whereabouts()] * len(found)),
+        "found answers": (found, [RobotState()] * len(found)),
         f"found answers, the robot at {len(cameras)} places of the camera": (
             found * len(cameras),
-            [Whereabouts(at) for at in cameras for _ in found],
+            [RobotState(at) for at in cameras for _ in found],
         ),
-        "every object of the map": (everything, [Whereabouts()] * len(everything)),
+        "every object of the map": (everything, [RobotState()] * len(everything)),
     }
     counts = [
         report(name, *timed(grounder.approaches, *run), obstacles, config.robot_radius) for name, run in runs.items()
@@ -126,22 +126,22 @@ def at_scale(room, config):
     """Synthetic: a town of boxes, a costmap of 4000 x 4000 cells, and the room's cloud laid out 8 x 8 times."""
     sizes, things = (config.robot_radius, config.robot_height), Town(blocks=60).objects
     picked = things[:: len(things) // 200]
-    town = Approaches(Scene(things, MapInfo(crs=CRS)), *sizes)
-    town.to(things[0], Whereabouts())
-    report(f"town of {len(things):,} boxes", *timed(town, picked, [Whereabouts()] * len(picked)))
+    town = ApproachPlanner(Scene(things, MapInfo(crs=CRS)), *sizes)
+    town.to(things[0], RobotState())
+    report(f"town of {len(things):,} boxes", *timed(town, picked, [RobotState()] * len(picked)))
 
     shifts = [np.array([x, y, 0]) * (np.ptp(room.cloud, axis=0) + 1) for x in range(8) for y in range(8)]
     cloud, picked = np.concatenate([room.cloud + shift for shift in shifts]), room.objects[::3]
-    floor, started = Approaches(Scene(room.objects, cloud=cloud), *sizes), time.perf_counter()
+    floor, started = ApproachPlanner(Scene(room.objects, cloud=cloud), *sizes), time.perf_counter()
     floor.warm()
     print(f"flattening {len(cloud):,} points, once a revision: {time.perf_counter() - started:.2f} s")
-    report(f"cloud of {len(cloud):,} points", *timed(floor, picked, [Whereabouts()] * len(picked)))
+    report(f"cloud of {len(cloud):,} points", *timed(floor, picked, [RobotState()] * len(picked)))
 
     shift, started = np.eye(4), time.perf_counter()
     shift[:2, 3] = -100
     costmap = read_costmap(np.zeros(4000**2, np.int8), 4000, 4000, 0.05, config.robot_radius).moved(shift)
     print(f"reading a costmap of 4000 x 4000, once a change: {time.perf_counter() - started:.2f} s")
-    report("that cloud and costmap", *timed(floor, picked, [Whereabouts(np.zeros(3), costmap)] * len(picked)))
+    report("that cloud and costmap", *timed(floor, picked, [RobotState(np.zeros(3), costmap)] * len(picked)))
 
 
 def main():

@@ -16,9 +16,9 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trajectory import Trajectory, powers
+from cityvg_ros.geometry.trajectory import Trajectory, screw_fractions
 from cityvg_ros.geometry.transforms import displacement, invert, rigid
-from cityvg_ros.mapping.loop_closure.drift import Drift, judge_jump
+from cityvg_ros.mapping.loop_closure.drift import PoseHistory, judge_jump
 from cityvg_ros.mapping.loop_closure.jumps import Jump
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
@@ -84,10 +84,10 @@ def closed(builder, latest):
 
 def drifted(builder, path, seed, shares, by_path):
     """Two laps whose poses have so much of the drift each, and then the correction."""
-    things, drift = furnished(seed), Drift()
+    things, drift = furnished(seed), PoseHistory()
     frames = [*lap(things), *lap(things, number=1, phase=0.3)]
     truth = Trajectory(np.array([f.stamp_ns for f in frames]), np.array([f.world_from_camera for f in frames]))
-    for frame, slip in zip(frames, powers(DRIFT, shares(np.linspace(0, 1, len(frames)))), strict=True):
+    for frame, slip in zip(frames, screw_fractions(DRIFT, shares(np.linspace(0, 1, len(frames)))), strict=True):
         frame = replace(frame, world_from_camera=slip @ frame.world_from_camera)
         drift.note("camera", frame.stamp_ns, frame.world_from_camera)
         builder.add(frame)

@@ -8,14 +8,14 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.viewer.scenes import Opened
+from cityvg_ros.viewer.scenes import OpenScene
 
 VIEWS, NEAREST, FARTHEST = 40, 20.0, 1500.0
 
 
 def main(path: Path) -> None:
     config, rng, started = Config(), np.random.default_rng(0), time.perf_counter()
-    opened = Opened(path, config, ImageTextModel(config.models.image_text, "cpu"))
+    opened = OpenScene(path, config, ImageTextModel(config.models.image_text, "cpu"))
     opened.refresh()
     print(f"read in {time.perf_counter() - started:.2f} s")
     seconds, counts = [], []

@@ -22,7 +22,7 @@ from cityvg_ros.io.datasets.queries import read_queries
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.pipeline.draw_relevance import RelevanceMap
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 from cityvg_ros.scene.storage.learned_store import write_field
 
@@ -75,7 +75,7 @@ def localisation(path, settings):
     for line in read_queries(queries):
         if (target := line.truth().target) is None:
             continue
-        shading = Shading(grounder, line.question()[0])
+        shading = RelevanceMap(grounder, line.question()[0])
         for frame in held_out:
             if (hull := outline(target.geometry()[0], frame)) is not None:
                 heat = shading.view(radiance, frame.camera, frame.world_from_camera)

@@ -17,8 +17,8 @@ from stock import open3d_fusion
 from cityvg_ros.mapping.builder.networks import warm_perception
 from cityvg_ros.mapping.rgbd.fusion import Fusion
 from cityvg_ros.mapping.rgbd.keyframe_database import VOXEL_METRES
-from cityvg_ros.mapping.segmentation.perception import Percept, rate_masks
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.perception import SegmentedFrame, rate_masks
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.scene.storage.database import MapFile
 
 LAPS = 5
@@ -35,11 +35,14 @@ with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as fi
             pose = frame.world_from_camera.copy()
             pose[0, 3] += 40 * lap
             frame, started = replace(frame, world_from_camera=pose), time.perf_counter()
-            surface, patches = Surface.of(frame, config.mapping.max_depth), Patches(embeddings[index], model.kinds)
+            surface, patches = (
+                Surface.of(frame, config.mapping.max_depth),
+                PatchEmbeddings(embeddings[index], model.kinds),
+            )
             found = segmenter.segment(frame, surface, patches)
             ratings = rate_masks(surface, found.masks, patches)
             masked = time.perf_counter()
-            fusion.add_keyframe(frame, Percept(surface, found, ratings, segmenter.name))
+            fusion.add_keyframe(frame, SegmentedFrame(surface, found, ratings, segmenter.name))
             masking[lap, index], fusing[lap, index] = masked - started, time.perf_counter() - masked
             masks[lap, index] = len(found.masks)
             # Untimed, and with the patch embeddings in place of crops, so that fusion has objects to keep up to date.

@@ -8,7 +8,7 @@ from localisers import AMCL, RTAB_MAP, SLAM_TOOLBOX, Robot
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.geometry.pose_outliers import find_outliers
-from cityvg_ros.geometry.trajectory import powers
+from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import invert, rigid
 from cityvg_ros.io.sources import open_source
 
@@ -20,14 +20,14 @@ GOOD_FRAMES = 29
 def rough_pose(frames):
     """It holds for ten frames, and converges over ten more."""
     robot, shares = Robot(AMCL), np.concatenate([np.zeros(GOOD_FRAMES), np.ones(10), np.linspace(1, 0, 10), [0] * 5])
-    for frame, estimate in zip(frames, powers(ERROR, shares), strict=False):
+    for frame, estimate in zip(frames, screw_fractions(ERROR, shares), strict=False):
         robot.sense(frame, estimate, SAME)
     return f"{robot.errors[:GOOD_FRAMES].max():.3f} m before it, {robot.errors.max():.3f} m meanwhile"
 
 
 def closure(frames, source):
     robot = Robot(source)
-    for frame, drift in zip(frames, powers(ERROR, np.linspace(0, 1, len(frames))), strict=True):
+    for frame, drift in zip(frames, screw_fractions(ERROR, np.linspace(0, 1, len(frames))), strict=True):
         robot.sense(frame, SAME, drift)
     before = robot.errors.max()
     if source is RTAB_MAP:

@@ -22,8 +22,8 @@ from cityvg_ros.geometry.arrays import unit
 from cityvg_ros.mapping.rgbd.fusion import Fusion
 from cityvg_ros.mapping.rgbd.pose_update import correct
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
-from cityvg_ros.mapping.segmentation.perception import Percept, rate_masks
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.perception import SegmentedFrame, rate_masks
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
@@ -35,9 +35,12 @@ KINDS = unit(RNG.normal(size=(len(vocabulary().names), 64))).astype(np.float32)
 
 
 def segmented(frame):
-    surface, patches = Surface.of(frame, 8), Patches(unit(RNG.normal(size=(14, 14, 64))).astype(np.float32), KINDS)
+    surface, patches = (
+        Surface.of(frame, 8),
+        PatchEmbeddings(unit(RNG.normal(size=(14, 14, 64))).astype(np.float32), KINDS),
+    )
     found = GeometricSegmenter().segment(frame, surface, patches)
-    return frame, Percept(surface, found, rate_masks(surface, found.masks, patches), "geometric")
+    return frame, SegmentedFrame(surface, found, rate_masks(surface, found.masks, patches), "geometric")
 
 
 def session(path, keyframes, acknowledge):

@@ -14,7 +14,7 @@ from cityvg_ros.fields.language.builder import BACKEND, GrowingField
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.networks import warm_perception
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.pipeline.draw_relevance import RelevanceMap
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import write_field
 
@@ -43,7 +43,7 @@ with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as fi
     while time.perf_counter() < started + grown + REFINING_SECONDS:
         field.step()
     write_field(file, BACKEND, groups := field.snapshot())
-    Shading(pipeline.open_scene(file.path, config), "the plant next to the red sofa").points(1000)
+    RelevanceMap(pipeline.open_scene(file.path, config), "the plant next to the red sofa").points(1000)
     print(f"{len(groups['field']['seen'])} Gaussians")
     if is_cuda:
         free, total = torch.cuda.mem_get_info()

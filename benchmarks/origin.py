@@ -15,7 +15,7 @@ from common import arguments, builder_of
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros import pipeline
-from cityvg_ros.geometry.trajectory import powers
+from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import displacement, rigid
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.origin_check import SensorCheck
@@ -60,7 +60,7 @@ def check_origins(file, frames):
 def close_loop(builder, path, frames):
     """The drift builds up steadily, and one jump corrects it."""
     truth = {}
-    for i, (frame, slip) in enumerate(zip(frames, powers(DRIFT, np.linspace(0, 1, len(frames))), strict=True)):
+    for i, (frame, slip) in enumerate(zip(frames, screw_fractions(DRIFT, np.linspace(0, 1, len(frames))), strict=True)):
         truth[stamp := (i + 1) * 3 * 10**9] = frame.world_from_camera
         frame = replace(posed(frame, slip), stamp_ns=stamp)
         builder.add(frame)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 from uuid import uuid4
 
-from cityvg_ros.grounding.vlm.vlm_judge import Blunt
+from cityvg_ros.grounding.vlm.vlm_judge import VerdictReply
 from cityvg_ros.models.chat.client import Question
 from cityvg_ros.pipeline import draw_objects
 
@@ -71,7 +71,7 @@ def recognising():
 
     def noted(path, scene, ids):
         stacks = draw(path, scene, ids)
-        drawn[Question("", {}, Blunt, tuple(stacks)).jpegs[0]] = next(o for o in scene.objects if o.id == ids[0])
+        drawn[Question("", {}, VerdictReply, tuple(stacks)).jpegs[0]] = next(o for o in scene.objects if o.id == ids[0])
         return stacks
 
     def subject(request):

@@ -136,12 +136,13 @@ class CaptureConfig(_Section):
 
 
 class BagConfig(_Section):
-    color: str = Field(default="", description="A bag's topic of colour images. Empty: the only one. `none`: not any.")
+    color: str = Field(default="", description="A bag's topic of colour images. Empty: every camera. `none`: not any.")
     color_info: str = Field(default="", description="Its `CameraInfo` topic. Empty: the one that belongs to it.")
     depth: str = Field(default="", description="A bag's topic of depth images. Empty: the only one. `none`: not any.")
     depth_info: str = Field(default="", description="Its `CameraInfo` topic. Empty: the one that belongs to it.")
     points: str = Field(default="", description="A bag's topic of clouds. Empty: the only one. `none`: not any.")
     pose: str = Field(default="", description="A bag's topic of poses. Empty: the only one, where TF does not serve.")
+    path: str = Field(default="", description="A bag's topic of corrected paths. Empty: the SLAM's. `none`: not any.")
 
 
 class CloudConfig(_Section):

@@ -57,3 +57,10 @@ def reading(path: Path) -> Iterator[None]:
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # Rust's, from lazrs
             raise
         raise InputError(f"{path}: truncated or corrupt: {one_line(error)[:200]}") from error
+
+
+def describe_error(error: Exception) -> str:
+    """Return the message of an expected failure. Any other is a bug, and is named as one."""
+    if isinstance(error, CityVGError):
+        return str(error)
+    return f"internal error: {type(error).__name__}: {one_line(error)}"

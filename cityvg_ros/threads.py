@@ -22,16 +22,11 @@ Scope = Callable[[], AbstractContextManager[Any]]
 
 def configure_process() -> None:
     """Set up a process that one of the package's programs owns. Library code never calls this."""
-    keep_blas_to_one_core()
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # such an image is refused anyway
-
-
-@cache
-def keep_blas_to_one_core() -> None:
-    """Limit BLAS to one thread for the whole process, since its idle threads spin on the cores that others need."""
+    # BLAS gets one thread, since its idle threads spin on the cores that others need.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the libraries that are not loaded yet
     _loaded_libraries().limit(limits=1, user_api="blas")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # such an image is refused anyway
 
 
 def shared_by_threads(scope: Scope) -> Scope:

@@ -219,7 +219,7 @@ def _sweep(low: Array, high: Array) -> Array:
 
 
 @njit(cache=True, nogil=True)
-def first_of_rivals(count: int, better: Array, worse: Array) -> Array:
+def non_maximum_suppression(count: int, better: Array, worse: Array) -> Array:
     """Say which things survive greedy non-maximum suppression, given rival pairs in the order of the better one."""
     stays = np.ones(count, np.bool_)
     for pair, one in enumerate(better):

@@ -58,7 +58,7 @@ class Correction:
         return np.asarray(self.at(np.array([stamp_ns]))[0] @ pose)
 
 
-def powers(motion: Array, fractions: Array) -> Array:
+def screw_fractions(motion: Array, fractions: Array) -> Array:
     """Return (N, 4, 4) fractions of a rigid motion along its screw, by the exponential map of SE(3)."""
     turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec()
     velocity = np.linalg.solve(_left_jacobians(turn[None])[0], motion[:3, 3])

@@ -30,7 +30,7 @@ from cityvg_ros.language.words import warm_words
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.navigation.approach import Approach, Approaches, Whereabouts, no_edge_points
+from cityvg_ros.navigation.approach import Approach, ApproachPlanner, RobotState, no_edge_points
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
@@ -51,7 +51,7 @@ class _Request:
     utterance: Utterance
     parsed: Parse | None  # None for method cityvg, which does not parse
     viewpoint: Pose | None
-    whereabouts: Whereabouts
+    robot_state: RobotState
     limit: int  # matches to list; 0 for those that tie
     started: float  # by `time.perf_counter`
 
@@ -84,7 +84,7 @@ class Grounder:
         self._model = model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._reasoner, self._parser = Reasoner(scene, self._model), open_parser(config)
-        self.approaches = Approaches(scene, config.robot_radius, config.robot_height, edge_points)
+        self.approaches = ApproachPlanner(scene, config.robot_radius, config.robot_height, edge_points)
         self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
 
     def warm(self) -> None:
@@ -110,14 +110,14 @@ class Grounder:
             self._judge.render_views(self.scene.objects[self.scene.boxes.volume.argmin()])
 
     def ground(
-        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, whereabouts: Whereabouts | None = None
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None
     ) -> Answer:
         """Answer a text, or raise `InputError`. Left and right are seen from `viewpoint`, unless the text has one."""
-        draft = self.draft(text, viewpoint, max_results, whereabouts)
+        draft = self.draft(text, viewpoint, max_results, robot_state)
         return draft.review(Patience(math.inf)) if draft.review else draft.answer
 
     def draft(
-        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, whereabouts: Whereabouts | None = None
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None
     ) -> Draft:
         """Answer as `ground` does, but leave the VLM's review to the caller."""
         started, nouns = time.perf_counter(), self._reasoner.evidence.nouns
@@ -126,7 +126,7 @@ class Grounder:
             return Draft(Answer.no_goal(text, utterance, time.perf_counter() - started))
         parsed = None if self._config.method == "cityvg" else self._parser(utterance.text, nouns)
         limit = max_results or self._config.max_results
-        request = _Request(text, utterance, parsed, viewpoint, whereabouts or Whereabouts(), limit, started)
+        request = _Request(text, utterance, parsed, viewpoint, robot_state or RobotState(), limit, started)
         if parsed:
             decision = self._solve(parsed, viewpoint)
             decision = self._refine_with_field(parsed, decision, viewpoint)
@@ -222,7 +222,7 @@ class Grounder:
         matches = _top_matches(decision, request.limit)
         approach = Approach(None)
         if decision.verdict.status is Status.FOUND:
-            approach = self.approaches.to(matches[0].object, request.whereabouts, request.viewpoint)
+            approach = self.approaches.to(matches[0].object, request.robot_state, request.viewpoint)
         reasoning, ignored = self._explain(request, decision, matches, approach)
         return Answer(
             request.text, decision.verdict.status, reasoning, matches, approach.pose,

@@ -35,7 +35,7 @@ MIN_FACING_COSINE = 0.5  # between the ways to an object's middle and to its nea
 
 
 @dataclass(frozen=True, eq=False)
-class Whereabouts:
+class RobotState:
     """The robot's position and costmap, in the map frame, as far as they are known."""
 
     robot: Array | None = None  # (3,)
@@ -63,7 +63,7 @@ def no_edge_points() -> Array:
     return np.empty((0, 3))
 
 
-class Approaches:
+class ApproachPlanner:
     """Plans approach poses to the objects of one scene, for one robot."""
 
     def __init__(
@@ -75,23 +75,23 @@ class Approaches:
     def warm(self) -> None:
         self._plans.warm()
 
-    def to(self, thing: SceneObject, whereabouts: Whereabouts, viewpoint: Pose | None = None) -> Approach:
+    def to(self, thing: SceneObject, robot_state: RobotState, viewpoint: Pose | None = None) -> Approach:
         """Plan the pose from which to face an object, reachable from the robot, else its sensor, else `viewpoint`."""
         if self._scene.info.misplaced:
             return _no_approach("the robot's origin is not known to be the map's")
-        if whereabouts.problem:
-            return _no_approach(whereabouts.problem)
-        known = [whereabouts.robot, thing.seen_from, viewpoint.position if viewpoint else None]
-        start, is_robot = next((at[:2] for at in known if at is not None), None), whereabouts.robot is not None
+        if robot_state.problem:
+            return _no_approach(robot_state.problem)
+        known = [robot_state.robot, thing.seen_from, viewpoint.position if viewpoint else None]
+        start, is_robot = next((at[:2] for at in known if at is not None), None), robot_state.robot is not None
         wanted = self._surroundings(thing, start)
         plan = self._plans.around(thing, wanted, start)
-        grid, source = whereabouts.costmap or plan.occupancy, "costmap" if whereabouts.costmap else "map"
-        sight = LineOfSight(thing, plan, whereabouts.costmap, self._radius)
+        grid, source = robot_state.costmap or plan.occupancy, "costmap" if robot_state.costmap else "map"
+        sight = LineOfSight(thing, plan, robot_state.costmap, self._radius)
 
         places = self._free_places(thing, wanted, plan, grid, start)
         if not len(places.xy):
             return _no_approach(f"the {source} shows no free ground near it with {self._radius:g} m to spare")
-        regions, is_checked = _reachable(grid, sight, start, is_robot, is_cut=not whereabouts.costmap)
+        regions, is_checked = _reachable(grid, sight, start, is_robot, is_cut=not robot_state.costmap)
         if not len(regions):
             return _no_approach(
                 f"the {source} shows no free ground where the {'robot is' if is_robot else 'sensor stood'}"

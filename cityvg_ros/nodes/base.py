@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import Any, cast
 
 import rclpy
@@ -24,7 +25,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
 from cityvg_ros.config import Config, describe
-from cityvg_ros.errors import CityVGError, one_line
+from cityvg_ros.errors import CityVGError, describe_error
 from cityvg_ros.models.runtime import describe_device
 from cityvg_ros.threads import configure_process
 
@@ -58,7 +59,11 @@ PROBLEM_SECONDS = 10.0  # how long a problem stays in the diagnostics, and how o
 
 
 class CityVGNode(Node):
+    needs_torch = True
+
     def __init__(self, name: str) -> None:
+        if self.needs_torch:  # before any thread starts, since scipy fails while another thread is importing torch
+            import_module("torch")
         super().__init__(name)
         self.config = read_parameters(self)
         self.stopping, self.exit_code = threading.Event(), 0
@@ -78,7 +83,6 @@ class CityVGNode(Node):
 
     def start_thread(self, target: Callable[[], None], niceness: int = 0) -> threading.Thread:
         """`target` must return soon after `stopping` is set."""
-        import torch  # noqa: F401  # scipy fails if it is called while another thread is still importing torch
 
         def work() -> None:
             if niceness and sys.platform == "linux":  # where this affects only the thread, and those that it starts
@@ -131,13 +135,6 @@ class CityVGNode(Node):
         self._diagnostics.publish(array)
 
 
-def explained(error: Exception) -> str:
-    """Return an expected failure's own message, and mark any other as an internal error."""
-    return (
-        str(error) if isinstance(error, CityVGError) else f"internal error: {type(error).__name__}: {one_line(error)}"
-    )
-
-
 def run(make_node: Callable[[], CityVGNode]) -> None:
     """Spin on one thread until SIGINT or SIGTERM. Exits with 2 if the node cannot start."""
     # Work threads give up the interpreter sooner, so that callbacks and answers do not wait for them.
@@ -161,7 +158,7 @@ def run(make_node: Callable[[], CityVGNode]) -> None:
             try:
                 executor.spin_once(0.2)
             except Exception as error:  # one message that trips a bug must not take the node down
-                node.report("callback", explained(error))
+                node.report("callback", describe_error(error))
     finally:
         node.close()
         for _ in range(20):  # deliver the results of goals that were cut short
@@ -267,7 +264,7 @@ class ManagedNode(LifecycleNodeMixin, CityVGNode):
         try:
             step()
         except Exception as error:  # rclpy would swallow it
-            self.phase, self._failure = before, explained(error)
+            self.phase, self._failure = before, describe_error(error)
             if self.executor:  # else `start` says it
                 self.report("lifecycle", self._failure)
             return TransitionCallbackReturn.FAILURE

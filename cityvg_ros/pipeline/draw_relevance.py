@@ -52,7 +52,7 @@ def highlight(search: FieldSearch, answer: Answer, map_from_stored: Array | None
     return shades
 
 
-class Shading:
+class RelevanceMap:
     """The shade of each primitive, from 0 to 1, for an answer or a text. The grounder must have a field."""
 
     def __init__(self, grounder: Grounder, asked: Answer | str, datum: tuple[float, ...] = ()) -> None:

@@ -27,7 +27,7 @@ from cityvg_ros.io.datasets.lerf import LabelledImage, Mark
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.pipeline.build_map import build_map
-from cityvg_ros.pipeline.draw_relevance import BRIGHT, Shading
+from cityvg_ros.pipeline.draw_relevance import BRIGHT, RelevanceMap
 from cityvg_ros.pipeline.query_map import open_scene
 from cityvg_ros.pipeline.train_field import train_field
 from cityvg_ros.progress import shown
@@ -59,7 +59,7 @@ def evaluate_labels(labelled: list[LabelledImage], scene: Path, config: Config, 
         for image, text in shown(asked, "Answering", len(asked), progress):
             camera, pose = posed[image].camera.resized(*image.size), posed[image].world_from_camera
             answer = _ask(grounder, text, pose)
-            heat = Shading(grounder, answer).view(radiance, camera, pose)
+            heat = RelevanceMap(grounder, answer).view(radiance, camera, pose)
             scores.append(score(heat, [_straightened(m, camera, posed[image].distortion) for m in image.marks[text]]))
             if not scores[-1].is_localised:
                 failure = {"image": image.name, "query": text, "status": answer.status.value}

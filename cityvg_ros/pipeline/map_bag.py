@@ -16,7 +16,8 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.io.captures.checks import check_skipped
 from cityvg_ros.io.ros.bag import Bag
-from cityvg_ros.io.ros.replay import Picture, Reading, Replay
+from cityvg_ros.io.ros.feeds import Picture, Reading
+from cityvg_ros.io.ros.replay import Replay
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import check_origin, map_recording

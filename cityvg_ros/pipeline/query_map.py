@@ -27,7 +27,6 @@ from cityvg_ros.language.parser import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.navigation.obstacles import EdgePoints
-from cityvg_ros.pipeline.build_map import LandmarksOutsideError, build_map
 from cityvg_ros.pipeline.train_field import open_field, train_field
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.object_store import load_scene
@@ -139,6 +138,8 @@ class Batch:
         return grounder
 
     def _map(self, path: Path) -> Grounder:
+        from cityvg_ros.pipeline.build_map import LandmarksOutsideError, build_map  # numba takes a second to import
+
         if self._config.method == "spatial_reasoner" and not isinstance(open_source(path), Capture):
             raise InputError(f"{path}: method spatial_reasoner needs a field, which only a capture can give")
         with ExitStack() as scratch:

@@ -14,7 +14,7 @@ from cityvg_ros.pipeline.edit_map import give_name
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
 from cityvg_ros.viewer import cards
 from cityvg_ros.viewer.level_of_detail import CloseUp
-from cityvg_ros.viewer.scenes import Opened
+from cityvg_ros.viewer.scenes import OpenScene
 from cityvg_ros.viewer.stage import Stage
 
 NO_EXAMPLE = "Choose a query"
@@ -77,7 +77,7 @@ class Inspector:
         self.close_up: CloseUp | None = None
         self._is_outlined = self.lacks_stack = False
 
-    def select(self, opened: Opened, thing: SceneObject | None, outlined: bool = True) -> None:
+    def select(self, opened: OpenScene, thing: SceneObject | None, outlined: bool = True) -> None:
         """Show an object's details. Pass `outlined=False` for an answer, which has an outline of its own."""
         controls, self._is_outlined = self._controls, outlined
         self._show(thing)
@@ -86,7 +86,7 @@ class Inspector:
         controls.show_stack(None)
         self.lacks_stack, self.close_up = thing is not None, CloseUp.of(opened.path, thing) if thing else None
 
-    def follow(self, opened: Opened) -> None:
+    def follow(self, opened: OpenScene) -> None:
         """Update the details after a change of the map. A name that is being typed stays."""
         if self.thing and self.thing.id < FIRST_REGION_ID:
             if thing := opened.find(self.thing.id):
@@ -95,12 +95,12 @@ class Inspector:
             else:
                 self.select(opened, None)
 
-    def draw_stack(self, opened: Opened) -> None:
+    def draw_stack(self, opened: OpenScene) -> None:
         self.lacks_stack = False
         if self.thing:
             self._controls.show_stack(view_stacks(opened.path, opened.scene, [self.thing])[0])
 
-    def name(self, opened: Opened, thing: SceneObject | None, name: str) -> None:
+    def name(self, opened: OpenScene, thing: SceneObject | None, name: str) -> None:
         if thing is None:
             return
         self._controls.named.content = cards.note("Saving…")

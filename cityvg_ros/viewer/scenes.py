@@ -97,7 +97,7 @@ def _read_examples(path: Path) -> list[Example]:
     return examples
 
 
-class Opened:
+class OpenScene:
     def __init__(self, path: Path, config: Config, model: ImageTextModel) -> None:
         changes = {"map": str(path), "max_results": config.max_results or LISTED}
         with suppress(MapError), snapshot(path) as connection:  # a survey's points are in its own coordinates

@@ -20,13 +20,13 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.io.datasets.queries import Truth
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.pipeline.draw_relevance import Shading
+from cityvg_ros.pipeline.draw_relevance import RelevanceMap
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.viewer import cards
 from cityvg_ros.viewer.level_of_detail import CloudSettings, PointStreamer
 from cityvg_ros.viewer.panels import NO_EXAMPLE, Controls, Inspector
-from cityvg_ros.viewer.scenes import Example, Opened, SceneLibrary
+from cityvg_ros.viewer.scenes import Example, OpenScene, SceneLibrary
 from cityvg_ros.viewer.stage import Stage
 
 MAX_POINTS = 100_000  # of a heat map
@@ -38,14 +38,14 @@ REFRESH_SECONDS = 0.5
 logger = logging.getLogger(__name__)
 
 
-def show_heat(stage: Stage, opened: Opened, answer: Answer) -> str:
+def show_heat(stage: Stage, opened: OpenScene, answer: Answer) -> str:
     """Draw an answer's heat map, and return a sentence on what its colours mean."""
     grounder = opened.follower.grounder
     if answer.tree is None:
         stage.show_heat_of_objects([(match.object, match.confidence) for match in answer.matches])
         return "The confidence in each listed object, from blue to red."
     if opened.follower.field.search:
-        stage.show_heat_of_points(*Shading(grounder, answer).points(MAX_POINTS), opened.levels.spacing)
+        stage.show_heat_of_points(*RelevanceMap(grounder, answer).points(MAX_POINTS), opened.levels.spacing)
         return f"The field's relevance to “{answer.tree}”, from blue to red; dimmed outside the answer."
     scored = grounder.kind_scores(answer.tree) if grounder.scene.objects else []
     stage.show_heat_of_objects(sorted(scored, key=lambda pair: -pair[1])[:MAX_OBJECTS])
@@ -134,7 +134,7 @@ class Session:
 
     def _switch_to(self, title: str) -> None:
         controls, path = self._controls, self._library.scenes[title]
-        self._opened, self._examples = Opened(path, self._config, self._model), self._library.examples(path)
+        self._opened, self._examples = OpenScene(path, self._config, self._model), self._library.examples(path)
         controls.example.options, controls.example.visible = [NO_EXAMPLE, *self._examples], bool(self._examples)
         controls.summary.content, controls.status.content = "", cards.note("Reading the map…")
         self._is_unread = True

@@ -11,7 +11,7 @@ from room import orbit, write_capture
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.pose_outliers import PoseGate, find_outliers
-from cityvg_ros.geometry.trajectory import powers
+from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.scene.storage.object_store import load_scene
 
@@ -20,7 +20,7 @@ COUNT = 80
 
 def walk(step=0.08):
     rng = np.random.default_rng(0)
-    return powers(rigid((step, 0, 0), (0, 0, 0.02, 1)), np.cumsum(rng.uniform(0.5, 1.5, COUNT)))
+    return screw_fractions(rigid((step, 0, 0), (0, 0, 0.02, 1)), np.cumsum(rng.uniform(0.5, 1.5, COUNT)))
 
 
 def passed(poses, period_ns=SECOND // 10):

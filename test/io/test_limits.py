@@ -22,7 +22,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.camera import MAX_PIXELS
 from cityvg_ros.io.ros.cdr import MAX_BYTES
-from cityvg_ros.io.ros.feeds import WAITING_IMAGES, Pairer
+from cityvg_ros.io.ros.feeds import WAITING_IMAGES, StampSynchroniser
 from cityvg_ros.io.ros.messages import MAX_POINTS, decode_camera, decode_cloud, decode_color, decode_depth
 from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Backlog, NotYetError
 from cityvg_ros.io.sources import open_source
@@ -52,7 +52,7 @@ def flood():
     def never(_):
         raise NotYetError
 
-    pairer, backlog = Pairer(1), Backlog(1e9, never, lambda _: None)
+    pairer, backlog = StampSynchroniser(1), Backlog(1e9, never, lambda _: None)
     for stamp in range(2000):
         pairer.add(0, stamp, bytearray(1 << 20))
         backlog.add(bytearray(1 << 20), 0)

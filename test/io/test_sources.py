@@ -8,7 +8,7 @@ from room import orbit, write_capture
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.geo.landmarks import read_landmarks
-from cityvg_ros.io.ros.feeds import Pairer
+from cityvg_ros.io.ros.feeds import StampSynchroniser
 from cityvg_ros.io.ros.messages import decode_color, decode_depth
 from cityvg_ros.io.sensors.images import undistorted
 from cityvg_ros.io.sources import open_source
@@ -41,7 +41,7 @@ def test_depth_encodings():
 
 
 def test_images_pair_by_stamp_whatever_their_delay():
-    pairer = Pairer(tolerance_ns=5)
+    pairer = StampSynchroniser(tolerance_ns=5)
     assert [pairer.add(0, stamp, f"c{stamp}") for stamp in (0, 33, 66, 99)] == [None] * 4
     assert pairer.add(1, 35, "d35") == ("c33", "d35")
     assert pairer.add(1, 80, "d80") is None

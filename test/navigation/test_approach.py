@@ -10,7 +10,7 @@ import shapely
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.io.datasets.demo_scenes import CRS, Town
-from cityvg_ros.navigation.approach import Approaches, Whereabouts
+from cityvg_ros.navigation.approach import ApproachPlanner, RobotState
 from cityvg_ros.navigation.occupancy import read_costmap
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import MapInfo, Scene
@@ -32,8 +32,8 @@ ROOM = [wall(0, 4, 8, 0.1), wall(0, -4, 8, 0.1), wall(4, 0, 0.1, 8), wall(-4, 0,
 
 
 def approach(target, others=(), robot=None, costmap=None, radius=RADIUS, **fields):
-    whereabouts = Whereabouts(None if robot is None else np.array([*robot, 0.0]), costmap)
-    return Approaches(Scene([target, *others], **fields), radius, 1.5).to(target, whereabouts)
+    robot_state = RobotState(None if robot is None else np.array([*robot, 0.0]), costmap)
+    return ApproachPlanner(Scene([target, *others], **fields), radius, 1.5).to(target, robot_state)
 
 
 def shape(each):
@@ -150,10 +150,10 @@ def test_in_a_cloud_the_pose_is_on_seen_floor_and_on_the_cameras_side_of_a_wall(
 def test_specks_close_no_way_and_raw_returns_are_avoided_where_there_is_a_choice():
     cabinet = thing("cabinet", (2.6, 0, 0.5), (0.6, 0.6, 1), floor=0.0, source="camera")
     specks = np.array([(0, y, 0.8) for y in np.arange(-2, 2, 0.4)])
-    scene, robot = Scene([cabinet], cloud=np.concatenate([sampled(cabinet), specks])), Whereabouts(np.array([-2, 0, 0]))
+    scene, robot = Scene([cabinet], cloud=np.concatenate([sampled(cabinet), specks])), RobotState(np.array([-2, 0, 0]))
 
     def place(returns):
-        return Approaches(scene, RADIUS, 1.5, lambda: returns).to(cabinet, robot).pose.position
+        return ApproachPlanner(scene, RADIUS, 1.5, lambda: returns).to(cabinet, robot).pose.position
 
     best = place(np.empty((0, 3)))
     assert np.linalg.norm(place(np.array([[*best[:2], 0.5]])) - best) >= RADIUS
@@ -169,10 +169,10 @@ def test_a_table_that_a_few_objects_took_for_the_floor_is_not_stood_on():
 
 def test_in_a_town_every_pose_is_on_dry_ground_and_off_the_roofs():
     things = Town(seed=3).objects
-    approaches = Approaches(Scene(things, MapInfo(crs=CRS)), RADIUS, 1.5)
+    approaches = ApproachPlanner(Scene(things, MapInfo(crs=CRS)), RADIUS, 1.5)
     solid = [each for each in things if each.category != "ground"]
     for target in things:
-        pose = approaches.to(target, Whereabouts()).pose
+        pose = approaches.to(target, RobotState()).pose
         check(pose, target, solid)
         assert shape(target).distance(shapely.Point(pose.position[:2])) < 4
         assert pose.position[2] == pytest.approx(target.box.bottom, abs=1)

@@ -44,6 +44,7 @@ from cityvg_ros.scene.storage.object_store import load_scene
 
 FORMATS = Path(__file__).parents[2] / "../shared/data/formats"
 PLAIN = [*camera_records(FRAMES), *tf_records(FRAMES)]
+TWO_CAMERAS = [*camera_records(FRAMES[:2]), *camera_records(FRAMES[2:], "/rear", "rear")]
 IN_BODY_AXES = [replace(f, world_from_camera=f.world_from_camera @ invert(BODY_FROM_OPTICAL)) for f in FRAMES]
 
 
@@ -100,7 +101,9 @@ def test_a_bag_that_loops_back_in_time_and_has_a_frame_without_a_pose(tmp_path):
 @pytest.mark.parametrize(
     ("records", "settings", "cause"),
     [
-        ([*PLAIN, *camera_records(FRAMES, "/rear", "rear")], {}, "bag.color=TOPIC: /camera/color/image_raw, /rear/"),
+        ([*PLAIN, *camera_records(FRAMES, "/copy")], {}, "bag.color=TOPIC: /camera/color/image_raw, /copy/"),
+        ([*PLAIN, *camera_records(FRAMES, "/rear", "rear")], {}, "no transform from 'rear'"),
+        ([*TWO_CAMERAS, ("/camera_pose", pose(np.eye(4), SECOND))], {}, "/camera_pose can pose only one"),
         (PLAIN, {"bag.depth": "/nope"}, "bag.depth is /nope, but .*: /camera/color/image_raw, /camera/depth"),
         (PLAIN, {"map_frame": "site"}, "no transform from 'optical' to map_frame 'site'.*map_frame=map"),
         (tf_records(FRAMES), {}, "neither colour with depth nor clouds"),
@@ -121,6 +124,20 @@ def test_the_second_camera_of_a_bag_brings_its_own_depth(tmp_path):
     rear = [*camera_records(FRAMES[::-1][:1], "/rear", "rear"), *tf_records(FRAMES, child="rear")]
     frames, *_ = replayed(write_bag(tmp_path / "bag", PLAIN + rear), **{"bag.color": "/rear/color/image_raw"})
     assert_same(frames, FRAMES[2:])
+
+
+@pytest.mark.parametrize("has_tf", [True, False])
+def test_every_camera_of_a_bag_is_read(tmp_path, has_tf):
+    poses = [*tf_records(FRAMES[:2]), *tf_records(FRAMES[2:], child="rear")]
+    if not has_tf:
+        poses = [
+            (f"/{name}/camera_pose", pose(f.world_from_camera, f.stamp_ns))
+            for name, f in zip(("camera", "camera", "rear"), FRAMES, strict=True)
+        ]
+    spare = [("/top/image", image(FRAMES[0].color, "rgb8", SECOND, "top"))]
+    frames, _, warnings = replayed(write_bag(tmp_path / "bag", TWO_CAMERAS + poses + spare))
+    assert_same(sorted(frames, key=lambda frame: frame.stamp_ns))
+    assert warnings == ["/top/image is not mapped: it has no depth, and there is no LiDAR"]
 
 
 def test_poses_of_utm_size_keep_their_millimetres(tmp_path):
@@ -146,6 +163,7 @@ def test_bags_become_maps(tmp_path, perception, monkeypatch):
     (car,) = load_scene(tmp_path / "street.cityvg").objects
     assert (car.label, car.color, car.look is not None) == ("car", RED, True)
     assert bounds_iou(car.bounds, STREET[0].box.bounds) > 0.4
+    assert pipeline.info(tmp_path / "street.cityvg")["keyframes"] == 1, "the view for the field"
 
 
 def test_bags_are_read_without_ros():

@@ -33,11 +33,11 @@ FRAMES = orbit(3)
 
 
 def feed_at(frame, kind=CameraFeed, topics=TOPICS, **settings):
-    poser = TfLookup(PoseBuffer(), "map", np.eye(4))
-    poser.tf.add("map", "optical", 0, frame.world_from_camera, static=True)
+    tf_lookup = TfLookup(PoseBuffer(), "map", np.eye(4))
+    tf_lookup.tf.add("map", "optical", 0, frame.world_from_camera, static=True)
     if kind is CloudFeed:
-        return CloudFeed(MappingConfig(**settings), poser)
-    feed = CameraFeed(MappingConfig(**settings), poser, topics)
+        return CloudFeed(MappingConfig(**settings), tf_lookup)
+    feed = CameraFeed(MappingConfig(**settings), tf_lookup, topics)
     feed.color_infos.append(info(frame.camera))
     return feed
 

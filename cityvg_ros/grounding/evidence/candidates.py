@@ -16,7 +16,7 @@ from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
-from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, Looks, phrases
+from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
 from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, may_be_a_thing
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon, listed
@@ -83,7 +83,7 @@ class Evidence:
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
         self._scene, self._model, self._labels = scene, model, LabelEvidence(scene)
         self.nouns, self.named = self._labels.nouns, self._labels.named
-        self._all, self._crops = np.arange(len(scene.objects)), Looks(scene, model)
+        self._all, self._crops = np.arange(len(scene.objects)), CropEvidence(scene, model)
         self.instances: Callable[[str], Array] = weak_lru_cache(self._find_instances)
 
     @cached_property

@@ -179,7 +179,7 @@ class _CropView:
         return ObjectVectors(self.has, SHARPNESS * self.scene.table.vectors("look", np.flatnonzero(self.has)))
 
 
-class Looks:
+class CropEvidence:
     """Scores objects that geometry labelled, from a survey or a LiDAR, by the embeddings of their crops."""
 
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:

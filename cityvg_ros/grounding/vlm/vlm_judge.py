@@ -51,7 +51,7 @@ class StagedReply(BaseModel):
     verdict: Word
 
 
-class Blunt(BaseModel):
+class VerdictReply(BaseModel):
     verdict: Word
 
 
@@ -101,7 +101,7 @@ class VlmJudge:
                 yield draws[index][0], reply if isinstance(reply, ModelError) else Trajectory.of(reply, self.settings)
 
     def _question(self, text: str, thing: SceneObject, sample: int) -> Question:
-        steps, form = (_IN_STAGES, StagedReply) if self.settings.chain_of_thought else (_AT_ONCE, Blunt)
+        steps, form = (_IN_STAGES, StagedReply) if self.settings.chain_of_thought else (_AT_ONCE, VerdictReply)
         temperature = TEMPERATURE if self.settings.trajectories > 1 else 0
         return Question(_TASK + steps, {"description": text}, form, (self.render_views(thing),), temperature, sample)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rosbags.rosbag2 import Reader
@@ -14,7 +15,7 @@ from rosbags.rosbag2 import Reader
 from cityvg_ros.config import BagConfig, Config
 from cityvg_ros.errors import InputError, reading
 from cityvg_ros.geometry.pose_buffer import PoseBuffer
-from cityvg_ros.io.ros.cdr import CLOUDS, deserialize
+from cityvg_ros.io.ros.cdr import CLOUDS, PATH, deserialize
 from cityvg_ros.io.ros.feeds import CameraTopics
 from cityvg_ros.io.ros.image_encodings import TRANSPORTS
 from cityvg_ros.io.ros.messages import is_depth, is_grey, pose_matrix, stamp_ns
@@ -73,6 +74,7 @@ INFO = "sensor_msgs/msg/CameraInfo"
 TF = "tf2_msgs/msg/TFMessage"
 POSE = "geometry_msgs/msg/PoseStamped"
 ODOMETRY = "nav_msgs/msg/Odometry"
+SLAM_PATHS = ("path", "mappath", "path_map")  # how the topics of LIO-SAM, RTAB-Map, ZED and others end
 RAW_SWEEPS = ("/CustomMsg", "/VelodyneScan", "/PandarScan", "/PacketMsg", "/RslidarPacket")  # drivers' own types
 Test = Callable[[str], object]
 
@@ -81,49 +83,90 @@ Test = Callable[[str], object]
 class Sensors:
     """The topics to map. Each is empty where there is none."""
 
-    camera: CameraTopics
+    cameras: tuple[CameraTopics, ...]
     points: str
+    path: str  # the SLAM's corrected trajectory
+    remarks: tuple[str, ...]  # on topics that are left out
 
 
 def find_sensors(bag: Bag, config: BagConfig) -> Sensors:
-    def frame(topic: str) -> str:
-        return str(bag.sample(topic).header.frame_id)
-
-    def images(depth: bool) -> list[str]:
-        topics = bag.topics(*IMAGES)
-        raw = [topic for topic in topics if topic.rpartition("/")[0] not in topics]
-        return [topic for topic in raw if is_depth(bag.sample(topic)) == depth]
-
-    def info(key: str, image: str) -> str:
-        beside, infos = f"{_base(image).rpartition('/')[0]}/camera_info", bag.topics(INFO) if image else []
-        fitting = [topic for topic in infos if topic == beside or frame(topic) == frame(image)]
-        preferences = (beside.__eq__, lambda topic: ("depth" in topic) == (key == "depth_info"))
-        return _choose(bag, config, key, (INFO,), fitting, *preferences) if image else ""
-
-    color = _choose(bag, config, "color", IMAGES, images(False), lambda topic: not is_grey(bag.sample(topic)))
-    preferences = (lambda t: "depth" in t, lambda t: frame(t) == frame(color), lambda t: t.endswith(TRANSPORTS[1]))
-    depth = _choose(bag, config, "depth", IMAGES, images(True), *preferences) if color else ""
-    # A depth camera's cloud says nothing that its images do not.
-    clouds = [t for t in bag.topics(*CLOUDS) if not (depth and ("optical" in frame(t) or _family(t) == _family(depth)))]
-    points = _choose(bag, config, "points", CLOUDS, clouds, lambda topic: not is_fixed(frame(topic)))
-    if not (depth or points):
+    cameras = _find_cameras(bag, config)
+    depths = [depth for _, depth in cameras if depth]
+    clouds = bag.topics(*CLOUDS)
+    if depths:  # a depth camera's cloud says nothing that its images do not
+        clouds = [t for t in clouds if "optical" not in _frame(bag, t) and _family(t) not in map(_family, depths)]
+    points = _choose(bag, config, "points", CLOUDS, clouds, lambda topic: not is_fixed(_frame(bag, topic)))
+    if not (depths or points):
         listed = ", ".join(bag.topics(*IMAGES, *CLOUDS)) or "none"
         raw = [f"{topic} ({kind})" for topic, kind in bag.types.items() if kind.endswith(RAW_SWEEPS)]
         fix = f"; have the driver publish {', '.join(raw)} as PointCloud2" if raw else ""
         raise InputError(
             f"has neither colour with depth nor clouds to map; its topics of images and clouds: {listed}{fix}"
         )
-    camera = CameraTopics(color, info("color_info", color), depth, info("depth_info", depth))
-    if color and not camera.color_info:
+    remarks = [
+        f"{color} is not mapped: it has no depth, and there is no LiDAR" for color, d in cameras if not (d or points)
+    ]
+    path, remark = _find_path(bag, config)
+    calibrated = (_with_infos(bag, config, color, depth) for color, depth in cameras if depth or points)
+    return Sensors(tuple(calibrated), points, path, (*remarks, *filter(None, [remark])))
+
+
+def _find_cameras(bag: Bag, config: BagConfig) -> list[tuple[str, str]]:
+    """Return the colour and depth topics of each camera. Colour topics that share a frame are of one camera."""
+    topics = bag.topics(*IMAGES)
+    raw = [topic for topic in topics if topic.rpartition("/")[0] not in topics]
+    depths, colors = [t for t in raw if is_depth(bag.sample(t))], [t for t in raw if not is_depth(bag.sample(t))]
+    colors = [topic for topic in colors if not is_grey(bag.sample(topic))] or colors
+    is_single = config.color or {config.color_info, config.depth, config.depth_info} - {"", "none"}
+    frames = list(dict.fromkeys(_frame(bag, topic) for topic in colors))
+    groups = [colors] if is_single else [[topic for topic in colors if _frame(bag, topic) == each] for each in frames]
+    colors = [color for group in groups if (color := _choose(bag, config, "color", IMAGES, group))]
+
+    def owner(depth: str) -> str:
+        owners = [color for color in colors if _frame(bag, color) == _frame(bag, depth)] or _nearest(depth, colors)
+        if len(owners) > 1:
+            raise _several("color", colors, f"{depth} could belong to several of its cameras")
+        return owners[0]
+
+    def depth_of(color: str) -> str:
+        own = [depth for depth in depths if owner(depth) == color] if config.depth != "none" else []
+        preferences = (lambda t: "depth" in t, lambda t: _frame(bag, t) == _frame(bag, color))
+        return _choose(bag, config, "depth", IMAGES, own, *preferences, lambda topic: topic.endswith(TRANSPORTS[1]))
+
+    return [(color, depth_of(color)) for color in colors]
+
+
+def _with_infos(bag: Bag, config: BagConfig, color: str, depth: str) -> CameraTopics:
+    def info(key: str, image: str) -> str:
+        beside = f"{_base(image).rpartition('/')[0]}/camera_info"
+        fitting = [topic for topic in bag.topics(INFO) if topic == beside or _frame(bag, topic) == _frame(bag, image)]
+        preferences = (beside.__eq__, lambda topic: ("depth" in topic) == (key == "depth_info"))
+        return _choose(bag, config, key, (INFO,), fitting, *preferences)
+
+    if not (color_info := info("color_info", color)):
         listed = ", ".join(bag.topics(INFO)) or "the bag has none"
         raise InputError(f"no CameraInfo belongs to {color}; set bag.color_info ({listed}), or bag.color=none")
-    return Sensors(camera, points)
+    return CameraTopics(color, color_info, depth, info("depth_info", depth) if depth else "")
 
 
-def find_poses(bag: Bag, config: BagConfig, has_tf: bool) -> str:
-    """Choose the pose topic. As on a robot, a `camera_pose` replaces TF, and others serve only where TF does not."""
+def _find_path(bag: Bag, config: BagConfig) -> tuple[str, str]:
+    """Return the topic of the SLAM's path, or why none is followed. A planner's path must never move the map."""
+    if config.path:
+        return _choose(bag, config, "path", (PATH,), []), ""
+    paths = [t for t in bag.topics(PATH) if t.rpartition("/")[2].lower() in SLAM_PATHS and "plan" not in t.lower()]
+    paths = [topic for topic in paths if "map" in topic.lower()] or paths
+    if len(paths) > 1:
+        return "", f"no path is followed, since it has several; choose with --set bag.path=TOPIC: {', '.join(paths)}"
+    return "".join(paths), ""
+
+
+def find_poses(bag: Bag, config: BagConfig, has_tf: bool, near: str) -> str:
+    """Choose the pose topic. As on a robot, a `camera_pose` replaces TF, and others serve only where TF does not.
+
+    Of several `camera_pose` topics, it is the one whose name is nearest to the topic `near`.
+    """
     topics = [topic for topic in bag.topics(POSE, ODOMETRY) if "goal" not in topic]
-    own = [topic for topic in topics if topic.endswith("/camera_pose")]
+    own = _nearest(near, [topic for topic in topics if topic.endswith("/camera_pose")])
     return _choose(bag, config, "pose", (POSE, ODOMETRY), own if own or has_tf else topics)
 
 
@@ -138,8 +181,22 @@ def _choose(bag: Bag, config: BagConfig, key: str, types: tuple[str, ...], found
     for preference in preferences:
         found = list(filter(preference, found)) or found
     if len(found) > 1:
-        raise InputError(f"has several topics for bag.{key}; choose with --set bag.{key}=TOPIC: {', '.join(found)}")
+        raise _several(key, found, f"has several topics for bag.{key}")
     return found[0] if found else ""
+
+
+def _several(key: str, topics: list[str], problem: str) -> InputError:
+    return InputError(f"{problem}; choose with --set bag.{key}=TOPIC: {', '.join(topics)}")
+
+
+def _frame(bag: Bag, topic: str) -> str:
+    return str(bag.sample(topic).header.frame_id)
+
+
+def _nearest(topic: str, others: list[str]) -> list[str]:
+    """Return those of the other topics that share the deepest namespace with this one."""
+    depths = [len(PurePosixPath(posixpath.commonpath([f"/{topic}", f"/{other}"])).parts) for other in others]
+    return [other for other, depth in zip(others, depths, strict=True) if depth == max(depths)]
 
 
 def _base(topic: str) -> str:
@@ -152,9 +209,9 @@ def _family(topic: str) -> str:
 
 
 @dataclass(frozen=True)
-class Posing:
+class PoseSource:
     map_frame: str
-    topic: str  # of poses; empty where TF alone serves
+    topics: tuple[str, ...]  # of each camera's poses, or else the LiDAR's; empty where TF alone serves
 
 
 def static_topics(bag: Bag) -> list[str]:
@@ -180,8 +237,22 @@ def add_odometry(tf: PoseBuffer, message: Any) -> None:
     tf.add(message.header.frame_id, message.child_frame_id, stamp_ns(message.header), matrix)
 
 
-def find_posing(bag: Bag, config: Config, sensor: str) -> Posing:
-    """Find the map frame and pose topic. Unless `map_frame` is set, a bag's `odom` or `world` may stand in."""
+def find_posing(bag: Bag, config: Config, sensors: Sensors) -> PoseSource:
+    """Find the map frame and the pose topics. Unless `map_frame` is set, a bag's `odom` or `world` may stand in."""
+    colors = [camera.color for camera in sensors.cameras]
+    sources = [(camera.color, camera.color_info) for camera in sensors.cameras] or [(sensors.points, sensors.points)]
+    frames = [next(filter(None, (_frame(bag, topic) for topic in topics)), "") for topics in sources]
+    found = [_posing_of(bag, config, frame, topics[0]) for frame, topics in zip(frames, sources, strict=True)]
+    map_frames, topics = zip(*found, strict=True)
+    if len(set(map_frames)) > 1:
+        raise _several("color", colors, f"its cameras are posed in different frames, {' and '.join(set(map_frames))}")
+    if shared := next((t for t in topics if bag.types.get(t) == POSE and topics.count(t) > 1), ""):
+        raise _several("color", colors, f"{shared} can pose only one of its cameras")
+    return PoseSource(map_frames[0], topics)
+
+
+def _posing_of(bag: Bag, config: Config, sensor: str, source: str) -> tuple[str, str]:
+    """Return the map frame and the pose topic of the sensor with this frame, whose data is on the topic `source`."""
     tf, wanted = static_transforms(bag), config.map_frame
     for topic, _, data in bag.records(moving_topics(bag)):
         if tf.root(sensor) == tf.root(wanted):
@@ -191,16 +262,16 @@ def find_posing(bag: Bag, config: Config, sensor: str) -> Posing:
     has_tf = tf.root(sensor) == tf.root(wanted) or is_fixed(tf.root(sensor))
     if is_fixed(sensor) and not moving_topics(bag) and len(bag.topics(POSE, ODOMETRY)) == 1:
         has_tf = False  # the clouds are in the world already, and only that topic tells where their sensor was
-    if topic := find_poses(bag, config.bag, has_tf):
+    if topic := find_poses(bag, config.bag, has_tf, source):
         if bag.types[topic] == ODOMETRY:
             add_odometry(tf, bag.sample(topic))
         else:
             sensor = bag.sample(topic).header.frame_id or wanted
     root = tf.root(sensor)
     if root == tf.root(wanted):
-        return Posing(wanted, topic)
+        return wanted, topic
     if "map_frame" not in config.model_fields_set and (is_fixed(root) or (topic and root == sensor)):
-        return Posing(root, topic)
+        return root, topic
     raise InputError(
         f"no transform from {sensor!r} to map_frame {wanted!r}: the bag's frames above it end at {root!r}; "
         f"if that is fixed in the world, with z up, set map_frame={root}"

@@ -52,6 +52,7 @@ def livox_cloud(data: bytes) -> Any:
 
 CLOUD = "sensor_msgs/msg/PointCloud2"
 CLOUDS = (CLOUD, *LIVOX)  # the types that are read as one
+PATH = "nav_msgs/msg/Path"
 MAX_BYTES = 1 << 28  # of one message
 
 
@@ -88,3 +89,11 @@ def _check_length(length: int) -> None:
 @cache
 def _types() -> Any:
     return get_typestore(Stores.ROS2_JAZZY)
+
+
+def header_stamp_ns(data: bytes) -> int:
+    """Return the stamp of a serialised message that begins with a header, or 0 if it is too short for one."""
+    if len(data) < 12:
+        return 0
+    seconds, nanoseconds = struct.unpack_from("<iI" if data[1] & 1 else ">iI", data, 4)  # after CDR's own header
+    return int(seconds * 10**9 + nanoseconds)

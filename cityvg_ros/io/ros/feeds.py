@@ -84,7 +84,7 @@ T = TypeVar("T")
 WAITING_IMAGES = 30  # of each stream, that may wait for a partner
 
 
-class Pairer(Generic[T]):
+class StampSynchroniser(Generic[T]):
     """Pairs the images of two streams by their stamps, like an approximate time synchroniser."""
 
     def __init__(self, tolerance_ns: int) -> None:
@@ -138,12 +138,23 @@ class CameraTopics:
     depth_info: str
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A posed colour image, which gives a LiDAR's objects their looks."""
+
+    frame: Frame
+    has_depth: bool = False  # its camera also gives frames with depth
+
+
+Reading = Frame | Picture | PosedSweep
+
+
 class Feed:
     """A sensor that is posed, and checked until it has shown that it is set up right."""
 
-    def __init__(self, config: MappingConfig, poser: TfLookup) -> None:
-        self._config, self.mount = config, SensorPoses(poser)
-        self._axes, self._unit = AxesCheck(), UnitCheck(poser.world_from_map[2, 3])
+    def __init__(self, config: MappingConfig, tf_lookup: TfLookup) -> None:
+        self._config, self.mount = config, SensorPoses(tf_lookup)
+        self._axes, self._unit = AxesCheck(), UnitCheck(tf_lookup.world_from_map[2, 3])
         self._level, self._turns = CameraLevelCheck(), 0
 
     @property
@@ -174,7 +185,9 @@ class Feed:
 
     def _check(self, coarse: CoarseDepth, sensor: str) -> None:
         if not self._axes.is_settled:
-            twin = optical_twin(self.mount.poser.tf, sensor) if self.mount.uses_tf and self._axes.needs_twin else None
+            twin = (
+                optical_twin(self.mount.tf_lookup.tf, sensor) if self.mount.uses_tf and self._axes.needs_twin else None
+            )
             self._axes.add(coarse, sensor, twin)
         if not (self._unit.is_settled or self._axes.doubt):
             self._unit.add(coarse)
@@ -185,8 +198,8 @@ class Feed:
 
 
 class CloudFeed(Feed):
-    def __init__(self, config: MappingConfig, poser: TfLookup) -> None:
-        super().__init__(config, poser)
+    def __init__(self, config: MappingConfig, tf_lookup: TfLookup) -> None:
+        super().__init__(config, tf_lookup)
         self._sweeps = SweepReader(self.mount, config.check_cameras)
 
     def read(self, cloud: Any) -> PosedSweep | Frame:
@@ -200,8 +213,8 @@ class CloudFeed(Feed):
 
 
 class CameraFeed(Feed):
-    def __init__(self, config: MappingConfig, poser: TfLookup, topics: CameraTopics) -> None:
-        super().__init__(config, poser)
+    def __init__(self, config: MappingConfig, tf_lookup: TfLookup, topics: CameraTopics) -> None:
+        super().__init__(config, tf_lookup)
         self._topics = topics
         self.color_infos: deque[Any] = deque(maxlen=WAITING_MESSAGES)
         self.depth_infos: deque[Any] = deque(maxlen=WAITING_MESSAGES)
@@ -248,7 +261,7 @@ class CameraFeed(Feed):
         if info and frame == optical and info.header.frame_id not in ("", frame):
             return None  # the driver has registered it, and the calibration is of the depth before that
         try:
-            color_from_depth = self.mount.poser.tf.lookup(optical, frame, stamp)
+            color_from_depth = self.mount.tf_lookup.tf.lookup(optical, frame, stamp)
         except TransformError:
             if info:
                 raise

@@ -60,13 +60,13 @@ class TfLookup:
 class SensorPoses:
     """One sensor's poses: from TF, until a PoseStamped has come for it."""
 
-    def __init__(self, poser: TfLookup) -> None:
-        self.poser, self._poses = poser, PoseBuffer()
+    def __init__(self, tf_lookup: TfLookup) -> None:
+        self.tf_lookup, self._poses = tf_lookup, PoseBuffer()
         self._parent: str | None = None  # the frame that the poses are given in
 
     def add(self, message: Any) -> None:
         matrix = pose_matrix(message.pose.position, message.pose.orientation)
-        self._parent = message.header.frame_id or self.poser.map_frame
+        self._parent = message.header.frame_id or self.tf_lookup.map_frame
         self._poses.add(self._parent, _POSED, stamp_ns(message.header), matrix)
 
     @property
@@ -75,15 +75,15 @@ class SensorPoses:
 
     def world_from(self, frame: str, stamp_ns: int) -> Array:
         if self._parent is None:
-            return self.poser.world_from(frame, stamp_ns)
-        return self.poser.world_from(self._parent, stamp_ns) @ self._poses.lookup(self._parent, _POSED, stamp_ns)
+            return self.tf_lookup.world_from(frame, stamp_ns)
+        return self.tf_lookup.world_from(self._parent, stamp_ns) @ self._poses.lookup(self._parent, _POSED, stamp_ns)
 
     def odom_from(self, frame: str, stamp_ns: int) -> Array:
         """Return the pose in the nearest fixed frame above the sensor, where loop closures make no jumps."""
         if self._parent is not None:
             return self._poses.lookup(self._parent, _POSED, stamp_ns)
-        odom = next(filter(is_fixed, self.poser.tf.ancestors(frame)), self.poser.map_frame)
-        return self.poser.tf.lookup(odom, frame, stamp_ns)
+        odom = next(filter(is_fixed, self.tf_lookup.tf.ancestors(frame)), self.tf_lookup.map_frame)
+        return self.tf_lookup.tf.lookup(odom, frame, stamp_ns)
 
 
 class Backlog(Generic[T]):

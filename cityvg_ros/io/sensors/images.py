@@ -71,6 +71,13 @@ def undistorted(frame: Frame, distortion: Distortion) -> Frame:
     return replace(frame, color=color, depth=depth)
 
 
+def rectified(frame: Frame, distortion: Distortion) -> Frame:
+    """Return a frame undistorted and contiguous in memory. One that is both already stays the same object."""
+    if not frame.color.flags.c_contiguous:
+        frame = replace(frame, color=np.ascontiguousarray(frame.color))
+    return undistorted(frame, distortion)
+
+
 def straightened(image: Array, camera: Camera, distortion: Distortion) -> Array:
     """Undistort colour or depth of any resolution. Depth is never blended, since that would bridge its edges."""
     if _is_pinhole(distortion):

@@ -115,19 +115,19 @@ class SweepReader:
         return points, pose
 
     def _is_fixed(self, frame: str) -> bool:
-        poser = self._mount.poser
-        is_top = frame.lstrip("/") in (poser.map_frame, poser.tf.root(poser.map_frame))
+        tf_lookup = self._mount.tf_lookup
+        is_top = frame.lstrip("/") in (tf_lookup.map_frame, tf_lookup.tf.root(tf_lookup.map_frame))
         return is_fixed(frame) or (is_top and not is_lidar(frame))
 
     def _registered(self, cloud: Any) -> tuple[Points, Array]:
         """Read a cloud that odometry has put in the world, and so has deskewed."""
-        frame, stamp, poser = cloud.header.frame_id, stamp_ns(cloud.header), self._mount.poser
-        points, world_from_frame = decode_cloud(cloud), poser.world_from(frame, stamp)
+        frame, stamp, tf_lookup = cloud.header.frame_id, stamp_ns(cloud.header), self._mount.tf_lookup
+        points, world_from_frame = decode_cloud(cloud), tf_lookup.world_from(frame, stamp)
         points = points[points.xyz.any(1)]  # some drivers put rays without a return at the origin
         if not len(points):
             return points, world_from_frame
         if self._mount.uses_tf:
-            frame_from_sensor = find_sensor(poser.tf, frame, stamp, points.xyz)
+            frame_from_sensor = find_sensor(tf_lookup.tf, frame, stamp, points.xyz)
         else:
             frame_from_sensor = invert(world_from_frame) @ self._mount.world_from(frame, stamp)
         return _around(points, world_from_frame, frame_from_sensor)
@@ -145,7 +145,7 @@ class SweepReader:
         frame = cloud.header.frame_id
         if not (is_body(frame) and self._mount.uses_tf and len(points)):
             return points, world_from_frame
-        frame_from_sensor = find_mount(self._mount.poser.tf, frame, stamp_ns(cloud.header), points.xyz)
+        frame_from_sensor = find_mount(self._mount.tf_lookup.tf, frame, stamp_ns(cloud.header), points.xyz)
         return _around(points, world_from_frame, frame_from_sensor)
 
     def _motion(self, cloud: Any, columns: Columns) -> Motion | None:

@@ -10,7 +10,7 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.outlines import box_around, rings_of
-from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, Body, label_by_size
+from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, InstanceExtent, label_by_size
 from cityvg_ros.models.encoders.image_text import ImageTextModel, relabel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, vocabulary
@@ -76,7 +76,7 @@ def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = ""
     return _object(kind, shape, float(low), float(max(high, low + MIN_HEIGHT)), float(low), color)
 
 
-def measure_instance(kind: str, shape: shapely.Polygon, view: TopDown, body: Body) -> SceneObject:
+def measure_instance(kind: str, shape: shapely.Polygon, view: TopDown, body: InstanceExtent) -> SceneObject:
     """Make an object of a given instance. Only the floor under it comes from the view."""
     around = _heights_around(shape, view)
     floor = min(body.low, float(np.percentile(around, FLOOR_PERCENTILE))) if len(around) else body.low

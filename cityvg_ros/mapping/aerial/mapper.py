@@ -25,7 +25,7 @@ from cityvg_ros.mapping.aerial import appearance
 from cityvg_ros.mapping.aerial.inspection import Inspection
 from cityvg_ros.mapping.aerial.resume import Progress, distinct, lacking
 from cityvg_ros.mapping.aerial.stitching import stitch
-from cityvg_ros.mapping.aerial.tile_segmentation import Body, Findings, Piece, add_bodies, segment
+from cityvg_ros.mapping.aerial.tile_segmentation import InstanceExtent, Piece, TileResult, add_bodies, segment
 from cityvg_ros.mapping.aerial.tiling import MAX_COORDINATE, Key, Tile, TileSorter
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.progress import shown
@@ -36,7 +36,7 @@ from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 
 MAX_THREADS = 8  # each holds a tile in memory
-Workers = tuple[Callable[[Tile], Future[Findings]], int]  # starts a tile; how many to keep going
+Workers = tuple[Callable[[Tile], Future[TileResult]], int]  # starts a tile; how many to keep going
 
 
 @contextmanager
@@ -65,9 +65,9 @@ def workers(ray_address: str | None = None) -> Iterator[Workers]:
         ray.shutdown()
 
 
-def segment_all(tiles: Iterable[Tile], pool: Workers) -> Iterator[Findings]:
+def segment_all(tiles: Iterable[Tile], pool: Workers) -> Iterator[TileResult]:
     """Segment tiles a few at a time, and yield them in order, so that ids do not depend on who was quicker."""
-    (start, count), running = pool, deque[Future[Findings]]()
+    (start, count), running = pool, deque[Future[TileResult]]()
     for tile in tiles:
         running.append(start(tile))
         if len(running) > count:
@@ -92,9 +92,9 @@ class AerialMapper:
     def __init__(
         self, clouds: list[Cloud], output: Path, crs: str, folder: Path, config: Config, progress: bool = False
     ) -> None:
-        self._files, self._bodies = distinct(clouds), dict[int, Body]()
+        self._files, self._bodies = distinct(clouds), dict[int, InstanceExtent]()
         self._crs, self._config, self._progress, self._tiles = crs, config, progress, TileSorter(folder)
-        self._segmented: dict[Key, Findings] = {}  # by the check of the unit
+        self._segmented: dict[Key, TileResult] = {}  # by the check of the unit
         if output.is_file() and output.stat().st_size:
             with snapshot(output) as connection:
                 self._files = lacking(connection, self._files, output)
@@ -227,7 +227,7 @@ class AerialMapper:
         return self._clouds[number].instance_labels.get(id_), self._clouds[number].instance_scores.get(id_)
 
 
-def _vehicles(found: Findings) -> int:
+def _vehicles(found: TileResult) -> int:
     return sum(thing.category == "vehicle" for thing in found.objects)
 
 

@@ -11,7 +11,7 @@ import shapely
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.clouds.cloud import Cloud
-from cityvg_ros.mapping.aerial.tile_segmentation import Findings, Piece
+from cityvg_ros.mapping.aerial.tile_segmentation import Piece, TileResult
 from cityvg_ros.mapping.aerial.tiling import Key
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import object_store, point_store, survey_store
@@ -90,7 +90,7 @@ class Progress:
     def tiles(self) -> list[Key]:
         return survey_store.read_tiles(self._connection, self._id)
 
-    def add(self, findings: Findings) -> None:
+    def add(self, findings: TileResult) -> None:
         with self._file.transaction() as revision:
             object_store.add_objects(self._connection, revision, findings.objects)
             point_store.add_pages(self._connection, findings.pages)

@@ -29,7 +29,7 @@ CONCAVITY = 0.15  # shapely's ratio for a concave outline, from 0 for the tighte
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class InstanceExtent:
     """The heights and colour of a given instance, added up over the chunks of its file."""
 
     count: int
@@ -38,20 +38,20 @@ class Body:
     color: Array | None  # (3,) the median of each chunk, averaged over them
 
     @staticmethod
-    def of(points: Points) -> Body:
+    def of(points: Points) -> InstanceExtent:
         z, color = points.xyz[:, 2], None if points.color is None else np.median(points.color, 0)
-        return Body(len(z), float(z.min()) - SKIN, float(z.max()) + SKIN, color)
+        return InstanceExtent(len(z), float(z.min()) - SKIN, float(z.max()) + SKIN, color)
 
-    def joined(self, other: Body) -> Body:
+    def joined(self, other: InstanceExtent) -> InstanceExtent:
         colored = [body for body in (self, other) if body.color is not None]
         colors = np.array([body.color for body in colored])
         color = np.average(colors, 0, [body.count for body in colored]) if colored else None
-        return Body(self.count + other.count, min(self.low, other.low), max(self.high, other.high), color)
+        return InstanceExtent(self.count + other.count, min(self.low, other.low), max(self.high, other.high), color)
 
 
-def add_bodies(bodies: dict[int, Body], points: Points) -> None:
+def add_bodies(bodies: dict[int, InstanceExtent], points: Points) -> None:
     for id_, rows in grouped(points):
-        body = Body.of(points[rows])
+        body = InstanceExtent.of(points[rows])
         bodies[id_] = bodies[id_].joined(body) if id_ in bodies else body
 
 
@@ -99,18 +99,18 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class TileResult:
     key: Key
     objects: list[SceneObject]  # whole, and not yet numbered
     pieces: list[Piece]
     pages: list[Page]
 
 
-def segment(tile: Tile) -> Findings:
+def segment(tile: Tile) -> TileResult:
     """Classify a tile's cells, and return its small objects, the pieces of large ones, and its points to store."""
     corner = np.array(tile.key, np.float64) * TILE
     if not tile.is_searchable:
-        return Findings(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
+        return TileResult(tile.key, [], list(_instances(tile, corner, None, {})), _pages(tile, corner))
     raster = Raster.of(tile)
     standing = Standing.of(raster)
     cover = GroundCover.of(raster, standing)
@@ -130,7 +130,7 @@ def segment(tile: Tile) -> Findings:
         for kind, mask in large.items()
         for shape in trace(_without_instances(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
     ]
-    return Findings(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
+    return TileResult(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
 
 
 def _without_instances(mask: Array, taken: Array) -> Array:

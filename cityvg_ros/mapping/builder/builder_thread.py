@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from cityvg_ros.errors import MapError
+from cityvg_ros.errors import MapError, describe_error
 from cityvg_ros.mapping.builder.field_thread import FieldThread
-from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host, explained
+from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host
 from cityvg_ros.mapping.builder.map_builder import MapBuilder, Step
 from cityvg_ros.mapping.builder.pending import keep_pending
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -106,7 +106,7 @@ class BuilderThread:
             return step()
         except Exception as error:
             if not self._is_displaced():
-                self._host.report("mapping", f"not mapping: {explained(error)}")
+                self._host.report("mapping", f"not mapping: {describe_error(error)}")
             self._due[step] = time.monotonic() + RETRY_SECONDS
             return False
 

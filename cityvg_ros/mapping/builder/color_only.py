@@ -6,11 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.io.sensors.images import rectified
 from cityvg_ros.mapping.builder.field_thread import why_not_online
-from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, Host, explained
+from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, Host
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
-from cityvg_ros.mapping.builder.reading_queue import rectified
 from cityvg_ros.mapping.rgbd.keyframe_selection import same_view
 from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -69,7 +70,7 @@ class ColorOnly:
             with out_of_memory_explained():
                 self._estimate()
         except Exception as error:
-            self.refusal, self._batch = explained(error), []
+            self.refusal, self._batch = describe_error(error), []
             self._waiting.clear()
             self._host.report("colour", f"not mapping colour without depth: {self.refusal}")
 

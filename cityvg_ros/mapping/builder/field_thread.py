@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cityvg_ros.config import Config
+from cityvg_ros.errors import describe_error
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.builder.host import Host, explained
+from cityvg_ros.mapping.builder.host import Host
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.scene.storage.change_store import read_rewrite
@@ -80,8 +81,8 @@ class FieldThread:
         try:
             self._train()
         except Exception as error:
-            self.state, self._builder.wants_field_views = f"off: {explained(error)}", False
-            self._host.report("field", f"mapping without the field: {explained(error)}")
+            self.state, self._builder.wants_field_views = f"off: {describe_error(error)}", False
+            self._host.report("field", f"mapping without the field: {describe_error(error)}")
         torch.cuda.empty_cache()  # for the grounder
 
     def _train(self) -> None:

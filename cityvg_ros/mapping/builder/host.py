@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import CityVGError, one_line
 
 RETRY_SECONDS = 5.0  # before a step that has failed is tried again
 MAPPING_NICENESS = 3  # of the mapping threads, so that answers come first
@@ -22,10 +21,3 @@ class Host(Protocol):
 
     def report(self, topic: str, problem: object) -> None:
         """Tell the user of a problem. Any thread may call it."""
-
-
-def explained(error: Exception) -> str:
-    """An expected failure speaks for itself; any other is a bug, and says so."""
-    if isinstance(error, CityVGError):
-        return str(error)
-    return f"internal error: {type(error).__name__}: {one_line(error)}"

@@ -25,14 +25,13 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.io.geo.landmarks import Landmark
-from cityvg_ros.io.ros.feeds import PosedSweep
-from cityvg_ros.io.ros.replay import Picture, Reading
-from cityvg_ros.io.sensors.images import Distortion
+from cityvg_ros.io.ros.feeds import Picture, PosedSweep, Reading
+from cityvg_ros.io.sensors.images import Distortion, rectified
 from cityvg_ros.mapping.builder.corrections import Corrections
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate, Sensor, sensor_of
 from cityvg_ros.mapping.builder.pending import PendingReadings
-from cityvg_ros.mapping.builder.reading_queue import Queued, ReadingQueue, rectified
+from cityvg_ros.mapping.builder.reading_queue import Queued, ReadingQueue
 from cityvg_ros.mapping.lidar.mapper import MOST_CROPS, SAME_MOMENT_NS, LidarMapper
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector

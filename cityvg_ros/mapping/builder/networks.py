@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cityvg_ros.config import Config
+from cityvg_ros.errors import describe_error
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
-from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host, explained
+from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models.encoders.image_text import ImageTextModel
@@ -63,7 +64,7 @@ class BackgroundNetworks(Networks):
                     self.model = model
             except Exception as error:  # a missing model may be put right while the robot runs
                 loss = "not mapping RGB-D frames" if self._wants_perception else "mapping without looks"
-                self._host.report("models", f"{loss}: {explained(error)}")
+                self._host.report("models", f"{loss}: {describe_error(error)}")
                 self._host.stopping.wait(RETRY_SECONDS)
 
 

@@ -9,14 +9,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Generic, Literal, TypeVar
 
-import numpy as np
-
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trajectory import Correction
-from cityvg_ros.io.ros.feeds import PosedSweep
-from cityvg_ros.io.ros.replay import Picture
-from cityvg_ros.io.sensors.images import Distortion, undistorted
+from cityvg_ros.io.ros.feeds import Picture, PosedSweep
+from cityvg_ros.io.sensors.images import Distortion, rectified
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, OutdatedView
 from cityvg_ros.scene.model.sensor_data import Frame
 
@@ -145,10 +142,3 @@ class ReadingQueue:
 
     def _has_room(self, length: int, limit: int) -> bool:
         return length < limit or not self._is_bounded
-
-
-def rectified(frame: Frame, distortion: Distortion) -> Frame:
-    """Return a frame undistorted and contiguous in memory. One that is both already stays the same object."""
-    if not frame.color.flags.c_contiguous:
-        frame = replace(frame, color=np.ascontiguousarray(frame.color))
-    return undistorted(frame, distortion)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.io.ros.feeds import PosedSweep
-from cityvg_ros.io.ros.replay import Picture, Reading
+from cityvg_ros.io.ros.feeds import Picture, PosedSweep, Reading
+from cityvg_ros.io.sensors.images import rectified
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.origin_check import MisplacedError, Sensor, sensor_of
-from cityvg_ros.mapping.builder.reading_queue import PRESENCE_NS, rectified
+from cityvg_ros.mapping.builder.reading_queue import PRESENCE_NS
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, Repeats, same_view
 from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
 from cityvg_ros.progress import shown

@@ -98,7 +98,7 @@ class _HeldSweep:
     stamp_ns: int
 
 
-class Accumulator:
+class SweepAccumulator:
     """A sliding window over one sensor's sweeps. Those of a spinning LiDAR would add nothing, and pass through."""
 
     def __init__(self, config: LidarConfig) -> None:

@@ -47,7 +47,7 @@ class Enclosure:
         return self.ceiling - FIXTURES
 
 
-class Detector:
+class SweepDetector:
     """Finds the outdoor kinds under the sky. Indoors it finds only the vehicles and people of a garage or tunnel."""
 
     def __init__(self) -> None:

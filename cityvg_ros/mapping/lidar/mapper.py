@@ -10,11 +10,11 @@ import shapely
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.lidar.accumulation import Accumulator
+from cityvg_ros.mapping.lidar.accumulation import SweepAccumulator
 from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label, sparse_depth
 from cityvg_ros.mapping.lidar.clustering import thinned
 from cityvg_ros.mapping.lidar.detection import Detection
-from cityvg_ros.mapping.lidar.indoors import Detector
+from cityvg_ros.mapping.lidar.indoors import SweepDetector
 from cityvg_ros.mapping.lidar.local_map import LocalObjects, LocalVoxels
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, padded
@@ -38,7 +38,7 @@ class LidarMapper:
         self._file, self._config = file, config
         self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
-        self._window, self._detector = Accumulator(config), Detector()
+        self._window, self._detector = SweepAccumulator(config), SweepDetector()
         self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
         self._crops: dict[int, View] = {}  # by id, until they are embedded
 

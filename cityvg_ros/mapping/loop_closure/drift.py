@@ -21,7 +21,7 @@ from scipy.spatial import cKDTree
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.trajectory import Correction, Trajectory, powers
+from cityvg_ros.geometry.trajectory import Correction, Trajectory, screw_fractions
 from cityvg_ros.geometry.transforms import displacement, invert
 from cityvg_ros.mapping.loop_closure.jumps import LEAST_JUMP, Jump
 from cityvg_ros.mapping.loop_closure.matching import Scan, match_path
@@ -104,7 +104,7 @@ def _yield_to_localiser(jump: Jump, evidence: Evidence, links: Array, size: floa
 
 def _measure_links(motion: Array, evidence: Evidence, noise: float) -> tuple[Array, bool]:
     """Return the pose graph's (L, 4) links, and whether the latest view contradicts another as it is posed."""
-    parts, links, is_contradicted = powers(motion, TRIALS), [], False
+    parts, links, is_contradicted = screw_fractions(motion, TRIALS), [], False
     for earlier, later in _pairs(motion, evidence.poses, evidence.fixed):
         error = evidence.misfit(earlier, later, parts @ evidence.poses[later])
         is_contradicted |= later == len(evidence.poses) - 1 and error[np.abs(TRIALS).argmin()] >= CONTRADICTION
@@ -196,7 +196,7 @@ def judge_jump(jump: Jump, views: Views[V], latest: V) -> Correction | None:
     )
     if (shares := distribute_jump(jump, evidence)) is None:
         return None
-    motions = powers(jump.motion, np.append(0, shares[len(fixed) : -1]))
+    motions = screw_fractions(jump.motion, np.append(0, shares[len(fixed) : -1]))
     knots = dict(zip(stamps.tolist(), motions[1:], strict=True))
     if evidence.before > len(fixed):  # what lies between two views, on either side of the jump
         knots.setdefault(jump.at_ns, motions[evidence.before - len(fixed)])
@@ -209,7 +209,7 @@ def of_poses_after(stamp_ns: int, jump: Jump) -> Correction:
     return _correction({stamp_ns: jump.motion}, stamp_ns + 1, FOR_EVER_NS)
 
 
-class Drift:
+class PoseHistory:
     """Records the trajectories of the robot and its sensors. One thread may `note` while another corrects."""
 
     def __init__(self) -> None:

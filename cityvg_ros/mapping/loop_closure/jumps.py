@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.trajectory import powers
+from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import displacement, invert
 
 LEAST_JUMP = 0.15  # metres; a smaller change is a localiser's usual correction
@@ -41,11 +41,11 @@ class _Odometry:
 
     def predict(self, stamp_ns: int) -> Array:
         """Extrapolate `world_from_sensor` at constant velocity."""
-        step = powers(self.step, np.array([(stamp_ns - self.stamp_ns) / self.step_ns]))[0]
+        step = screw_fractions(self.step, np.array([(stamp_ns - self.stamp_ns) / self.step_ns]))[0]
         return np.asarray(self.world_from_odom @ self.odom_from_sensor @ step)
 
 
-class JumpWatch:
+class JumpDetector:
     """Holds a jump open until the localiser takes it back or it is accepted. Seconds are by any one clock."""
 
     def __init__(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import struct
 import time
 from collections import deque
 from collections.abc import Callable
@@ -18,13 +17,13 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.pose_buffer import RESTART_NS, PoseBuffer, TransformError
 from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import displacement
-from cityvg_ros.io.ros.cdr import deserialize
+from cityvg_ros.io.ros.cdr import PATH, deserialize, header_stamp_ns
 from cityvg_ros.io.ros.feeds import PosedSweep
 from cityvg_ros.io.ros.messages import MAX_POSES, decode_path
 from cityvg_ros.io.ros.tf_lookup import TfLookup
 from cityvg_ros.mapping.loop_closure import matching
-from cityvg_ros.mapping.loop_closure.drift import Drift, Views, judge_jump, of_poses_after
-from cityvg_ros.mapping.loop_closure.jumps import Jump, JumpWatch
+from cityvg_ros.mapping.loop_closure.drift import PoseHistory, Views, judge_jump, of_poses_after
+from cityvg_ros.mapping.loop_closure.jumps import Jump, JumpDetector
 from cityvg_ros.mapping.loop_closure.matching import Scan
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -32,7 +31,6 @@ from cityvg_ros.scene.model.sensor_data import Frame
 TRUSTED_SECONDS = 10.0  # after a path has moved the map, in which it accounts for a jump too
 REVIEW_SECONDS = 2.0  # between two judgements of a jump in doubt, at least
 REVIEW_SHARE = 0.1  # of the time that they may take, and reading paths too
-PATH = "nav_msgs/msg/Path"
 PATH_SECONDS = 0.5  # between two paths that are read, at least
 PATH_BYTES_PER_SECOND = 100_000  # that are read at most, since a path grows with the run
 SCAN_METRES = 1.0  # between the scans that are kept
@@ -44,10 +42,10 @@ class LoopCloser:
     """One thread poses readings, and holds `lock` until it has queued each. Another takes the corrections."""
 
     def __init__(
-        self, poser: TfLookup, base_frame: str, odom_frame: str, clock: Callable[[], float] = time.monotonic
+        self, tf_lookup: TfLookup, base_frame: str, odom_frame: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
         """`clock` gives seconds: the wall's on a robot, and the recorder's for a bag."""
-        self._poser, self._base_frame, self._odom_frame = poser, base_frame, odom_frame
+        self._tf_lookup, self._base_frame, self._odom_frame = tf_lookup, base_frame, odom_frame
         self._clock, self._skipped_seconds = clock, 0.0
         self._paths: deque[tuple[bytes, int, int]] = deque(maxlen=1)  # with `stamp_ns` and `restarts` when it came
         self._path_stamps: deque[int] = deque(maxlen=MAX_POSES)  # RTAB-Map's are those of its newest poses
@@ -73,7 +71,7 @@ class LoopCloser:
         self._path_due = -math.inf
 
     def _begin(self) -> None:
-        self._drift, self._watch = Drift(), JumpWatch()
+        self._drift, self._watch = PoseHistory(), JumpDetector()
         self._stamps: dict[str, int] = {}  # the latest of each sensor
         self._frame: Frame | None = None
         self._sweep: PosedSweep | None = None
@@ -110,7 +108,7 @@ class LoopCloser:
         """Look at the newest TF. Call it often."""
         with self.lock:
             if (odom := self._odom(None)) is not None:
-                self._watch.poll(odom, self.clock(), self._poser.tf.reset_ns(self._odom_frame))
+                self._watch.poll(odom, self.clock(), self._tf_lookup.tf.reset_ns(self._odom_frame))
 
     def holds(self, stamp_ns: int) -> bool:
         """Say whether what was posed then must wait for a jump to be judged."""
@@ -205,12 +203,12 @@ class LoopCloser:
             self.restarts += 1
         self._stamps[sensor], self.stamp_ns = stamp_ns, max([stamp_ns, *self._stamps.values()])
         if (odom := self._odom(stamp_ns)) is not None:
-            reset_ns = self._poser.tf.reset_ns(self._odom_frame)
+            reset_ns = self._tf_lookup.tf.reset_ns(self._odom_frame)
             pose = self._watch.note(sensor, stamp_ns, odom, pose, self.clock(), reset_ns)
             self._has_stayed(self._odom_frame, odom)
         self._drift.note(sensor, stamp_ns, pose)
         with suppress(TransformError):
-            base = self._poser.world_from(self._base_frame, stamp_ns)
+            base = self._tf_lookup.world_from(self._base_frame, stamp_ns)
             base = base if odom is None else self._watch.steadied(stamp_ns, odom, base)
             self._drift.note(self._base_frame, stamp_ns, base)
         return pose
@@ -218,13 +216,13 @@ class LoopCloser:
     def _odom(self, stamp_ns: int | None) -> Array | None:
         for when in (stamp_ns, None) if self._odom_frame else ():
             with suppress(TransformError):
-                return self._poser.world_from(self._odom_frame, when)
+                return self._tf_lookup.world_from(self._odom_frame, when)
         return None
 
     def _fixed(self, frame: str) -> Array:
         """Return `world_from_frame`. A path in a frame that moves in the map is only odometry."""
         try:
-            place = self._poser.world_from(frame or self._poser.map_frame, None)
+            place = self._tf_lookup.world_from(frame or self._tf_lookup.map_frame, None)
         except TransformError as error:
             raise InputError(f"it is in {frame[:80]!r}, which TF does not join to map_frame") from error
         if not self._has_stayed(frame, place):
@@ -238,7 +236,7 @@ class LoopCloser:
         return self._places[frame] is not None
 
     def _conclude(
-        self, watch: JumpWatch, jump: Jump, correction: Correction | None, started: float, is_misplaced: bool
+        self, watch: JumpDetector, jump: Jump, correction: Correction | None, started: float, is_misplaced: bool
     ) -> Correction | None:
         with self.lock:
             now = watch.jump()
@@ -266,11 +264,3 @@ class LoopCloser:
         if self._sweep:
             points, pose, stamp_ns = self._sweep
             self._sweep = points, correction.applied(stamp_ns, pose), stamp_ns
-
-
-def header_stamp_ns(data: bytes) -> int:
-    """Return the stamp of a serialised message that begins with a header, or 0 if it is too short for one."""
-    if len(data) < 12:
-        return 0
-    seconds, nanoseconds = struct.unpack_from("<iI" if data[1] & 1 else ">iI", data, 4)  # after CDR's own header
-    return int(seconds * 10**9 + nanoseconds)

@@ -67,7 +67,7 @@ def nearby_poses(pose: Array) -> Array:
     return poses
 
 
-def better_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array | None:
+def realigned_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array | None:
     """Search a grid for the nearest pose that resolves a view's conflicts. A room that has changed has none."""
     now = tally(others, depth_view, depth_view.pose[None])
     agree, conflict = now.agree[0], now.conflict[0]

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, displacement
-from cityvg_ros.mapping.rgbd.alignment import better_pose
+from cityvg_ros.mapping.rgbd.alignment import realigned_pose
 from cityvg_ros.mapping.rgbd.association import Changes
 from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.photometry import DRIFT_METRES, Appearance, BlurredImage
@@ -136,7 +136,7 @@ SIGHTING_NS = 10_000_000_000  # between two updates of the time at which a thing
 
 
 @dataclass
-class News:
+class ChangeReport:
     """What one frame has shown: the ids to remove, and those whose time of last sighting is to be renewed."""
 
     gone: list[int] = field(default_factory=list)
@@ -163,13 +163,15 @@ class ChangeDetector:
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, DepthView] = {}  # of the frame under review, by keyframe
 
-    def review(self, frame: Frame, depth_view: DepthView, matches: Iterable[tuple[int, View, int]] = ()) -> News:
+    def review(
+        self, frame: Frame, depth_view: DepthView, matches: Iterable[tuple[int, View, int]] = ()
+    ) -> ChangeReport:
         """Find what has gone and what is still there.
 
         `matches` are the id, view and mask of each thing that a keyframe seems to show again. A thing that has come
         nearer hides its old place, but its mask then reaches into space that was empty.
         """
-        hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, News()
+        hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, ChangeReport()
         findings, self._alignments = probes.look(depth_view), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
         looks, stamp_ns = self._compare_appearance(findings.there, frame, depth_view), frame.stamp_ns
@@ -192,7 +194,7 @@ class ChangeDetector:
         news.sighted = [id_ for id_ in due if is_described(hypotheses[id_])]
         return news
 
-    def write(self, revision: int, news: News, depth_view: DepthView, stamp_ns: int) -> list[int]:
+    def write(self, revision: int, news: ChangeReport, depth_view: DepthView, stamp_ns: int) -> list[int]:
         """Apply a review to the map. Return the keyframes that are out of date, as they show what has gone."""
         connection, tracker = self._connection, self._track_store.tracker
         for id_ in news.sighted:
@@ -221,7 +223,7 @@ class ChangeDetector:
         """Align the frame with a thing's best view, since a pose that has drifted sees through everything."""
         keyframe = self._track_store.tracker.hypotheses[id_].best_views[0].keyframe
         if keyframe not in self._alignments:
-            pose = better_pose([self._keyframe_db.sight(keyframe)], depth_view)
+            pose = realigned_pose([self._keyframe_db.sight(keyframe)], depth_view)
             self._alignments[keyframe] = depth_view if pose is None else depth_view.at(pose)
         return self._alignments[keyframe]
 

@@ -11,13 +11,13 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.rgbd.association import MATCH_IOU, NO_OWNER, Changes, overlap
 from cityvg_ros.mapping.rgbd.box_fitting import floor_drop
-from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, News
+from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, ChangeReport
 from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility, OutdatedView
 from cityvg_ros.mapping.rgbd.reidentification import Reidentifier
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
-from cityvg_ros.mapping.segmentation.perception import Percept, Ratings
+from cityvg_ros.mapping.segmentation.perception import MaskRatings, SegmentedFrame
 from cityvg_ros.scene.model.objects import Observation
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe
 from cityvg_ros.scene.storage import keyframe_store, object_store
@@ -38,7 +38,7 @@ class Fusion:
         self._encoder = ThreadPoolExecutor(1)  # compresses a keyframe's images while it is associated
         self.poses, self.view, self.sight = self._keyframes.poses, self._keyframes.view, self._keyframes.sight
 
-    def add_keyframe(self, frame: Frame, percept: Percept) -> list[OutdatedView]:
+    def add_keyframe(self, frame: Frame, percept: SegmentedFrame) -> list[OutdatedView]:
         """Map a keyframe in one transaction, and return the earlier ones that show something which has gone."""
         surface, found, ratings, segmenter = percept
         id_, pose, connection = len(self.poses), frame.world_from_camera, self._file.connection
@@ -61,7 +61,7 @@ class Fusion:
         with self._file.transaction() as revision:
             return self._write_news(revision, frame, sight, news)
 
-    def add_field_view(self, frame: Frame, percept: Percept) -> None:
+    def add_field_view(self, frame: Frame, percept: SegmentedFrame) -> None:
         """Add a keyframe for the field alone. Its masks join no hypothesis, and no keyframe is matched to it."""
         surface, found, ratings, segmenter = percept
         id_, cells, connection = len(self.poses), np.empty(0, np.int64), self._file.connection
@@ -90,7 +90,7 @@ class Fusion:
             self._write(revision, Changes(observed=views))
 
     def _associate(
-        self, revision: int, frame: Frame, keyframe: Keyframe, cells: Array, ratings: Ratings
+        self, revision: int, frame: Frame, keyframe: Keyframe, cells: Array, ratings: MaskRatings
     ) -> tuple[Changes, list[OutdatedView]]:
         """Give each mask to a hypothesis. One that may have left takes none, or it would stretch over two places."""
         tracker, id_ = self._tracks.tracker, len(self.poses)
@@ -107,12 +107,14 @@ class Fusion:
         usable = [each in tracker.hypotheses and each not in self._change_detector.doubts for each in seen.ids.tolist()]
         return tracker.update(observations, seen.only(np.array(usable, bool))), outdated
 
-    def _detect_changes(self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()) -> tuple[DepthView, News]:
+    def _detect_changes(
+        self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()
+    ) -> tuple[DepthView, ChangeReport]:
         """Look for known objects in a frame, unless its depth is only an estimate."""
         sight = DepthView.of(frame)
-        return sight, News() if frame.is_estimated else self._change_detector.review(frame, sight, matches)
+        return sight, ChangeReport() if frame.is_estimated else self._change_detector.review(frame, sight, matches)
 
-    def _write_news(self, revision: int, frame: Frame, sight: DepthView, news: News) -> list[OutdatedView]:
+    def _write_news(self, revision: int, frame: Frame, sight: DepthView, news: ChangeReport) -> list[OutdatedView]:
         ids = self._change_detector.write(revision, news, sight, frame.stamp_ns)
         outdated = [OutdatedView(self.view(id_).keyframe, sight.pose) for id_ in ids]
         self._reidentifier.note_departures(revision, news.gone)
@@ -122,7 +124,7 @@ class Fusion:
         self._reidentifier.note_objects(revision, self._tracks.write(revision, changes))
 
 
-def _observations(id_: int, view: View, ratings: Ratings) -> dict[int, Observation]:
+def _observations(id_: int, view: View, ratings: MaskRatings) -> dict[int, Observation]:
     """Return an observation for each mask that has a place in space."""
     quality, colors = ratings.quality.tolist(), ratings.colors.round().astype(int).tolist()
     stamp_ns, embeddings = view.keyframe.stamp_ns, ratings.embeddings.astype("<f2")

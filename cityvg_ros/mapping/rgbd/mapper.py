@@ -18,7 +18,7 @@ from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, Outdate
 from cityvg_ros.mapping.rgbd.pose_update import correct
 from cityvg_ros.mapping.rgbd.track_store import crop
 from cityvg_ros.mapping.rgbd.visibility import DepthView
-from cityvg_ros.mapping.segmentation.perception import Percept, Perception
+from cityvg_ros.mapping.segmentation.perception import Perception, SegmentedFrame
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
@@ -40,7 +40,7 @@ class RgbdMapper:
         self._file, self._connection, self._config = file, file.connection, config
         self._perception, self._model = perception, perception.model
         self._model.check_made(file.info.image_text_model)
-        self._prefetched: dict[Frame, Future[Percept]] = {}
+        self._prefetched: dict[Frame, Future[SegmentedFrame]] = {}
         self._is_warm = False  # the networks have run once, so any thread may call them
         self._field_views: KeyframeSelector | None = None  # read when first needed
         self._read()

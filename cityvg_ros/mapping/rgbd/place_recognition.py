@@ -11,7 +11,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import displacement, invert
 from cityvg_ros.mapping.comparison import Comparison
-from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, better_pose, nearby_poses, tally
+from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, nearby_poses, realigned_pose, tally
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import change_store, keyframe_store
@@ -110,7 +110,7 @@ class KeyframeReference:
         apart = displacement(self._poses, sight.pose)
         near = [self.ids[row] for row in np.argsort(apart)[:VIEWS] if apart[row] < REACH]
         others = [DepthView.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
-        if (better := better_pose(others, sight)) is not None:
+        if (better := realigned_pose(others, sight)) is not None:
             return _off_by(float(displacement(better, sight.pose)), TOLERANCE)
         now = tally(others, sight, sight.pose[None])
         compared, conflict, error = float(now.compared[0]), float(now.conflict[0]), float(now.error[0])

@@ -15,7 +15,7 @@ from numba import njit
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.mapping.segmentation.planes import fill_panels, find_planes
 from cityvg_ros.mapping.segmentation.superpixels import group, over_segment
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
 from cityvg_ros.threads import one_blas_thread
 
@@ -33,7 +33,7 @@ class Segmentation:
 class Segmenter(Protocol):
     name: str
 
-    def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
+    def segment(self, frame: Frame, surface: Surface, patches: PatchEmbeddings) -> Segmentation:
         """Return overlapping masks of parts and wholes, at the surface's resolution."""
 
 
@@ -84,7 +84,7 @@ MIN_FACE_PIXELS = 600  # pixels from which a face of a wall is a mask of its own
 class GeometricSegmenter:
     name = "geometric"
 
-    def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
+    def segment(self, frame: Frame, surface: Surface, patches: PatchEmbeddings) -> Segmentation:
         pieces = _Grouper(surface, patches)
         superpixels, borders = pieces.superpixels, pieces.borders
         depth, panels = fill_panels(surface, superpixels, borders, pieces.planes, pieces.faces)
@@ -100,7 +100,7 @@ class GeometricSegmenter:
 class _Grouper:
     """Groups one frame's superpixels by average linkage, with several costs, since no one suits every object."""
 
-    def __init__(self, surface: Surface, patches: Patches) -> None:
+    def __init__(self, surface: Surface, patches: PatchEmbeddings) -> None:
         self.superpixels, self.borders = superpixels, borders = over_segment(surface)
         self.planes = find_planes(superpixels)
         self._likeness = patches.likeness(superpixels.labels)

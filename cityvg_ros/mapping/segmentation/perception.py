@@ -11,7 +11,7 @@ import numpy as np
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, Segmenter
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
@@ -23,13 +23,13 @@ MIN_SHARPNESS = 0.3  # the share of that ratio that even a blurred image is cred
 
 
 @dataclass(frozen=True, eq=False)
-class Ratings:
+class MaskRatings:
     quality: Array  # (M,) from 0 to 1: high for a large, solid, sharp and uncut mask
     colors: Array  # (M, 3) mean RGB
     embeddings: Array  # (M, D)
 
 
-def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
+def rate_masks(surface: Surface, masks: Masks, patches: PatchEmbeddings) -> MaskRatings:
     """Return each mask's quality as a view of a thing, its mean colour and its pooled embedding."""
     labels, members = masks.superpixels, masks.members.astype(np.float32)
 
@@ -48,7 +48,7 @@ def rate_masks(surface: Surface, masks: Masks, patches: Patches) -> Ratings:
         area / (4 * np.pi * np.sqrt(np.maximum((uu - mu**2) * (vv - mv**2) - (uv - mu * mv) ** 2, 1))), 1
     )
     quality = area / (area + HALF_QUALITY_PIXELS) / (1 + CUT_PENALTY * cut) * _sharpness(surface) * solidity
-    return Ratings(quality, colors, patches.pool(masks))
+    return MaskRatings(quality, colors, patches.pool(masks))
 
 
 def _sharpness(surface: Surface) -> float:
@@ -58,12 +58,12 @@ def _sharpness(surface: Surface) -> float:
     return float(np.clip(fine / (SHARP_RATIO * coarse + 1e-6), MIN_SHARPNESS, 1)) ** 2
 
 
-class Percept(NamedTuple):
+class SegmentedFrame(NamedTuple):
     """What `Perception.perceive` finds in one frame."""
 
     surface: Surface
     found: Segmentation
-    ratings: Ratings
+    ratings: MaskRatings
     segmenter: str
 
 
@@ -83,9 +83,9 @@ class Perception:
             return Perception(model, SamSegmenter(config.models.sam, config.device, is_optional=choice == "auto"))
         return Perception(model, GeometricSegmenter())
 
-    def perceive(self, frame: Frame, max_depth: float) -> Percept:
+    def perceive(self, frame: Frame, max_depth: float) -> SegmentedFrame:
         """Segment a frame and rate its masks. After the first call has loaded the networks, it is thread-safe."""
         surface = Surface.of(frame, max_depth)
-        patches = Patches(self.model.embed_patches(frame.color), self.model.kinds)
+        patches = PatchEmbeddings(self.model.embed_patches(frame.color), self.model.kinds)
         found = self.segmenter.segment(frame, surface, patches)
-        return Percept(surface, found, rate_masks(surface, found.masks, patches), self.segmenter.name)
+        return SegmentedFrame(surface, found, rate_masks(surface, found.masks, patches), self.segmenter.name)

@@ -9,7 +9,7 @@ from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter, Segmentation, drop_duplicate_masks
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.models.runtime import fall_back, pick_device
 from cityvg_ros.models.sam import MAX_PROMPTS, SamModel
 from cityvg_ros.scene.model.sensor_data import Frame, Masks
@@ -29,7 +29,7 @@ class SamSegmenter:
     def _model(self) -> SamModel:
         return SamModel(self._name, self._device)
 
-    def segment(self, frame: Frame, surface: Surface, patches: Patches) -> Segmentation:
+    def segment(self, frame: Frame, surface: Surface, patches: PatchEmbeddings) -> Segmentation:
         """Return SAM's masks, and the geometric ones that they do not repeat."""
         rough = GeometricSegmenter().segment(frame, surface, patches)
         height, width = surface.depth.shape

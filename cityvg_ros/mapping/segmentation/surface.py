@@ -158,7 +158,7 @@ def _normals(points: Array, depth: Array) -> Array:
     return out
 
 
-class Patches:
+class PatchEmbeddings:
     """Pools a frame's patch embeddings over superpixels and masks."""
 
     def __init__(self, embeddings: Array, kinds: Array) -> None:

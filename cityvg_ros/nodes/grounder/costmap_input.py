@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from nav_msgs.msg import OccupancyGrid
 
-from cityvg_ros.errors import InputError
+from cityvg_ros.errors import InputError, describe_error
 from cityvg_ros.geometry.pose_buffer import PoseBuffer
 from cityvg_ros.io.ros.messages import pose_matrix
 from cityvg_ros.navigation.occupancy import Occupancy, read_costmap
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.subscriptions import subscribe
 
 NICENESS = 3
@@ -56,7 +56,7 @@ class CostmapInput:
                     (data, width, height, cell), radius = _cells(message), self._node.config.robot_radius
                     grid = read_costmap(np.frombuffer(data, np.int8), width, height, cell, radius)
                 except Exception as error:
-                    grid = explained(error)
+                    grid = describe_error(error)
             self._read = message, grid
             return self._read
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from sensor_msgs.msg import PointCloud2
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.msg import GroundedObjectArray
 from cityvg_ros.nodes import conversions
-from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained
+from cityvg_ros.nodes.base import LATCHED, CityVGNode
 from cityvg_ros.nodes.grounder.markers import Canvas, LocalFrame, MarkerFactory, MarkerPublisher
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
@@ -73,7 +74,7 @@ class CloudDisplay:
                 if self._latest:
                     self._publish(*self._latest.pop())
             except Exception as error:
-                self._node.report("cloud", f"map_cloud not shown: {explained(error)}")
+                self._node.report("cloud", f"map_cloud not shown: {describe_error(error)}")
             rest = min(time.monotonic() - started, 1.0)
 
     def _publish(self, path: Path | None, stored: Scene, canvas: Canvas, header: Any) -> None:

@@ -13,13 +13,14 @@ from typing import Any
 
 from std_msgs.msg import String
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.files import as_path
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.models.chat.client import ChatModel, open_chat
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import limit_threads
-from cityvg_ros.nodes.base import LATCHED, CityVGNode, explained
+from cityvg_ros.nodes.base import LATCHED, CityVGNode
 from cityvg_ros.pipeline.follow_map import MapFollower, OriginReport
 from cityvg_ros.scene.model.scene import Scene
 
@@ -90,7 +91,7 @@ class MapReader:
             try:
                 warm()
             except Exception as error:  # answers will name the cause
-                self._node.report(topic, explained(error))
+                self._node.report(topic, describe_error(error))
         self._refresh()
         self.is_warm, due = True, 0.0
         self._on_warm()
@@ -123,7 +124,7 @@ class MapReader:
                 self._show(None)
             self._read()
         except Exception as error:
-            self._node.report("map", explained(error))
+            self._node.report("map", describe_error(error))
         self._caught_up = announcements
 
     def _read(self) -> None:

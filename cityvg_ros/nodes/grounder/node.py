@@ -8,7 +8,7 @@ from typing import Any
 from std_msgs.msg import Header, String
 
 from cityvg_ros.action import Ground
-from cityvg_ros.errors import CityVGError, InputError, MapError
+from cityvg_ros.errors import CityVGError, InputError, MapError, describe_error
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.pose_buffer import TransformError
 from cityvg_ros.geometry.transforms import Pose, yaw_of
@@ -19,9 +19,9 @@ from cityvg_ros.io.ros.messages import pose_matrix, stamp_ns
 from cityvg_ros.language.intent.utterance import Intent, understand
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.msg import Grounding
-from cityvg_ros.navigation.approach import Whereabouts
+from cityvg_ros.navigation.approach import RobotState
 from cityvg_ros.nodes import conversions
-from cityvg_ros.nodes.base import ManagedNode, explained, run
+from cityvg_ros.nodes.base import ManagedNode, run
 from cityvg_ros.nodes.grounder.action_server import GoalServer
 from cityvg_ros.nodes.grounder.costmap_input import CostmapInput
 from cityvg_ros.nodes.grounder.display import Display
@@ -112,14 +112,16 @@ class GrounderNode(ManagedNode):
                 return Draft(Answer.error(goal.query, error)), True
             robot = self._robot()
             viewpoint = self._viewpoint(goal.viewpoint) if goal.viewpoint.header.frame_id else robot
-            draft = grounder.draft(goal.query, viewpoint, goal.max_results, self._whereabouts(robot))
+            draft = grounder.draft(goal.query, viewpoint, goal.max_results, self._robot_state(robot))
             if goal.wait and draft.answer.matches and not is_confirmed(grounder.scene, draft.answer, request.answer):
                 return Draft(unconfirmed(draft.answer)), True
             return draft, False
         except Exception as error:
             if not isinstance(error, CityVGError):
-                self.report("answer", explained(error))
-            return Draft(Answer.error(goal.query, explained(error))), isinstance(error, MapError)  # a field may come
+                self.report("answer", describe_error(error))
+            return Draft(Answer.error(goal.query, describe_error(error))), isinstance(
+                error, MapError
+            )  # a field may come
 
     def _robot(self) -> Pose | None:
         try:
@@ -134,12 +136,12 @@ class GrounderNode(ManagedNode):
             matrix = self._tf.lookup(self._frame, stated.header.frame_id, None)
         return _pose_of(matrix @ pose_matrix(stated.pose.position, stated.pose.orientation))
 
-    def _whereabouts(self, robot: Pose | None) -> Whereabouts:
+    def _robot_state(self, robot: Pose | None) -> RobotState:
         try:
-            return Whereabouts(robot.position if robot else None, self._costmap.in_frame(self._frame))
+            return RobotState(robot.position if robot else None, self._costmap.in_frame(self._frame))
         except InputError as error:
             self.report("costmap", problem := f"the costmap cannot be used: {error}")
-            return Whereabouts(problem=problem)
+            return RobotState(problem=problem)
 
     def _progress(self, request: Request, stage: str) -> None:
         if request.handle:

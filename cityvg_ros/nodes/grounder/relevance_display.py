@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import cv2
 from sensor_msgs.msg import Image, PointCloud2
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.nodes import conversions
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.conversions import image_message
 from cityvg_ros.nodes.grounder.markers import LocalFrame
 from cityvg_ros.pipeline.follow_map import MapFollower
@@ -20,7 +21,7 @@ from cityvg_ros.scene.storage.keyframe_store import read_frame
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.radiance.base import Radiance
-    from cityvg_ros.pipeline.draw_relevance import Shading
+    from cityvg_ros.pipeline.draw_relevance import RelevanceMap
 
 NICENESS = 5
 MAX_POINTS = 100_000  # of `relevance_cloud`
@@ -52,15 +53,15 @@ class RelevanceDisplay:
                 if is_due and last and last[0] == self._follower.field.version[0]:
                     self._draw(*last[1:])
             except Exception as error:
-                self._node.report("relevance", f"relevance not shown: {explained(error)}")
+                self._node.report("relevance", f"relevance not shown: {describe_error(error)}")
 
     def _draw(self, answer: Answer, header: Any) -> None:
-        from cityvg_ros.pipeline.draw_relevance import Shading, heat_colors
+        from cityvg_ros.pipeline.draw_relevance import RelevanceMap, heat_colors
 
         if self._follower.field.search is None:
             return
         grounder, datum = self._follower.grounder, self._node.config.datum
-        shading, deadline = Shading(grounder, answer, datum), time.monotonic() + CATCH_UP_SECONDS
+        shading, deadline = RelevanceMap(grounder, answer, datum), time.monotonic() + CATCH_UP_SECONDS
         if self._cloud.get_subscription_count():
             (points, shades), canvas = shading.points(MAX_POINTS), self._local.canvas
             self._cloud.publish(
@@ -68,12 +69,12 @@ class RelevanceDisplay:
             )
         while self._image.get_subscription_count() and not self._latest and time.monotonic() < deadline:
             if radiance := self._follower.radiance(current := self._follower.grounder):
-                self._paint(shading if current is grounder else Shading(current, answer, datum), radiance, header)
+                self._paint(shading if current is grounder else RelevanceMap(current, answer, datum), radiance, header)
                 return
             if self._node.stopping.wait(0.1):
                 return
 
-    def _paint(self, shading: Shading, radiance: Radiance, header: Any) -> None:
+    def _paint(self, shading: RelevanceMap, radiance: Radiance, header: Any) -> None:
         from cityvg_ros.pipeline.draw_relevance import overlaid
 
         assert self._follower.path

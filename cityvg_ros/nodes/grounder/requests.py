@@ -13,10 +13,11 @@ from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.grounding.grounder import Draft
 from cityvg_ros.models.chat.calls import Patience
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.grounder.action_server import Clients, GoalServer
 
 MAX_OPEN_REQUESTS = 64  # goals that wait, and as many again of the others
@@ -133,7 +134,7 @@ class Requests:
         try:
             answer = review(Patience(request.deadline - LAST_SECONDS, lambda: not request.is_open))
         except Exception as error:
-            self._node.report("vlm", explained(error))
+            self._node.report("vlm", describe_error(error))
         self._conclude(request, answer)
 
     def _conclude(self, request: Request, answer: Answer, may_improve: bool = False) -> None:

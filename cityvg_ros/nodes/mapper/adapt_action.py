@@ -13,8 +13,8 @@ from typing import Any
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
 
 from cityvg_ros.action import Adapt
-from cityvg_ros.errors import CityVGError
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.errors import CityVGError, describe_error
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.object_store import load_scene
@@ -98,7 +98,7 @@ class Adapting:
 
             summary = adapt_open_map(self._path, self._node.config, self._write, self._report, self._must_stop)
         except Exception as error:
-            return Adapt.Result(message=explained(error)), False
+            return Adapt.Result(message=describe_error(error)), False
         figures = {"adopted": summary.adopted, "before": summary.before, "after": summary.after}
         return Adapt.Result(**figures, message=str(summary)), True
 
@@ -118,7 +118,7 @@ class Adapting:
             self.captions += captioner.made
             problem = captioner.problem
         except Exception as error:
-            problem = explained(error)
+            problem = describe_error(error)
         if must_yield():
             return known, 0
         if problem:

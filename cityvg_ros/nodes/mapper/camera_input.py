@@ -15,9 +15,8 @@ from sensor_msgs.msg import CameraInfo
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.io.ros.feeds import CameraFeed, CameraTopics, Pairer, stamp_and_pose
+from cityvg_ros.io.ros.feeds import CameraFeed, CameraTopics, Picture, StampSynchroniser, stamp_and_pose
 from cityvg_ros.io.ros.messages import stamp_ns
-from cityvg_ros.io.ros.replay import Picture
 from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES
 from cityvg_ros.io.sensors.images import Distortion
 from cityvg_ros.mapping.builder.color_only import ColorOnly
@@ -47,7 +46,7 @@ class CameraInput:
     def __init__(self, node: CityVGNode, rig: Rig, prefix: str = "") -> None:
         """`prefix` is empty or ends in a slash."""
         self._node, self._rig, self._prefix = node, rig, prefix
-        self._pairer: Pairer[Any] = Pairer(round(node.config.mapping.sync_tolerance * 1e9))
+        self._pairer: StampSynchroniser[Any] = StampSynchroniser(round(node.config.mapping.sync_tolerance * 1e9))
         self._unpaired_since: float | None = None
         self._depth_has_come = self._has_lidar = False
         self._suspects: deque[tuple[float, _Posed]] = deque()  # with the time of arrival

@@ -12,11 +12,11 @@ from typing import Any
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from cityvg_ros.errors import InputError, MapError
+from cityvg_ros.errors import InputError, MapError, describe_error
 from cityvg_ros.files import as_path
 from cityvg_ros.mapping.builder.networks import BackgroundNetworks
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.nodes.base import LATCHED, ManagedNode, explained, run
+from cityvg_ros.nodes.base import LATCHED, ManagedNode, run
 from cityvg_ros.nodes.mapper.adapt_action import Adapting, serve_adapt
 from cityvg_ros.nodes.mapper.open_map import OpenMap
 from cityvg_ros.nodes.mapper.services import Reply, serve_later, serve_naming
@@ -134,7 +134,7 @@ class MapperNode(ManagedNode):
         try:
             response.message, response.success = act(request), True
         except Exception as error:
-            response.message = explained(error)
+            response.message = describe_error(error)
         return response
 
     def _save(self, request: Any, reply: Reply) -> None:

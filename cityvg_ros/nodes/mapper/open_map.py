@@ -13,7 +13,8 @@ from typing import Any
 
 from nav_msgs.msg import Path as PathMessage
 
-from cityvg_ros.io.ros.replay import Reading
+from cityvg_ros.errors import describe_error
+from cityvg_ros.io.ros.feeds import Reading
 from cityvg_ros.io.sensors.images import Distortion
 from cityvg_ros.mapping.builder.builder_thread import BuilderThread
 from cityvg_ros.mapping.builder.color_only import ColorOnly
@@ -21,7 +22,7 @@ from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import BackgroundNetworks
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.mapping.rgbd.keyframe_selection import NoDepthError
-from cityvg_ros.nodes.base import PROBLEM_SECONDS, CityVGNode, explained, new_scope
+from cityvg_ros.nodes.base import PROBLEM_SECONDS, CityVGNode, new_scope
 from cityvg_ros.nodes.mapper.adapt_action import Adapting
 from cityvg_ros.nodes.mapper.camera_input import CameraInput, Rig
 from cityvg_ros.nodes.mapper.lidar_input import LidarInput
@@ -121,7 +122,7 @@ class OpenMap:
                 message = f"kept {count} queued keyframes and sweeps, to be mapped at the next start"
                 self._scope.get_logger().info(message)
         except Exception as error:
-            self._scope.report("queue", f"queued keyframes and sweeps are lost: {explained(error)}")
+            self._scope.report("queue", f"queued keyframes and sweeps are lost: {describe_error(error)}")
         self.adapting.close()
         self._scope.close()
 

@@ -8,12 +8,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from cityvg_ros.errors import describe_error
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.pose_buffer import TransformError
 from cityvg_ros.geometry.pose_outliers import PoseGate
 from cityvg_ros.io.ros.tf_lookup import Backlog, TfLookup
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.subscriptions import listen_to_tf, unlatched_static
 
 T = TypeVar("T")
@@ -79,4 +80,4 @@ class Waiting(Generic[T, R]):
     def _reject(self, error: Exception) -> None:
         self._rejected()
         hint = unlatched_static(self._node) if isinstance(error, TransformError) else ""
-        self._node.report(self._noun + str(error)[:12], f"{self._noun} not mapped: {explained(error)}{hint}")
+        self._node.report(self._noun + str(error)[:12], f"{self._noun} not mapped: {describe_error(error)}{hint}")

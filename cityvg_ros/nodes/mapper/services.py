@@ -10,10 +10,10 @@ from typing import Any
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
 
-from cityvg_ros.errors import InputError
+from cityvg_ros.errors import InputError, describe_error
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.builder.edits import name_object, object_in_front, remove_object
-from cityvg_ros.nodes.base import CityVGNode, explained
+from cityvg_ros.nodes.base import CityVGNode
 from cityvg_ros.nodes.mapper.open_map import OpenMap
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.srv import NameObject, RemoveObject
@@ -40,7 +40,7 @@ def serve_later(node: CityVGNode, kind: Any, name: str, begin: Callable[[Any, Re
         try:
             begin(request, reply)
         except Exception as error:
-            return kind.Response(message=explained(error))
+            return kind.Response(message=describe_error(error))
         return await future
 
     wake = node.create_guard_condition(deliver)
@@ -70,7 +70,7 @@ def _respond(service: Any, edit: _Edit, file: MapFile, request: Any, pose: Array
         id_ = request.id if pose is None else object_in_front(file.connection, pose).id
         return service.Response(success=True, message=edit(file, id_, request), id=id_)
     except Exception as error:
-        return service.Response(message=explained(error))
+        return service.Response(message=describe_error(error))
 
 
 def _name(file: MapFile, id_: int, request: Any) -> str:

@@ -214,7 +214,7 @@ def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -
 
 
 def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
-    from cityvg_ros.geometry.box_kernels import first_of_rivals, overlapping  # numba is slow to import
+    from cityvg_ros.geometry.box_kernels import non_maximum_suppression, overlapping  # numba is slow to import
 
     mapped, bounds = scene.seen_by("camera")[rows], grown(scene.bounds.take(rows, 0), MARGIN)
     volume, (one, other) = bounds_volume(bounds), overlapping(bounds)
@@ -234,7 +234,7 @@ def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: 
     swap = (priority[large] > priority[small]) | ((priority[large] == priority[small]) & (large < small))
     better, worse = np.where(swap, large, small), np.where(swap, small, large)
     order = np.lexsort((better, -priority[better]))
-    return np.asarray(first_of_rivals(len(rows), better[order], worse[order]))
+    return np.asarray(non_maximum_suppression(len(rows), better[order], worse[order]))
 
 
 def _pooled_merit(merit: Array, one: Array, other: Array, iou: Array) -> Array:

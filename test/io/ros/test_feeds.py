@@ -24,7 +24,7 @@ from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
 from cityvg_ros.geometry.transforms import apply, invert, rigid
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
-from cityvg_ros.io.ros.feeds import CloudFeed, Pairer
+from cityvg_ros.io.ros.feeds import CloudFeed, StampSynchroniser
 from cityvg_ros.io.ros.messages import decode_color, decode_depth
 from cityvg_ros.io.ros.tf_lookup import WAITING_MESSAGES, Backlog, NotYetError
 from cityvg_ros.io.sensors.images import undistorted
@@ -61,7 +61,7 @@ def test_depth_from_its_own_camera_is_registered_without_bleeding():
     feed.depth_infos.append(info(camera, frame="ir"))
     with pytest.raises(TransformError, match="'ir' to 'optical'"):
         feed.read(*images)
-    feed.mount.poser.tf.add("optical", "ir", 0, COLOR_FROM_DEPTH, static=True)
+    feed.mount.tf_lookup.tf.add("optical", "ir", 0, COLOR_FROM_DEPTH, static=True)
     found = cv2.resize(feed.read(*images)[0].depth, (320, 240), interpolation=cv2.INTER_NEAREST_EXACT)
     assert (found[30:-30, 45:-30] > 0).mean() > 0.97
     assert np.median(np.abs(found - truth.depth)[found > 0]) < 0.01
@@ -101,7 +101,7 @@ def test_a_body_frame_is_refused(target):
 def test_the_optical_frame_is_named_where_tf_has_it():
     frame = render(DOWN)  # no geometry could tell
     feed = feed_at(frame)
-    feed.mount.poser.tf.add("optical", "camera_link", 0, invert(BODY_FROM_OPTICAL), static=True)
+    feed.mount.tf_lookup.tf.add("optical", "camera_link", 0, invert(BODY_FROM_OPTICAL), static=True)
     with pytest.raises(InputError, match=r"'camera_link' is the camera's body frame; .* stamped 'optical'"):
         feed.read(image(frame.color, "rgb8", frame="camera_link"))
 
@@ -160,7 +160,7 @@ def test_a_depth_cameras_cloud_becomes_a_frame_and_a_lidars_a_sweep():
 
 
 def test_clocks_that_differ_are_named():
-    wall, tf, pairer = 1_800_000_000 * 10**9, PoseBuffer(), Pairer(5)
+    wall, tf, pairer = 1_800_000_000 * 10**9, PoseBuffer(), StampSynchroniser(5)
     tf.add("map", "optical", 10**9, np.eye(4))
     pairer.add(0, wall, "colour"), pairer.add(1, 10**9, "depth")
     assert "use_sim_time" in pairer.mismatch

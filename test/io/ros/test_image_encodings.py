@@ -76,7 +76,7 @@ def test_binning_and_roi_of_colour_and_depth():
 
     def read(color_info, depth_info):
         feed = feed_at(FRAME)
-        feed.mount.poser.tf.add("optical", "ir", 0, COLOR_FROM_DEPTH, static=True)
+        feed.mount.tf_lookup.tf.add("optical", "ir", 0, COLOR_FROM_DEPTH, static=True)
         feed.color_infos.append(color_info), feed.depth_infos.append(depth_info)
         return feed.read(image(FRAME.color, "rgb8"), image(depth, "32FC1", frame="ir"))[0]
 

@@ -20,7 +20,7 @@ from cityvg_ros.io.ros.cdr import deserialize
 from cityvg_ros.io.ros.replay import Replay
 from cityvg_ros.io.sensors.deskew import point_times
 from cityvg_ros.io.sensors.level_checks import find_tilt
-from cityvg_ros.mapping.lidar.accumulation import Accumulator
+from cityvg_ros.mapping.lidar.accumulation import SweepAccumulator
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import MapFile
@@ -215,7 +215,7 @@ def test_a_car_that_passes_a_sparse_lidar_stays_one_car(file, metres_a_sweep):
 
 
 def test_a_spinning_lidars_sweeps_are_not_added_up():
-    window = Accumulator(LidarConfig())
+    window = SweepAccumulator(LidarConfig())
     for step in range(5):
         points = sweep(STREET, place := lidar_pose(step / 2, yaw=step / 50), step, beams=16)
         assert len(window.add(points, place, step * TENTH)) == len(points)

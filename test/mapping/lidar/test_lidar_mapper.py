@@ -14,7 +14,7 @@ from room import orbit
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config, LidarConfig
 from cityvg_ros.errors import InputError
-from cityvg_ros.grounding.evidence.embeddings import Looks
+from cityvg_ros.grounding.evidence.embeddings import CropEvidence
 from cityvg_ros.mapping.builder.edits import name_object, object_in_front
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.sweep import Sweep
@@ -170,7 +170,12 @@ def test_looks_are_read_from_the_angle_that_they_were_taken_from(perception):
         SceneObject(id_, "building", box, box.bounds, look=look, source="survey" if id_ % 2 else "lidar")
         for id_, look in enumerate(model.embed_phrases(phrases))
     ]
-    assert (Looks(Scene(things), model).presence("gazebo", np.arange(4)) > 0.5).tolist() == [True, True, False, False]
+    assert (CropEvidence(Scene(things), model).presence("gazebo", np.arange(4)) > 0.5).tolist() == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_this_is_the_nearest_thing_ahead(file):

@@ -15,11 +15,11 @@ from scipy.spatial.transform import Rotation
 from cityvg_ros.config import Config, LidarConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.geometry.trajectory import Correction, Trajectory, powers
+from cityvg_ros.geometry.trajectory import Correction, Trajectory, screw_fractions
 from cityvg_ros.geometry.transforms import apply, displacement, invert, rigid
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.pose_update import SweepLog
-from cityvg_ros.mapping.loop_closure.drift import Drift
+from cityvg_ros.mapping.loop_closure.drift import PoseHistory
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -40,7 +40,7 @@ def groups(file):
 def driven(count=400):
     """A circle at 20 poses a second."""
     turn = rigid((0.05, 0, 0), Rotation.from_euler("z", 0.02).as_quat())
-    return Trajectory(SECOND + np.arange(count) * SECOND // 20, powers(turn, np.arange(count, dtype=float)))
+    return Trajectory(SECOND + np.arange(count) * SECOND // 20, screw_fractions(turn, np.arange(count, dtype=float)))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -48,14 +48,14 @@ def test_fractions_of_a_motion_add_up(seed):
     rng = np.random.default_rng(seed)
     turn = Rotation.from_rotvec(rng.normal(size=3) * (0, 1e-7, 0.05, 1)[seed % 4])
     motion, (a, b) = rigid(rng.normal(size=3) * 10 ** (seed % 7), turn.as_quat()), rng.uniform(-0.5, 1, 2)
-    first, second, both, whole, none = powers(motion, np.array([a, b, a + b, 1, 0]))
+    first, second, both, whole, none = screw_fractions(motion, np.array([a, b, a + b, 1, 0]))
     assert np.allclose([first @ second, whole, none], [both, motion, np.eye(4)], atol=1e-3)
 
 
 @pytest.mark.parametrize("every", [1, 37])
 def test_a_path_corrects_the_poses_between_its_own(every):
-    truth, drift, mount = driven(), Drift(), rigid((0.2, 0, 1), (0.5, -0.5, 0.5, -0.5))
-    believed = powers(SLIP, np.linspace(0, 1, 400)) @ truth.poses
+    truth, drift, mount = driven(), PoseHistory(), rigid((0.2, 0, 1), (0.5, -0.5, 0.5, -0.5))
+    believed = screw_fractions(SLIP, np.linspace(0, 1, 400)) @ truth.poses
     for stamp, pose in zip(truth.stamps.tolist(), believed, strict=True):
         drift.note("camera", stamp, pose @ mount)
         drift.note("base_link", stamp, pose)
@@ -68,7 +68,7 @@ def test_a_path_corrects_the_poses_between_its_own(every):
 
 
 def test_a_sparse_path_leaves_alone_what_came_after_the_jump():
-    truth, drift = driven(), Drift()
+    truth, drift = driven(), PoseHistory()
     believed = np.where((np.arange(400) <= 210)[:, None, None], SLIP @ truth.poses, truth.poses)
     for stamp, pose in zip(truth.stamps.tolist(), believed, strict=True):
         drift.note("base_link", stamp, pose)
@@ -79,7 +79,7 @@ def test_a_sparse_path_leaves_alone_what_came_after_the_jump():
 
 @pytest.mark.parametrize("offset", [(0, 0, -0.12), (0.25, 0, 0)])
 def test_the_path_of_another_frame_on_the_robot_is_no_drift(offset):
-    truth, drift, mount = driven(), Drift(), rigid(offset, (0, 0, 0, 1))
+    truth, drift, mount = driven(), PoseHistory(), rigid(offset, (0, 0, 0, 1))
     for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
         drift.note("base_link", stamp, pose)
     until = int(truth.stamps[-1])
@@ -90,7 +90,7 @@ def test_the_path_of_another_frame_on_the_robot_is_no_drift(offset):
 
 
 def test_a_path_of_another_frame_or_time_is_refused():
-    truth, drift = driven(), Drift()
+    truth, drift = driven(), PoseHistory()
     for stamp, pose in zip(truth.stamps.tolist(), truth.poses, strict=True):
         drift.note("base_link", stamp, pose)
     with pytest.raises(InputError, match="neither base_frame nor"):

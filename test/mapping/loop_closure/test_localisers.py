@@ -10,7 +10,7 @@ from rooms import furnished, lap
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.geometry.trajectory import powers
+from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import invert, rigid
 
 SAME = np.eye(4)
@@ -46,7 +46,7 @@ def driven(source, readings, odometry=None):
 
 
 def drifting(shares=None):
-    return powers(SLIP, np.linspace(0, 1, COUNT) if shares is None else shares)
+    return screw_fractions(SLIP, np.linspace(0, 1, COUNT) if shares is None else shares)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def drifting(shares=None):
 )
 def test_amcls_rough_pose_moves_nothing_and_what_is_seen_meanwhile_is_mapped_in_its_place(readings, shares):
     robot = driven(AMCL, readings[:20])
-    for reading, estimate in zip(readings[20:], powers(ROUGH, np.array(shares, float)), strict=True):
+    for reading, estimate in zip(readings[20:], screw_fractions(ROUGH, np.array(shares, float)), strict=True):
         robot.sense(reading, estimate, SAME)
     robot.settle(estimate)
     assert robot.errors[:20].max() < 0.001
@@ -107,7 +107,7 @@ def test_a_jump_before_a_bare_wall_moves_no_earlier_view(frames):
 
 @pytest.mark.parametrize("has_drifted", [False, True])
 def test_zeds_reset_of_odom_is_no_jump_but_the_loop_closure_that_comes_with_it_is(readings, has_drifted):
-    robot = driven(ZED, readings[:26], powers(SLIP, has_drifted * np.linspace(0, 1, 26)))
+    robot = driven(ZED, readings[:26], screw_fractions(SLIP, has_drifted * np.linspace(0, 1, 26)))
     first = readings[26]
     base = first[1] if isinstance(first, tuple) else first.world_from_camera @ invert(BODY_FROM_OPTICAL)
     for reading in readings[26:]:
@@ -129,7 +129,7 @@ def test_rtab_maps_path_has_one_stamp_and_corrects_the_map(readings, earlier_pat
 
 
 def test_lio_sams_path_is_in_odom_whose_poses_jump_with_it(sweeps):
-    robot = driven(LIO_SAM, sweeps, powers(SLIP, np.append(np.linspace(0, 2, COUNT - 2), [0, 0])))
+    robot = driven(LIO_SAM, sweeps, screw_fractions(SLIP, np.append(np.linspace(0, 2, COUNT - 2), [0, 0])))
     assert robot.path([*range(0, COUNT - 2, 3), COUNT - 1], "odom")
     assert robot.errors.max() < 0.1
 

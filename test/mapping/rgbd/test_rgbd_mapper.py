@@ -17,7 +17,7 @@ from cityvg_ros.mapping.rgbd.visibility import View
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.mapping.segmentation.superpixels import Borders, group
-from cityvg_ros.mapping.segmentation.surface import Patches, Surface
+from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage.database import snapshot
@@ -27,7 +27,9 @@ from cityvg_ros.scene.storage.object_store import load_scene
 
 def segment(frame, perception):
     surface, model = Surface.of(frame, 8), perception.model
-    return surface, perception.segmenter.segment(frame, surface, Patches(model.embed_patches(frame.color), model.kinds))
+    return surface, perception.segmenter.segment(
+        frame, surface, PatchEmbeddings(model.embed_patches(frame.color), model.kinds)
+    )
 
 
 @pytest.mark.parametrize("offset", [(0, 0, 0), (500_000, 5_000_000, 300)])

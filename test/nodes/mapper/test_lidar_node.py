@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,3 +111,16 @@ def test_a_best_effort_lidar_is_heard_and_a_missing_transform_is_named(ros):
         return says(ros, "mapper", "sweep not mapped: no transform from 'nowhere'")
 
     ros.wait(is_explained, "the cause")
+
+
+def test_a_mapper_with_only_a_lidar_does_not_import_torch(tmp_path):
+    with closing(Harness()) as ros:
+        ros.start("mapper", {"map": tmp_path / "map"})
+        robot, libraries = Robot(ros, []), Path(f"/proc/{ros.processes['mapper'].pid}/maps")
+        for second in (1, 2):
+            robot.locate(second, lidar_pose(second))
+            robot.sense(second, lidar_pose(second))
+        ros.wait(lambda: count(ros, "sweeps") == 2, "the sweeps")
+        assert "libtorch" not in libraries.read_text()
+        camera = FramePublisher(ros.node)
+        ros.wait(lambda: camera.is_heard and "libtorch" in libraries.read_text(), "torch, once there is a camera")
