@@ -53,7 +53,7 @@ setup(
         "dev": [
             "accelerate>=1.1",  # this, fastapi and uvicorn are for `transformers serve`
             "fastapi",
-            "import-linter>=2",
+            "import-linter>=2.18",
             "mypy>=2.5,<2.6",
             "playwright",
             "plyfile",

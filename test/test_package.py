@@ -27,6 +27,7 @@ MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(PACKAGE.rglob("*.py"))
 }
+GENERATED = {"cityvg_ros.action", "cityvg_ros.msg", "cityvg_ros.srv"}
 
 
 def syntax_nodes(module):
@@ -43,7 +44,7 @@ def imported_by(module):
         elif isinstance(node, ast.ImportFrom):
             origin = resolve_name("." * node.level + (node.module or ""), package)
             names |= {name if (name := f"{origin}.{alias.name}") in MODULES else origin for alias in node.names}
-    return names & MODULES.keys() - {module}
+    return {name for name in names if name.split(".")[0] == "cityvg_ros"} - GENERATED - {module}
 
 
 def test_only_the_storage_package_holds_sql():
@@ -57,7 +58,8 @@ def test_only_the_storage_package_holds_sql():
     assert not {module for module in holders if not module.startswith("cityvg_ros.scene.storage.")}
 
 
-def test_modules_have_no_import_cycles():
+def test_imported_modules_exist_and_form_no_cycle():
+    assert set().union(*map(imported_by, MODULES)) <= MODULES.keys()
     graphlib.TopologicalSorter({module: imported_by(module) for module in MODULES}).prepare()
 
 

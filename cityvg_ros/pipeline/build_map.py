@@ -79,7 +79,8 @@ def build_map(
         survey = AerialMapper(surveys, output, crs, scratch, config, progress) if scratch else None
         file, networks, fed = stack.enter_context(closing(MapFile(output))), Networks(config), Counter[str]()
 
-        add_given_objects(file, listed)
+        if listed:
+            add_given_objects(file, listed)
         if survey:
             MapBuilder(file, config, networks).add_tiles(survey, places, ray)
         if sweeps:

@@ -11,7 +11,6 @@ from cityvg_ros.errors import CityVGError, MapError, one_line
 from cityvg_ros.files import as_path
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.io.sources import read_scene
-from cityvg_ros.mapping.admission import needs_confirmation
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.pipeline.query_map import Grounders
@@ -20,6 +19,7 @@ from cityvg_ros.scene.storage.database import explained, is_database, read_info,
 from cityvg_ros.scene.storage.journal import lineage
 from cityvg_ros.scene.storage.learned_store import read_field_info
 from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.scene.storage.pending_store import needs_confirmation
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch
