@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import shapely
 
 from cityvg_ros.geometry.arrays import EDGES_PER_RUN, Array
 from cityvg_ros.threads import share
@@ -24,6 +23,8 @@ class Outlines:
     """Polygons that stand for the footprints of some boxes."""
 
     def __init__(self, polygons: Array) -> None:
+        import shapely  # the GPU's code must import without it
+
         self.polygons, self.area, self.perimeter = polygons, shapely.area(polygons), shapely.length(polygons)
         rings, owners = shapely.get_rings(polygons, return_index=True)
         points, ring = shapely.get_coordinates(rings, return_index=True)
@@ -128,6 +129,8 @@ class Boxes:
 
     @property
     def polygons(self) -> Array:
+        import shapely
+
         own = np.asarray(shapely.polygons(self.footprint))
         return np.where(self.is_outlined, self.outlines.polygons[self.outline], own) if self.outlines else own
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +18,9 @@ from cityvg_ros.fields.radiance.backends import open_radiance
 from cityvg_ros.fields.radiance.base import Radiance
 from cityvg_ros.fields.radiance.networks import HashGrid
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.scene.storage.database import Connection
-from cityvg_ros.scene.storage.learned_store import DAMAGED_FIELD, read_field_arrays, read_field_info
+
+if TYPE_CHECKING:  # the storage is imported on use, since it needs shapely and the GPU's code must import without it
+    from cityvg_ros.scene.storage.database import Connection
 
 LEVELS = 8  # of the hash grid
 FEATURES = 4  # at each level
@@ -117,6 +119,8 @@ class Field:
 
 
 def read_field(connection: Connection, device: str) -> Field:
+    from cityvg_ros.scene.storage.learned_store import DAMAGED_FIELD, read_field_arrays
+
     arrays, heads = read_field_arrays(connection, "field"), read_heads(connection, device)
     own, table = tensors(arrays, device), tensors(read_field_arrays(connection, "table"), device)
     try:
@@ -132,12 +136,16 @@ def read_field(connection: Connection, device: str) -> Field:
 
 def read_radiance(connection: Connection, device: str, max_primitives: int = 0) -> Radiance:
     """Load the scene representation of the map's field, which it must have."""
+    from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
+
     info, state = read_field_info(connection), read_field_arrays(connection, "radiance")
     assert info
     return open_radiance(info.backend, device, state["origin"], state, max_primitives)
 
 
 def read_heads(connection: Connection, device: str) -> Heads | None:
+    from cityvg_ros.scene.storage.learned_store import read_field_arrays
+
     if not (state := tensors(read_field_arrays(connection, "heads"), device)):
         return None
     heads = Heads(len(state["embedding.weight"])).to(device)

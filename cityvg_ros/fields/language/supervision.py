@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
-from cityvg_ros.scene.storage import keyframe_store
-from cityvg_ros.scene.storage.database import Connection
+
+if TYPE_CHECKING:  # the storage is imported on use, since it needs shapely and the GPU's code must import without it
+    from cityvg_ros.scene.storage.database import Connection
 
 MASK_BITS = 8  # a mask's key is its keyframe's id, then its number in these bits
 UNCONFIRMED = 0.08  # the score of a mask that belongs to no object
@@ -67,11 +69,15 @@ class MaskSupervision:
 
 def read_keys(connection: Connection) -> Array:
     """Return the keys of all masks that the map has."""
+    from cityvg_ros.scene.storage import keyframe_store
+
     return np.array([(id_ << MASK_BITS) + mask for id_, mask in keyframe_store.list_masks(connection)], np.int32)
 
 
 def read_semantics(connection: Connection, keys: Array) -> MaskSemantics:
     """Look masks up in the map. Those of one object share most of their embedding, so that views agree."""
+    from cityvg_ros.scene.storage import keyframe_store
+
     rows, embeddings = dict(zip(keys.tolist(), range(len(keys)), strict=True)), {}
     score, quality = np.zeros((2, len(keys)), np.float32)
     for keyframe in np.unique(keys >> MASK_BITS).tolist():
