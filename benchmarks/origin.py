@@ -19,7 +19,7 @@ from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import displacement, rigid
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.origin_check import SensorCheck
-from cityvg_ros.mapping.rgbd.place_recognition import KeyframeReference
+from cityvg_ros.mapping.builder.origin_comparison import KeyframeReference
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.database import MapFile
 

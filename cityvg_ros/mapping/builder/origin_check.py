@@ -10,9 +10,7 @@ from typing import Literal
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.ros.feeds import PosedSweep
-from cityvg_ros.mapping.comparison import Comparison
-from cityvg_ros.mapping.lidar.local_map import compare_sweep
-from cityvg_ros.mapping.rgbd.place_recognition import KeyframeReference
+from cityvg_ros.mapping.builder.origin_comparison import Comparison, KeyframeReference, compare_sweep
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.pending_store import OnTrust, count_pending, needs_confirmation

@@ -1,20 +1,13 @@
-"""The stored objects and points within the LiDAR's range, and whether a sweep agrees with them."""
+"""The stored objects and points within the LiDAR's range."""
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 import numpy as np
 import shapely
-from scipy.spatial import cKDTree
 
-from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import TILE_METRES, Array, tile_corner, tile_keys, voxel_keys
-from cityvg_ros.geometry.boxes import grown
-from cityvg_ros.mapping.comparison import Comparison
-from cityvg_ros.mapping.lidar.clustering import VOXEL, thinned
+from cityvg_ros.mapping.lidar.clustering import VOXEL
 from cityvg_ros.mapping.lidar.detection import Detection
-from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import LONGEST, Track, family_of, padded, shares_inside
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
@@ -116,49 +109,3 @@ class LocalVoxels:
         if len(self._tiles) > HELD_TILES:
             del self._tiles[next(iter(self._tiles))]
         return keys
-
-
-REACH = 30.0  # metres from the sensor within which points are compared
-LEAST_HEIGHT = 0.6  # metres over the ground, which itself fits at any shift
-COVERED = 1.5  # metres over the ground to any point of the map, within which the map has seen a point's place
-MATCH = 0.3  # metres to a point of the map, within which a point matches
-SAMPLES = 400  # points that are compared, at most
-LEAST_POINTS = 100  # that must be covered, or the comparison is inconclusive
-LEAST_MATCHED = 0.3  # of the covered points, that must match
-BETTER = 0.08  # of the covered points, that a shift must gain to count
-NEARLY_BEST = 0.98  # of the best shift's matches; the smallest shift with more is taken
-TOLERANCE = 0.4  # metres; a sweep that fits better at a larger shift disagrees
-_STEPS = np.arange(-2, 2.1, 0.25)  # metres
-_SHIFTS = np.array(sorted(((x, y, 0) for x in _STEPS for y in _STEPS), key=np.linalg.norm))
-
-
-def compare_sweep(
-    connection: Connection, points: Points, world_from_sensor: Array, config: LidarConfig, pages: Container[int]
-) -> Comparison:
-    """Match a sweep with these pages of the map's points. An aerial survey lacks walls, and so is no test."""
-    if (sweep := Sweep.of(points, world_from_sensor, config)) is None:
-        return Comparison()
-    rows = thinned(sweep)
-    window = grown(np.array([sweep.origin[:2]] * 2), REACH)
-    known = [page.xyz for page, _ in point_store.read_pages(connection, window, among=pages)]
-    things = object_store.read_objects(connection, window)
-    if not known or sum(thing.source == "lidar" for thing in things) <= len(things) / 2:
-        return Comparison()
-    mapped, xyz = np.concatenate(known) - sweep.origin, sweep.xyz[rows]
-    xyz = xyz[(sweep.height[rows] > LEAST_HEIGHT) & (np.hypot(*xyz[:, :2].T) < REACH)]
-    xyz = xyz[:: len(xyz) // SAMPLES + 1]
-    xyz = xyz[_are_near(cKDTree(mapped[:, :2]), xyz[:, :2], COVERED)]
-    if len(xyz) < LEAST_POINTS:
-        return Comparison()
-    matched = _are_near(cKDTree(mapped), xyz + _SHIFTS[:, None], MATCH).mean(1)
-    best = int(np.argmax(matched > NEARLY_BEST * matched.max()))
-    offset = float(np.linalg.norm(_SHIFTS[best]))
-    if offset > TOLERANCE and matched[best] > max(matched[0] + BETTER, 2 * LEAST_MATCHED):
-        return Comparison(f"the LiDAR's sweep fits it {offset:.1f} m from the LiDAR's pose")
-    if matched[0] < LEAST_MATCHED:
-        return Comparison(f"only {matched[0]:.0%} of what the LiDAR sees is in it")
-    return Comparison(agrees=True)
-
-
-def _are_near(tree: cKDTree, points: Array, metres: float) -> Array:
-    return np.asarray(np.isfinite(tree.query(points, distance_upper_bound=metres)[0]))

@@ -1,20 +1,15 @@
-"""Where in a map a frame was taken, by its depth and its texture, and whether its pose agrees."""
+"""Where in a map a frame was taken, by its texture alone."""
 
 from __future__ import annotations
-
-from collections.abc import Container
-from functools import cache, cached_property
 
 import cv2
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, unit
-from cityvg_ros.geometry.transforms import displacement, invert
-from cityvg_ros.mapping.comparison import Comparison
-from cityvg_ros.mapping.rgbd.alignment import LEAST_POINTS, nearby_poses, realigned_pose, tally
+from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.scene.model.sensor_data import Frame
-from cityvg_ros.scene.storage import change_store, keyframe_store
+from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import Connection
 
 MOST_KEYFRAMES = 500  # whose colour histograms are compared with a frame's
@@ -81,61 +76,3 @@ def _features(frame: Frame) -> tuple[Array, Array]:
 def _histogram(color: Array) -> Array:
     levels = color[::8, ::8].reshape(-1, 3) // 32
     return unit(np.sqrt(np.bincount(levels @ np.array([64, 8, 1]), minlength=512)))
-
-
-TOLERANCE = 0.25  # metres between the pose that depth fits best and the given one, within which they agree
-WIDE_TOLERANCE = 1.5 * TOLERANCE  # the same for a pose from texture, which is less exact
-LITTLE_CONFLICT = 0.1  # of the compared points; a view with less may agree without a look at its texture
-MOST_CONFLICT = 0.5  # of the compared points; a view with more disagrees
-PINNED_ERROR = 0.03  # by which the mean error must be worse at every distant pose, for depth to prove a pose
-VIEWS = 6  # of the nearest keyframes, that a frame is compared with
-REACH = 8.0  # metres within which they lie
-
-
-class KeyframeReference:
-    """Compares frames with the keyframes that a map had when this was made."""
-
-    def __init__(self, connection: Connection, among: Container[int] | None = None) -> None:
-        """With `among`, only the keyframes with those ids count."""
-        self._connection = connection
-        known = {
-            id_: pose for id_, (pose, _, cells, _) in enumerate(keyframe_store.list_keyframes(connection)) if len(cells)
-        }
-        known = {id_: pose for id_, pose in known.items() if among is None or id_ in among}
-        self.ids = sorted(known.keys() - change_store.read_outdated(connection) or known)
-        self._poses: Array = np.reshape([known[id_] for id_ in self.ids], (-1, 4, 4))
-
-    def compare(self, frame: Frame) -> Comparison:
-        sight = DepthView.of(frame)
-        apart = displacement(self._poses, sight.pose)
-        near = [self.ids[row] for row in np.argsort(apart)[:VIEWS] if apart[row] < REACH]
-        others = [DepthView.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
-        if (better := realigned_pose(others, sight)) is not None:
-            return _off_by(float(displacement(better, sight.pose)), TOLERANCE)
-        now = tally(others, sight, sight.pose[None])
-        compared, conflict, error = float(now.compared[0]), float(now.conflict[0]), float(now.error[0])
-        is_pinned = cache(lambda: compared >= LEAST_POINTS and _is_pinned(others, sight, error / compared))
-        if conflict < LITTLE_CONFLICT * compared and is_pinned():
-            return Comparison(agrees=True)
-        if (known := self._places.locate(frame)) is not None:
-            return _off_by(float(displacement(known, sight.pose)), WIDE_TOLERANCE)
-        if compared >= LEAST_POINTS and conflict > MOST_CONFLICT * compared:
-            return Comparison(f"{conflict / compared:.0%} of the camera's view contradicts it")
-        return Comparison(agrees=is_pinned())
-
-    @cached_property
-    def _places(self) -> PlaceRecognizer:
-        return PlaceRecognizer(self._connection, self.ids)
-
-
-def _off_by(metres: float, tolerance: float) -> Comparison:
-    if metres > tolerance:
-        return Comparison(f"the camera's view fits it {metres:.1f} m from the camera's pose")
-    return Comparison(agrees=True)
-
-
-def _is_pinned(others: list[DepthView], sight: DepthView, error: float) -> bool:
-    """Say whether a view fits clearly worse at every pose that is well beyond the tolerance."""
-    poses = nearby_poses(sight.pose)
-    far = tally(others, sight, poses[displacement(poses, sight.pose) > WIDE_TOLERANCE])
-    return bool((far.error >= (error + PINNED_ERROR) * far.compared).all())
