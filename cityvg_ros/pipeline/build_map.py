@@ -28,7 +28,7 @@ from cityvg_ros.mapping.builder.edits import add_given_objects, add_landmarks
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
-from cityvg_ros.pipeline.map_bag import map_bag, placement, rehearsed
+from cityvg_ros.pipeline.map_bag import map_bag, placement, validated_replay
 from cityvg_ros.pipeline.map_lidar import read_sweep_files
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import MapFile, read_info, snapshot
@@ -59,7 +59,7 @@ def build_map(
     landmarks: Paths = (),
     ray: str | None = None,
 ) -> MapSummary:
-    """Read and check every source before the map is touched, then feed them to a `MapBuilder` kind by kind."""
+    """Open and validate every source before the map is touched, then feed them to a `MapBuilder` kind by kind."""
     config, output = config or Config(), as_path(output)
     sources, landmarks = as_paths(sources), as_paths(landmarks)
     if not (sources or landmarks):
@@ -74,7 +74,7 @@ def build_map(
     sweeps, surveys = read_sweep_files(clouds, crs, config)
     with ExitStack() as stack:
         paths = [source.path for source in opened if isinstance(source, BagPath)]
-        bags = [rehearsed(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
+        bags = [validated_replay(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="cityvg-"))) if surveys else None
         survey = AerialMapper(surveys, output, crs, scratch, config, progress) if scratch else None
         file, networks, fed = stack.enter_context(closing(MapFile(output))), Networks(config), Counter[str]()

@@ -20,7 +20,7 @@ from cityvg_ros.io.ros.feeds import Picture, Reading
 from cityvg_ros.io.ros.replay import Replay
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
-from cityvg_ros.mapping.builder.recordings import check_origin, map_recording
+from cityvg_ros.mapping.builder.recordings import check_recording_origin, map_recording
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.progress import stages
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -39,7 +39,7 @@ def placement(path: Path, poses: Array, crs: str, config: Config) -> Array:
     return world_from_map(config.datum, crs)
 
 
-def rehearsed(bag: Bag, crs: str, config: Config) -> Replay:
+def validated_replay(bag: Bag, crs: str, config: Config) -> Replay:
     """Skim a bag, so that a wrong topic, frame or unit shows before the map is touched."""
     replay = Replay(bag, config)
     replay.world_from_map = placement(bag.path, replay.rehearse(), crs, config)
@@ -63,8 +63,12 @@ def map_bag(file: MapFile, replay: Replay, config: Config, networks: Networks, p
                     fed["points"] += len(reading[0])
                 yield reading
 
-    skipped = check_origin(builder, replay.play().readings(), replay.sensors)
+    if file.info.frame:  # another frame is the plainer cause, and a map without one is left as it is for now
+        file.claim_frame(replay.map_frame)
+    skipped = check_recording_origin(builder, replay.play().readings(), replay.sensors)
     file.claim_frame(replay.map_frame)
+    if "camera" in replay.sensors:  # even with no new frame, an interrupted run may have left close-ups to do
+        networks.request_perception()
     fed["keyframes"] = map_recording(builder, counted(), skipped, progress)
     if not fed["frames"]:
         _check_range(replay.path, builder.counts, config)

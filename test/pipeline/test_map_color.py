@@ -20,7 +20,7 @@ from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
-from cityvg_ros.mapping.builder.pending import keep_pending
+from cityvg_ros.mapping.builder.saved_readings import save_readings
 from cityvg_ros.mapping.rgbd.depth_estimation import WINDOW, SlidingWindow
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.pipeline import map_color
@@ -110,7 +110,7 @@ def test_one_picture_gives_no_guess(tmp_path, build):
 
 def test_pictures_that_a_stopped_mapper_kept_get_their_depth_at_the_next_start(tmp_path, perception):
     with closing(MapFile(tmp_path / "map")) as file:
-        keep_pending(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
+        save_readings(file, [], [picture_of(frame) for frame in FRAMES[:3]], [], lambda _: True)
         config = QUICK.model_copy(update={"mapping": QUICK.mapping.model_copy(update={"close_ups": 0})})
         builder = MapBuilder(file, config, Networks(config, perception), is_live=True)
         builder.step()

@@ -20,7 +20,7 @@ from cityvg_ros.language.words import split
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, SHARPNESS, vocabulary
-from cityvg_ros.threads import share
+from cityvg_ros.threads import one_blas_thread, share
 
 # An object's strength for a noun, in log units, is the log of the noun's share among all kinds, plus these two weighted
 # terms, less the strength that the best of the map's objects reaches by chance.
@@ -77,7 +77,8 @@ class ObjectVectors:
                 vectors = self._vectors[block if is_all else at[block]]
                 out[:, block] = [vectors @ other for other in others]
 
-        share(work, len(at), 8 * BLOCK)
+        with one_blas_thread():
+            share(work, len(at), 8 * BLOCK)
         return out
 
 
@@ -99,7 +100,8 @@ class CameraEvidence:
                 self._cosines[:, block] = cosines = kinds @ vectors[block].T
                 self._rivals[block] = _log_sum(cosines + vocabulary().size_fit(sizes[block]).T)
 
-        share(work, len(rows), 8 * BLOCK)
+        with one_blas_thread():
+            share(work, len(rows), 8 * BLOCK)
         self._by_chance = best_by_chance(int((scene.picked_from or scene).seen_by("camera").sum()))
 
     def prepare(self, queries: list[Query]) -> None:

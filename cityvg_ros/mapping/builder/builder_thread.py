@@ -12,7 +12,7 @@ from cityvg_ros.errors import MapError, describe_error
 from cityvg_ros.mapping.builder.field_thread import FieldThread
 from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host
 from cityvg_ros.mapping.builder.map_builder import MapBuilder, Step
-from cityvg_ros.mapping.builder.pending import keep_pending
+from cityvg_ros.mapping.builder.saved_readings import save_readings
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage.database import MapDisplacedError, MapFile
 from cityvg_ros.scene.storage.graph import update_graph
@@ -64,13 +64,13 @@ class BuilderThread:
             return builder.gate.is_confirmed and not builder.closer.holds(stamp_ns)
 
         try:
-            keep_pending(self._file, frames, pictures, sweeps, is_admitted)
+            save_readings(self._file, frames, pictures, sweeps, is_admitted)
         except MapDisplacedError as error:
             self.displacement = error
             if not error.rescued:
                 raise
             with closing(MapFile(error.rescued)) as file:
-                keep_pending(file, frames, pictures, sweeps, is_admitted)
+                save_readings(file, frames, pictures, sweeps, is_admitted)
         return len(frames) + len(pictures) + len(sweeps)
 
     def _work(self) -> None:

@@ -22,18 +22,23 @@ class Corrections:
     def __init__(
         self, file: MapFile, closer: LoopCloser, queue: ReadingQueue, report: Callable[[str, str], None]
     ) -> None:
-        self._file, self._closer, self._queue, self._report = file, closer, queue, report
+        self._file, self._closer, self._report = file, closer, report
+        closer.correct_queued = queue.correct
         self._owed: Correction | None = None
         self._begin_run()
 
-    def is_due(self, open_rgbd: Callable[[], RgbdMapper] | None, is_misplaced: bool) -> bool:
-        """Say whether a correction is owed, taking one from the latest path or from a jump if need be."""
+    @property
+    def is_owed(self) -> bool:
+        """Whether the queued readings have been corrected, but not yet all of the map."""
+        return self._owed is not None
+
+    def take_next(self, open_rgbd: Callable[[], RgbdMapper] | None, is_misplaced: bool) -> bool:
+        """Take a correction from the latest path or from a jump, unless one is owed. Say whether one is owed now."""
         if self._restarts != self._closer.restarts:
             self._begin_run()
         if not self._owed and (correction := self._of_path() or self._of_jump(open_rgbd, is_misplaced)):
-            self._queue.correct(correction)
             self._owed, self._have_sweeps_moved, self._has_map_moved = correction, False, False
-        return self._owed is not None
+        return self.is_owed
 
     def move_sweeps(self) -> None:
         if self._owed and not self._have_sweeps_moved:

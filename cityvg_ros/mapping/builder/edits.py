@@ -17,7 +17,7 @@ from cityvg_ros.io.objects_file import ObjectsFile
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.mapping.aerial import appearance
 from cityvg_ros.mapping.aerial.resume import has_survey
-from cityvg_ros.mapping.rgbd.change_detection import remove_hypothesis
+from cityvg_ros.mapping.rgbd.removal import remove_hypothesis
 from cityvg_ros.scene.model.objects import MAX_NAME, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import BACKDROP
@@ -114,11 +114,11 @@ def _add(connection: Connection, revision: int, landmark: Landmark, shape: shape
     if any(thing.name == landmark.name for thing, _ in touching):
         return
     unnamed = [(thing, outline) for thing, outline in touching if not thing.name]
-    if host := _host(landmark, shape, unnamed):
-        label = host.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
-        host = host if landmark.is_point else _with_height(host, landmark.height)
+    if named := _object_to_name(landmark, shape, unnamed):
+        label = named.label if landmark.is_point or landmark.label in ("building", "place") else landmark.label
+        named = named if landmark.is_point else _with_height(named, landmark.height)
         object_store.put_objects(
-            connection, revision, [replace(host, label=label, name=landmark.name, aliases=landmark.aliases)]
+            connection, revision, [replace(named, label=label, name=landmark.name, aliases=landmark.aliases)]
         )
         return
     object_store.add_objects(connection, revision, [_place(connection, landmark, shape)])
@@ -128,7 +128,7 @@ def _add(connection: Connection, revision: int, landmark: Landmark, shape: shape
     )
 
 
-def _host(
+def _object_to_name(
     landmark: Landmark, shape: shapely.Polygon, others: list[tuple[SceneObject, shapely.Polygon]]
 ) -> SceneObject | None:
     if landmark.is_point:

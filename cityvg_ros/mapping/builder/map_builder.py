@@ -30,8 +30,9 @@ from cityvg_ros.io.sensors.images import Distortion, rectified
 from cityvg_ros.mapping.builder.corrections import Corrections
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate, Sensor, sensor_of
-from cityvg_ros.mapping.builder.pending import PendingReadings
 from cityvg_ros.mapping.builder.reading_queue import Queued, ReadingQueue
+from cityvg_ros.mapping.builder.saved_readings import SavedReadings
+from cityvg_ros.mapping.lidar.appearance import View
 from cityvg_ros.mapping.lidar.mapper import MOST_CROPS, SAME_MOMENT_NS, LidarMapper
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
@@ -43,7 +44,7 @@ from cityvg_ros.scene.storage.database import DatabaseError, MapFile
 if TYPE_CHECKING:
     from cityvg_ros.mapping.aerial.mapper import AerialMapper
 
-Step = Callable[[], bool]  # says whether it found anything to do
+Step = Callable[[], bool]  # returns True if another round should follow at once
 M = TypeVar("M", RgbdMapper, LidarMapper)
 
 SWEEPS_PER_STEP = 4  # few enough that pictures still find theirs among the recent ones
@@ -74,13 +75,15 @@ class MapBuilder:
         self.file, self.config, self.networks = file, config, networks or Networks(config)
         self.closer, self._report, self._is_live = closer or LoopCloser.without_tf(), report, is_live
         self.gate = OriginGate(file, config, is_live, is_confirmed)
-        self.pending = PendingReadings(file, config, self.gate, is_live)
+        self.pending = SavedReadings(file, config, self.gate, is_live)
         self.queue = ReadingQueue(config, self._read_selector(), is_bounded=is_live)
         self.counts = Counter[str]()  # of readings by their fate, and of work done
         self.is_busy = False
         self.wants_field_views = False  # keep pictures with a LiDAR's depth as keyframes, to train a field on
         self._corrections = Corrections(file, self.closer, self.queue, report)
-        self._rgbd, self._lidar = _Cached(self._open_rgbd), _Cached(partial(LidarMapper, file, config.lidar))
+        self._crops: dict[int, View] = {}  # of the LiDAR's objects, by id, until they are embedded
+        self._rgbd = _Cached(self._open_rgbd)
+        self._lidar = _Cached(partial(LidarMapper, file, config.lidar, self._crops))
         self._field_views: dict[str, Frame] = {}  # each camera's latest picture, with the LiDAR's depth
         self._is_selector_stale = False  # it knows a view by a pose that the map will not have
         self._swept_ns, self._crop_due = 0, 0.0
@@ -102,7 +105,7 @@ class MapBuilder:
             self._embed_crops,
         )
         has_worked = any([attempt(step) for step in steps])  # noqa: C419  # each step gets its turn
-        self.counts["backlog"] = self._rgbd.backlog + self._lidar.backlog
+        self.counts["backlog"] = (self._rgbd.mapper.backlog if self._rgbd.mapper else 0) + len(self._crops)
         self.is_busy = has_worked or bool(self.queue.next_picture() or self._field_views)
         return has_worked
 
@@ -126,7 +129,7 @@ class MapBuilder:
         elif isinstance(reading, Picture):
             self.counts[f"pictures_{self.queue.put_picture(reading, distortion, self.closer.clock())}"] += 1
         else:
-            self.counts[f"sweeps_{self.queue.put_sweep(reading)}"] += 1
+            self.counts[f"sweeps_{self.queue.put_sweep(reading, not self.gate.is_open('lidar'))}"] += 1
 
     # Writing from files, where nothing else runs the steps.
 
@@ -148,7 +151,7 @@ class MapBuilder:
     @property
     def backlog(self) -> int:
         """How many close-ups and crops wait to be embedded."""
-        return (self.rgbd.backlog if self.networks.perception else 0) + self._lidar.backlog
+        return (self.rgbd.backlog if self.networks.perception else 0) + len(self._crops)
 
     @property
     def rgbd(self) -> RgbdMapper:
@@ -158,7 +161,7 @@ class MapBuilder:
         """Embed up to `limit` of the most valuable close-ups, and as many of the LiDAR's crops."""
         if self.networks.perception:
             self._embed_close_ups(limit)
-        if self._lidar.backlog:
+        if self._crops:
             self._embed_lidar_crops(limit)
 
     def add_still_sweeps(self, sweeps: Sequence[tuple[Points, Array]], crs: str) -> None:
@@ -184,11 +187,12 @@ class MapBuilder:
         waiting = [each for each in waiting if not self.pending.has(sensor_of(each.reading))]
         unchecked = sorted((each for each in waiting if not each.is_checked), key=lambda each: each.stamp_ns)
         for queued in unchecked:
-            self.gate.check(queued.reading)
+            with self._dropping_on_error(partial(self.queue.remove, queued)):
+                self.gate.check(queued.reading)
             queued.is_checked = True
             self._drop_if_misplaced(waiting)
         is_comparing = not (self.gate.is_settled("camera") or self.pending.has("camera"))
-        if is_comparing and (frame := self._take_repeat()):
+        if is_comparing and (frame := self._take_presence_frame()):
             self.gate.check(frame, is_new_view=False)
             self._drop_if_misplaced(waiting)
         return bool(unchecked)
@@ -200,7 +204,7 @@ class MapBuilder:
             return False  # what came before the jump is mapped first
         if not has_camera and self.queue.keyframes(1) and not self.queue.sweeps(1):
             return False  # a jump is better judged once those keyframes have been mapped
-        if not self._corrections.is_due(self._rgbd.get if has_camera else None, bool(self.gate.problem)):
+        if not self._corrections.take_next(self._rgbd.get if has_camera else None, bool(self.gate.problem)):
             return False
         self.is_busy = self._is_selector_stale = True
         self._field_views.clear()
@@ -222,7 +226,7 @@ class MapBuilder:
     def _map_pending_sweep(self) -> bool:
         if not self.pending.has("lidar"):
             return False
-        with self._consuming(partial(self.pending.remove, "lidar")), self._lidar as lidar:
+        with self._dequeue_unless_file_fails(partial(self.pending.remove, "lidar")), self._lidar as lidar:
             for sweep in self.pending.next_sweeps():
                 lidar.integrate(*sweep)
         if not self.pending.has("lidar"):
@@ -233,7 +237,7 @@ class MapBuilder:
         count = 0
         while count < SWEEPS_PER_STEP and (queued := self._next_sweep()):
             count, self._swept_ns = count + 1, queued.stamp_ns
-            with self._consuming(partial(self.queue.remove, queued)), self._lidar as lidar:
+            with self._dequeue_unless_file_fails(partial(self.queue.remove, queued)), self._lidar as lidar:
                 self.gate.note_mapping("lidar")
                 with self._corrections.noting_sweep(queued.stamp_ns):
                     is_mapped = lidar.integrate(*queued.reading)
@@ -260,7 +264,7 @@ class MapBuilder:
         if not (self.pending.has("camera") and self.networks.perception):
             return False
         self._rgbd.get()  # a mapper that cannot be opened is no fault of the frames
-        with self._consuming(partial(self.pending.remove, "camera")), self._rgbd as rgbd:
+        with self._dequeue_unless_file_fails(partial(self.pending.remove, "camera")), self._rgbd as rgbd:
             frames = self.pending.next_frames()
             rgbd.prefetch([*frames, *self.pending.upcoming])
             for frame in frames:
@@ -274,7 +278,7 @@ class MapBuilder:
             return False
         upcoming = [each.reading for each in self.queue.keyframes(1 + PREFETCHED)]
         self._rgbd.get().prefetch(upcoming if len(upcoming) > 1 else ())
-        with self._consuming(partial(self.queue.remove, queued)), self._rgbd as rgbd:
+        with self._dequeue_unless_file_fails(partial(self.queue.remove, queued)), self._rgbd as rgbd:
             self.gate.note_mapping("camera")
             self.queue.outdate(rgbd.add_keyframe(queued.reading))
         self.counts["new_keyframes"] += 1
@@ -285,7 +289,12 @@ class MapBuilder:
     def _update_presence(self) -> bool:
         """Learn from a frame that is no keyframe what has gone, and what is still there."""
         may_write = self.gate.is_settled("camera") and self.gate.is_open("camera")
-        if self._is_camera_idle() and may_write and not self.queue.keyframes(1) and (frame := self._take_repeat()):
+        if (
+            self._is_camera_idle()
+            and may_write
+            and not self.queue.keyframes(1)
+            and (frame := self._take_presence_frame())
+        ):
             with self._rgbd as rgbd:
                 self.queue.outdate(rgbd.update_presence(frame))
         return False
@@ -303,8 +312,8 @@ class MapBuilder:
     def _embed_crops(self) -> bool:
         """Embed crops of the LiDAR's objects: live when there is time, and from a recording before any is lost."""
         if not self._is_live:
-            return self._lidar.backlog > MOST_CROPS // 2 and self._embed_lidar_crops(CROP_BATCH)
-        if not self._lidar.backlog or (self.queue.sweeps(1) and self.closer.clock() < self._crop_due):
+            return len(self._crops) > MOST_CROPS // 2 and self._embed_lidar_crops(CROP_BATCH)
+        if not self._crops or (self.queue.sweeps(1) and self.closer.clock() < self._crop_due):
             return False
         has_worked, self._crop_due = self._embed_lidar_crops(1), self.closer.clock() + CROP_SECONDS
         return has_worked
@@ -312,7 +321,8 @@ class MapBuilder:
     # What the steps share.
 
     def _is_ready(self, queued: Queued[Frame] | Queued[PosedSweep], sensor: Sensor) -> bool:
-        return queued.is_checked and self.gate.is_open(sensor) and not self.closer.holds(queued.stamp_ns)
+        is_posed = not (self.closer.holds(queued.stamp_ns) or self._corrections.is_owed)
+        return is_posed and queued.is_checked and self.gate.is_open(sensor)
 
     def _next_keyframe(self) -> Queued[Frame] | None:
         return next((each for each in self.queue.keyframes(1) if self._is_ready(each, "camera")), None)
@@ -320,14 +330,14 @@ class MapBuilder:
     def _next_sweep(self) -> Queued[PosedSweep] | None:
         return next((each for each in self.queue.sweeps(1) if self._is_ready(each, "lidar")), None)
 
-    def _take_repeat(self) -> Frame | None:
-        frame = self.queue.take_repeat()
+    def _take_presence_frame(self) -> Frame | None:
+        frame = self.queue.take_presence_frame()
         return None if frame is None or self.closer.holds(frame.stamp_ns) else frame
 
     def _is_camera_idle(self) -> bool:
         """Say whether the camera's mapper may write, and has no keyframe to map first."""
-        is_free = not (self.gate.problem or self.pending.has("camera") or self._next_keyframe())
-        return is_free and self.networks.perception is not None
+        is_blocked = self.gate.problem or self._corrections.is_owed or self.pending.has("camera")
+        return self.networks.perception is not None and not (is_blocked or self._next_keyframe())
 
     def _drop_if_misplaced(self, waiting: list[Queued[Frame] | Queued[PosedSweep]]) -> None:
         for queued in [each for each in waiting if each.is_checked] if self.gate.problem else ():
@@ -338,9 +348,15 @@ class MapBuilder:
             self._is_selector_stale |= is_frame
 
     @contextmanager
-    def _consuming(self, remove: Callable[[], None]) -> Iterator[None]:
-        """Remove a reading after mapping it, or if it cannot be mapped. It stays if the file is at fault."""
+    def _dequeue_unless_file_fails(self, remove: Callable[[], None]) -> Iterator[None]:
+        """Remove a reading once it is mapped or cannot be. It stays if the file fails, as on a full disk."""
         self.is_busy = True
+        with self._dropping_on_error(remove):
+            yield
+        remove()
+
+    @contextmanager
+    def _dropping_on_error(self, remove: Callable[[], None]) -> Iterator[None]:
         try:
             yield
         except (MapError, DatabaseError):
@@ -350,7 +366,6 @@ class MapBuilder:
             remove()
             self._is_selector_stale = True
             raise
-        remove()
 
     def _attach(self, picture: Picture, distortion: Distortion) -> bool:
         with self._lidar as lidar:
@@ -399,10 +414,6 @@ class _Cached(Generic[M]):
     def __init__(self, open_mapper: Callable[[], M]) -> None:
         self._open: Callable[[], M] = open_mapper
         self.mapper: M | None = None
-
-    @property
-    def backlog(self) -> int:
-        return self.mapper.backlog if self.mapper else 0
 
     def get(self) -> M:
         self.mapper = self.mapper or self._open()

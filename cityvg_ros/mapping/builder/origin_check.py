@@ -70,8 +70,8 @@ class OriginGate:
         is_checked, pending = config.mapping.check_origin and not is_confirmed, count_pending(file.connection)
         self._has_agreed = not (is_checked and needs_confirmation(file.connection))
         self._trust_due, self._sweep_due = -math.inf if self._has_agreed else math.inf, 0.0
-        self._keyframes = KeyframeReference(file.connection, self._on_trust["camera"].end())
-        self._pages = self._on_trust["lidar"].end()
+        self._keyframes = KeyframeReference(file.connection, self._on_trust["camera"].close_and_list_verified())
+        self._pages = self._on_trust["lidar"].close_and_list_verified()
         self._checks = {
             "camera": SensorCheck(is_checked and bool(self._keyframes.ids or pending.keys() - {"sweep"})),
             "lidar": SensorCheck(is_checked and (next_page(file.connection) > 1 or "sweep" in pending)),
@@ -108,7 +108,8 @@ class OriginGate:
             if self._is_live and sensor == "lidar" and started > self._trust_due and not self.is_confirmed:
                 self._sweep_due = 0.0 if self.problem else started + (time.monotonic() - started) / self.SWEEP_SHARE
         if self._is_live:
-            self._trust_due = min(self._trust_due, time.monotonic() + self.TRUST_SECONDS)
+            wait = -math.inf if self._has_agreed else self.TRUST_SECONDS
+            self._trust_due = min(self._trust_due, time.monotonic() + wait)
         while self._has_agreed and self._unconfirmed:
             self._unconfirmed.pop().confirm()
 
@@ -136,10 +137,10 @@ class OriginGate:
         return not comparison.cause
 
     def renew_reference(self, sensor: Sensor) -> None:
-        """Compare with what the map has now, once the last of an earlier run's readings has been mapped."""
+        """Compare with what the map has now that an earlier run's readings are in it, and restart the wait."""
         if sensor == "camera":
-            self._keyframes = KeyframeReference(self._connection, self._on_trust[sensor].end())
+            self._keyframes = KeyframeReference(self._connection, self._on_trust[sensor].close_and_list_verified())
         else:
-            self._pages = self._on_trust[sensor].end()
-        if not self._has_agreed:
-            self._trust_due = math.inf
+            self._pages = self._on_trust[sensor].close_and_list_verified()
+        if not self._has_agreed and self._trust_due < math.inf:
+            self._trust_due = time.monotonic() + self.TRUST_SECONDS

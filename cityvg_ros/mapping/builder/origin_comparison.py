@@ -53,19 +53,19 @@ class KeyframeReference:
         self._poses: Array = np.reshape([known[id_] for id_ in self.ids], (-1, 4, 4))
 
     def compare(self, frame: Frame) -> Comparison:
-        sight = DepthView.of(frame)
-        apart = displacement(self._poses, sight.pose)
+        depth_view = DepthView.of(frame)
+        apart = displacement(self._poses, depth_view.pose)
         near = [self.ids[row] for row in np.argsort(apart)[:VIEWS] if apart[row] < CAMERA_REACH]
         others = [DepthView.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
-        if (better := realigned_pose(others, sight)) is not None:
-            return _off_by(float(displacement(better, sight.pose)), CAMERA_TOLERANCE)
-        now = tally(others, sight, sight.pose[None])
+        if (better := realigned_pose(others, depth_view)) is not None:
+            return _off_by(float(displacement(better, depth_view.pose)), CAMERA_TOLERANCE)
+        now = tally(others, depth_view, depth_view.pose[None])
         compared, conflict, error = float(now.compared[0]), float(now.conflict[0]), float(now.error[0])
-        is_pinned = cache(lambda: compared >= LEAST_POINTS and _is_pinned(others, sight, error / compared))
+        is_pinned = cache(lambda: compared >= LEAST_POINTS and _is_pinned(others, depth_view, error / compared))
         if conflict < LITTLE_CONFLICT * compared and is_pinned():
             return Comparison(agrees=True)
         if (known := self._places.locate(frame)) is not None:
-            return _off_by(float(displacement(known, sight.pose)), WIDE_TOLERANCE)
+            return _off_by(float(displacement(known, depth_view.pose)), WIDE_TOLERANCE)
         if compared >= LEAST_POINTS and conflict > MOST_CONFLICT * compared:
             return Comparison(f"{conflict / compared:.0%} of the camera's view contradicts it")
         return Comparison(agrees=is_pinned())
@@ -81,10 +81,10 @@ def _off_by(metres: float, tolerance: float) -> Comparison:
     return Comparison(agrees=True)
 
 
-def _is_pinned(others: list[DepthView], sight: DepthView, error: float) -> bool:
+def _is_pinned(others: list[DepthView], depth_view: DepthView, error: float) -> bool:
     """Say whether a view fits clearly worse at every pose that is well beyond the tolerance."""
-    poses = nearby_poses(sight.pose)
-    far = tally(others, sight, poses[displacement(poses, sight.pose) > WIDE_TOLERANCE])
+    poses = nearby_poses(depth_view.pose)
+    far = tally(others, depth_view, poses[displacement(poses, depth_view.pose) > WIDE_TOLERANCE])
     return bool((far.error >= (error + PINNED_ERROR) * far.compared).all())
 
 

@@ -1,8 +1,9 @@
-"""The posed readings that wait to be mapped. This is all that a builder's two threads share."""
+"""The posed readings that wait to be mapped. A builder's two threads meet here."""
 
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from cityvg_ros.scene.model.sensor_data import Frame
 T = TypeVar("T", Frame, PosedSweep)
 Fate = Literal["queued", "redundant", "skipped"]  # skipped: its queue is full
 PRESENCE_NS = 500_000_000  # between two frames of a sensor that only update what is present
+MOST_HELD_SWEEPS = 64  # that wait for the origin check on a live robot
 MOST_PICTURES = 32  # that wait on a live robot
 
 
@@ -28,6 +30,7 @@ class Queued(Generic[T]):
     reading: T
     stamp_ns: int
     is_checked: bool = False  # the origin gate has seen it with this pose
+    was_held: bool = False  # the origin gate was shut when it came
 
 
 class ReadingQueue:
@@ -41,8 +44,8 @@ class ReadingQueue:
         self._keyframes: deque[Queued[Frame]] = deque()
         self._sweeps: deque[Queued[PosedSweep]] = deque()
         self._pictures: deque[tuple[float, Picture, Distortion]] = deque()  # with the time of arrival
-        self._repeats: dict[str, tuple[Frame, Distortion]] = {}  # each sensor's latest frame of a known view
-        self._repeated_ns: dict[str, int] = {}
+        self._presence_frames: dict[str, tuple[Frame, Distortion]] = {}  # each sensor's latest frame of a known view
+        self._presence_ns: dict[str, int] = {}
 
     def __len__(self) -> int:
         """Count the keyframes and sweeps."""
@@ -60,22 +63,24 @@ class ReadingQueue:
         """Queue a frame if it is a keyframe. A skipped one is not noted, so its view can be taken later."""
         with self._lock:
             if not self._selector.wants(frame):
-                since_ns = abs(frame.stamp_ns - self._repeated_ns.get(frame.sensor, -PRESENCE_NS))
-                if since_ns >= PRESENCE_NS or not frame.stamp_ns:
-                    self._repeats[frame.sensor], self._repeated_ns[frame.sensor] = (frame, distortion), frame.stamp_ns
+                now_ns = frame.stamp_ns or (time.monotonic_ns() if self._is_bounded else 0)
+                if not now_ns or abs(now_ns - self._presence_ns.get(frame.sensor, -PRESENCE_NS)) >= PRESENCE_NS:
+                    self._presence_frames[frame.sensor], self._presence_ns[frame.sensor] = (frame, distortion), now_ns
                 return "redundant"
             if not self.has_room_for_keyframe:
                 return "skipped"
             self._selector.add(frame)
-            self._repeats.clear()  # they are older, and would take what this frame adds for gone
+            self._presence_frames.clear()  # they are older, and would take what this frame adds for gone
             self._keyframes.append(Queued(rectified(frame, distortion), frame.stamp_ns))
             return "queued"
 
-    def put_sweep(self, sweep: PosedSweep) -> Fate:
+    def put_sweep(self, sweep: PosedSweep, is_held: bool) -> Fate:
+        """Queue a sweep. Those that the origin gate holds back get extra room, since the writer is not behind."""
         with self._lock:
-            if not self._has_room(len(self._sweeps), self._config.lidar.queue):
+            limit = MOST_HELD_SWEEPS if is_held else self._config.lidar.queue
+            if not self._has_room(sum(each.was_held == is_held for each in self._sweeps), limit):
                 return "skipped"
-            self._sweeps.append(Queued(sweep, sweep[2]))
+            self._sweeps.append(Queued(sweep, sweep[2], was_held=is_held))
             return "queued"
 
     def put_picture(self, picture: Picture, distortion: Distortion, seconds: float) -> Fate:
@@ -108,10 +113,10 @@ class ReadingQueue:
         with self._lock:
             self._pictures.popleft()
 
-    def take_repeat(self) -> Frame | None:
+    def take_presence_frame(self) -> Frame | None:
         """Take a frame that shows a known view."""
         with self._lock:
-            repeat = self._repeats.popitem()[1] if self._repeats else None
+            repeat = self._presence_frames.popitem()[1] if self._presence_frames else None
         return rectified(*repeat) if repeat else None
 
     def outdate(self, views: Iterable[OutdatedView]) -> None:
@@ -121,11 +126,11 @@ class ReadingQueue:
                 self._selector.outdate(*view)
 
     def replace_selector(self, selector: KeyframeSelector) -> None:
-        """Use one that was read from the map anew, after teaching it the frames that are still queued."""
+        """Know only the views of a selector that was read from the map anew, and of the frames still queued."""
         with self._lock:
             for queued in self._keyframes:
                 selector.remember(queued.reading)
-            self._selector = selector
+            self._selector.adopt_views(selector)
 
     def correct(self, correction: Correction) -> None:
         """Give the queued readings their corrected poses."""
@@ -134,7 +139,7 @@ class ReadingQueue:
             return replace(frame, world_from_camera=correction.applied(frame.stamp_ns, frame.world_from_camera))
 
         with self._lock:
-            self._repeats.clear()
+            self._presence_frames.clear()
             self._keyframes = deque(Queued(moved(each.reading), each.stamp_ns) for each in self._keyframes)
             sweeps = [each.reading for each in self._sweeps]
             self._sweeps = deque(Queued((xyz, correction.applied(ns, pose), ns), ns) for xyz, pose, ns in sweeps)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+
+import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.ros.feeds import Picture, PosedSweep, Reading
@@ -14,10 +16,12 @@ from cityvg_ros.io.sensors.images import rectified
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.origin_check import MisplacedError, Sensor, sensor_of
 from cityvg_ros.mapping.builder.reading_queue import PRESENCE_NS
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, Repeats, same_view
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, same_view
 from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
 from cityvg_ros.progress import shown
 from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.storage import keyframe_store
+from cityvg_ros.scene.storage.database import Connection
 
 CLOSE_UP_BATCH = 64
 MOST_AHEAD = 32  # readings that are read ahead, in search of the next keyframes
@@ -28,24 +32,24 @@ logger = logging.getLogger(__name__)
 
 def map_frames(builder: MapBuilder, read: Callable[[], Iterable[Frame]], count: int = 0, progress: bool = False) -> int:
     """Check and map the `count` frames that `read` gives each time. Returns the number of new keyframes."""
-    skipped = check_origin(builder, read(), ["camera"])
+    skipped = check_recording_origin(builder, read(), ["camera"])
     return map_recording(builder, shown(read(), "Mapping frames", count, progress and count > 0), skipped, progress)
 
 
-def check_origin(builder: MapBuilder, readings: Iterable[Reading], sensors: Collection[Sensor]) -> int:
+def check_recording_origin(builder: MapBuilder, readings: Iterable[Reading], sensors: Collection[Sensor]) -> int:
     """Compare a recording with the map before anything is written, and raise `MisplacedError` if they disagree.
 
     Returns how many readings to leave out, because their robot had not been localised yet.
     """
     gate, selector = builder.gate, KeyframeSelector(builder.config.mapping)
-    repeats, compared_ns = Repeats(builder.file.connection), dict[Sensor, int]()
+    already_mapped, compared_ns = _AlreadyMapped(builder.file.connection), dict[Sensor, int]()
     misplaced = refusals = 0
 
     def check(reading: Frame | PosedSweep) -> bool:
         """Compare each new view, and two other readings a second."""
         sensor, stamp_ns = sensor_of(reading), reading.stamp_ns if isinstance(reading, Frame) else reading[2]
         is_due = not stamp_ns or abs(stamp_ns - compared_ns.get(sensor, -PRESENCE_NS)) >= PRESENCE_NS
-        if gate.is_settled(sensor) or (isinstance(reading, Frame) and repeats.is_past(reading)):
+        if gate.is_settled(sensor) or (isinstance(reading, Frame) and already_mapped.is_past(reading)):
             return False
         try:
             is_new_view = selector.wants(reading) if isinstance(reading, Frame) else is_due
@@ -73,7 +77,7 @@ def check_origin(builder: MapBuilder, readings: Iterable[Reading], sensors: Coll
 
 
 def map_recording(builder: MapBuilder, readings: Iterable[Reading], skipped: int = 0, progress: bool = False) -> int:
-    """Map all readings but the first `skipped`, after `check_origin`. Returns the number of new keyframes."""
+    """Map all readings but the first `skipped`, after `check_recording_origin`. Returns the number of new keyframes."""
     feeder = _Feeder(builder)
     for reading in islice(readings, skipped, None):
         feeder.add(reading)
@@ -87,27 +91,27 @@ def map_recording(builder: MapBuilder, readings: Iterable[Reading], skipped: int
 class _Feeder:
     """Reads ahead, so that the next keyframes are perceived while one is fused.
 
-    A frame is selected only when all before it are in the map, so reading ahead changes no result.
+    Unless a correction is due, a frame is selected only when all before it are in the map, as if none were read ahead.
     """
 
     def __init__(self, builder: MapBuilder) -> None:
-        self._builder, self._repeats = builder, Repeats(builder.file.connection)
+        self._builder, self._already_mapped = builder, _AlreadyMapped(builder.file.connection)
         self._ahead: deque[Reading] = deque()
         self._new_views: list[Frame] = []  # those of the frames ahead that will probably be keyframes
         self._usable, self._blind = 0, list[str]()  # the count of frames with depth, and what is wrong with the others
 
     def add(self, reading: Reading) -> None:
-        builder, is_past = self._builder, isinstance(reading, Frame) and self._repeats.is_past(reading)
+        builder, is_past = self._builder, isinstance(reading, Frame) and self._already_mapped.is_past(reading)
         reading = builder.pose(rectified(reading, ()) if isinstance(reading, Frame) else reading)
         is_new = isinstance(reading, Frame) and self._is_new_view(reading)
-        if is_past and (self._repeats.has_moved or not is_new):
+        if is_past and (self._already_mapped.has_moved or not is_new):
             self._usable += 1
         else:
             self._ahead.append(reading)
             if is_new and isinstance(reading, Frame):
                 self._new_views.append(reading)
         if len(builder.queue) > MOST_HELD:
-            builder.closer.stop_waiting()
+            builder.closer.skip_to_next_judgement()
         if builder.closer.is_correction_due:  # it must reach the readings ahead, so they are queued first
             while self._ahead:
                 self._enqueue_next()
@@ -121,7 +125,7 @@ class _Feeder:
             self._map_next()
         while self._ahead:
             self._enqueue_next()
-        builder.closer.stop_waiting()
+        builder.closer.skip_to_next_judgement()
         builder.drain()
         if self._blind and not self._usable:
             raise InputError(self._blind[0])
@@ -146,3 +150,34 @@ class _Feeder:
         except NoDepthError as error:
             assert isinstance(reading, Frame)
             self._blind.append(f"{reading.sensor}: {error}")
+
+
+class _AlreadyMapped:
+    """Recognises a recording that the map has had before, whose early frames would undo what its later ones showed."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._is_past = connection, False
+        self.has_moved = False  # the latest keyframe that was recognised has been corrected since it was mapped
+        self._by_pose: defaultdict[tuple[str, int, bytes], list[int]] = defaultdict(list)  # sensor, stamp and pose
+        self._by_stamp: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+        self._last: dict[str, int] = {}  # each sensor's last keyframe
+        for id_, sensor, stamp_ns, pose in keyframe_store.list_sources(connection):
+            self._by_pose[sensor, stamp_ns, pose.tobytes()].append(id_)
+            self._by_stamp[sensor, stamp_ns].append(id_)
+            self._last[sensor] = id_
+
+    def is_past(self, frame: Frame) -> bool:
+        """Given each frame in turn, say whether it is a keyframe of the map or lies between two of them."""
+        ids = unmoved = self._by_pose.get((frame.sensor, frame.stamp_ns, frame.world_from_camera.tobytes()), [])
+        if self._is_past and frame.stamp_ns and not ids:  # a loop closure may have moved its keyframe
+            ids = self._by_stamp.get((frame.sensor, frame.stamp_ns), [])
+        same = next((id_ for id_ in reversed(ids) if self._has_depth_of(id_, frame)), None)
+        if same is not None:
+            self._is_past, self.has_moved = same < self._last[frame.sensor], not unmoved
+        elif unmoved and frame.stamp_ns:  # another recording, whose clock and route are the same
+            self._is_past = False
+        return self._is_past or same is not None
+
+    def _has_depth_of(self, id_: int, frame: Frame) -> bool:
+        known = keyframe_store.read_depth(self._connection, id_)[0]
+        return known.shape == frame.depth.shape and bool((np.abs(known - frame.depth)[known > 0] < 0.001).all())

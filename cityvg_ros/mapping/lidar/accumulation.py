@@ -105,14 +105,14 @@ class SweepAccumulator:
         self._config = config
         self._held: list[_HeldSweep] = []  # the newest first
         self._rays: Array | None = None  # of the last sweep, in the sensor's frame
-        self._repeats = 0
+        self._presence_frames = 0
         self._movers: Array = np.empty((0, 3))  # where things were moving in the last sweep
         self.is_filling = False  # whether the window has all that it had for the sweep before, and more
 
     def add(self, points: Points, world_from_sensor: Array, stamp_ns: int) -> Points:
         """Return a sweep together with the recent ones, all in the sensor's frame."""
         self.is_filling = False
-        if self._repeats >= REPEATS or not SAMPLES < len(points) < DENSE:
+        if self._presence_frames >= REPEATS or not SAMPLES < len(points) < DENSE:
             self._held = []
             return points
         points = points[np.abs(points.xyz).max(1) < 1e6]
@@ -157,7 +157,7 @@ class SweepAccumulator:
         own, earlier = (cKDTree(rays, 64, balanced_tree=False, compact_nodes=False) for rays in (self._rays, before))
         spacing = np.maximum(own.query(sample, [2])[0][:, 0], 2 * RESOLUTION)
         is_repeat = bool(np.mean(earlier.query(sample)[0] > APART * spacing) < NEW_RAYS)
-        self._repeats = self._repeats + 1 if is_repeat else 0
+        self._presence_frames = self._presence_frames + 1 if is_repeat else 0
         return is_repeat
 
 

@@ -34,13 +34,14 @@ _Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, an
 class LidarMapper:
     """Extends whatever the file holds. After a `MapError` it is out of step with the file, and must be made anew."""
 
-    def __init__(self, file: MapFile, config: LidarConfig) -> None:
+    def __init__(self, file: MapFile, config: LidarConfig, crops: dict[int, View] | None = None) -> None:
+        """`crops` holds those that wait to be embedded, by id. Pass it if they are to outlive this mapper."""
         self._file, self._config = file, config
         self._read()
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._window, self._detector = SweepAccumulator(config), SweepDetector()
         self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
-        self._crops: dict[int, View] = {}  # by id, until they are embedded
+        self._crops = {} if crops is None else crops
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
         """Map a sweep, and say whether enough of it was in range. With `still`, nothing in it is taken to move."""
@@ -85,7 +86,8 @@ class LidarMapper:
                     jpeg = keyframe_store.encode_color(view.photo)
                     object_store.put_photo(self._file.connection, track.id, view.worth, jpeg)
                 self._write(revision, Changes())
-            self._crops = {id_: self._crops[id_] for id_ in self._best_crops(MOST_CROPS)}
+            for id_ in self._crops.keys() - self._best_crops(MOST_CROPS):
+                del self._crops[id_]
         return True
 
     def depth_of(self, frame: Frame) -> Array:

@@ -51,6 +51,8 @@ class LoopCloser:
         self._path_stamps: deque[int] = deque(maxlen=MAX_POSES)  # RTAB-Map's are those of its newest poses
         self._path_due = -math.inf
         self.lock = RLock()
+        # It gets each correction under the lock, before any later reading is posed.
+        self.correct_queued: Callable[[Correction], None] = lambda correction: None
         self.stamp_ns = 0  # of the latest reading
         self.restarts = 0  # of the sensors' clock
         self._begin()
@@ -63,7 +65,7 @@ class LoopCloser:
     def clock(self) -> float:
         return self._clock() + self._skipped_seconds
 
-    def stop_waiting(self) -> None:
+    def skip_to_next_judgement(self) -> None:
         """Skip ahead to when the latest jump and path are due, as at the end of a recording."""
         self._skipped_seconds += REVIEW_SECONDS
         self.poll()
@@ -254,6 +256,7 @@ class LoopCloser:
             return correction
 
     def _move_views(self, correction: Correction) -> None:
+        self.correct_queued(correction)
         motions = correction.at(np.array([stamp for stamp, _ in self._scans], np.int64))
         self._scans = [
             (stamp, replace(scan, pose=motion @ scan.pose))

@@ -12,8 +12,8 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.rgbd.association import MATCH_IOU, NO_OWNER, Changes, overlap
 from cityvg_ros.mapping.rgbd.box_fitting import floor_drop
 from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, ChangeReport
-from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
-from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility, OutdatedView
+from cityvg_ros.mapping.rgbd.keyframe_database import Covisibility, FilledVoxels, KeyframeDatabase
+from cityvg_ros.mapping.rgbd.keyframe_selection import OutdatedView
 from cityvg_ros.mapping.rgbd.reidentification import Reidentifier
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
@@ -36,7 +36,7 @@ class Fusion:
         self._change_detector = ChangeDetector(connection, self._keyframes, self._tracks, self._cloud, kinds)
         self._reidentifier = Reidentifier(connection, self._keyframes, self._tracks)
         self._encoder = ThreadPoolExecutor(1)  # compresses a keyframe's images while it is associated
-        self.poses, self.view, self.sight = self._keyframes.poses, self._keyframes.view, self._keyframes.sight
+        self.poses, self.view, self.depth_view = self._keyframes.poses, self._keyframes.view, self._keyframes.depth_view
 
     def add_keyframe(self, frame: Frame, percept: SegmentedFrame) -> list[OutdatedView]:
         """Map a keyframe in one transaction, and return the earlier ones that show something which has gone."""
@@ -55,11 +55,11 @@ class Fusion:
 
     def update_presence(self, frame: Frame) -> list[OutdatedView]:
         """Learn what has gone and what is still there from a frame that shows nothing new."""
-        sight, news = self._detect_changes(frame)
+        depth_view, news = self._detect_changes(frame)
         if not news:
             return []
         with self._file.transaction() as revision:
-            return self._write_news(revision, frame, sight, news)
+            return self._write_news(revision, frame, depth_view, news)
 
     def add_field_view(self, frame: Frame, percept: SegmentedFrame) -> None:
         """Add a keyframe for the field alone. Its masks join no hypothesis, and no keyframe is matched to it."""
@@ -101,8 +101,8 @@ class Fusion:
         seen, observations = overlap(view, earlier), _observations(id_, view, ratings)
         masks, columns = np.nonzero((seen.iou >= MATCH_IOU) & view.placed[:, None])
         matches = [(int(seen.ids[column]), view, int(mask)) for mask, column in zip(masks, columns, strict=True)]
-        sight, news = self._detect_changes(frame, matches)
-        outdated = self._write_news(revision, frame, sight, news)
+        depth_view, news = self._detect_changes(frame, matches)
+        outdated = self._write_news(revision, frame, depth_view, news)
         tracker.next_id = object_store.read_next_id(self._file.connection)  # a LiDAR may have added objects
         usable = [each in tracker.hypotheses and each not in self._change_detector.doubts for each in seen.ids.tolist()]
         return tracker.update(observations, seen.only(np.array(usable, bool))), outdated
@@ -111,12 +111,14 @@ class Fusion:
         self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()
     ) -> tuple[DepthView, ChangeReport]:
         """Look for known objects in a frame, unless its depth is only an estimate."""
-        sight = DepthView.of(frame)
-        return sight, ChangeReport() if frame.is_estimated else self._change_detector.review(frame, sight, matches)
+        depth_view = DepthView.of(frame)
+        return depth_view, ChangeReport() if frame.is_estimated else self._change_detector.review(
+            frame, depth_view, matches
+        )
 
-    def _write_news(self, revision: int, frame: Frame, sight: DepthView, news: ChangeReport) -> list[OutdatedView]:
-        ids = self._change_detector.write(revision, news, sight, frame.stamp_ns)
-        outdated = [OutdatedView(self.view(id_).keyframe, sight.pose) for id_ in ids]
+    def _write_news(self, revision: int, frame: Frame, depth_view: DepthView, news: ChangeReport) -> list[OutdatedView]:
+        ids = self._change_detector.write(revision, news, depth_view, frame.stamp_ns)
+        outdated = [OutdatedView(self.view(id_).keyframe, depth_view.pose) for id_ in ids]
         self._reidentifier.note_departures(revision, news.gone)
         return outdated
 

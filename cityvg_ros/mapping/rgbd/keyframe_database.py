@@ -1,20 +1,49 @@
-"""A map's keyframes in memory, and the voxels that their points already fill."""
+"""A map's keyframes in memory, which of them saw the same place, and the voxels that their points already fill."""
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict, deque
 from functools import lru_cache
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, voxel_keys
+from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.mapping.rgbd.box_fitting import FloorEstimator
-from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
 from cityvg_ros.mapping.rgbd.photometry import AppearanceSample, BlurredImage
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.surface import Surface
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import Connection
+
+CELL_METRES = 0.4  # the edge of the cells by which covisibility is counted
+KEYFRAMES_PER_CELL = 48  # the latest ones that a cell remembers
+MAX_NEIGHBOURS = 24  # keyframes that a new one is associated with
+
+
+class Covisibility:
+    """The latest keyframes that saw each coarse cell. Its bound keeps the cost of a keyframe constant."""
+
+    def __init__(self) -> None:
+        self._seen_by: defaultdict[int, deque[int]] = defaultdict(lambda: deque(maxlen=KEYFRAMES_PER_CELL))
+
+    @staticmethod
+    def cells(keyframe: Keyframe) -> Array:
+        points = keyframe.camera.unproject(keyframe.depth)[::6, ::6].reshape(-1, 3)
+        return np.unique(voxel_keys(apply(keyframe.world_from_camera, points[points[:, 2] > 0]), CELL_METRES))
+
+    def neighbours(self, cells: Array, before: float = np.inf) -> list[int]:
+        """Return the keyframes that saw these cells, those that saw the most first."""
+        seen = np.fromiter(itertools.chain.from_iterable(self._seen_by.get(c, ()) for c in cells.tolist()), np.int64)
+        keyframes, shared = np.unique(seen[seen < before], return_counts=True)
+        return [int(keyframe) for keyframe in keyframes[np.argsort(-shared, kind="stable")[:MAX_NEIGHBOURS]]]
+
+    def add(self, keyframe: int, cells: Array) -> None:
+        for cell in cells.tolist():
+            self._seen_by[cell].append(keyframe)
+
 
 CACHED_VIEWS = 512  # decoded keyframes
 CACHED_IMAGES = 32  # depth images, and as many blurred pictures
@@ -31,7 +60,7 @@ class KeyframeDatabase:
         self.covisibility, self.floor = Covisibility(), FloorEstimator()
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
-        self.sight = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
+        self.depth_view = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
         self.appearance = lru_cache(CACHED_APPEARANCES)(self._appearance)
         self._picture = lru_cache(CACHED_IMAGES)(self._load_picture)
         for row in keyframe_store.list_keyframes(connection):

@@ -1,9 +1,9 @@
-"""Which frames are worth mapping, and which earlier keyframes saw the same place."""
+"""Which frames are worth mapping: those of a new view, and those of a view that has changed."""
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from cityvg_ros.config import MappingConfig
 from cityvg_ros.errors import InputError
-from cityvg_ros.geometry.arrays import Array, voxel_keys
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.filters import free_depth
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.segmentation.surface import MIN_DEPTH
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe
@@ -66,6 +67,10 @@ class KeyframeSelector:
         for id_, keyframe in enumerate(keyframe_store.read_keyframes(connection)):
             selector.remember(keyframe, id_ in outdated)
         return selector
+
+    def adopt_views(self, other: KeyframeSelector) -> None:
+        """Know another's views in place of these, but keep the pace at which known views are taken again."""
+        self._chosen = other._chosen
 
     def remember(self, frame: Frame | Keyframe, is_outdated: bool = False) -> None:
         """Know a view that was selected earlier."""
@@ -135,8 +140,7 @@ class _FreeSpace:
         self.is_refuted = False  # outdated, by a frame from about its own pose
         self.pose, self._camera = frame.world_from_camera, frame.camera.resized(*THUMBNAIL_SIZE)
         depth = cv2.resize(frame.depth, THUMBNAIL_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
-        # The nearest depth around each pixel, so that an edge seen from a little aside is not taken for a change.
-        self._free = cv2.erode(np.where(np.isfinite(depth), depth, 0), np.ones((3, 3), np.uint8)).astype(np.float16)
+        self._free = free_depth(np.where(np.isfinite(depth), depth, 0), 3).astype(np.float16)
 
     @property
     def points(self) -> Array:
@@ -148,61 +152,3 @@ class _FreeSpace:
         rows, pixels = self._camera.locate(local, MIN_DEPTH)
         is_new = NEARER_FACTOR * local[rows, 2] + NEARER_METRES < self._free[pixels]
         return bool(is_new.sum() > CHANGED_SHARE * self._free.size)
-
-
-CELL_METRES = 0.4  # the edge of the cells by which covisibility is counted
-KEYFRAMES_PER_CELL = 48  # the latest ones that a cell remembers
-MAX_NEIGHBOURS = 24  # keyframes that a new one is associated with
-
-
-class Covisibility:
-    """The latest keyframes that saw each coarse cell. Its bound keeps the cost of a keyframe constant."""
-
-    def __init__(self) -> None:
-        self._seen_by: defaultdict[int, deque[int]] = defaultdict(lambda: deque(maxlen=KEYFRAMES_PER_CELL))
-
-    @staticmethod
-    def cells(keyframe: Keyframe) -> Array:
-        points = keyframe.camera.unproject(keyframe.depth)[::6, ::6].reshape(-1, 3)
-        return np.unique(voxel_keys(apply(keyframe.world_from_camera, points[points[:, 2] > 0]), CELL_METRES))
-
-    def neighbours(self, cells: Array, before: float = np.inf) -> list[int]:
-        """Return the keyframes that saw these cells, those that saw the most first."""
-        seen = np.fromiter(itertools.chain.from_iterable(self._seen_by.get(c, ()) for c in cells.tolist()), np.int64)
-        keyframes, shared = np.unique(seen[seen < before], return_counts=True)
-        return [int(keyframe) for keyframe in keyframes[np.argsort(-shared, kind="stable")[:MAX_NEIGHBOURS]]]
-
-    def add(self, keyframe: int, cells: Array) -> None:
-        for cell in cells.tolist():
-            self._seen_by[cell].append(keyframe)
-
-
-class Repeats:
-    """Recognises a recording that the map has had before, whose early frames would undo what its later ones showed."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection, self._is_past = connection, False
-        self.has_moved = False  # the latest keyframe that was recognised has been corrected since it was mapped
-        self._by_pose: defaultdict[tuple[str, int, bytes], list[int]] = defaultdict(list)  # sensor, stamp and pose
-        self._by_stamp: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
-        self._last: dict[str, int] = {}  # each sensor's last keyframe
-        for id_, sensor, stamp_ns, pose in keyframe_store.list_sources(connection):
-            self._by_pose[sensor, stamp_ns, pose.tobytes()].append(id_)
-            self._by_stamp[sensor, stamp_ns].append(id_)
-            self._last[sensor] = id_
-
-    def is_past(self, frame: Frame) -> bool:
-        """Given each frame in turn, say whether it is a keyframe of the map or lies between two of them."""
-        ids = unmoved = self._by_pose.get((frame.sensor, frame.stamp_ns, frame.world_from_camera.tobytes()), [])
-        if self._is_past and frame.stamp_ns and not ids:  # a loop closure may have moved its keyframe
-            ids = self._by_stamp.get((frame.sensor, frame.stamp_ns), [])
-        same = next((id_ for id_ in reversed(ids) if self._has_depth_of(id_, frame)), None)
-        if same is not None:
-            self._is_past, self.has_moved = same < self._last[frame.sensor], not unmoved
-        elif unmoved and frame.stamp_ns:  # another recording, whose clock and route are the same
-            self._is_past = False
-        return self._is_past or same is not None
-
-    def _has_depth_of(self, id_: int, frame: Frame) -> bool:
-        known = keyframe_store.read_depth(self._connection, id_)[0]
-        return known.shape == frame.depth.shape and bool((np.abs(known - frame.depth)[known > 0] < 0.001).all())

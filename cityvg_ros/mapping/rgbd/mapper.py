@@ -90,7 +90,7 @@ class RgbdMapper:
         """Return the keyframes, of which those before `first` or before a reset of the clock cannot be corrected."""
         stamps = keyframe_store.read_stamps(self._connection)
         first = max([first, *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
-        return Views(stamps, self.fusion.poses, self.fusion.sight, misfit, first)
+        return Views(stamps, self.fusion.poses, self.fusion.depth_view, misfit, first)
 
     def correct(self, correction: Correction, first: int) -> bool:
         """Move the keyframes from `first` on, and say whether any has moved."""

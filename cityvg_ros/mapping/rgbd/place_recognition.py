@@ -40,15 +40,15 @@ class PlaceRecognizer:
 
 
 def _solve(known: Frame, frame: Frame, pixels: Array, descriptors: Array) -> tuple[int, Array | None]:
-    sight, (theirs, their_descriptors) = DepthView.of(known), _features(known)
+    depth_view, (theirs, their_descriptors) = DepthView.of(known), _features(known)
     if len(theirs) < LEAST_INLIERS:
         return 0, None
     matches = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors, their_descriptors, k=2)
     ours, other = np.reshape(
         [(a.queryIdx, a.trainIdx) for a, b in matches if a.distance < LOWE_RATIO * b.distance], (-1, 2)
     ).T.astype(int)
-    u, v = (theirs[other] * sight.camera.width / known.camera.width).astype(int).T
-    points = sight.camera.unproject(sight.depth)[v, u]
+    u, v = (theirs[other] * depth_view.camera.width / known.camera.width).astype(int).T
+    points = depth_view.camera.unproject(depth_view.depth)[v, u]
     if (has_depth := points[:, 2] > 0).sum() < LEAST_INLIERS:
         return 0, None
     is_solved, turn, shift, inliers = cv2.solvePnPRansac(

@@ -10,8 +10,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.mapping.rgbd.association import Changes, Tracker, overlap
-from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeDatabase
-from cityvg_ros.mapping.rgbd.keyframe_selection import Covisibility
+from cityvg_ros.mapping.rgbd.keyframe_database import Covisibility, FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.track_store import TrackStore, is_described
 from cityvg_ros.scene.model.objects import Hypothesis, Observation
 from cityvg_ros.scene.storage import keyframe_store, object_store

@@ -10,7 +10,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import voxel_keys
 from cityvg_ros.mapping.rgbd.association import Changes
 from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
-from cityvg_ros.mapping.rgbd.keyframe_selection import CELL_METRES
+from cityvg_ros.mapping.rgbd.keyframe_database import CELL_METRES
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import is_vacant
 from cityvg_ros.scene.model.objects import SceneObject
@@ -72,7 +72,7 @@ class Reidentifier:
         around = probes[:, None] + CELL_METRES * np.array(list(product((-1, 1), (-1, 1), (-1, 0))))
         cells = np.unique(voxel_keys(np.concatenate([probes, *around]), CELL_METRES))
         earlier = self._keyframe_db.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
-        return any(is_vacant(self._keyframe_db.sight(id_).judge(probes)) for id_ in earlier)
+        return any(is_vacant(self._keyframe_db.depth_view(id_).judge(probes)) for id_ in earlier)
 
     def _rename(self, revision: int, id_: int, old: Departed) -> None:
         connection, tracker = self._connection, self._track_store.tracker

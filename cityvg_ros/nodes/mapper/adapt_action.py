@@ -21,7 +21,8 @@ from cityvg_ros.scene.storage.object_store import load_scene
 
 NICENESS = 10
 CLOSING = "the mapper is closing the map"
-CAPTION_SECONDS, RETRY_SECONDS = 10.0, 60.0  # between two looks for what lacks a caption; and after a failure
+CAPTION_SECONDS = 10.0  # between two looks for what lacks a caption
+RETRY_SECONDS = 60.0  # before the next look after a failure
 
 
 def serve_adapt(node: CityVGNode, current: Callable[[], Adapting | None]) -> None:

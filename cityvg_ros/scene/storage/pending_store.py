@@ -115,7 +115,7 @@ class OnTrust:
         if self._is_open:
             self._write("DELETE FROM on_trust WHERE kind = :kind AND stop IS NULL", is_open=False)
 
-    def end(self) -> set[int]:
+    def close_and_list_verified(self) -> set[int]:
         """Close the open stretch, and return all numbers in the map that were not mapped on trust."""
         if self._is_open:
             self._write("UPDATE on_trust SET stop = :next WHERE kind = :kind AND stop IS NULL", is_open=False)

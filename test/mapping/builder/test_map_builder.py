@@ -11,6 +11,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
+from cityvg_ros.mapping.builder.origin_check import OriginGate
 from cityvg_ros.mapping.lidar.tracking import Tracker
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage.database import MapFile
@@ -54,10 +55,11 @@ def test_a_sweep_that_meets_a_full_disk_stays_queued_and_is_mapped_as_if_nothing
     assert ours == expected != []
 
 
-def test_a_sweep_that_trips_a_bug_is_dropped_and_the_next_is_mapped(file, monkeypatch):
+@pytest.mark.parametrize(("owner", "method"), [(Tracker, "update"), (OriginGate, "check")])
+def test_a_sweep_that_trips_a_bug_is_dropped_and_the_next_is_mapped(file, monkeypatch, owner, method):
     builder = MapBuilder(file, Config())
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="a bug"):
-        patch.setattr(Tracker, "update", fail)
+        patch.setattr(owner, method, fail)
         builder.add(seen(0))
     builder.add(seen(1))
     assert (len(builder.queue), builder.counts["sweeps"]) == (0, 1)

@@ -15,7 +15,7 @@ from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate
-from cityvg_ros.mapping.builder.pending import keep_pending
+from cityvg_ros.mapping.builder.saved_readings import save_readings
 from cityvg_ros.scene.model.sensor_data import no_depth
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -58,8 +58,8 @@ def test_a_live_lidar_waits_for_the_cameras_verdict(tmp_path, perception, monkey
     with closing(MapFile(tmp_path / "map")) as file:
         builder_of(file, perception).add(*orbit(3))
         builder = MapBuilder(file, CONFIG, NoNetworks(CONFIG), is_live=True)
-        builder.add(seen(10))
-        assert (len(builder.queue), point_store.next_page(file.connection)) == (1, 1)
+        builder.add(*[seen(10)] * (count := CONFIG.lidar.queue + 1))
+        assert (len(builder.queue), point_store.next_page(file.connection)) == (count, 1), "none is skipped meanwhile"
         builder.add(replace(orbit(3, offset=(metres, 0, 0))[1], stamp_ns=11 * 10**9))
         assert (len(builder.queue), point_store.next_page(file.connection) > 1) == (0, not metres)
 
@@ -82,7 +82,7 @@ def test_what_was_mapped_on_trust_confirms_no_run_until_its_own_is_confirmed(tmp
 def test_kept_sweeps_are_mapped_unless_they_were_unchecked_and_disagree(tmp_path):
     with closing(MapFile(tmp_path / "map")) as file:
         for sweeps, is_admitted in (([seen(1), seen(2)], True), ([seen(3, 1.5)], False)):
-            keep_pending(file, [], [], sweeps, lambda _, answer=is_admitted: answer)
+            save_readings(file, [], [], sweeps, lambda _, answer=is_admitted: answer)
             builder, pages = MapBuilder(file, CONFIG, is_live=True), point_store.next_page(file.connection)
             builder.drain()
             has_grown = point_store.next_page(file.connection) > pages
@@ -94,7 +94,7 @@ def test_kept_sweeps_are_mapped_unless_they_were_unchecked_and_disagree(tmp_path
 def test_kept_frames_come_back_as_they_were(tmp_path):
     frame = replace(orbit()[1], stamp_ns=2**62 + 1, sensor="rig/é", is_estimated=True)
     with closing(MapFile(tmp_path / "map")) as file:
-        keep_pending(file, [frame], [replace(frame, depth=no_depth(frame.color))], [], bool)
+        save_readings(file, [frame], [replace(frame, depth=no_depth(frame.color))], [], bool)
         (keyframe,), (picture,) = (
             [r.frame() for _, r in read_pending(file.connection, k)] for k in ("keyframe", "picture")
         )

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from recording import SECOND, camera_records, cloud, header, make, pose, tf, tf_records, write_bag
+from recording import SECOND, camera_records, cloud, header, image, info, make, pose, tf, tf_records, write_bag
 from rgbd_maps import SLIP
-from roadside import STREET, lidar_pose, sweep
+from roadside import CAMERA, LIDAR_FROM_CAMERA, STREET, lidar_pose, picture, sweep
 from room import THINGS, orbit
 from rooms import strays
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
+from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.geometry.transforms import invert, rigid
+from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.origin_check import MisplacedError
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.scene.storage.object_store import load_scene
@@ -23,6 +25,10 @@ OFF = rigid((1.5, 1, 0), (0, 0, 0, 1))  # 1.8 m
 @pytest.fixture(autouse=True)
 def loaded_once(perception, monkeypatch):
     monkeypatch.setattr(Perception, "of", lambda _: perception)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
 
 
 def moved(frames, motion, seconds=0):
@@ -81,3 +87,22 @@ def test_a_slams_path_in_a_bag_closes_the_loop_and_a_planners_does_not(tmp_path,
     pipeline.map(write_bag(tmp_path / "bag", records), tmp_path / "map", Config.of({"bag.path": setting}))
     cars = [thing for thing in load_scene(tmp_path / "map").objects if thing.label == "car"]
     assert len(cars) == 3 if is_followed else len(cars) > 3
+
+
+def test_a_loop_closure_loses_no_crop(tmp_path):
+    slip = rigid((0, 0.5, 0), (0, 0, 0, 1))
+    records = [*with_lidar([0, 1, 2], slip, 1), path_of({(x + 1) * SECOND: lidar_pose(x) for x in range(3)}, "/path")]
+    records += [("/tf_static", tf(0, ("lidar", "optical", LIDAR_FROM_CAMERA))), ("/camera_info", info(CAMERA))]
+    records += [("/image", image(picture(STREET, lidar_pose(0) @ LIDAR_FROM_CAMERA).color, "rgb8", SECOND))]
+    pipeline.map(write_bag(tmp_path / "bag", records), tmp_path / "map", Config.of({"fields.online": "never"}))
+    car = max(load_scene(tmp_path / "map").objects, key=lambda thing: bounds_iou(thing.bounds, STREET[0].box.bounds))
+    assert (abs(car.box.center[1] - STREET[0].box.center[1]) < 0.25, car.look is not None) == (True, True)
+
+
+def test_an_interrupted_bag_gets_its_close_ups_when_it_is_repeated(tmp_path, monkeypatch):
+    bag = write_bag(tmp_path / "bag", with_camera(orbit(2)))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MapBuilder, "embed_close_ups", interrupt)
+        pipeline.map(bag, tmp_path / "map")
+    summary = pipeline.map(bag, tmp_path / "map")
+    assert (summary.keyframes, summary.objects > 0) == (0, True)

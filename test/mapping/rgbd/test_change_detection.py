@@ -11,7 +11,7 @@ from room import THINGS, look, orbit, render, write_capture
 from rooms import SECOND, matches
 
 from cityvg_ros import pipeline
-from cityvg_ros.config import Config, MappingConfig
+from cityvg_ros.config import Config
 from cityvg_ros.fields.language.supervision import read_keys
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.trajectory import Correction, Trajectory
@@ -21,7 +21,6 @@ from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.builder.edits import remove_object
 from cityvg_ros.mapping.builder.origin_check import MisplacedError
 from cityvg_ros.mapping.builder.recordings import map_frames
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
@@ -129,19 +128,6 @@ def test_a_recording_with_changes_maps_the_same_twice(tmp_path, perception):
         with closing(MapFile(tmp_path / "map")) as file:
             assert bool(map_frames(builder_of(file, perception), lambda: frames)) == is_first
         assert matches(load_scene(tmp_path / "map"), RED, 0.3)
-
-
-def test_a_busy_view_adds_keyframes_ever_more_slowly():
-    pose, selector, taken = orbit(3)[1].world_from_camera, KeyframeSelector(MappingConfig()), []
-    views = [render(pose, {"walker": (Boxes.of((1.5, y, 0.85), (0.3, 0.5, 1.7)), (0, 0, 0))}) for y in (0.5, -0.5)]
-    for second in range(2, 1200, 2):
-        if selector.wants(frame := replace(views[len(taken) % 2], stamp_ns=second * SECOND)):
-            for earlier in taken[-1:]:
-                selector.outdate(earlier, pose)
-            selector.add(frame)
-            taken.append(frame)
-    assert set(np.diff([frame.stamp_ns for frame in taken[:30]])) == {2 * SECOND}
-    assert set(np.diff([frame.stamp_ns for frame in taken[-20:]])) == {30 * SECOND}
 
 
 def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):

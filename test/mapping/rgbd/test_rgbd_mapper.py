@@ -7,12 +7,11 @@ import pytest
 from rgbd_maps import best_match, extend
 from room import LONG, THINGS, look, orbit, render
 
-from cityvg_ros.config import Config, MappingConfig
+from cityvg_ros.config import Config
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.rgbd.association import overlap
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError
 from cityvg_ros.mapping.rgbd.visibility import View
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
 from cityvg_ros.mapping.segmentation.perception import Perception
@@ -137,18 +136,6 @@ def test_grouping_equals_greedy_average_linkage(seed):
         expected[expected == j] = i
     groups = group(np.arange(30), Borders(a, b, length, *[None] * 7), np.ones(len(a), bool), cost, 0.45)
     assert ((groups == groups[:, None]) == (expected == expected[:, None])).all()
-
-
-def test_keyframes_are_new_views_or_changed_ones():
-    pose, selector = look((0, 0, 1.4), (2.6, 0, 0.3)), KeyframeSelector(MappingConfig())
-    selector.add(render(pose))
-    assert not selector.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), stamp_ns=10**10))
-    assert not selector.wants(render(pose, stamp_ns=10**10))
-    assert selector.wants(render(look((0.5, 0, 1.4), (2.6, 0, 0.3))))
-    assert selector.wants(render(look((0, 0, 1.4), (2.6, 1.5, 0.3))))
-    assert selector.wants(render(look((0.05, 0, 1.4), (2.6, 0, 0.3)), THINGS | LONG, stamp_ns=10**10))
-    with pytest.raises(NoDepthError, match="max_depth"):
-        selector.wants(replace(render(pose), depth=render(pose).depth * 1000))
 
 
 def test_a_model_of_another_kind_is_not_filled_with_random_weights():

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 BATCH = 8  # readings that are committed at a time, and pictures that get their depth together
 
 
-def keep_pending(
+def save_readings(
     file: MapFile,
     frames: Sequence[Frame],
     pictures: Sequence[Frame],
@@ -57,7 +57,7 @@ def keep_pending(
     file.checkpoint()  # the process may end before the file is closed
 
 
-class PendingReadings:
+class SavedReadings:
     """The readings that an earlier run kept. They have that run's origin, so they confirm nothing about this run's.
 
     A `next_` method returns what may be mapped of the oldest ones, and `remove` then takes those out of the map's list.
