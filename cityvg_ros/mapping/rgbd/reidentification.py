@@ -9,8 +9,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import voxel_keys
 from cityvg_ros.mapping.rgbd.association import Changes
-from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
-from cityvg_ros.mapping.rgbd.keyframe_database import CELL_METRES
+from cityvg_ros.mapping.rgbd.keyframe_database import CELL_METRES, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import is_vacant
 from cityvg_ros.scene.model.objects import SceneObject
