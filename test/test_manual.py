@@ -127,6 +127,6 @@ def test_every_link_and_page_is_reached():
 
 
 def test_the_papers_page_names_code_that_exists():
-    paths = re.findall(r"`(\w+/(?:\w+\.py)?)`", (ROOT / "docs/papers.md").read_text().partition("## ")[2])
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (ROOT / "docs/papers.md").read_text().partition("## ")[2])
     assert len(paths) > 20
     assert [path for path in paths if not (ROOT / "cityvg_ros" / path).exists()] == []

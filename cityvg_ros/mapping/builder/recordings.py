@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 def map_frames(builder: MapBuilder, read: Callable[[], Iterable[Frame]], count: int = 0, progress: bool = False) -> int:
     """Check and map the `count` frames that `read` gives each time. Returns the number of new keyframes."""
+    _ = builder.rgbd  # so that a missing or different model is named before any frame is read
     skipped = check_recording_origin(builder, read(), ["camera"])
     return map_recording(builder, shown(read(), "Mapping frames", count, progress and count > 0), skipped, progress)
 
