@@ -66,6 +66,14 @@ def path_of(poses, topic):
     return topic, message
 
 
+def drifted_street(topic):
+    """A LiDAR that comes back with a slipped pose, and then the true path."""
+    slip, places = rigid((1.5, 2.5, 0), (0, 0, 0, 1)), {1: 0, 2: 1, 3: 2, 10: 2, 11: 1}
+    records = [*with_lidar([0, 1, 2], np.eye(4), 1), *with_lidar([2, 1], slip, 10)]
+    records.append(path_of({second * SECOND: lidar_pose(x) for second, x in places.items()}, topic))
+    return records
+
+
 def test_a_jump_in_a_bag_closes_the_loop_and_the_bag_is_recognised_afterwards(tmp_path):
     truth = [replace(f, stamp_ns=(i + 1) * SECOND) for i, f in enumerate([*orbit(4)[::2], *orbit(4)[1::2]])]
     records = with_camera([*truth[:2], *moved(truth[2:], SLIP)], "odom")
@@ -81,22 +89,22 @@ def test_a_jump_in_a_bag_closes_the_loop_and_the_bag_is_recognised_afterwards(tm
     [("/slam/path", "", True), ("/slam/path", "none", False), ("/plan", "", False), ("/plan", "/plan", True)],
 )
 def test_a_slams_path_in_a_bag_closes_the_loop_and_a_planners_does_not(tmp_path, topic, setting, is_followed):
-    slip, places = rigid((1.5, 2.5, 0), (0, 0, 0, 1)), {1: 0, 2: 1, 3: 2, 10: 2, 11: 1}
-    records = [*with_lidar([0, 1, 2], np.eye(4), 1), *with_lidar([2, 1], slip, 10)]
-    records.append(path_of({second * SECOND: lidar_pose(x) for second, x in places.items()}, topic))
+    records = drifted_street(topic)
     pipeline.map(write_bag(tmp_path / "bag", records), tmp_path / "map", Config.of({"bag.path": setting}))
     cars = [thing for thing in load_scene(tmp_path / "map").objects if thing.label == "car"]
     assert len(cars) == 3 if is_followed else len(cars) > 3
 
 
 def test_a_loop_closure_loses_no_crop(tmp_path):
-    slip = rigid((0, 0.5, 0), (0, 0, 0, 1))
-    records = [*with_lidar([0, 1, 2], slip, 1), path_of({(x + 1) * SECOND: lidar_pose(x) for x in range(3)}, "/path")]
+    records = drifted_street("/path")
     records += [("/tf_static", tf(0, ("lidar", "optical", LIDAR_FROM_CAMERA))), ("/camera_info", info(CAMERA))]
-    records += [("/image", image(picture(STREET, lidar_pose(0) @ LIDAR_FROM_CAMERA).color, "rgb8", SECOND))]
+    for second, x in ((1, 0), (2, 1), (3, 2), (10, 2), (11, 1)):
+        color = picture(STREET, lidar_pose(x) @ LIDAR_FROM_CAMERA).color
+        records.append(("/image", image(color, "rgb8", second * SECOND)))
     pipeline.map(write_bag(tmp_path / "bag", records), tmp_path / "map", Config.of({"fields.online": "never"}))
-    car = max(load_scene(tmp_path / "map").objects, key=lambda thing: bounds_iou(thing.bounds, STREET[0].box.bounds))
-    assert (abs(car.box.center[1] - STREET[0].box.center[1]) < 0.25, car.look is not None) == (True, True)
+    cars = [thing for thing in load_scene(tmp_path / "map").objects if thing.label == "car"]
+    red = max(cars, key=lambda thing: bounds_iou(thing.bounds, STREET[0].box.bounds))
+    assert (len(cars), red.look is not None) == (3, True)
 
 
 def test_an_interrupted_bag_gets_its_close_ups_when_it_is_repeated(tmp_path, monkeypatch):

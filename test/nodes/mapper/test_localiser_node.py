@@ -41,6 +41,8 @@ def test_a_rough_pose_and_an_outlier_do_no_harm_a_path_corrects_and_a_user_remov
                 links.append(link("odom", "lidar", FAR @ pose if second == 4 else pose, Time(sec=second)))
                 robot.tf.publish(TFMessage(transforms=links))
                 robot.sense(second, pose)
+                if second % 3 == 0:  # the mapper's subscription holds only five
+                    ros.wait(lambda sent=second: count(ros, "sweeps_received") == sent, "the burst")
             ros.wait(lambda: count(ros, "sweeps") + count(ros, "sweeps_rejected") == seconds[-1], "the sweeps")
             return load_scene(path)
 
