@@ -53,7 +53,11 @@ def ros(pair, given):
 
 
 def state(ros, node):
-    return ros.call(f"{node}/get_state", GetState).current_state.label
+    try:
+        reply = ros.call(f"{node}/get_state", GetState)
+    except TimeoutError:  # Fast DDS drops a reply to a client that a starting node has not discovered yet
+        reply = ros.call(f"{node}/get_state", GetState)
+    return reply.current_state.label
 
 
 def sees(ros, label):
