@@ -22,9 +22,9 @@ from cityvg_ros.mapping.loop_closure.drift import PoseHistory, judge_jump
 from cityvg_ros.mapping.loop_closure.jumps import Jump
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.change_store import read_departed
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 SEEN_PIXELS = 150  # of 320 x 240, from which a frame counts as seeing a spot
 DRIFT = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())  # 0.5 m, and 2.3 degrees

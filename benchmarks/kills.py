@@ -24,10 +24,10 @@ from cityvg_ros.mapping.rgbd.pose_update import correct
 from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
 from cityvg_ros.mapping.segmentation.perception import SegmentedFrame, rate_masks
 from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
-from cityvg_ros.scene.storage.object_store import load_scene
 
 KILLS, KILLS_A_MAP = 100, 10
 RNG = np.random.default_rng(0)

@@ -25,8 +25,8 @@ from cityvg_ros.mapping.rgbd.keyframe_database import FilledVoxels, KeyframeData
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 FLAT = ("picture", "poster", "painting", "sign", "book", "magazine", "paper", "rug", "mat", "bulletin board")
 LEAST_SCORE = 0.45

@@ -20,7 +20,7 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.pipeline.follow_map import MapFollower
-from cityvg_ros.scene.storage import object_store
+from cityvg_ros.scene.storage import object_store, thing_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 
 SMALL, LARGE = 1000, 100_000
@@ -28,7 +28,7 @@ SMALL, LARGE = 1000, 100_000
 
 def asked(path, templates, seed, rounds):
     with snapshot(path) as connection:
-        names = [thing.name for thing in object_store.read_landmarks(connection)]
+        names = [thing.name for thing in thing_store.read_landmarks(connection)]
     return list(sentences(templates, names, np.random.default_rng(seed), rounds))
 
 

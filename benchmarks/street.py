@@ -21,9 +21,9 @@ from cityvg_ros.geometry.transforms import invert
 from cityvg_ros.io.clouds.cloud import open_cloud
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 RANGE, IOU = 40.0, 0.25
 

@@ -47,7 +47,8 @@ def readable_report(report: dict[str, Any]) -> str:
 def readable_info(info: dict[str, Any]) -> str:
     shown = info | {"bytes": f"{info['bytes']:,}", "landmarks": _listed(info["landmarks"])}
     shown |= {
-        key: _listed([f"{name} {count}" for name, count in info[key].items()]) for key in ("categories", "labels")
+        key: _listed([f"{name} {count}" for name, count in info[key].items()])
+        for key in ("categories", "labels", "rooms")
     }
     if bounds := info["bounds"]:
         sides = zip("xyz", bounds["min"], bounds["max"], strict=True)

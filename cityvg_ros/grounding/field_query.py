@@ -56,7 +56,7 @@ def find_part(noun: str, wholes: Decision, look_in: Callable[[SceneObject], Part
     ties, confidence = int((weight >= TIE * best.weight).sum()), weight * best.weight / weight.sum()
     # Regions that were found one by one all have the first id.
     numbered = [
-        replace(f.part, id=f.part.id + i) if f.part.id >= FIRST_REGION_ID else f.part for i, f in enumerate(finds)
+        replace(f.part, id=f.part.id + i) if f.part.id == FIRST_REGION_ID else f.part for i, f in enumerate(finds)
     ]
     parts = replace(wholes.scene, objects=numbered)
     is_sure = wholes.verdict.status is Status.FOUND and ties == 1 and confidence[0] >= LIKELY

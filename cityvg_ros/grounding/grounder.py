@@ -6,8 +6,8 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
@@ -80,7 +80,8 @@ class Grounder:
         A configured VLM is asked only if there is `render_views` to draw the objects for it.
         """
         self.stored, self._config, self.field, self.retriever = scene, config, field, retriever
-        self.scene = scene = scene.in_map_frame(config.datum)
+        self.scene = scene.in_map_frame(config.datum)
+        self._searched = scene = self.scene.searchable()
         self._model = model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._reasoner, self._parser = Reasoner(scene, self._model), open_parser(config)
@@ -101,7 +102,7 @@ class Grounder:
         self.approaches.warm()
         if self._config.method == "cityvg":
             self._shortlist("an object", 0)
-        elif self.scene.objects:
+        elif self._searched.objects:
             warm_words(self._reasoner.evidence.nouns)
             self._reasoner.warm()
 
@@ -121,6 +122,8 @@ class Grounder:
     ) -> Draft:
         """Answer as `ground` does, but leave the VLM's review to the caller."""
         started, nouns = time.perf_counter(), self._reasoner.evidence.nouns
+        if self._config.method == "cityvg":  # retrieval checks no place
+            nouns = replace(nouns, places=frozenset())
         utterance = understand(text, nouns)
         if not utterance.text:
             return Draft(Answer.no_goal(text, utterance, time.perf_counter() - started))
@@ -141,14 +144,14 @@ class Grounder:
     def kind_scores(self, query: Query) -> list[tuple[SceneObject, float]]:
         """List the objects that could be the target, each with the chance that it is of that kind, wherever it lies."""
         found = self._reasoner.evidence.candidates(query)
-        return [(self.scene.objects[row], float(p)) for row, p in zip(found.rows, found.presence, strict=True)]
+        return [(self._searched.objects[row], float(p)) for row, p in zip(found.rows, found.presence, strict=True)]
 
     def _solve(self, parsed: Parse, pose: Pose | None) -> Decision:
         """Solve the query tree over the map's objects, or over the field's regions for method spatial_reasoner."""
         query, uses_field = parsed.query, self._config.method == "spatial_reasoner"
         if uses_field and self.field() is None:
             raise MapError("method spatial_reasoner needs a field, and the map has none; run `cityvg fields` on it")
-        if not self.scene.objects:
+        if not self._searched.objects:
             return self._empty_map()
         self._reasoner.evidence.prepare(query)
         if refusal := self._reasoner.reject_unknown_landmarks(query):
@@ -160,7 +163,7 @@ class Grounder:
     def _refine_with_field(self, parsed: Parse, decision: Decision, pose: Pose | None) -> Decision:
         """In a camera's map, search for a part of an object, or for a kind that no object is."""
         query, verdict = parsed.query, decision.verdict
-        if not (decision.solution and decision.scene is self.scene and self.scene.seen_by("camera").any()):
+        if not (decision.solution and decision.scene is self._searched and self._searched.seen_by("camera").any()):
             return decision
         try:
             if parsed.part and (verdict.status is not Status.FOUND or query.target != parsed.part[0].target):
@@ -183,12 +186,20 @@ class Grounder:
 
     def _field_query(self) -> FieldQuery | None:
         search = self.field()
-        return FieldQuery(search, self._model, self._reasoner, self.stored, self._config.datum) if search else None
+        return (
+            FieldQuery(search, self._model, self._reasoner, self._stored_searched, self._config.datum)
+            if search
+            else None
+        )
+
+    @cached_property
+    def _stored_searched(self) -> Scene:
+        return self._searched if self.stored is self.scene else self.stored.searchable()
 
     def _prepare_tie_break(self, text: str, parsed: Parse, decision: Decision) -> tuple[Decision, Review | None]:
         """Set up the VLM's review, which only a tie between a few of the map's own objects gets."""
         asks_for_part = parsed.part and parsed.part[0].target != parsed.query.target
-        if not self._judge or decision.verdict.ties < 2 or decision.scene is not self.scene or asks_for_part:
+        if not self._judge or decision.verdict.ties < 2 or decision.scene is not self._searched or asks_for_part:
             return decision, None
         if decision.verdict.ties > self._top_k:
             return decision.with_reasons(after=f"The VLM was not asked: more than {self._top_k} tie."), None
@@ -211,7 +222,7 @@ class Grounder:
 
     @property
     def _top_k(self) -> int:
-        return self._config.top_k or (TOP_K_OUTDOORS if self.scene.is_outdoors else TOP_K_INDOORS)
+        return self._config.top_k or (TOP_K_OUTDOORS if self._searched.is_outdoors else TOP_K_INDOORS)
 
     def _empty_map(self) -> Decision:
         return Decision(self.scene, Verdict(Status.NOT_FOUND, "The map is empty: it has no objects yet."))
@@ -237,11 +248,11 @@ class Grounder:
         parsed, reasoner, best = request.parsed, self._reasoner, decision.scene.objects[decision.rows[0]]
         doubts = request.utterance.doubts_of(parsed.unused if parsed else [])
         if parsed:
-            doubts += [f"Nothing shows that it is in {p!r}." for p in reasoner.unproven_places(parsed.query, best)]
+            doubts += [f"Nothing shows that it is in {p!r}." for p in reasoner.unproven_places(parsed.query)]
         for text in request.utterance.avoided:
             with suppress(InputError):  # it names no object
                 forbidden = reasoner.decide(parse(text, reasoner.evidence.nouns).query, None)
-                if any(self.scene.objects[row].id == best.id for row in forbidden.rows[: forbidden.verdict.ties]):
+                if any(forbidden.scene.objects[row].id == best.id for row in forbidden.rows[: forbidden.verdict.ties]):
                     doubts.append(f"It may be what the text says to keep from: {text!r}.")
         return decision.as_ambiguous(" ".join(doubts)) if doubts else decision
 
@@ -256,7 +267,9 @@ class Grounder:
         if unseen := unseen_words(decision.scene, parsed.query) if parsed else []:
             sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
         sentences += last_seen(matches[0].object) if matches else []
-        sentences += self.scene.caveats(self._config.method == "spatial_reasoner" or decision.scene is not self.scene)
+        sentences += self.scene.caveats(
+            decision.scene not in (self.scene, self._searched) or self._config.method == "spatial_reasoner"
+        )
         sentences += [approach.remark] if approach.remark else []
         ignored = dict.fromkeys([*utterance.ignored, *utterance.unchecked, *(parsed.unused if parsed else ()), *unseen])
         return " ".join(sentences), tuple(ignored)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -13,6 +12,7 @@ from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.spatial.layout import Layout
 from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import Viewpoint
@@ -25,9 +25,6 @@ from cityvg_ros.language.words import lexicon
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
-
-MAX_ROOM_GAP = 3.0  # metres from an object to the nearest of the things that mark its room
-ROOM_MARGIN = 1.0  # metres by which the things that mark another room may be nearer
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,23 +70,24 @@ class Reasoner:
         reason = f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."
         return Decision(self.scene, Verdict(Status.NOT_FOUND, reason)) if unknown else None
 
-    def unproven_places(self, query: Query, thing: SceneObject) -> list[str]:
-        """List the places that the text puts things in, but which the scene lacks or does not show `thing` in."""
+    def unproven_places(self, query: Query) -> list[str]:
+        """List the places that the text puts things in, but which the scene can neither find nor rule out."""
         inside = [r for part in query.walk() for r in part.relations if r.type == "inside" and not r.negated]
         places = dict.fromkeys(anchor.target for relation in inside for anchor in relation.anchors if is_place(anchor))
-        return [place for place in places if not self._may_be_in(place, thing)]
+        unchecked = [place for place in places if place not in self.evidence.nouns.places]
+        return [place for place in unchecked if not len(self.evidence.instances(lexicon()["zones"].get(place, place)))]
 
-    def _may_be_in(self, place: str, thing: SceneObject) -> bool:
-        """A room is known only by the things that mark it, so those must be near, and no other room's much nearer."""
-
-        def gap(zone: str) -> float:
-            rows = np.concatenate([self.evidence.instances(mark) for mark in zones.get(zone, zone).split(", ")])
-            return float(horizontal_gap(thing.box, self.scene.boxes[rows]).min()) if len(rows) else math.inf
-
-        zones = lexicon()["zones"]
-        if place not in zones or self.scene.is_outdoors:
-            return gap(place) < math.inf
-        return gap(place) <= min(MAX_ROOM_GAP, *(gap(zone) + ROOM_MARGIN for zone in zones))
+    def _whereabouts(self, row: int) -> str:
+        """Return a sentence on the room that an object is in, or "" if it is in none."""
+        room = int(self.evidence.rooms.room_of[row]) if self.evidence.nouns.places else -1
+        if room < 0:
+            return ""
+        storey = (
+            f", on storey {self.scene.objects[room].links.storey or 0}"
+            if "upstairs" in self.evidence.nouns.places
+            else ""
+        )
+        return f"There is one in the {mention(self.scene, room)}{storey}: {mention(self.scene, row)}."
 
     def decide(self, query: Query, pose: Pose | None) -> Decision:
         """Solve a query. One that is tied to a landmark is tried in its vicinity first, and then in the whole map."""
@@ -103,10 +101,12 @@ class Reasoner:
 
     def _decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:
         """Solve a query among the landmarks and these rows of the scene, or among all rows if None."""
-        context = QueryContext(self.scene, self._layout, Viewpoint.default(self.scene, pose), self.evidence, rows)
+        viewpoint, height = Viewpoint.default(self.scene, pose), float(pose.position[2]) if pose else None
+        context = QueryContext(self.scene, self._layout, viewpoint, self.evidence, rows, height)
         (solution, after), rival = solve(context, query), -1
         if after.was_narrowed and len(solution.candidates.rows):
             broad, _ = solve(replace(context, is_literal=False), query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = make_verdict(self.scene, query, solution, rival)
-        return Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)
+        decision = Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)
+        return decision.with_reasons(after=self._whereabouts(verdict.refuted)) if verdict.refuted >= 0 else decision

@@ -11,7 +11,7 @@ from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
+from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
 # An anchor is reported as doubtful if a clause's `sure` score is under both of these.
@@ -21,6 +21,8 @@ MIN_EPOCH_SECONDS = 1e9  # a later stamp is taken to count from 1970
 
 
 def id_text(thing: SceneObject) -> str:
+    if thing.id >= FIRST_PROMOTED_ID:
+        return f"hypothesis {thing.id - FIRST_PROMOTED_ID}"
     return f"region {thing.id - FIRST_REGION_ID}" if thing.id >= FIRST_REGION_ID else f"#{thing.id}"
 
 

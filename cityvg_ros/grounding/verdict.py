@@ -10,10 +10,10 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding import reasons
 from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.grounding.evidence.embeddings import presence_in_a_large_map
+from cityvg_ros.grounding.evidence.embeddings import count_hypotheses, presence_in_a_large_map
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.tree import Query
-from cityvg_ros.scene.model.objects import FIRST_REGION_ID
+from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import Scene
 
 PRESENT = 0.5  # the chance of being of the kind that a candidate needs
@@ -44,6 +44,7 @@ class Verdict:
     confidence: Array = field(default_factory=lambda: np.empty(0))  # of each of them
     ties: int = 0  # how many of them fit about equally
     lacks_kind: bool = False  # no object is of the kind at all
+    refuted: int = -1  # the scene row of the best one that is of the kind, if none fits the description
 
 
 def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1) -> Verdict:
@@ -59,14 +60,16 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     present = order[(candidates.presence >= needed)[order]]
     if not len(present):
         nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
-        among = "them" if scene.picked_from else f"the {len(scene.objects)} objects in the map"
+        among = (
+            "them" if scene.picked_from else f"the {(~scene.is_hypothesis & ~scene.is_room).sum()} objects in the map"
+        )
         return Verdict(Status.NOT_FOUND, f"No {noun} among {among}.{nearest}", lacks_kind=True)
 
     excused = (confirmation >= CONFIRMED) & (not (scene.is_given_outdoors or scene.is_aerial))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
         reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
-        return Verdict(Status.NOT_FOUND, reason)
+        return Verdict(Status.NOT_FOUND, reason, refuted=int(candidates.rows[present[0]]))
 
     belief = solution.belief[ranked]
     is_tied = (belief >= TIE * belief[0]) | (candidates.rows[ranked] == rival)
@@ -124,11 +127,11 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
     """
     best = answer.matches[0]
     thing = best.object
-    is_region = thing.id >= FIRST_REGION_ID  # of the field, which has pooled all views already
+    is_region = FIRST_REGION_ID <= thing.id < FIRST_PROMOTED_ID  # of the field, which has pooled all views already
     if is_region and answer.status is not Status.FOUND:
         return False
     if thing.source == "camera" and best.scores and best.scores[0].fit is not None:
-        presence = presence_in_a_large_map(best.scores[0].fit, int(scene.seen_by("camera").sum()))
+        presence = presence_in_a_large_map(best.scores[0].fit, count_hypotheses(scene))
         return presence >= (PRESENT_AFTER_WAITING if earlier and not is_region else PRESENT)
     if earlier and thing.source == "lidar":
         sightings = (match.object for match in earlier.matches if match.object.id == thing.id)

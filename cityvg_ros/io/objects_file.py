@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.files import Record, validate
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.model.objects import MAX_ID, MAX_NAME, SceneObject, Source
+from cityvg_ros.scene.model.objects import MAX_ID, MAX_NAME, ROOM_CATEGORY, Links, SceneObject, Source
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 _Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
@@ -22,6 +22,9 @@ _Length = Annotated[float, Field(ge=0, le=1e6)]
 _Channel = Annotated[float, Field(ge=0, le=255)]
 _Point = tuple[_Coordinate, _Coordinate, _Coordinate]
 _Ring = list[tuple[_Coordinate, _Coordinate]]
+# Other tools use these keys too, as in "room": "kitchen". What is no whole number is theirs, and is left aside.
+_Link = Annotated[int | None, BeforeValidator(lambda value: value if type(value) is int else None)]
+RELATIONS = ("on", "in", "part_of")
 
 
 class _Bounds(Record):
@@ -52,6 +55,17 @@ class _Entry(BoxRecord):
     holes: list[_Ring] | None = None
     floor: _Coordinate | None = None
     seen_from: _Point | None = None
+    room: _Link = None
+    parent: _Link = None
+    relation: Annotated[str, BeforeValidator(lambda word: word if word in RELATIONS else "")] = ""
+    storey: _Link = None
+    adjacent: Annotated[list[_Link], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [])] = []
+
+    @property
+    def links(self) -> Links:
+        if self.category != ROOM_CATEGORY:
+            return Links(self.room, self.parent, self.relation)
+        return Links(storey=self.storey, adjacent=tuple(id_ for id_ in self.adjacent if id_ is not None))
 
     @model_validator(mode="after")
     def _encloses_something(self) -> _Entry:
@@ -108,6 +122,7 @@ class ObjectsFile:
                 rings=entry.rings(boxes.footprint[row]),
                 aliases=tuple(entry.aliases or ()),
                 source=entry.source,
+                links=entry.links,
             )
             for row, entry in enumerate(entries)
         ]

@@ -1,8 +1,7 @@
-"""Opening a path as the kind of source that it is, and reading a map or an objects file as a scene."""
+"""Opening a path as the kind of source that it is."""
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +14,6 @@ from cityvg_ros.io.captures.tum_scannet import TUM_LISTS, read_scannet, read_tum
 from cityvg_ros.io.clouds.cloud import SUFFIXES, Cloud, open_cloud
 from cityvg_ros.io.datasets.queries import boxes_as_objects
 from cityvg_ros.io.objects_file import ObjectsFile
-from cityvg_ros.scene.model.scene import MapInfo, Scene
-from cityvg_ros.scene.storage.database import is_database
-from cityvg_ros.scene.storage.object_store import load_scene
 
 BAG_SUFFIXES = (".mcap", ".db3")
 
@@ -77,18 +73,3 @@ def _open_folder(path: Path) -> Source:
         f"{path}: has no transforms.json, no COLMAP model in itself or in sparse/0, no metadata.yaml (a bag), "
         "no rgb.txt (TUM) and no folder `pose` (ScanNet)"
     )
-
-
-class RawSceneError(InputError):
-    """The path is a capture, a bag or a cloud, which must be mapped before it can be asked."""
-
-
-def read_scene(path: Path) -> Scene:
-    if not os.path.exists(path):  # noqa: PTH110  # unlike Path.exists, it does not raise for an impossible name
-        raise InputError(f"{path}: No such file or directory")
-    if path.is_file() and is_database(path):
-        return load_scene(path)
-    source = open_source(path)
-    if not isinstance(source, ObjectsFile):
-        raise RawSceneError(f"{path}: is raw data, not a map; run `cityvg map` on it first")
-    return Scene(sorted(source.objects(), key=lambda thing: thing.id), MapInfo(crs=source.crs))

@@ -248,19 +248,21 @@ placings: put, place, hang, drop, deliver, throw, lay
 groups:
   row: row, line, queue
   group: group, cluster
-# Nouns for the scene as a whole, or a zone of it.
-rooms: woods, forest, woodland, parkland, campus, room, scene, map, kitchen, bathroom, bedroom, office, living room, lounge, hallway, classroom, apartment, image
-# Rooms and woods, which the first of these things in a map marks out.
+# Nouns for the scene as a whole, or a zone of it. The kinds of room are read as such too.
+rooms: woods, forest, woodland, parkland, campus, room, scene, map, apartment, image
+# Zones that things of one kind mark out.
 zones:
-  kitchen: stove, refrigerator, kitchen cabinet, microwave, sink
-  bathroom: toilet, bathtub, shower, bathroom vanity
-  bedroom: bed
-  living room: sofa
   woods: tree
   forest: tree
   woodland: tree
   parkland: lawn
   campus: building
+# The storeys that a map of several can tell apart. People do not agree on which is the first or the second.
+levels:
+  upstairs: upstairs, upper floor, upper storey, upper story
+  downstairs: downstairs, lower floor, lower storey, lower story
+  top floor: top floor, top storey, top story, highest floor
+  ground floor: ground floor, ground storey, ground story
 # Words for a place or an aspect, which are no object.
 places: >-
   area, space, spot, bay, here, there, side, way, part, set, stack, direction, view, position, shape, color, colour, size, kind, type,

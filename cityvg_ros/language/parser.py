@@ -17,23 +17,30 @@ from cityvg_ros.language.rules.coreference import choose_target, resolve_corefer
 from cityvg_ros.language.rules.link_reader import read_links
 from cityvg_ros.language.rules.noun_phrases import chunk
 from cityvg_ros.language.rules.numbers import read_numbers
+from cityvg_ros.language.rules.places import add_places, rooms_before_nouns, without_storey
 from cityvg_ros.language.rules.proper_names import read_names
 from cityvg_ros.language.rules.tree_building import TreeBuilder, split_part
 from cityvg_ros.language.rules.word_senses import disambiguate
-from cityvg_ros.language.tree import MAX_THINGS, ROOFS, Parse, Query, Relation, check_text, check_tree
+from cityvg_ros.language.tree import MAX_THINGS, ROOFS, ROOM, Parse, Query, Relation, check_text, check_tree
 from cityvg_ros.language.words import Nouns, Word, listed, tag
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 Parser = Callable[[str, Nouns | None], Parse]  # takes a text, and the scene's own nouns and names
 CACHED_PARSES = 256  # texts whose trees a model parser keeps
+_EMPTY = ("command", "filler", "link", "stop", "comma")  # the tags of words that name nothing
 _loading = threading.Lock()
 
 
 def parse(text: str, nouns: Nouns | None = None) -> Parse:
     check_text(text)
     words, corrections = tag(text, nouns)
+    words, storey = without_storey(words)
+    if storey and all(word.tag in _EMPTY for word in words):  # "go upstairs"
+        return Parse(Query(ROOM, relations=[Relation("inside", [Query(storey)])]))
+    rooms = rooms_before_nouns(words, nouns or Nouns())
     words = disambiguate(read_numbers(read_names(words)))
     parsed = _parse_words(words, corrections)
+    add_places(parsed.query, rooms, storey)
     with suppress(InputError):  # "the top of the" names no whole
         if split := split_part(words):
             return replace(parsed, part=(split[0], _parse_words(split[1], {}).query))

@@ -11,6 +11,7 @@ from typing import Any
 
 from cityvg_ros.files import read_bundled
 from cityvg_ros.language.spelling import Gazetteer, Speller
+from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 _TOKEN = re.compile(
@@ -86,6 +87,8 @@ class Nouns:
     labels: frozenset[str] = frozenset()
     names: frozenset[str] = frozenset()
     owners: frozenset[str] = frozenset()  # the words of its names that say whose a thing is
+    rooms: frozenset[str] = frozenset()  # the nouns of the rooms that it has
+    places: frozenset[str] = frozenset()  # those of the rooms and storeys that it can tell a thing to be in or not
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.labels | self.names)
@@ -108,8 +111,15 @@ def grouped(section: str) -> dict[str, Any]:
 
 
 @cache
+def zones() -> frozenset[str]:
+    """Return the nouns of the places that are no object, but that a map can mark out: "kitchen", "woods"."""
+    return room_kinds().indoor_nouns.union(lexicon()["zones"])
+
+
+@cache
 def _phrases() -> dict[str, tuple[str, str]]:
     phrases = {noun: ("noun", noun) for noun in vocabulary().nouns}
+    phrases |= {noun: ("room", noun) for noun in room_kinds().indoor_nouns}
     for section, tag in _LISTED.items():
         phrases |= {phrase: (tag, phrase) for phrase in listed(section)}
     for section, tag in _GROUPED.items():

@@ -14,14 +14,15 @@ from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.navigation.floor_plan import OUTLINE_ERROR, SIDE, FloorPlan, FloorPlans, LineOfSight
 from cityvg_ros.navigation.occupancy import DRAW_ERROR, HALF_DIAGONAL, Grid, Occupancy, overlap
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
 SEARCH_CELLS = 15  # cells of the floor plan beyond the robot's radius within which places are tried
 MIN_SEARCH = 1.5  # metres, if those cells are less
 PLACES_PER_SIDE = 90  # places that are tried along each side, at most
 COMFORT = 0.2  # metres of clearance beyond the radius that are worth standing farther off for
-# The cost of a place is its gap to the object in metres, plus:
+ROOM_DEPTH = 1.2  # metres that a robot goes into a room, if it is that deep
+# The cost of a place is its gap to the object in metres, or what it lacks of that depth, plus:
 TIGHTNESS_COST = 6  # per metre of that clearance which it lacks
 OFF_CENTRE_COST = 0.3  # per metre from the object's centre
 TRAVEL_COST = 0.2  # per metre from the start
@@ -88,6 +89,7 @@ class ApproachPlanner:
         grid, source = robot_state.costmap or plan.occupancy, "costmap" if robot_state.costmap else "map"
         sight = LineOfSight(thing, plan, robot_state.costmap, self._radius)
 
+        is_room = thing.category == ROOM_CATEGORY
         places = self._free_places(thing, wanted, plan, grid, start)
         if not len(places.xy):
             return _no_approach(f"the {source} shows no free ground near it with {self._radius:g} m to spare")
@@ -96,7 +98,10 @@ class ApproachPlanner:
             return _no_approach(
                 f"the {source} shows no free ground where the {'robot is' if is_robot else 'sensor stood'}"
             )
-        place = _best_in_sight(places, np.isin(places.regions, regions), sight)
+        within_reach = np.isin(places.regions, regions)
+        if is_room and not within_reach.any():
+            return _no_approach(f"in the {source}, the robot can reach no free ground in it")
+        place = places[np.flatnonzero(within_reach)[:1]] if is_room else _best_in_sight(places, within_reach, sight)
         if place is None:
             return _no_approach(f"in the {source}, no free ground that the robot can reach has a view of it")
         remark = "The robot is too far off for its way there to be checked." if is_robot and not is_checked else ""
@@ -120,6 +125,8 @@ class ApproachPlanner:
         own, radius = plan.occupancy, self._radius
         lattice = Grid.over(wanted, max(own.lattice.cell, np.ptp(wanted, axis=0).max() / PLACES_PER_SIDE))
         lattice.draw(footprint := np.zeros(lattice.shape, np.uint8), thing.outline, 1)
+        if is_room := thing.category == ROOM_CATEGORY:  # the robot stands inside it, and keeps off its outline
+            footprint = np.pad(1 - footprint[1:-1, 1:-1], 1, constant_values=1)
         rows, columns = distance_transform_edt(footprint == 0, return_distances=False, return_indices=True)
         nearest = lattice.middles(np.stack([columns.ravel(), rows.ravel()], 1))
         xy = lattice.middles(np.indices(lattice.shape)[::-1].reshape(2, -1).T)
@@ -131,8 +138,11 @@ class ApproachPlanner:
             own_spare = own.lattice.sample(own.to_obstacle, xy) - (DRAW_ERROR + HALF_DIAGONAL) * own.lattice.cell
             spare = np.minimum(spare, own_spare)
         spare, regions = np.minimum(spare, gap) - radius, grid.lattice.sample(grid.regions, xy)
-        kept = np.flatnonzero((spare >= 0) & (regions > 0) & (gap < self._search_distance(own.lattice.cell)))
-        cost = gap[kept] + TIGHTNESS_COST * np.maximum(COMFORT - spare[kept], 0)
+        kept = np.flatnonzero(
+            (spare >= 0) & (regions > 0) & (is_room | (gap < self._search_distance(own.lattice.cell)))
+        )
+        cost = np.maximum(ROOM_DEPTH - gap[kept], 0) if is_room else gap[kept]
+        cost += TIGHTNESS_COST * np.maximum(COMFORT - spare[kept], 0)
         cost += OFF_CENTRE_COST * np.linalg.norm(xy[kept] - thing.box.center[:2], axis=1)
         if plan.to_edge_point is not None and grid is own:  # most are strays, but some are cables and chair legs
             clearance = own.lattice.sample(plan.to_edge_point, xy[kept])
@@ -196,6 +206,8 @@ def _nearest_on(ring: Array, xy: Array) -> Array:
 def _heading(thing: SceneObject, place: _Places) -> float:
     """Face the object's middle, or its nearest edge if the middle lies along it, as with a fence or a river's bend."""
     middle, edge = thing.box.center[:2] - place.xy[0], place.nearest[0] - place.xy[0]
-    is_ahead = middle @ edge > MIN_FACING_COSINE * np.linalg.norm(middle) * np.linalg.norm(edge)
+    is_ahead = thing.category == ROOM_CATEGORY or middle @ edge > MIN_FACING_COSINE * np.linalg.norm(
+        middle
+    ) * np.linalg.norm(edge)
     east, north = middle if is_ahead else edge
     return math.atan2(north, east)

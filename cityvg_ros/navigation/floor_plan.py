@@ -13,7 +13,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.navigation.obstacles import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, StoreyGrids
 from cityvg_ros.navigation.occupancy import DRAW_ERROR, Grid, Occupancy, distances, overlap
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
 SIDE = 400  # cells along each side of a plan, at most
@@ -75,7 +75,7 @@ class FloorPlans:
             free[specks > 0] = 0  # they close no way, but the robot does not stand in one
         else:
             free, obstacles, heights = np.zeros((3, *lattice.shape), np.uint8)
-            self._draw_hull(lattice, free, rows, start)
+            self._draw_hull(lattice, free, thing, rows, start)
             drivable = free.copy()
         self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
         occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
@@ -97,10 +97,12 @@ class FloorPlans:
         return bool(len(self._scene.cloud)) and (thing.source == "camera" or not self._scene.is_outdoors)
 
     def _rows_in(self, window: Array) -> Array:
-        return np.flatnonzero(self._scene.gaps_from(window) <= 0)
+        return np.flatnonzero((self._scene.gaps_from(window) <= 0) & ~self._scene.is_room)
 
     def _floor_under(self, thing: SceneObject) -> float | None:
         """Find the floor's height. In a cloud, nearby objects vote, since each alone may have taken a table for it."""
+        if thing.category == ROOM_CATEGORY:
+            return float(thing.box.bottom)
         if not self._is_in_cloud(thing):
             return thing.floor
         floors = self._scene.floors[self._rows_in(grown(thing.bounds[:, :2], FLOOR_REACH))]
@@ -118,11 +120,12 @@ class FloorPlans:
         on_storey = np.append(bottoms[bottoms > bottom - STOREY_HEIGHT], bottom)
         return min(float(np.quantile(on_storey, 0.1, method="lower")), bottom)
 
-    def _draw_hull(self, lattice: Grid, free: Array, rows: Array, start: Array | None) -> None:
+    def _draw_hull(self, lattice: Grid, free: Array, thing: SceneObject, rows: Array, start: Array | None) -> None:
         """Mark the convex hull of the boxes as free, since they do not say where the room or the survey ends."""
         scene, boxes = self._scene, self._scene.boxes[rows]
         corners = [scene.objects[row].rings[0] for row in rows[boxes.is_outlined]]
         corners.append(boxes.footprint[~boxes.is_outlined].reshape(-1, 2))
+        corners += [thing.outline[0]] if thing.category == ROOM_CATEGORY else []
         if start is not None:
             corners.append(start + 2 * self._radius * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]]))
         hull = cv2.convexHull(lattice.cells(np.concatenate(corners)).clip(-30_000, 30_000).astype(np.int32))

@@ -19,10 +19,10 @@ from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.models.encoders.sentences import SentenceEncoder
 from cityvg_ros.models.runtime import out_of_memory_explained
 from cityvg_ros.pipeline.caption_objects import Captioner, Edit
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.progress import stages
 from cityvg_ros.scene.storage.database import MapFile, is_database
 from cityvg_ros.scene.storage.learned_store import write_adaptation
-from cityvg_ros.scene.storage.object_store import load_scene
 
 HELD_OUT = 0.15  # share of the objects that no training query is about
 CHECKS = 400  # queries about those, which decide whether the encoder is adopted

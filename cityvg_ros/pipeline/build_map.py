@@ -28,11 +28,12 @@ from cityvg_ros.mapping.builder.edits import add_given_objects, add_landmarks
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.pipeline.map_bag import map_bag, placement, validated_replay
 from cityvg_ros.pipeline.map_lidar import read_sweep_files
-from cityvg_ros.scene.storage import keyframe_store, object_store
+from cityvg_ros.scene.storage import keyframe_store, object_store, thing_store
 from cityvg_ros.scene.storage.database import MapFile, read_info, snapshot
-from cityvg_ros.scene.storage.graph import update_graph
+from cityvg_ros.scene.storage.edge_store import update_edges
 from cityvg_ros.scene.storage.learned_store import read_staleness
 from cityvg_ros.scene.storage.point_store import paged_bounds
 
@@ -47,7 +48,7 @@ class LandmarksOutsideError(InputError):
 class MapSummary:
     frames: int
     keyframes: int  # of those frames
-    objects: int  # in the whole map
+    objects: int  # things in the whole map
     points: int = 0  # in the clouds
 
 
@@ -89,14 +90,15 @@ def build_map(
             fed += map_bag(file, bag, config, networks, progress)
         keyframes = fed["keyframes"] + (map_captures(file, captures, config, networks, progress) if captures else 0)
         outside = add_landmarks(file, places) if places else []
-        update_graph(file)
+        SceneGraph(file.connection, networks.model).update(file)
+        update_edges(file)
 
         if keyframes and (counts := read_staleness(file.connection)):
             message = "%s keeps its field, which covers %d of %d keyframes. `cityvg fields` renews it."
             logger.warning(message, file.path, *counts)
         _report_outside(named, outside)
         frames, points = sum(map(len, captures)) + fed["frames"], sum(cloud.count for cloud in clouds) + fed["points"]
-        return MapSummary(frames, keyframes, object_store.count_objects(file.connection), points)
+        return MapSummary(frames, keyframes, thing_store.count_things(file.connection), points)
 
 
 def _common_crs(output: Path, clouds: list[Cloud], listed: list[ObjectsFile]) -> str:

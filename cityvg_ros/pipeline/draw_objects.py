@@ -16,13 +16,13 @@ from PIL import Image
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import horizontal_gap
-from cityvg_ros.io.sources import read_scene
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.pipeline.read_map import read_scene
+from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import is_database, snapshot
-from cityvg_ros.scene.storage.graph import LANDMARK_EDGES, LANDMARK_REACH
+from cityvg_ros.scene.storage.edge_store import LANDMARK_EDGES, LANDMARK_REACH
 from cityvg_ros.views.photos import read_photos
 from cityvg_ros.views.view_stack import SIDE, ViewStack
 
@@ -64,7 +64,10 @@ def view_renderer(path: Path, scene: Scene) -> Callable[[SceneObject], Image.Ima
 
 def view_stacks(path: Path, scene: Scene, things: Sequence[int | SceneObject]) -> list[Image.Image]:
     """Draw a stack for each thing: an object as the scene has it, and a region of the field as it is given."""
-    known = {thing.id: thing for thing in scene.objects}
+    known = {thing.id: thing for thing in scene.entries}
+    ids = [thing.id if isinstance(thing, SceneObject) else thing for thing in things]
+    if max(ids, default=0) >= FIRST_PROMOTED_ID:
+        known |= {thing.id: thing for thing in scene.hypotheses.promoted()}
     if missing := [thing for thing in things if not isinstance(thing, SceneObject) and thing not in known]:
         raise InputError(f"{path}: has no object {missing[0]}")
     objects = [known.get(thing.id, thing) if isinstance(thing, SceneObject) else known[thing] for thing in things]

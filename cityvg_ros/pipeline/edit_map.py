@@ -10,7 +10,7 @@ from pathlib import Path
 from cityvg_ros.errors import CityVGError, InputError, MapError
 from cityvg_ros.files import Record, as_path, parse_json, read_text, validate
 from cityvg_ros.scene.storage.database import MapFile, explained, is_database, read_info, snapshot
-from cityvg_ros.scene.storage.graph import update_graph
+from cityvg_ros.scene.storage.edge_store import update_edges
 from cityvg_ros.scene.storage.journal import MapLockedError
 
 PATIENCE_SECONDS = 20.0  # a mapper finishes the keyframe in hand first
@@ -44,8 +44,13 @@ def _check_is_map(path: Path) -> None:
 def _send(path: Path, request: _Request, seconds: float) -> None:
     try:
         with closing(MapFile(path)) as file:
+            from cityvg_ros.mapping.graph.scene_graph import SceneGraph  # numba takes a second to import
+
+            graph = SceneGraph(file.connection)
+            graph.update(file)  # a map of an older format has no things until now
             _apply(file, request)
-            update_graph(file)
+            graph.update(file)
+            update_edges(file)
     except MapLockedError:
         with explained(path):
             _hand_over(path.resolve(), request, seconds)

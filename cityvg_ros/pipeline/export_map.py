@@ -1,4 +1,4 @@
-"""Writing a map's objects or cloud for other tools."""
+"""Writing a map's things and rooms or its cloud for other tools."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ import numpy as np
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.files import as_path
-from cityvg_ros.io.sources import read_scene
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.pipeline.read_map import read_scene
+from cityvg_ros.scene.model.links import links_of
+from cityvg_ros.scene.model.objects import Links, SceneObject
+from cityvg_ros.scene.model.outline import outline
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import Connection, is_database, snapshot
-from cityvg_ros.scene.storage.graph import read_edges
+from cityvg_ros.scene.storage.edge_store import edges_of
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 from cityvg_ros.scene.storage.point_store import count_points, read_pages
 
@@ -26,11 +28,10 @@ SPLATS = ".splat.ply"
 
 
 def export(scene: str | Path, output: str | Path) -> None:
-    """Write a map's objects or cloud, in the format that the output's extension names.
+    """Write a map's things or cloud, in the format that the output's extension names.
 
-    `.json` is an objects file, `.geojson` the footprints, `.ply` the cloud, and `.splat.ply` the field's Gaussians.
-
-    `.splat.ply` gives the field's Gaussians.
+    `.json` is an objects file, `.geojson` the footprints, `.txt` an outline, `.ply` the cloud, and `.splat.ply` the
+    field's Gaussians.
     """
     scene, output = as_path(scene), as_path(output)
     write = _FORMATS.get(output.suffix.lower())
@@ -62,10 +63,10 @@ def _splats(scene: Path, output: Path) -> None:
         raise InputError(f"{output}: {error.strerror}") from error
 
 
-def _record(thing: SceneObject) -> dict[str, Any]:
+def _record(thing: SceneObject, links: Links) -> dict[str, Any]:
     color = {"color": list(thing.color)} if thing.color else {}
     aliases = {"aliases": list(thing.aliases)} if thing.aliases else {}
-    return thing.to_json() | color | aliases | {"score": thing.score, "category": thing.category}
+    return thing.to_json() | color | aliases | {"score": thing.score} | links.to_json()
 
 
 def _origin(thing: SceneObject) -> dict[str, Any]:
@@ -75,12 +76,12 @@ def _origin(thing: SceneObject) -> dict[str, Any]:
 
 def _objects_file(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
     objects: list[dict[str, Any]] = [
-        _record(thing)
+        _record(thing, links)
         | {"footprint": thing.outline[0].tolist(), "holes": [ring.tolist() for ring in thing.rings[1:]]}
         | (_origin(thing) if thing.source in ("lidar", "survey") else {})
-        for thing in scene.objects
+        for thing, links in zip(scene.entries, links_of(scene), strict=True)
     ]
-    edges = [vars(edge) for edge in read_edges(connection)] if connection else []
+    edges = [vars(edge) for edge in edges_of(scene, connection)] if connection else []
     yield json.dumps(
         ({"crs": scene.info.crs} if scene.info.crs else {}) | {"objects": objects, "edges": edges}
     ).encode()
@@ -96,9 +97,9 @@ def _geojson(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
                 "type": "Polygon",
                 "coordinates": [[*ring.tolist(), ring[0].tolist()] for ring in thing.outline],
             },
-            "properties": _record(thing),
+            "properties": _record(thing, links),
         }
-        for thing in scene.objects
+        for thing, links in zip(scene.entries, links_of(scene), strict=True)
     ]
     crs = {"crs": {"type": "name", "properties": {"name": scene.info.crs}}} if scene.info.crs else {}
     yield json.dumps({"type": "FeatureCollection", **crs, "features": features}).encode()
@@ -119,4 +120,8 @@ def _ply(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
         yield vertices.tobytes()
 
 
-_FORMATS = {".json": _objects_file, ".geojson": _geojson, ".ply": _ply}
+def _outline(scene: Scene, connection: Connection | None) -> Iterator[bytes]:
+    yield outline(scene).encode(errors="replace")
+
+
+_FORMATS = {".json": _objects_file, ".geojson": _geojson, ".txt": _outline, ".ply": _ply}

@@ -10,15 +10,14 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, MapError, one_line
 from cityvg_ros.files import as_path
 from cityvg_ros.grounding.grounder import Grounder
-from cityvg_ros.io.sources import read_scene
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import out_of_memory_explained, pick_device
 from cityvg_ros.pipeline.query_map import Grounders
+from cityvg_ros.pipeline.read_map import load_scene, read_scene
 from cityvg_ros.pipeline.train_field import read_search
 from cityvg_ros.scene.storage.database import explained, is_database, read_info, snapshot
 from cityvg_ros.scene.storage.journal import lineage
 from cityvg_ros.scene.storage.learned_store import read_field_info
-from cityvg_ros.scene.storage.object_store import load_scene
 from cityvg_ros.scene.storage.pending_store import needs_confirmation
 
 if TYPE_CHECKING:

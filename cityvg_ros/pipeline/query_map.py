@@ -22,14 +22,14 @@ from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.grounding.retrieval.index import Retriever, open_retriever
 from cityvg_ros.io.captures.capture import Capture
 from cityvg_ros.io.datasets.queries import QueryLine, read_queries
-from cityvg_ros.io.sources import RawSceneError, open_source, read_scene
+from cityvg_ros.io.sources import open_source
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.navigation.obstacles import EdgePoints
+from cityvg_ros.pipeline.read_map import RawSceneError, load_scene, read_scene
 from cityvg_ros.pipeline.train_field import open_field, train_field
 from cityvg_ros.scene.model.scene import Scene
-from cityvg_ros.scene.storage.object_store import load_scene
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch

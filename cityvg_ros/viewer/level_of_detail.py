@@ -19,7 +19,7 @@ from cityvg_ros.errors import CityVGError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
+from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_outdated
@@ -50,7 +50,7 @@ class CloseUp:
     @staticmethod
     def of(path: Path, thing: SceneObject) -> CloseUp | None:
         """Read an object's close-up, or return None if no keyframe that is still true shows it."""
-        if thing.source != "camera" or thing.id >= FIRST_REGION_ID:
+        if thing.source != "camera":
             return None
         with snapshot(path) as connection:
             outdated = read_outdated(connection)

@@ -20,9 +20,9 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.io.datasets.queries import QueryLine, Truth, read_queries
 from cityvg_ros.io.objects_file import BoxRecord
-from cityvg_ros.io.sources import read_scene
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.pipeline.follow_map import MapFollower
+from cityvg_ros.pipeline.read_map import read_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.database import is_database, read_info, snapshot

@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import EDGES, Boxes
 from cityvg_ros.geometry.transforms import apply, invert
+from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
@@ -47,7 +48,7 @@ def read_photos(connection: Connection, id_: int) -> list[Array]:
         )
         where = np.argwhere(pixels)[:, ::-1] * (image.shape[1] / pixels.shape[1])
         photos.append(framed(image, np.array([where.min(0), where.max(0)])))
-    if jpeg := object_store.read_photo(connection, id_):
+    if id_ < FIRST_REGION_ID and (jpeg := object_store.read_photo(connection, id_)):
         photos.append(keyframe_store.decode_color(jpeg))
     return photos
 

@@ -13,7 +13,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.pose_outliers import PoseGate, find_outliers
 from cityvg_ros.geometry.trajectory import screw_fractions
 from cityvg_ros.geometry.transforms import rigid
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 
 COUNT = 80
 

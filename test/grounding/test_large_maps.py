@@ -18,6 +18,7 @@ from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.grounding.spatial import spatial_constraints
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.objects import Record
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
@@ -116,13 +117,13 @@ def test_columns_agree_with_the_objects_through_a_change_and_a_move(kind, model,
     things = list(city(200, kind, 14, model))
     path = write_map(tmp_path / "map", things)
     known, things[5] = (
-        object_store.load_scene(path),
+        load_scene(path),
         replace(things[5], label="barn", color=None, aliases=("Old Barn",)),
     )
     with closing(MapFile(path)) as file, file.transaction() as revision:
         object_store.put_objects(file.connection, revision, [things[5]])
         object_store.remove_objects(file.connection, revision, {things.pop(1).id: None})
-    table = object_store.load_scene(path, known).objects
+    table = load_scene(path, known).objects
     assert list(map(Record.of, table)) == list(map(Record.of, things))
 
     turn = np.array([[0.6, -0.8, 0, 5], [0.8, 0.6, 0, -7], [0, 0, 1, 2], [0, 0, 0, 1]])

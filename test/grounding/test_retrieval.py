@@ -22,10 +22,10 @@ from cityvg_ros.grounding.retrieval.facts import gather
 from cityvg_ros.grounding.retrieval.fine_tuning import TripletSampler
 from cityvg_ros.grounding.retrieval.index import SHARES, open_retriever
 from cityvg_ros.io.datasets.demo_scenes import Town
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.database import snapshot
 from cityvg_ros.scene.storage.learned_store import Caption, read_adaptation, read_captions
-from cityvg_ros.scene.storage.object_store import load_scene
 
 QUICK = {"device": "cpu", "adapt.epochs": 2, "adapt.batch_size": 12}
 TOWN = Scene(Town(seed=4).objects)

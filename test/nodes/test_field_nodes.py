@@ -36,11 +36,11 @@ from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.conversions import OPTICAL_FRAME, FramePublisher, image_message, pose_message
 from cityvg_ros.nodes.harness import Harness
 from cityvg_ros.pipeline.follow_map import MapFollower
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info, write_field
-from cityvg_ros.scene.storage.object_store import load_scene
 
 ONLINE = {"device": "cpu", "fields.online": "always", "fields.effort": 0.1}
 CONFIG = Config.of(ONLINE)

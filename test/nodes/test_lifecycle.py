@@ -19,8 +19,8 @@ from cityvg_ros.errors import MapError
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.client import RejectedError
 from cityvg_ros.nodes.harness import Harness
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 from cityvg_ros.srv import LoadMap, NameObject, SaveMap
 
 

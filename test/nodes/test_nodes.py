@@ -28,9 +28,9 @@ from cityvg_ros.msg import GroundedObjectArray, Grounding
 from cityvg_ros.nodes.base import LATCHED
 from cityvg_ros.nodes.conversions import OPTICAL_FRAME, FramePublisher, image_message, pose
 from cityvg_ros.nodes.harness import Harness
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import snapshot
-from cityvg_ros.scene.storage.object_store import load_scene
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.io.sources import read_scene
 from cityvg_ros.mapping.aerial.resume import Progress
 from cityvg_ros.pipeline import build_map
+from cityvg_ros.pipeline.read_map import load_scene, read_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.storage import learned_store, object_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
@@ -42,7 +42,7 @@ def yard(corner=(100, 100)):
 
 
 def labels(path):
-    return sorted(thing.label for thing in object_store.load_scene(path).objects)
+    return sorted(thing.label for thing in load_scene(path).objects)
 
 
 def interrupt(*_):
@@ -99,7 +99,7 @@ def test_an_instance_is_measured_by_its_own_points_across_tiles(tmp_path):
         np.save(tmp_path / f"{id_}.npy", np.repeat(np.arange(4), counts) == id_)
     (tmp_path / "a.instances.txt").write_text("".join(f"{i}.npy {label} 0.9\n" for i, label in enumerate(boxes)))
     pipeline.map([tmp_path / "a.ply"], tmp_path / "map", GEOMETRY)
-    found = {thing.label: thing for thing in object_store.load_scene(tmp_path / "map").objects}
+    found = {thing.label: thing for thing in load_scene(tmp_path / "map").objects}
     for label, (bounds, color) in boxes.items():
         assert np.allclose(found[label].bounds, bounds, atol=0.03), label
         assert found[label].color == color
@@ -135,7 +135,7 @@ def test_a_field_that_lacks_keyframes_is_a_caveat_where_it_was_used(tmp_path, mo
     monkeypatch.setattr(learned_store, "count_keyframes", lambda _: 3)
     with closing(MapFile(tmp_path / "map")) as file:
         learned_store.write_field(file, "gaussians", {"field": {"keyframes": np.array(covered)}})
-    scene = object_store.load_scene(tmp_path / "map")
+    scene = load_scene(tmp_path / "map")
     assert scene.caveats(used_field=True) == ["The field covers 2 of the map's 3 keyframes."] * (covered == 2)
     assert not scene.caveats(used_field=False)
 

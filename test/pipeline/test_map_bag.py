@@ -40,7 +40,7 @@ from cityvg_ros.geometry.boxes import bounds_iou
 from cityvg_ros.geometry.transforms import invert, quaternion_of
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.segmentation.perception import Perception
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 
 FORMATS = Path(__file__).parents[2] / "../shared/data/formats"
 PLAIN = [*camera_records(FRAMES), *tf_records(FRAMES)]

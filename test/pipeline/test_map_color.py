@@ -24,11 +24,11 @@ from cityvg_ros.mapping.builder.saved_readings import save_readings
 from cityvg_ros.mapping.rgbd.depth_estimation import WINDOW, SlidingWindow
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.pipeline import map_color
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Frame, no_depth
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 from cityvg_ros.scene.storage.learned_store import read_field_info
-from cityvg_ros.scene.storage.object_store import load_scene
 
 QUICK = Config.of({"device": "cpu", "fields.effort": 0.02})
 FRAMES = textured()

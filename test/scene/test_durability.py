@@ -21,10 +21,10 @@ from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.mapping.segmentation.perception import Perception
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.objects import Record, SceneObject
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import FORMAT_VERSION, MapFile, snapshot
-from cityvg_ros.scene.storage.object_store import load_scene
 
 # The synthetic room, as the release of each format wrote and exported it.
 MAPS = Path(__file__).with_name("maps")

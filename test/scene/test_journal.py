@@ -16,9 +16,9 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.pipeline.follow_map import MapFollower
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import database, journal
 from cityvg_ros.scene.storage.database import MapDisplacedError, MapFile, snapshot
-from cityvg_ros.scene.storage.object_store import load_scene
 
 DISPLACEMENTS = {
     "cp": lambda other, path: shutil.copyfile(other, path),
@@ -134,7 +134,7 @@ def test_touching_linking_and_copying_an_open_map_displace_nothing(tmp_path):
 
 
 def test_a_command_that_loses_its_map_fails(office, tmp_path, monkeypatch):
-    monkeypatch.setattr("cityvg_ros.pipeline.build_map.update_graph", lambda file: file.path.unlink())
+    monkeypatch.setattr("cityvg_ros.pipeline.build_map.update_edges", lambda file: file.path.unlink())
     with pytest.raises(MapDisplacedError) as raised:
         pipeline.map([office], tmp_path / "map")
     assert len(load_scene(raised.value.rescued).objects) == 14
@@ -202,7 +202,7 @@ def test_a_killed_writers_map_opens_on_a_read_only_mount(tmp_path):
     assert is_sound(tmp_path / "without log" / "map")  # as another program leaves it, still marked as having a log
     script = """
 import sys, pathlib
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 print(*(load_scene(path).objects[0].label for path in pathlib.Path(sys.argv[1]).glob("*/map")))
 """
     labels = subprocess.check_output([*mount, sys.executable, "-c", script, tmp_path], text=True)

@@ -12,6 +12,7 @@ from box_scenes import CHAIR, ids, put
 from cityvg_ros import pipeline
 from cityvg_ros.errors import MapError
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import MapFile, is_database, snapshot
 
@@ -19,14 +20,14 @@ from cityvg_ros.scene.storage.database import MapFile, is_database, snapshot
 def test_a_reader_follows_the_writer_by_its_changes(tmp_path):
     with closing(MapFile(tmp_path / "map")) as file:
         put(file, CHAIR, replace(CHAIR, id=1))
-        first = object_store.load_scene(file.path)
+        first = load_scene(file.path)
         assert first.objects[0].to_json() == CHAIR.to_json()
-        assert object_store.load_scene(file.path, first) is first
+        assert load_scene(file.path, first) is first
         with file.transaction() as revision:
             object_store.remove_objects(file.connection, revision, {1: 0})
             object_store.put_objects(file.connection, revision, [replace(CHAIR, id=2)])
-            assert ids(object_store.load_scene(file.path)) == [0, 1], "not committed yet"
-        second = object_store.load_scene(file.path, first)
+            assert ids(load_scene(file.path)) == [0, 1], "not committed yet"
+        second = load_scene(file.path, first)
     assert ids(second) == [0, 2]
     assert second.objects[0] is first.objects[0], "unchanged objects are not read again"
 
@@ -37,7 +38,7 @@ def test_a_map_that_takes_the_path_of_another_is_read_afresh(tmp_path):
         (tmp_path / "map").unlink(missing_ok=True)
         with closing(MapFile(tmp_path / "map")) as file:
             put(file, replace(CHAIR, id=id_))
-        scene = object_store.load_scene(tmp_path / "map", scene)
+        scene = load_scene(tmp_path / "map", scene)
     assert ids(scene) == [8]
 
 
@@ -55,7 +56,7 @@ with file.transaction():
     os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "map"], check=False).returncode == -9
-    assert [o.label for o in object_store.load_scene(tmp_path / "map").objects] == ["committed"]
+    assert [o.label for o in load_scene(tmp_path / "map").objects] == ["committed"]
     MapFile(tmp_path / "map").close()
     assert [path.name for path in tmp_path.iterdir()] == ["map"]
 
@@ -69,7 +70,7 @@ def test_refusals(tmp_path):
             file.claim_frame("map")
         file.connection.execute("PRAGMA user_version = 99")
     with pytest.raises(MapError, match="format 99 is newer"):
-        object_store.load_scene(tmp_path / "map")
+        load_scene(tmp_path / "map")
 
 
 def test_other_files_are_never_overwritten(tmp_path):
@@ -87,7 +88,7 @@ def test_other_files_are_never_overwritten(tmp_path):
 def test_a_copy_of_a_closed_map_keeps_its_keyframes_and_observations(garage_map, tmp_path):
     copy, frame = tmp_path / "a copy #1?.cityvg", garage_frame()
     shutil.copy(garage_map, copy)
-    scene = object_store.load_scene(copy)
+    scene = load_scene(copy)
     with snapshot(copy) as connection:
         keyframe, color = keyframe_store.read_keyframe(connection, 0), keyframe_store.read_color(connection, 0)
         hypotheses = {h.id: h for h in keyframe_store.read_hypotheses(connection)}
@@ -113,7 +114,7 @@ def test_a_map_of_this_format_without_the_source_column_is_read_and_upgraded(tmp
     with closing(MapFile(tmp_path / "map")) as file:
         put(file, CHAIR)
         file.connection.execute("ALTER TABLE objects DROP COLUMN source")
-    assert ids(object_store.load_scene(tmp_path / "map")) == [0]
+    assert ids(load_scene(tmp_path / "map")) == [0]
     with closing(MapFile(tmp_path / "map")) as file:
         put(file, replace(CHAIR, id=1))
-    assert ids(object_store.load_scene(tmp_path / "map")) == [0, 1]
+    assert ids(load_scene(tmp_path / "map")) == [0, 1]

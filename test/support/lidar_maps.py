@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from cityvg_ros.scene.storage import object_store, point_store
+from cityvg_ros.pipeline.read_map import load_scene
+from cityvg_ros.scene.storage import point_store
 
 TENTH = 100_000_000
 
 
 def objects(file, label=None):
-    return [thing for thing in object_store.load_scene(file.path).objects if label in (None, thing.label)]
+    return [thing for thing in load_scene(file.path).objects if label in (None, thing.label)]
 
 
 def found(file, truth):

@@ -10,8 +10,8 @@ from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 SLIP = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())
 

@@ -8,8 +8,8 @@ import pytest
 from cityvg_ros import pipeline
 from cityvg_ros.errors import InputError, MapError
 from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.io.sources import read_scene
 from cityvg_ros.pipeline.edit_map import give_name
+from cityvg_ros.pipeline.read_map import read_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import point_store

@@ -18,8 +18,10 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
 from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
 from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, may_be_a_thing
-from cityvg_ros.language.tree import Query
-from cityvg_ros.language.words import lexicon, listed
+from cityvg_ros.grounding.evidence.promotion import LISTED, OUTDONE, UNLISTED, Promotion
+from cityvg_ros.grounding.evidence.rooms import RoomEvidence
+from cityvg_ros.language.tree import ROOM, Query
+from cityvg_ros.language.words import grouped, listed, zones
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -72,6 +74,11 @@ class Candidates:
         return Candidates(rows, ones, ones, ones, ones < 0, {})
 
 
+def is_zone(query: Query) -> bool:
+    """Tell whether a noun is a room, a storey or the like, which no picture of a thing can show."""
+    return query.target == ROOM or query.target in zones() or query.target in grouped("levels")
+
+
 def weak_lru_cache(method: Any) -> Callable[..., Any]:
     """Cache a bound method without a reference cycle, which would hold each old scene until a full collection."""
     return lru_cache(CACHED_NOUNS)(partial(method.__func__, weakref.proxy(method.__self__)))
@@ -81,7 +88,8 @@ class Evidence:
     """Scores the objects of one scene against noun phrases."""
 
     def __init__(self, scene: Scene, model: ImageTextModel) -> None:
-        self._scene, self._model, self._labels = scene, model, LabelEvidence(scene)
+        self._scene, self._model, self.rooms = scene, model, RoomEvidence(scene)
+        self._labels, self._promotion = LabelEvidence(scene, self.rooms), Promotion(scene)
         self.nouns, self.named = self._labels.nouns, self._labels.named
         self._all, self._crops = np.arange(len(scene.objects)), CropEvidence(scene, model)
         self.instances: Callable[[str], Array] = weak_lru_cache(self._find_instances)
@@ -95,13 +103,13 @@ class Evidence:
         return dehazed_colors(self._scene)
 
     def warm(self) -> None:
-        _ = self._embeddings, self._dehazed
+        _ = self._embeddings, self._dehazed, self._promotion.thing_of, self.rooms.room_of if self.nouns.places else None
         with suppress(ModelError):  # only some queries need the model, and they will say why it is missing
             self._crops.warm()
 
     def prepare(self, query: Query) -> None:
         if self._embeddings:
-            self._embeddings.prepare([thing for thing in query.walk() if not self.named(thing)])
+            self._embeddings.prepare([thing for thing in query.walk() if not (self.named(thing) or is_zone(thing))])
 
     def _find_instances(self, noun: str) -> Array:
         """Find the scene rows of the things that surely are of a kind."""
@@ -123,7 +131,12 @@ class Evidence:
         if query.target == "ground" and scene.is_outdoors:
             query = replace(query, target="land")
         presence, aptness, surest = self._labels.read(query, literal, rows)
-        is_thing = may_be_a_thing(query.target) if query.named else query.target not in lexicon()["zones"]
+        if len(self.rooms.rows) and not query.named:
+            is_room = scene.is_room[rows]
+            presence[is_room] = self.rooms.presence(query.target)[np.isin(self.rooms.rows, rows[is_room])]
+        is_thing = (
+            may_be_a_thing(query.target) if query.named else not is_zone(query) and query.target not in self.nouns.rooms
+        )
         guessed = False
         if is_thing and surest < RELATED and query.target not in listed("parts"):
             seen_as = self._crops.presence(query.target, rows)
@@ -131,11 +144,8 @@ class Evidence:
             presence, guessed = np.maximum(presence, seen_as * is_seen), bool(is_seen.any())
         pictured = np.zeros((4, len(rows)))
         if self._embeddings and is_thing:
-            likeness = self._embeddings.read(query, rows[seen := scene.seen_by("camera")[rows]])
-            pictured[:, seen] = likeness.strength, likeness.size_fit, likeness.attributes, likeness.description
-            # A close match of the whole description also speaks for the kind.
-            gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
-            presence[seen] = expit(SHARPNESS_OF_PRESENCE * (likeness.strength + gain))
+            seen = scene.seen_by("camera")[rows]
+            presence[seen], pictured[:, seen] = self._pictured(self._embeddings, query, rows[seen])
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = pictured.take(at, 1)
@@ -145,7 +155,7 @@ class Evidence:
         log_suitability, contradicted, details = self._score_attributes(query, rows, attributes, description)
         log_suitability += np.log(aptness)
         log_weight = strength + log_suitability + SIZE_WEIGHT * self._size_prior(query, rows)
-        kept = distinct_objects(scene, rows, log_weight, size_fit)
+        kept = distinct_objects(scene, rows, log_weight, size_fit, self._promotion.are_labelled(query.target, rows))
         if scene.is_given_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
         return Candidates(
@@ -159,6 +169,24 @@ class Evidence:
             guessed,
             AERIAL_LEEWAY if scene.is_aerial else LEEWAY,
         )
+
+    def _pictured(self, embeddings: CameraEvidence, query: Query, rows: Array) -> tuple[Array, Array]:
+        """Return the presence of a camera's objects, and their (4, R) strengths, size fits and two gains by looks.
+
+        A thing counts as its best view does. Any other hypothesis is promoted to a candidate, at a cost.
+        """
+        likeness, promotion = embeddings.read(query, rows), self._promotion
+        scores = np.array([likeness.strength, likeness.size_fit, likeness.attributes, likeness.description])
+        # A close match of the whole description also speaks for the kind.
+        gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
+        best = promotion.best_views(rows, likeness.strength + gain)
+        scores, gain, is_labelled = scores[:, best], gain[best], promotion.are_labelled(query.target, rows)
+        is_unlisted = self._scene.is_hypothesis[rows]
+        scores[0] += LISTED * is_labelled - UNLISTED * is_unlisted
+        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0] + gain)) * (best >= 0)
+        if (presence[is_labelled] > RELATED).any():
+            scores[0] -= OUTDONE * ~is_labelled
+        return presence, scores
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""

@@ -102,7 +102,7 @@ class CameraEvidence:
 
         with one_blas_thread():
             share(work, len(rows), 8 * BLOCK)
-        self._by_chance = best_by_chance(int((scene.picked_from or scene).seen_by("camera").sum()))
+        self._by_chance = best_by_chance(count_hypotheses(scene.picked_from or scene))
 
     def prepare(self, queries: list[Query]) -> None:
         """Embed in one batch every phrase that `read` will need."""
@@ -134,6 +134,11 @@ class CameraEvidence:
         log_scores = np.log(self._scene.scores[rows])
         strength = among_kinds + LIKENESS_WEIGHT * likeness + SCORE_WEIGHT * log_scores - self._by_chance
         return EmbeddingScores(strength, size_fit, *(fits.get(text, bare) - bare for text in (short, full)))
+
+
+def count_hypotheses(scene: Scene) -> int:
+    """Count a camera's hypotheses, whether or not they are among the scene's objects."""
+    return len(scene.hypotheses) or int(scene.is_hypothesis.sum() or scene.seen_by("camera").sum())
 
 
 def best_by_chance(hypotheses: int) -> float:

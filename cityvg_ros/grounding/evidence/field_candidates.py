@@ -11,7 +11,8 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, grown
-from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER, Query
+from cityvg_ros.grounding.evidence.candidates import is_zone
+from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROW, SPEAKER, Query
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import classify, lowered, vocabulary
@@ -28,7 +29,9 @@ FLOOR_TOLERANCE = 0.1  # metres by which that floor may be above the region's bo
 
 def sought(query: Query) -> list[Query]:
     """List the nodes of a query tree that the field can be asked for."""
-    return [t for t in query.walk() if not t.named and t.target not in (*COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER)]
+    return [
+        t for t in query.walk() if not (t.named or is_zone(t) or t.target in (*COMPASS_POINTS, GROUP, ROW, SPEAKER))
+    ]
 
 
 def objects_of(regions: Sequence[Region], kinds: Array, mapped: Scene, part: str = "") -> list[SceneObject]:

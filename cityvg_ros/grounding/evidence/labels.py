@@ -9,9 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.rules.proper_names import is_called, is_series
-from cityvg_ros.language.tree import Query
-from cityvg_ros.language.words import Nouns, lexicon, listed, noun_of, owners_in, singulars, tag
+from cityvg_ros.language.tree import ROOM, Query
+from cityvg_ros.language.words import Nouns, listed, noun_of, owners_in, singulars, tag, zones
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -25,16 +26,17 @@ SHARED_WORD = 0.15  # "table lamp" for a table; enough for an anchor, never for 
 
 
 class LabelEvidence:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, rooms: RoomEvidence) -> None:
         self._inapt = INAPT if scene.is_ground_truth else 1  # a detector mixes the two up
         self._is_surveyed, self._sure = scene.seen_by("lidar", "survey").any(), scene.scores > SURE_SCORE
         labels, codes = scene.labels
-        # Arrays by label have one entry more, for the objects that have an embedding instead.
-        self._codes = np.where(scene.seen_by("camera"), len(labels), codes)
+        # Arrays by label have one entry more, for rooms and for the objects that have an embedding instead.
+        is_labelled = ~(scene.seen_by("camera") | scene.is_room)
+        self._codes = np.where(is_labelled, codes, len(labels))
         self._sure_counts = np.bincount(self._codes[self._sure], minlength=len(labels) + 1)
         self._plural = [label.casefold().endswith("s") != noun_of(label).endswith("s") for label in labels]
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)  # the codes of each noun
-        for code in np.flatnonzero(np.bincount(codes[~scene.seen_by("camera")])).tolist():
+        for code in np.flatnonzero(np.bincount(codes[is_labelled])).tolist():
             self._labelled[noun_of(labels[code])].append(code)
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)
@@ -47,7 +49,8 @@ class LabelEvidence:
                 self._named[name].append(row)
                 for word in name.split():
                     self._names_with[word].add(name)
-        self.nouns = Nouns(frozenset(self._labelled), frozenset(self._named), frozenset(owners))
+        own = frozenset(self._labelled) | (rooms.labels - zones())
+        self.nouns = Nouns(own, frozenset(self._named), frozenset(owners), rooms.labels, rooms.places)
 
     def named(self, query: Query) -> list[int]:
         """List the landmarks that the noun is the name of, or a part of it, as "the clinic" is of "Oak Clinic"."""
@@ -56,7 +59,7 @@ class LabelEvidence:
             noun = " ".join(word.value if word.tag == "name" else word.text for word in tag(noun, self.nouns)[0])
         kind = vocabulary().kind_of(noun)  # "the hall" is a building, unless one is called Town Hall
         is_kind = vocabulary().covered_by(noun) and (kind != vocabulary().kind_of("building") or noun == "building")
-        if noun in self._named or noun in self._labelled or is_kind:
+        if noun in self._named or noun in self._labelled or noun in (ROOM, *self.nouns.rooms) or is_kind:
             return self._named.get(noun, [])
         names = set.intersection(*(self._names_with.get(word, set()) for word in noun.split() or [""]))
         return sorted({row for name in names if is_called(name, noun) for row in self._named[name]})
@@ -68,7 +71,7 @@ class LabelEvidence:
         """
         presence, counts = np.zeros(len(self._sure_counts)), self._sure_counts
         fits = {label: fit for label in self._labelled if (fit := _fit(query.target, label))}
-        if query.named or query.target in lexicon()["zones"]:
+        if query.named or query.target in zones():
             fits = {label: fit for label, fit in fits.items() if fit == 1}
         best = max((fit for label, fit in fits.items() if counts[self._labelled[label]].any()), default=0)
         for label, fit in fits.items():

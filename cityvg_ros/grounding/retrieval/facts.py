@@ -14,12 +14,11 @@ from cityvg_ros.grounding.spatial import relations
 from cityvg_ros.grounding.spatial.layout import family, find_rows
 from cityvg_ros.language.tree import COMPASS_POINTS
 from cityvg_ros.language.words import noun_of
-from cityvg_ros.scene.model.scene import Scene, distinct_objects
-from cityvg_ros.scene.storage import graph
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.storage import edge_store
 
 MIN_RELATION_FIT = 0.5  # fit from which a relation is stated
 MIN_COLOR_FIT = 0.3  # the same for a colour
-MIN_CAMERA_SCORE = 0.2  # score that a camera's object needs to be captioned
 DARK = 0.42  # brightness, from 0 to 1, under which a colour is dark
 PALE = 0.7  # and over which it is pale
 SECOND_CHOICE = 0.7  # factor on the fit of a colour that people name less readily
@@ -61,29 +60,29 @@ class Facts:
 
 
 def gather(scene: Scene) -> dict[int, Facts]:
-    """Measure the facts of each row. Of hypotheses that share their space, only one gets any."""
+    """Measure the facts of each row."""
     if not scene.objects:
         return {}
     nouns = np.array([noun_of(thing.label) for thing in scene.objects])
     facts: dict[int, Facts] = {}
     for noun in np.unique(nouns).tolist():
-        rows = np.flatnonzero((nouns == noun) & (~scene.seen_by("camera") | (scene.scores >= MIN_CAMERA_SCORE)))
-        if scene.seen_by("camera")[rows].any():
-            rows = rows[distinct_objects(scene, rows, np.log(scene.scores[rows] + 1e-9), 0 * rows)]
+        rows = np.flatnonzero(nouns == noun)
         kind = {row: Facts(row, noun, scene.objects[row].name) for row in rows.tolist()}
-        facts |= _add_sizes(scene, rows, kind) if kind else {}
+        facts |= _add_sizes(scene, rows, kind)
     facts = dict(sorted(facts.items()))
     likely = np.array([*facts], int)
     _add_colors(scene, likely, facts)
     named = np.array([row for row in facts if facts[row].name], int)
-    _add_edges(scene, likely, named, graph.LANDMARK_EDGES, 3 * graph.LANDMARK_REACH, facts)
+    _add_edges(scene, likely, named, edge_store.LANDMARK_EDGES, 3 * edge_store.LANDMARK_REACH, facts)
     if scene.is_outdoors:
         notable = likely[np.isin(scene.categories[likely], ("building", "water")) | (nouns[likely] == "parking lot")]
         if len(area := scene.boxes.area[notable]) > MANY_NOTABLE:
             notable = notable[area >= np.quantile(area, NOTABLE_QUANTILE)]
         _add_edges(scene, likely, np.setdiff1d(notable, named), NOTABLE_EDGES, NOTABLE_REACH, facts)
     else:
-        _add_edges(scene, likely, np.setdiff1d(likely, named), graph.NEIGHBOUR_EDGES, graph.NEIGHBOUR_REACH, facts)
+        _add_edges(
+            scene, likely, np.setdiff1d(likely, named), edge_store.NEIGHBOUR_EDGES, edge_store.NEIGHBOUR_REACH, facts
+        )
     _add_row_places(
         scene, np.array([row for row in likely if family(facts[row].noun) in ("vehicle", "house")], int), facts
     )

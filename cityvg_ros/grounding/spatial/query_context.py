@@ -55,6 +55,7 @@ class QueryContext:
     viewpoint: Viewpoint
     evidence: Evidence
     among: Array | None = None  # the scene rows that are looked at, if not all
+    height: float | None = None  # the speaker's z, if a pose is known
     is_literal: bool = True  # a noun favours the objects that have just that label over narrower kinds
     was_narrowed: bool = False  # that has made a difference to some noun
     unbroken: bool = False  # an empty bay ends a row

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from cityvg_ros.grounding.evidence.attributes import is_measure
 from cityvg_ros.grounding.spatial.relations import SIDES, Viewpoint
 from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
-from cityvg_ros.language.words import lexicon
+from cityvg_ros.language.words import lexicon, zones
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -37,7 +37,7 @@ def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Q
     members = [r.anchors[0].target for r in query.relations if r.type == "with" and r.anchors and r.anchors[0].plural]
     noun = next(iter(members), noun or ANYTHING) if is_group else query.target
     attributes = list(query.attributes)
-    relations = [plain for relation in query.relations for plain in _normalized(relation, viewpoint)]
+    relations = [plain for relation in query.relations for plain in _normalized(_of_scene(relation, scene), viewpoint)]
     on_map = any(r.anchors and r.anchors[0].target == ROOM for r in query.relations)
     if scene.is_outdoors and (is_group or on_map or vocabulary().category_of(noun) == "vehicle"):
         relations += [Relation(_MAP_WORDS[word]) for word in attributes if word in _MAP_WORDS]
@@ -97,6 +97,12 @@ def _start_of_counting(viewpoints: list[Relation]) -> Relation:
     return Relation(places[0].target) if places[0].target in COMPASS_POINTS else Relation("closest", places[:1])
 
 
+def _of_scene(relation: Relation, scene: Scene) -> Relation:
+    """In a scene of one room, "the corner of the kitchen" is that of the scene."""
+    is_side = relation.type in lexicon()["sides"] and any(anchor.target in zones() for anchor in relation.anchors[:1])
+    return replace(relation, anchors=[Query(ROOM)]) if is_side and scene.is_room.sum() < 2 else relation
+
+
 def _normalized(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
     """Rewrite a relation into the forms that the solver knows."""
     kind, anchors = relation.type, relation.anchors
@@ -119,6 +125,8 @@ def _normalized(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:
         return [replace(relation, type="inside")]
     if anchor in lexicon()["zones"] and kind == "inside":
         return [replace(relation, type="near")]
+    if anchor in zones() and kind in ("corner", "middle", "end") and not relation.negated:
+        return [replace(relation, type="inside"), relation]
     if len(anchors) > 1 and kind != "between":  # "the corner of Elm Street and Oak Road"
         return [replace(relation, type="beside" if kind == "corner" else kind, anchors=[one]) for one in anchors]
     return [relation]

@@ -19,6 +19,7 @@ from cityvg_ros.grounding.spatial import ordering, spatial_constraints
 from cityvg_ros.grounding.spatial.query_context import QueryContext, stated_viewpoint
 from cityvg_ros.grounding.spatial.query_plan import QueryPlan, plan_query
 from cityvg_ros.grounding.spatial.relations import SIDES
+from cityvg_ros.grounding.spatial.room_constraints import by_rooms, by_storey
 from cityvg_ros.grounding.spatial.solution import (
     FIRM,
     LOOSE,
@@ -95,7 +96,7 @@ def _solve_anchor(context: QueryContext, query: Query, noun: str) -> tuple[Ancho
     if (solution.candidates.presence > MIN_ANCHOR_PRESENCE).any():
         return _as_anchors(solution, context.scene.is_given_outdoors), context
     zone = lexicon()["zones"].get(query.target)
-    for kind in zone.split(", ") if zone else vocabulary().trait(query.target, "by") or ():
+    for kind in [zone] if zone else vocabulary().trait(query.target, "by") or ():
         if len(context.evidence.instances(kind)):
             found, context = _solve_anchor(context, Query(kind), noun)
             if found:
@@ -156,7 +157,9 @@ def _apply_filters(context: QueryContext, plan: QueryPlan, solution: Solution) -
         clause = (
             by_speaker(context, relation, solution)
             if relation.anchors[0].target == SPEAKER
-            else by_surface(context, relation, solution) or by_part(context, relation, solution)
+            else by_surface(context, relation, solution)
+            or by_part(context, relation, solution)
+            or by_storey(context, relation, solution)
         )
         if not clause:
             found = []
@@ -179,6 +182,8 @@ def _by_anchors(
     )
     if (has_some or kind in ("most", "fewest")) and (sides or would_be_mapped(context.scene, relation)):
         return by_count(context, relation, solution, found[0])
+    if clause := by_rooms(context, relation, solution, found[0]):
+        return clause
     if len(sides) < len(found):
         return missing_anchor_clause(context.scene, relation)
     if kind == "except":

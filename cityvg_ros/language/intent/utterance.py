@@ -12,7 +12,7 @@ from cityvg_ros.language.intent.speech_acts import Act, asks, read_clause, witho
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.rules.proper_names import is_called, is_series, read_names
 from cityvg_ros.language.tree import check_text
-from cityvg_ros.language.words import DETERMINERS, STOP, Nouns, Word, lexicon, listed, plain, tag
+from cityvg_ros.language.words import DETERMINERS, STOP, Nouns, Word, grouped, lexicon, listed, plain, tag
 
 _NOUNS = ("noun", "name", "room", "unknown", "part", "pronoun")
 _MODIFIERS = ("color", "measure", "adjective", "side", "ordinal")
@@ -306,7 +306,7 @@ def _thing_of(clause: Clause) -> list[Word]:
 
 
 def uncheckable_phrases(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
-    """List the phrases that single a thing out by what no map holds: an owner, a storey, a room, an unknown number.
+    """List the phrases that single a thing out by what the map does not hold: an owner, a storey, a room, an unknown number.
 
     A name that the scene has is never one.
     """
@@ -324,8 +324,10 @@ def uncheckable_phrases(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
             found.append(f"{word.text}'s {head.text}")
         elif word.tag == "unknown" and head.tag == "noun" and _is_owned(head, nouns):  # "Maria desk", beside Mario's
             found.append(f"{word.text} {head.text}")
-        elif word.tag == "room" and _is_unmarked_room(words[: at + 1]) and rest[0].tag not in _NOUNS:
-            found.append(word.text)
+        elif word.tag == "room" and _is_unmarked_room(words[: at + 1], nouns):
+            found += [word.text] if word.possessive or rest[0].tag not in _NOUNS else []
+        elif _is_known_storey(before, word, nouns):
+            continue
         elif word.text in listed("elsewhere") or f"{word.text} {rest[0].text}" in listed("elsewhere"):
             is_relation = word.tag == "relation" and rest[0].tag in (*DETERMINERS, "name", "noun", "unknown")
             found += [] if is_relation else [word.text]
@@ -348,11 +350,18 @@ def _is_owned(noun: Word, nouns: Nouns) -> bool:
     return any(f"{owner} {noun.value}" in nouns.names for owner in nouns.owners)
 
 
-def _is_unmarked_room(words: list[Word]) -> bool:
-    """Whether the words end in a room that the thing is in, and that neither is the whole scene nor has its marks."""
+def _is_unmarked_room(words: list[Word], nouns: Nouns) -> bool:
+    """Whether the words end in a room that the thing is in, and that the scene can neither find nor rule out."""
     link = next((word for word in reversed(words[:-1]) if word.tag not in (*DETERMINERS, *_MODIFIERS)), STOP)
-    is_marked = words[-1].value in lexicon()["zones"] or words[-1].value in _WHOLE_SCENE
-    return link.text in ("in", "inside", "at", "from") and not is_marked
+    is_marked = (
+        words[-1].value in (*lexicon()["zones"], *_WHOLE_SCENE, *nouns.places) or words[-1].value in nouns.labels
+    )
+    return (words[-1].possessive or link.text in ("in", "inside", "at", "from")) and not is_marked
+
+
+def _is_known_storey(before: Word, word: Word, nouns: Nouns) -> bool:
+    storey = grouped("levels").get(f"{before.text} {word.text}") or grouped("levels").get(word.text)
+    return storey in nouns.places and before.tag != "negation"
 
 
 def _is_ordinal(word: Word) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from cityvg_ros.language.rules.anchors import Cursor, Link, attach_anchor, same_kind
 from cityvg_ros.language.rules.noun_phrases import Phrase
-from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROW, SPEAKER, Query, Relation
-from cityvg_ros.language.words import Word, lexicon, listed
+from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.words import Word, lexicon, listed, singulars, zones
 from cityvg_ros.scene.model.vocabulary import ANYTHING
 
 # A second relation word after these only names a part of the anchor: "above the left end of the sofa".
@@ -234,9 +234,8 @@ def _copula(cursor: Cursor) -> None:
 def _phrase(cursor: Cursor, phrase: Phrase) -> None:
     if phrase.ranked:
         cursor.ranked = phrase
-    zone = next((zone for zone in lexicon()["zones"] if phrase.head == "room" and phrase.text.endswith(zone)), "")
-    if zone and not (cursor.open and {cursor.open.type, cursor.open.inner} & {*lexicon()["sides"]}):
-        phrase.tag, phrase.query = "thing", Query(zone)
+    if phrase.head == "room":
+        _read_room(cursor, phrase)
     if phrase.tag in ("thing", "pronoun"):
         rankings = [r for r in phrase.query.relations if r.type in DISTANCES]
         cursor.links += [Link(phrase, r.type, r.type) for r in rankings]
@@ -271,6 +270,17 @@ def _phrase(cursor: Cursor, phrase: Phrase) -> None:
     else:
         cursor.close()
         _subject_or_predicate(cursor, phrase)
+
+
+def _read_room(cursor: Cursor, phrase: Phrase) -> None:
+    """Make a thing of "the kitchen", and of "the room with the piano". Any other "room" is the scene as a whole."""
+    endings = (" ".join(phrase.text.split()[start:]) for start in range(len(phrase.text.split())))
+    if zone := next((form for ending in endings for form in singulars(ending) if form in zones()), ""):
+        phrase.tag, phrase.query.target = "thing", zone
+    elif phrase.text.endswith(f" {ROOM}") and not (cursor.open or cursor.has_subject):
+        after = cursor.next()
+        if after.text == "with" or (isinstance(after, Word) and after.value in ("near", "beside", *DISTANCES)):
+            phrase.tag, phrase.head = "thing", "noun"
 
 
 def _counts_steps(cursor: Cursor, phrase: Phrase) -> bool:

@@ -15,10 +15,10 @@ from cityvg_ros.mapping.builder.map_builder import MapBuilder, Step
 from cityvg_ros.mapping.builder.saved_readings import save_readings
 from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage.database import MapDisplacedError, MapFile
-from cityvg_ros.scene.storage.graph import update_graph
+from cityvg_ros.scene.storage.edge_store import update_edges
 
 IDLE_SECONDS = 0.01  # between two rounds that find nothing to do
-GRAPH_SECONDS = 3.0  # between two updates of the scene graph, at least
+GRAPH_SECONDS = 3.0  # between two idle updates of the rooms and the edges, at least
 GRAPH_SHARE = 0.05  # of the time that they may take
 
 
@@ -128,9 +128,9 @@ class BuilderThread:
 
     def _update_graph(self) -> bool:
         started = time.monotonic()
-        has_changed = not self._builder.gate.problem and update_graph(self._file)
+        has_changed = not self._builder.gate.problem and self._builder.update_graph() | bool(update_edges(self._file))
         self._due[self._update_graph] = started + max(GRAPH_SECONDS, (time.monotonic() - started) / GRAPH_SHARE)
-        return bool(has_changed)
+        return has_changed
 
     def _store_field(self) -> bool:
         is_idle = self._host.stopping.is_set() or not self._builder.queue

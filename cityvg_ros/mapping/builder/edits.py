@@ -17,11 +17,11 @@ from cityvg_ros.io.objects_file import ObjectsFile
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.mapping.aerial import appearance
 from cityvg_ros.mapping.aerial.resume import has_survey
-from cityvg_ros.mapping.rgbd.removal import remove_hypothesis
-from cityvg_ros.scene.model.objects import MAX_NAME, SceneObject
+from cityvg_ros.mapping.rgbd.removal import remove_hypotheses
+from cityvg_ros.scene.model.objects import MAX_NAME, ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import BACKDROP
-from cityvg_ros.scene.storage import change_store, object_store, point_store
+from cityvg_ros.scene.storage import change_store, object_store, point_store, thing_store
 from cityvg_ros.scene.storage.database import Connection, MapFile
 from cityvg_ros.scene.storage.learned_store import renumber_field
 from cityvg_ros.scene.storage.point_store import paged_bounds
@@ -37,19 +37,23 @@ FLAT_HEIGHT = 0.1  # metres, for any other landmark of unknown height
 
 
 def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
-    """Give an object a name, which makes it a landmark. An empty name takes the name away."""
+    """Give a thing or a room a name, which makes it a landmark. An empty name takes the name away."""
     name = " ".join(name.split())
     if len(name) > MAX_NAME or (name and not noun_of(name)):
         raise InputError(f"a name needs a letter or digit, and at most {MAX_NAME} characters")
     with file.transaction() as revision:
-        thing = known_object(file, id_)
-        object_store.rename_object(file.connection, revision, id_, name)
+        connection, thing = file.connection, known_object(file, id_)
+        if made := thing_store.read_thing(connection, id_):
+            thing_store.put_things(connection, revision, [replace(made, entry=replace(thing, name=name, aliases=()))])
+        # A thing's leading hypothesis carries its name: the mapper then keeps that one, and follows it if it moves.
+        for at, member in enumerate(made.members if made else [id_]):
+            object_store.rename_object(connection, revision, member, "" if at else name)
     return replace(thing, name=name)
 
 
 def known_object(file: MapFile, id_: int) -> SceneObject:
     """Read the object that a user means by an id."""
-    if not 0 <= id_ < 2**63 or not (thing := object_store.read_object(file.connection, id_)):
+    if not 0 <= id_ < 2**63 or not (thing := thing_store.read_entry(file.connection, id_)):
         raise InputError(f"the map has no object {id_}")
     return thing
 
@@ -70,7 +74,7 @@ def add_given_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
                 thing for thing in objects if thing.id in source.given_ids or object_store.shape_of(thing) not in twins
             ]
             for thing in objects:
-                holder = object_store.read_object(file.connection, thing.id)
+                holder = thing_store.read_entry(file.connection, thing.id)
                 if (
                     holder.to_json() != thing.to_json()
                     if holder
@@ -177,9 +181,15 @@ def remove_object(file: MapFile, id_: int) -> SceneObject:
     """Remove an object with its parts and points. Its masks go too, so no loop closure or field brings it back."""
     with file.transaction() as revision:
         connection, thing = file.connection, known_object(file, id_)
-        if not (gone := remove_hypothesis(connection, revision, id_)):
+        if thing.source == "inferred":
+            raise InputError(f"{id_} is a {thing.label} that the map has inferred, and it would only come back")
+        if made := thing_store.read_thing(connection, id_):
+            gone = [*made.members, *remove_hypotheses(connection, revision, made.members)]
+            thing_store.put_things(connection, revision, [replace(made, members=()).ended()])
+        else:
+            gone = [id_]
             _erase_pages(connection, thing)
-        object_store.remove_objects(connection, revision, dict.fromkeys([id_, *gone]))
+        object_store.remove_objects(connection, revision, dict.fromkeys(gone))
         renumber_field(connection, revision)
         change_store.note_rewrite(connection, revision, "objects")
     return thing
@@ -187,7 +197,7 @@ def remove_object(file: MapFile, id_: int) -> SceneObject:
 
 def _erase_pages(connection: Connection, thing: SceneObject) -> None:
     """Erase a LiDAR's or a survey's points of a thing. A road or a lawn keeps its points, which are the ground."""
-    if thing.category in ("ground", "water"):
+    if thing.category in ("ground", "water", ROOM_CATEGORY):
         return
     outline = shapely.make_valid(Scene([thing]).boxes.polygons[0]).buffer(REMOVAL_MARGIN)
     bottom, top = thing.bounds[:, 2]
@@ -213,7 +223,7 @@ def object_in_front(connection: Connection, world_from_base: Array) -> SceneObje
     cone = shapely.Polygon([place, *(place + POINTING_REACH * np.column_stack([np.cos(angles), np.sin(angles)]))])
     things = [
         thing
-        for thing in object_store.read_objects(connection, np.array([place - CENTRES, place + CENTRES]))
+        for thing in thing_store.read_things_in(connection, np.array([place - CENTRES, place + CENTRES]))
         if thing.category not in (BACKDROP if thing.source == "camera" else ("ground",))
         and thing.box.bottom < world_from_base[2, 3] + OVERHEAD
     ]

@@ -32,6 +32,7 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate, Sensor, sensor_of
 from cityvg_ros.mapping.builder.reading_queue import Queued, ReadingQueue
 from cityvg_ros.mapping.builder.saved_readings import SavedReadings
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.mapping.lidar.appearance import View
 from cityvg_ros.mapping.lidar.mapper import MOST_CROPS, SAME_MOMENT_NS, LidarMapper
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from cityvg_ros.mapping.aerial.mapper import AerialMapper
 
 Step = Callable[[], bool]  # returns True if another round should follow at once
-M = TypeVar("M", RgbdMapper, LidarMapper)
+M = TypeVar("M", RgbdMapper, LidarMapper, SceneGraph)
 
 SWEEPS_PER_STEP = 4  # few enough that pictures still find theirs among the recent ones
 PICTURE_SECONDS = 1.0  # that a picture waits for the sweep of its moment
@@ -58,7 +59,7 @@ class MapBuilder:
     """Extends whatever the file holds, with one transaction for each keyframe, sweep or tile.
 
     A live builder skips what finds its queue full, and embeds close-ups as it goes. Any other one skips nothing, and
-    leaves close-ups to `embed_close_ups`, when each object's best views are known.
+    leaves close-ups to `embed_close_ups`, when each object's best views are known, and things to `update_graph`.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class MapBuilder:
         self._crops: dict[int, View] = {}  # of the LiDAR's objects, by id, until they are embedded
         self._rgbd = _Cached(self._open_rgbd)
         self._lidar = _Cached(partial(LidarMapper, file, config.lidar, self._crops))
+        self._graph = _Cached(lambda: SceneGraph(file.connection, self.networks.model))
         self._field_views: dict[str, Frame] = {}  # each camera's latest picture, with the LiDAR's depth
         self._is_selector_stale = False  # it knows a view by a pose that the map will not have
         self._swept_ns, self._crop_due = 0, 0.0
@@ -103,6 +105,7 @@ class MapBuilder:
             self._map_field_view,
             self._embed_idle_close_ups,
             self._embed_crops,
+            self._follow_with_graph,
         )
         has_worked = any([attempt(step) for step in steps])  # noqa: C419  # each step gets its turn
         self.counts["backlog"] = (self._rgbd.mapper.backlog if self._rgbd.mapper else 0) + len(self._crops)
@@ -164,6 +167,11 @@ class MapBuilder:
         if self._crops:
             self._embed_lidar_crops(limit)
 
+    def update_graph(self, is_settling: bool = True) -> bool:
+        """Resolve what has been mapped into things and rooms, and say whether those have changed."""
+        with self._graph as graph:
+            return graph.update(self.file, is_settling)
+
     def add_still_sweeps(self, sweeps: Sequence[tuple[Points, Array]], crs: str) -> None:
         """Map sweeps that have no time, each with its `world_from_sensor`. Nothing in them is taken to move."""
         if crs != self.file.info.crs:
@@ -209,6 +217,7 @@ class MapBuilder:
         self.is_busy = self._is_selector_stale = True
         self._field_views.clear()
         self._lidar.forget()
+        self._graph.forget()
         self._corrections.move_sweeps()
         if has_camera:
             with self._rgbd as rgbd:
@@ -317,6 +326,11 @@ class MapBuilder:
             return False
         has_worked, self._crop_due = self._embed_lidar_crops(1), self.closer.clock() + CROP_SECONDS
         return has_worked
+
+    def _follow_with_graph(self) -> bool:
+        if self._is_live and not self.gate.problem:
+            self.update_graph(is_settling=False)
+        return False
 
     # What the steps share.
 

@@ -86,6 +86,8 @@ def map_recording(builder: MapBuilder, readings: Iterable[Reading], skipped: int
     while batches := math.ceil(builder.backlog / CLOSE_UP_BATCH):
         for _ in shown(range(batches), "Describing objects", batches, progress):
             builder.embed_close_ups(CLOSE_UP_BATCH)
+            builder.update_graph(is_settling=False)
+    builder.update_graph()
     return builder.counts["new_keyframes"]
 
 

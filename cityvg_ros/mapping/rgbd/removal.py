@@ -25,24 +25,24 @@ from cityvg_ros.scene.storage.database import Connection
 PART_SHARE = 0.6  # of a hypothesis' surface that lies on a thing, if it is a part or a duplicate of it
 
 
-def remove_hypothesis(connection: Connection, revision: int, id_: int) -> list[int]:
-    """Remove a hypothesis with its unnamed parts and duplicates, and their points. Return the ids that went."""
+def remove_hypotheses(connection: Connection, revision: int, ids: Iterable[int]) -> list[int]:
+    """Remove a thing's hypotheses with their unnamed parts and duplicates, and their points. Return the ids that went."""
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
-    if id_ not in hypotheses:
+    if not (wholes := [hypotheses.pop(id_) for id_ in ids if id_ in hypotheses]):
         return []
-    keyframe_db, whole = KeyframeDatabase(connection), hypotheses.pop(id_)
-    cells = [each for _, _, each, _ in keyframe_store.list_keyframes(connection)]
-    own = np.concatenate([cells[o.keyframe] for o in whole.best_views])
+    keyframe_db, cells = (
+        KeyframeDatabase(connection),
+        [each for _, _, each, _ in keyframe_store.list_keyframes(connection)],
+    )
+    own = np.concatenate([cells[o.keyframe] for whole in wholes for o in whole.best_views])
     is_near = [np.isin(each, own).any() for each in cells]
     others = sorted((h for h in hypotheses.values() if is_near[h.best_views[0].keyframe]), key=_best_keyframe)
-    gone = [
-        whole,
-        *(part for part in parts_of(keyframe_db, whole, others) if not object_store.has_name(connection, part.id)),
-    ]
+    parts = parts_of(keyframe_db, wholes[0], others)
+    gone = [*wholes, *(part for part in parts if not object_store.has_name(connection, part.id))]
     # A point belongs to the first keyframe that saw it, which may have had no mask of the thing.
     for keyframe in np.flatnonzero(is_near).tolist():
         points, colors = object_store.take_cloud(connection, revision, keyframe)
-        kept = ~_lie_on(keyframe_db, whole, points, margin=1)
+        kept = ~np.any([_lie_on(keyframe_db, whole, points, margin=1) for whole in wholes], 0)
         object_store.add_cloud(connection, revision, keyframe, points[kept], colors[kept])
     erase_points(connection, revision, keyframe_db, gone)
     keyframe_store.remove_hypotheses(connection, dict.fromkeys(hypothesis.id for hypothesis in gone))

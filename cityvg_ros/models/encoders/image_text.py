@@ -16,6 +16,7 @@ import numpy as np
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import load_checked, model_folder
+from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
 PROMPT = "a photo of a {}."
@@ -61,8 +62,18 @@ class ImageTextModel:
 
     @cached_property
     def kinds(self) -> Array:
-        """(K, D) embeddings of the vocabulary. They take seconds on a CPU, so they are cached on disk."""
-        names = vocabulary().names
+        """(K, D) embeddings of the vocabulary."""
+        return self._nouns[: len(vocabulary().names)]
+
+    @property
+    def room_kinds(self) -> Array:
+        """(R, D) embeddings of the kinds of room."""
+        return self._nouns[len(vocabulary().names) :]
+
+    @cached_property
+    def _nouns(self) -> Array:
+        """The embeddings of all those kinds. They take seconds on a CPU, so they are cached on disk."""
+        names = vocabulary().names + room_kinds().names
         weights = (model_folder(self.name) / "model.safetensors").resolve()
         version = weights.stat().st_mtime_ns if weights.exists() else 0
         key = hashlib.sha256(repr((str(weights), version, PROMPT, names)).encode()).hexdigest()[:24]

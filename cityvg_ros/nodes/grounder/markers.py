@@ -21,7 +21,7 @@ from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import LATCHED, CityVGNode
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
-from cityvg_ros.scene.storage.graph import edges_among
+from cityvg_ros.scene.storage.edge_store import edges_among
 from cityvg_ros.views.thinning import notable_objects
 
 FAR = 10_000.0  # metres from the origin, at which float32 steps by 1 mm

@@ -15,9 +15,9 @@ from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from cityvg_ros.action import Adapt
 from cityvg_ros.errors import CityVGError, describe_error
 from cityvg_ros.nodes.base import CityVGNode
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 NICENESS = 10
 CLOSING = "the mapper is closing the map"

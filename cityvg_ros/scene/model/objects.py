@@ -20,14 +20,39 @@ from cityvg_ros.geometry.transforms import apply, yaw_of
 MAX_NAME = 200  # characters, of a label too
 MAX_ID = 2**62  # of a given id; SQLite counts to 2**63, and new ids follow the highest
 FIRST_REGION_ID = 2**63  # the things that the field finds for one query count from here
+FIRST_PROMOTED_ID = FIRST_REGION_ID + 2**32  # a hypothesis that answers a query has this added to its id
+ROOM_CATEGORY = "room"
 
-# What saw an object: an RGB-D camera, a LiDAR on the ground, or an aerial survey. A user gives the others as boxes.
-Source = Literal["given", "camera", "lidar", "survey"]
+# What saw an object: an RGB-D camera, a LiDAR on the ground, or an aerial survey. A user gives boxes, and the scene
+# graph infers rooms.
+Source = Literal["given", "camera", "lidar", "survey", "inferred"]
+
+
+class Links(NamedTuple):
+    """An entry's place in the scene graph. The last two fields are a room's."""
+
+    room: int | None = None
+    parent: int | None = None
+    relation: str = ""  # to the parent: on, in or part_of
+    storey: int | None = None
+    adjacent: tuple[int, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        known = {key: value for key, value in self._asdict().items() if value not in (None, "", ())}
+        return known if self.storey is None else known | {"adjacent": list(self.adjacent)}
+
+    @staticmethod
+    def of(text: str) -> Links:
+        known = json.loads(text)
+        return Links(**known | {"adjacent": tuple(known.get("adjacent", ()))})
+
+
+NO_LINKS = Links()
 
 
 @dataclass(frozen=True, eq=False)
 class SceneObject:
-    """What queries are answered with. Objects may overlap: a part and its whole are both kept."""
+    """A thing, a room, or one of a camera's hypotheses."""
 
     id: int
     label: str
@@ -45,6 +70,7 @@ class SceneObject:
     aliases: tuple[str, ...] = ()  # other names of a landmark
     look: Array | None = None  # (D,) unit length: how a thing that geometry has labelled looks
     source: Source = "given"
+    links: Links = NO_LINKS  # those that are stored; `links.links_of` works out the rest
 
     @property
     def outline(self) -> tuple[Array, ...]:
@@ -67,6 +93,7 @@ class SceneObject:
             "id": self.id,
             "label": self.label,
             **({"name": self.name} if self.name else {}),
+            "category": self.category,
             "center": self.box.center.tolist(),
             "size": self.box.size.tolist(),
             "yaw": float(self.box.yaw),
@@ -91,7 +118,7 @@ class Observation:
 
 @dataclass(eq=False)
 class Hypothesis:
-    """Observations believed to show one thing. It becomes an object, with the same id, once it has a close-up."""
+    """Observations believed to show one thing. It gets a box and a label once it has a close-up."""
 
     id: int
     observations: list[Observation] = field(default_factory=list)
@@ -117,6 +144,7 @@ class Record(NamedTuple):
     embedding: bytes | None
     floor: float | None
     source: Source
+    links: str | None
     aliases: str | None
     look: bytes | None
 
@@ -137,6 +165,7 @@ class Record(NamedTuple):
             _halves(thing.embedding),
             thing.floor,
             thing.source,
+            None if thing.links == NO_LINKS else json.dumps(thing.links.to_json()),
             json.dumps(thing.aliases) if thing.aliases else "[]",
             _halves(thing.look),
         )
@@ -160,6 +189,7 @@ class Record(NamedTuple):
             tuple(json.loads(self.aliases)) if self.aliases else (),
             _floats(self.look),
             self.source,
+            Links.of(self.links) if self.links else NO_LINKS,
         )
 
 
@@ -167,13 +197,17 @@ class ObjectTable(Sequence[SceneObject]):
     """A row becomes an object when it is first asked for, and stays that same object in the tables that follow."""
 
     def __init__(self, cells: Array, made: Array | None = None) -> None:
-        """`cells` is an (N, 13) array of the fields of records."""
+        """`cells` is an (N, 14) array of the fields of records."""
         self._cells, self._lock = cells, threading.Lock()
         self._made = np.full(len(cells), None) if made is None else made
 
     @staticmethod
     def of(records: Iterable[Sequence[Any]]) -> ObjectTable:
         return ObjectTable(np.fromiter(chain.from_iterable(records), object).reshape(-1, len(Record._fields)))
+
+    @staticmethod
+    def joined(tables: Sequence[ObjectTable]) -> ObjectTable:
+        return ObjectTable(np.concatenate([t._cells for t in tables]), np.concatenate([t._made for t in tables]))
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -191,14 +225,27 @@ class ObjectTable(Sequence[SceneObject]):
 
     def changed(self, put: ObjectTable, removed: Sequence[int]) -> ObjectTable:
         """Return a table with these objects added or replaced and those ids removed, in the order of the ids."""
+        if not (len(put) or len(removed)):
+            return self
         kept = np.flatnonzero(~np.isin(self.ids, np.concatenate([put.ids, np.array(removed, np.uint64)])))
         order = np.argsort(np.concatenate([self.ids[kept], put.ids]), kind="stable")
         rows = np.concatenate([kept, len(self) + np.arange(len(put))])[order]
-        cells, made = np.concatenate([self._cells, put._cells]), np.concatenate([self._made, put._made])
-        return ObjectTable(cells[rows], made[rows])
+        return ObjectTable.joined([self, put]).take(rows)
+
+    def take(self, rows: Array) -> ObjectTable:
+        return ObjectTable(self._cells[rows], self._made[rows])
+
+    def promoted(self) -> ObjectTable:
+        """Return these hypotheses with the ids that they have in answers. Their names belong to their things."""
+        cells = self._cells.copy()
+        cells[:, Record._fields.index("id")] += FIRST_PROMOTED_ID
+        cells[:, Record._fields.index("name")] = ""
+        return ObjectTable(cells)
 
     def moved(self, transform: Array) -> ObjectTable:
         """Apply a transform to every row, as `SceneObject.moved` does to one."""
+        if not len(self):
+            return self
         head, cells, (rows, points, counts) = self.head.copy(), self._cells.copy(), self._rings
         head[:, :3], head[:, 13:] = apply(transform, head[:, :3]), apply(transform, head[:, 13:])
         head[:, 6] += yaw_of(transform)
@@ -212,6 +259,10 @@ class ObjectTable(Sequence[SceneObject]):
         cells[:, Record._fields.index("geometry")] = np.fromiter(geometry, object)
         cells[self.has("floor"), Record._fields.index("floor")] += float(transform[2, 3])
         return ObjectTable(cells)
+
+    @property
+    def records(self) -> list[Record]:
+        return list(map(Record._make, self._cells.tolist()))
 
     def column(self, field: str) -> Array:
         """Return (N,) the Python values of one field of `Record`."""
@@ -261,6 +312,9 @@ class ObjectTable(Sequence[SceneObject]):
         rows = np.flatnonzero(counts)
         points = np.frombuffer(b"".join([each[8 * HEAD :] for each in geometry[rows].tolist()]), "<f8")
         return rows, points.reshape(-1, 2), counts[rows]
+
+
+NO_OBJECTS = ObjectTable.of(())
 
 
 def _halves(embedding: Array | None) -> bytes | None:

@@ -1,4 +1,4 @@
-"""An unchanging set of objects. A change makes a new scene, so queries need no lock."""
+"""An unchanging set of things, with their rooms. A change makes a new scene, so queries need no lock."""
 
 from __future__ import annotations
 
@@ -12,8 +12,16 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, bounds_overlap, bounds_volume, grown
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.transforms import apply, invert, yaw_of
-from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject, Source
-from cityvg_ros.scene.model.vocabulary import ANYTHING, OUTDOOR_CATEGORIES, vocabulary
+from cityvg_ros.scene.model.objects import (
+    FIRST_PROMOTED_ID,
+    NO_OBJECTS,
+    ROOM_CATEGORY,
+    ObjectTable,
+    Record,
+    SceneObject,
+    Source,
+)
+from cityvg_ros.scene.model.vocabulary import OUTDOOR_CATEGORIES, vocabulary
 
 STRAY_METRES = 10.0  # beyond the bulk of a building's things, and beyond its width again, a thing is no part of it
 
@@ -28,17 +36,38 @@ class MapInfo:
     has_unfinished_survey: bool = False
     stale_field: tuple[int, int] | None = None  # the field's keyframes and the map's, if the map has more
     misplaced: str = ""  # why a robot's origin is known to differ from the map's
+    is_resolved: bool = True  # the file has things and rooms; one of an older format has only hypotheses
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    objects: list[SceneObject] | ObjectTable
+    objects: list[SceneObject] | ObjectTable  # one for each physical thing
     info: MapInfo = field(default_factory=MapInfo)
     cloud: Array = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3) surface points, one per voxel
     cloud_colors: Array = field(default_factory=lambda: np.empty((0, 3), np.uint8))
     east: float = 0.0  # the yaw of due east
     on_earth: bool = False  # a datum ties it to a survey
     picked_from: Scene | None = None  # the map, if these are only the things that one query is about
+    rooms: ObjectTable = NO_OBJECTS
+    hypotheses: ObjectTable = NO_OBJECTS  # a camera's overlapping guesses, of which its things are made
+
+    @staticmethod
+    def of(entries: Sequence[SceneObject], info: MapInfo) -> Scene:
+        """Make a scene of things and rooms that come in one list."""
+        rooms = ObjectTable.of(Record.of(entry) for entry in entries if entry.category == ROOM_CATEGORY)
+        return Scene([entry for entry in entries if entry.category != ROOM_CATEGORY], info, rooms=rooms)
+
+    @property
+    def entries(self) -> list[SceneObject]:
+        """The things and then the rooms, as every interface lists them."""
+        return [*self.objects, *self.rooms]
+
+    def searchable(self) -> Scene:
+        """Return a scene whose objects are all that a query may mean: the things, the rooms and the hypotheses."""
+        if not (len(self.rooms) or len(self.hypotheses)):
+            return self
+        objects = ObjectTable.joined([self.table, self.rooms, self.hypotheses.promoted()])
+        return replace(self, objects=objects, rooms=NO_OBJECTS, hypotheses=NO_OBJECTS)
 
     def in_map_frame(self, datum: tuple[float, ...]) -> Scene:
         """Move the scene into a robot's map frame with that datum. A map without a CRS is in that frame already."""
@@ -47,14 +76,9 @@ class Scene:
         if not self.info.crs:
             return replace(self, east=-datum[3])
         transform = invert(world_from_map(datum, self.info.crs))
-        objects, cloud = self.table.moved(transform), apply(transform, self.cloud)
-        return Scene(objects, replace(self.info, crs=""), cloud, self.cloud_colors, yaw_of(transform), on_earth=True)
-
-    def changed(self, info: MapInfo, put: ObjectTable, removed: Sequence[int], cloud: Array, colors: Array) -> Scene:
-        ordered = self.table.changed(put, removed)
-        if not len(cloud):
-            return Scene(ordered, info, self.cloud, self.cloud_colors)
-        return Scene(ordered, info, np.concatenate([self.cloud, cloud]), np.concatenate([self.cloud_colors, colors]))
+        objects, rooms, hypotheses = (table.moved(transform) for table in (self.table, self.rooms, self.hypotheses))
+        info, cloud, east = replace(self.info, crs=""), apply(transform, self.cloud), yaw_of(transform)
+        return Scene(objects, info, cloud, self.cloud_colors, east, on_earth=True, rooms=rooms, hypotheses=hypotheses)
 
     def caveats(self, used_field: bool) -> list[str]:
         """Return sentences on what an answer may have missed."""
@@ -114,6 +138,16 @@ class Scene:
         return np.asarray(np.array([word in categories for word in words], bool)[codes[rows]])
 
     @cached_property
+    def is_room(self) -> Array:
+        """(N,) whether each object is a room, as some of a `searchable` scene are."""
+        return self.is_in([ROOM_CATEGORY])
+
+    @cached_property
+    def is_hypothesis(self) -> Array:
+        """(N,) whether each object is only a hypothesis, as some of a `searchable` scene are."""
+        return np.asarray(self.table.ids >= FIRST_PROMOTED_ID)
+
+    @cached_property
     def floors(self) -> Array:
         """(N,) the height of the floor under each object; NaN where unknown."""
         return np.array(self.table.column("floor").tolist(), np.float64)
@@ -132,18 +166,17 @@ class Scene:
     @cached_property
     def is_ground_truth(self) -> bool:
         """Whether every box is certain, as in a labelled data set, and none is a camera's or a detector's guess."""
-        return bool((self.scores == 1).all() and not self.seen_by("camera").any())
+        return bool((self.scores[~self.is_room] == 1).all() and not self.seen_by("camera").any())
 
     @cached_property
     def is_aerial(self) -> bool:
         """Whether most objects are from a survey, and so were seen from above."""
-        return bool(self.seen_by("survey").mean() > 0.5)
+        return bool(self.seen_by("survey").sum() > (~self.is_room).sum() / 2)
 
     @cached_property
     def is_given_outdoors(self) -> bool:
         """Whether it is outdoors and all its boxes were given, so that colours and counts are exactly as stated."""
-        return self.is_outdoors and bool(self.seen_by("given").all())
-        return self.is_ground_truth and not any(label.casefold() == ANYTHING for label in self.labels[0])
+        return self.is_outdoors and bool(self.seen_by("given", "inferred").all())
 
     @cached_property
     def colors(self) -> Array:
@@ -166,13 +199,14 @@ class Scene:
 
     @cached_property
     def bulk(self) -> Array | slice:
-        """The rows that say where the middle and the walls are: indoors, all but strays far from the rest."""
-        if self.is_outdoors or len(self.objects) <= 2:
+        """The rows that say where the middle and the walls are: indoors, all but rooms and far strays."""
+        rows = np.flatnonzero(~self.is_room)
+        if self.is_outdoors or len(rows) <= 2:
             return slice(None)
-        places = self.boxes.center[:, :2]
+        places = self.boxes.center[rows, :2]
         low, high = np.quantile(places, 0.1, 0, method="higher"), np.quantile(places, 0.9, 0, method="lower")
         reach = STRAY_METRES + np.abs(high - low).max()
-        return np.flatnonzero(((places >= low - reach) & (places <= high + reach)).all(1))
+        return rows[((places >= low - reach) & (places <= high + reach)).all(1)]
 
     @cached_property
     def clearance(self) -> Array:
@@ -200,20 +234,27 @@ WHOLE_ADVANTAGE = 0.5  # log units by which a whole may be weaker than its part,
 VOLUME_PRIORITY = 0.1  # merit per log volume, so that the larger of two like hypotheses is kept
 
 
-def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
+def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array, is_sure: Array | None = None) -> Array:
     """Suppress non-maxima: return the positions in `rows`, best first, of objects that overlap no better one.
 
-    A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts.
+    A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts. Those that
+    are marked as sure go before all others, and stay.
     """
     mapped = scene.seen_by("camera")[rows]
-    uncertain, keep = np.flatnonzero(mapped | (scene.scores[rows] < 1)), np.ones(len(rows), bool)
+    uncertain, keep = (
+        np.flatnonzero(mapped | ((scene.scores[rows] < 1) & ~scene.is_room[rows])),
+        np.ones(len(rows), bool),
+    )
+    is_sure = np.zeros(len(rows), bool) if is_sure is None else is_sure
     if len(uncertain) > 1:
-        keep[uncertain] = _non_maximum_suppression(scene, rows[uncertain], merit[uncertain], size_fit[uncertain])
-    kept = np.flatnonzero(keep)
+        keep[uncertain] = _non_maximum_suppression(
+            scene, *(each[uncertain] for each in (rows, merit, size_fit, is_sure))
+        )
+    kept = np.flatnonzero(keep | is_sure)
     return kept[np.argsort(-merit[kept], kind="stable")]
 
 
-def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
+def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array, is_sure: Array) -> Array:
     from cityvg_ros.geometry.box_kernels import non_maximum_suppression, overlapping  # numba is slow to import
 
     mapped, bounds = scene.seen_by("camera")[rows], grown(scene.bounds.take(rows, 0), MARGIN)
@@ -227,6 +268,7 @@ def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: 
     is_part &= (merit[large] > merit[small] - WHOLE_ADVANTAGE) & (size_fit[large] > size_fit[small])
     priority = merit + VOLUME_PRIORITY * np.log(volume) * mapped
     priority[small[is_part]] -= 100
+    priority[is_sure] += 1000
 
     same = share > np.where(mapped[small] & mapped[large], SAME_SPACE, CONTAINED)
     small, large = small[same], large[same]

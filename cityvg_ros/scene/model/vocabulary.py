@@ -18,6 +18,7 @@ FROM_ABOVE = "{} seen from above, satellite image"  # the phrase for how a thing
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
 SENSOR_SPREAD = 0.25  # log ratio by which a sensor's box is off, on top of the spread of real sizes
 SIZE_PADDING = 0.08  # metres that are added to each side before sizes are compared, for the sake of thin things
+OTHER_SIZE_PENALTY = 0.5  # log units by which a kind's second size is rarer than its first
 MAX_REGULAR_SPREAD = 0.5  # log ratio under which things of a kind are of about one size
 MIN_SOLID_WIDTH = 0.2  # metres
 
@@ -31,8 +32,9 @@ class Vocabulary:
         self.categories: list[str] = [entry.get("category", "object") for entry in entries.values()]
         self.stands = np.array([entry.get("stands", False) for entry in entries.values()])
         self.sizes = np.array([entry["size"] for entry in entries.values()], np.float64)  # (K, 3)
-        self._sigma = np.hypot(np.log([entry["spread"] for entry in entries.values()]), SENSOR_SPREAD)
-        self.is_regular = self.stands & (self._sigma < MAX_REGULAR_SPREAD) & (self.sizes[:, 1] >= MIN_SOLID_WIDTH)
+        self.other_sizes = np.array([entry.get("or", entry["size"]) for entry in entries.values()], np.float64)
+        self.sigma = np.hypot(np.log([entry["spread"] for entry in entries.values()]), SENSOR_SPREAD)
+        self.is_regular = self.stands & (self.sigma < MAX_REGULAR_SPREAD) & (self.sizes[:, 1] >= MIN_SOLID_WIDTH)
         self._kind = {
             word: kind for kind, (name, entry) in enumerate(entries.items()) for word in (name, *entry.get("also", ()))
         }
@@ -77,14 +79,22 @@ class Vocabulary:
 
     def size_fit(self, size: Array, kinds: list[int] | slice = slice(None)) -> Array:
         """Score (N, 3) box sizes by their (N, K) Student-t log-likelihood under each kind; about 0 when typical."""
-        sides = np.maximum(size[:, 0], size[:, 1]), np.minimum(size[:, 0], size[:, 1]), size[:, 2]
-        dtype = np.result_type(size, np.float32)
-        usual = np.log(self.sizes[kinds] + SIZE_PADDING).astype(dtype)
-        sigma = self._sigma[kinds, None].astype(dtype)
-        spread = np.ones((len(usual), len(size)), dtype)
-        for axis, side in enumerate(sides):
-            spread *= 1 + ((np.log(side + SIZE_PADDING) - usual[:, axis, None]) * (0.5 / sigma)) ** 2
-        return np.asarray(-2.5 * np.log(spread) - 2 * np.log(sigma / 0.4)).T
+        fit, other = _size_fit(size, self.sizes[kinds], self.sigma[kinds]), self.other_sizes[kinds]
+        if len(twofold := np.flatnonzero((other != self.sizes[kinds]).any(1))):
+            second = _size_fit(size, other[twofold], self.sigma[kinds][twofold]) - OTHER_SIZE_PENALTY
+            fit[twofold] = np.maximum(fit[twofold], second)
+        return fit.T
+
+
+def _size_fit(size: Array, usual: Array, sigma: Array) -> Array:
+    """Return the (K, N) log-likelihoods of (N, 3) sizes under (K, 3) usual ones."""
+    sides = np.maximum(size[:, 0], size[:, 1]), np.minimum(size[:, 0], size[:, 1]), size[:, 2]
+    dtype = np.result_type(size, np.float32)
+    usual, sigma = np.log(usual + SIZE_PADDING).astype(dtype), sigma[:, None].astype(dtype)
+    spread = np.ones((len(usual), len(size)), dtype)
+    for axis, side in enumerate(sides):
+        spread *= 1 + ((np.log(side + SIZE_PADDING) - usual[:, axis, None]) * (0.5 / sigma)) ** 2
+    return np.asarray(-2.5 * np.log(spread) - 2 * np.log(sigma / 0.4))
 
 
 @cache

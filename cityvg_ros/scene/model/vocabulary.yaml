@@ -1,54 +1,57 @@
 # Things that the mapper can name, with sizes from general knowledge (model-written, fitted to no data set).
 # Queries are not limited to this list: it gives labels, size priors and the rivals that a noun must beat.
 #   size      typical length, width and height in metres
+#   or        a second typical size, for a kind that comes in two shapes, as a stove is a cooker or a hob
 #   spread    the factor by which a size commonly differs from that
+#   common    most buildings have it, so it is the likelier label where looks leave a doubt
 #   stands    rests on the floor, so its box reaches down to it even where its legs were not seen
 #   category  the broad class of exports; "object" when absent
 #   is        more general nouns that cover it
 #   like      other kinds that are often called by this name, and count as a weaker match
 #   also      other names for the same thing
 #   by        kinds that mark its place, and stand in for it as an anchor when the map lacks it
+#   part      kinds that it is a part of when it touches one
 #   deep      its front is a short side
 #   faces     kinds that it is turned toward when one is near
 #   where     "outdoors", or "anywhere" for a kind that says nothing of its setting; indoors when absent
 #   fixed     is part of the room, which lists of boxes often leave out
 
 # Seats and beds
-chair: {size: [0.55, 0.55, 0.85], spread: 1.3, stands: true, is: [seat], also: [dining chair, folding chair], like: [stool, sofa], faces: [table, counter]}
+chair: {size: [0.55, 0.55, 0.85], spread: 1.3, common: true, stands: true, is: [seat], also: [dining chair, folding chair], like: [stool, sofa], faces: [table, counter]}
 office chair: {size: [0.65, 0.65, 0.95], spread: 1.3, stands: true, is: [chair, seat], also: [desk chair, swivel chair, computer chair, rolling chair], like: [chair], faces: [table, counter]}
 armchair: {size: [0.9, 0.85, 0.85], spread: 1.3, stands: true, is: [chair, seat], also: [arm chair, sofa chair, lounge chair, recliner, easy chair], like: [chair, sofa], faces: [table]}
 stool: {size: [0.42, 0.42, 0.65], spread: 1.4, stands: true, is: [seat], also: [bar stool, barstool], like: [chair, ottoman], faces: [table, counter]}
-sofa: {size: [2, 0.95, 0.85], spread: 1.35, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
+sofa: {size: [2, 0.95, 0.85], or: [2.6, 2.1, 0.85], spread: 1.35, common: true, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
 ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [footstool, foot stool, footrest, foot rest, pouf], like: [stool, coffee table]}
 bench: {size: [1.4, 0.5, 0.6], spread: 1.5, where: anywhere, stands: true, is: [seat], like: [sofa, ottoman]}
 beanbag: {size: [0.9, 0.9, 0.6], spread: 1.4, is: [seat], also: [bean bag, beanbag chair]}
-bed: {size: [2.05, 1.45, 0.8], spread: 1.35, stands: true, also: [mattress, bunk bed], deep: true}
+bed: {size: [2.05, 1.45, 0.8], spread: 1.35, common: true, stands: true, also: [mattress, bunk bed], deep: true}
 crib: {size: [1.3, 0.7, 0.95], spread: 1.3, stands: true, is: [bed], also: [cot]}
-headboard: {size: [1.5, 0.1, 0.7], spread: 1.5, by: [bed]}
-pillow: {size: [0.52, 0.35, 0.28], spread: 1.45, also: [cushion, throw pillow], by: [bed, sofa]}
+headboard: {size: [1.5, 0.1, 0.7], spread: 1.5, by: [bed], part: [bed]}
+pillow: {size: [0.52, 0.35, 0.28], spread: 1.45, common: true, also: [cushion, throw pillow], by: [bed, sofa]}
 blanket: {size: [1, 0.7, 0.3], spread: 1.9, also: [comforter, duvet, quilt, bedspread], like: [towel], by: [bed]}
 
 # Tables and storage
-table: {size: [1.3, 0.8, 0.74], spread: 1.6, stands: true, like: [counter]}
+table: {size: [1.3, 0.8, 0.74], spread: 1.6, common: true, stands: true, like: [counter]}
 dining table: {size: [1.9, 0.95, 0.76], spread: 1.5, stands: true, is: [table], also: [kitchen table, dinner table, conference table, meeting table], like: [table, desk]}
 coffee table: {size: [1.05, 0.6, 0.44], spread: 1.35, stands: true, is: [table], like: [table, side table]}
 side table: {size: [0.55, 0.5, 0.56], spread: 1.35, stands: true, is: [table], also: [end table, corner table], like: [table, nightstand, coffee table]}
-desk: {size: [1.45, 0.72, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
+desk: {size: [1.45, 0.72, 0.76], or: [1.8, 1.5, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
 workbench: {size: [1.8, 0.75, 0.9], spread: 1.4, stands: true, is: [table], also: [work bench]}
 nightstand: {size: [0.52, 0.45, 0.6], spread: 1.3, stands: true, is: [table], also: [night stand, bedside table, night table], like: [side table, dresser, cabinet]}
-counter: {size: [2, 0.65, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet, bathroom vanity], fixed: true, by: [kitchen cabinet, bathroom vanity, sink, cabinet, table]}
+counter: {size: [2, 0.65, 0.25], or: [2.8, 2.2, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet, bathroom vanity], fixed: true, by: [kitchen cabinet, bathroom vanity, sink, cabinet, table], part: [kitchen cabinet, kitchen island, bathroom vanity]}
 kitchen island: {size: [1.8, 0.9, 0.92], spread: 1.4, stands: true, is: [counter], also: [island], fixed: true}
-cabinet: {size: [1, 0.5, 0.95], spread: 1.9, also: [cupboard, sideboard, credenza, hutch, storage cabinet], like: [dresser, wardrobe, nightstand, locker, shelf], fixed: true}
-kitchen cabinet: {size: [1.5, 0.5, 0.85], spread: 1.9, is: [cabinet], also: [kitchen cupboard, kitchen cabinetry], like: [cabinet, counter]}
+cabinet: {size: [1, 0.5, 0.95], spread: 1.9, common: true, also: [cupboard, sideboard, credenza, hutch, storage cabinet], like: [dresser, wardrobe, nightstand, locker, shelf], fixed: true}
+kitchen cabinet: {size: [1.5, 0.5, 0.85], or: [3, 2.3, 0.9], spread: 1.9, is: [cabinet], also: [kitchen cupboard, kitchen cabinetry], like: [cabinet, counter]}
 file cabinet: {size: [0.6, 0.45, 0.85], spread: 1.5, stands: true, is: [cabinet], also: [filing cabinet], like: [cabinet, dresser], deep: true}
 bathroom vanity: {size: [1, 0.55, 0.85], spread: 1.4, stands: true, is: [cabinet], also: [vanity, bathroom cabinet], like: [cabinet, counter], by: [sink]}
 tv stand: {size: [1.4, 0.45, 0.55], spread: 1.4, stands: true, is: [cabinet, stand], also: [entertainment center, media console], like: [cabinet]}
 dresser: {size: [1.1, 0.5, 0.95], spread: 1.45, stands: true, also: [chest of drawers, bureau], like: [cabinet, nightstand, drawer]}
-drawer: {size: [0.5, 0.15, 0.2], spread: 1.7, like: [dresser, file cabinet], fixed: true}
+drawer: {size: [0.5, 0.15, 0.2], spread: 1.7, like: [dresser, file cabinet], fixed: true, part: [cabinet, dresser, desk, nightstand, wardrobe]}
 wardrobe: {size: [1.2, 0.6, 1.95], spread: 1.4, stands: true, also: [closet, armoire, wardrobe closet, wardrobe cabinet], like: [cabinet, dresser], fixed: true}
 locker: {size: [0.6, 0.45, 1.7], spread: 1.7, stands: true}
-shelf: {size: [1.1, 0.38, 1.1], spread: 2, also: [shelving, shelving unit, rack, storage rack], like: [cabinet], fixed: true}
-bookshelf: {size: [1.1, 0.35, 1.6], spread: 1.6, is: [shelf], also: [bookcase, book shelf, book case], like: [shelf, cabinet], by: [book]}
+shelf: {size: [1.1, 0.38, 1.1], or: [0.9, 0.22, 0.06], spread: 2, common: true, also: [shelving, shelving unit, rack, storage rack], like: [cabinet], fixed: true}
+bookshelf: {size: [1.1, 0.35, 1.6], or: [3, 0.45, 2], spread: 1.6, is: [shelf], also: [bookcase, book shelf, book case], like: [shelf, cabinet], by: [book]}
 shoe rack: {size: [0.8, 0.3, 0.5], spread: 1.5, stands: true, is: [shelf]}
 coat rack: {size: [0.5, 0.45, 1.6], spread: 1.5, also: [coat stand, coatrack]}
 cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley], like: [shelf]}
@@ -57,13 +60,14 @@ cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley], like:
 wall: {size: [3, 0.12, 2.2], spread: 2.2, where: anywhere, category: structure}
 floor: {size: [3.5, 2.5, 0.08], spread: 2.4, where: anywhere, category: ground, also: [ground, flooring]}
 ceiling: {size: [3, 2, 0.1], spread: 2.4, category: structure}
-door: {size: [0.92, 0.14, 2], spread: 1.3, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator], fixed: true}
-door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door], fixed: true}
-door handle: {size: [0.14, 0.07, 0.08], spread: 1.6, is: [handle], also: [doorknob, door knob], by: [door]}
-window: {size: [1.3, 0.2, 1.3], spread: 1.7, like: [blinds], fixed: true, by: [curtain, blinds, windowsill]}
-windowsill: {size: [1.3, 0.25, 0.08], spread: 1.7, also: [window sill, sill, ledge], fixed: true, by: [window]}
-curtain: {size: [1.3, 0.22, 1.9], spread: 1.7, also: [drape, drapery], fixed: true, by: [window, blinds], like: [blinds]}
-blinds: {size: [1.3, 0.1, 1.3], spread: 1.6, also: [window blind, window shade], like: [window, curtain], fixed: true, by: [window, curtain]}
+door: {size: [0.92, 0.14, 2], spread: 1.3, common: true, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator], fixed: true}
+folding door: {size: [1.8, 0.14, 2.2], spread: 1.5, stands: true, is: [door], also: [sliding door, bifold door], like: [partition], fixed: true}
+door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door], fixed: true, part: [door]}
+door handle: {size: [0.14, 0.07, 0.08], spread: 1.6, is: [handle], also: [doorknob, door knob], by: [door], part: [door, cabinet, wardrobe, refrigerator, dresser, window]}
+window: {size: [1.3, 0.2, 1.3], spread: 1.7, common: true, like: [blinds], fixed: true, by: [curtain, blinds, windowsill]}
+windowsill: {size: [1.3, 0.25, 0.08], spread: 1.7, also: [window sill, sill, ledge], fixed: true, by: [window], part: [window]}
+curtain: {size: [1.3, 0.22, 1.9], or: [2.5, 0.15, 2.3], spread: 1.7, common: true, also: [drape, drapery], fixed: true, by: [window, blinds], like: [blinds]}
+blinds: {size: [1.3, 0.1, 1.3], spread: 1.6, also: [window blind, window shade], like: [window, curtain], fixed: true, by: [window, curtain], part: [window]}
 stairs: {size: [2.2, 1.1, 1.5], spread: 1.7, where: anywhere, category: structure, also: [staircase, stairway], fixed: true}
 railing: {size: [2, 0.12, 0.9], spread: 1.8, where: anywhere, category: structure, also: [handrail, hand rail, banister, rail]}
 pillar: {size: [0.45, 0.4, 2.4], spread: 1.6, where: anywhere, category: structure, also: [column]}
@@ -74,7 +78,7 @@ partition: {size: [1.4, 0.1, 1.5], spread: 1.6, also: [divider, room divider, st
 elevator: {size: [1.2, 0.2, 2.1], spread: 1.4, also: [lift]}
 fireplace: {size: [1.4, 0.45, 1.15], spread: 1.4, stands: true, fixed: true}
 radiator: {size: [1.1, 0.18, 0.62], spread: 1.6, also: [heater], fixed: true}
-air conditioner: {size: [0.8, 0.3, 0.38], spread: 1.5, also: [ac unit]}
+air conditioner: {size: [0.8, 0.3, 0.38], or: [0.5, 0.36, 1.7], spread: 1.5, also: [ac unit]}
 vent: {size: [0.4, 0.06, 0.25], spread: 1.7, also: [air vent], fixed: true}
 light switch: {size: [0.1, 0.06, 0.12], spread: 1.4, also: [switch]}
 power outlet: {size: [0.1, 0.06, 0.1], spread: 1.5, also: [outlet, socket]}
@@ -82,10 +86,10 @@ thermostat: {size: [0.12, 0.06, 0.11], spread: 1.4, is: [device]}
 intercom: {size: [0.18, 0.06, 0.2], spread: 1.6, is: [device], also: [entry phone, door phone], like: [thermostat]}
 smoke detector: {size: [0.13, 0.13, 0.06], spread: 1.3, is: [device], also: [fire alarm, smoke alarm]}
 fire extinguisher: {size: [0.2, 0.17, 0.52], spread: 1.3, also: [extinguisher]}
-rug: {size: [1.6, 1, 0.06], spread: 1.9, category: ground, also: [carpet, mat, doormat], fixed: true, by: [floor]}
+rug: {size: [1.6, 1, 0.06], or: [3, 2.4, 0.06], spread: 1.9, category: ground, also: [carpet, mat, doormat], fixed: true, by: [floor]}
 
 # On walls
-picture: {size: [0.6, 0.06, 0.55], spread: 1.9, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign], fixed: true}
+picture: {size: [0.6, 0.06, 0.55], or: [0.2, 0.08, 0.2], spread: 1.9, common: true, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign], fixed: true}
 poster: {size: [0.75, 0.06, 1], spread: 1.7, is: [picture], also: [banner], like: [picture, sign, bulletin board]}
 sign: {size: [0.35, 0.06, 0.28], spread: 2, where: anywhere, also: [notice, plaque, street sign, road sign, traffic sign], like: [poster], fixed: true}
 mirror: {size: [0.75, 0.07, 0.95], spread: 1.7, fixed: true}
@@ -97,10 +101,10 @@ calendar: {size: [0.33, 0.06, 0.45], spread: 1.4}
 projector screen: {size: [2, 0.1, 1.5], spread: 1.4, is: [screen]}
 
 # Lights and devices
-lamp: {size: [0.34, 0.32, 0.55], spread: 1.6, is: [light], also: [table lamp, desk lamp, lampshade]}
+lamp: {size: [0.34, 0.32, 0.55], spread: 1.6, common: true, is: [light], also: [table lamp, desk lamp, lampshade]}
 floor lamp: {size: [0.38, 0.35, 1.5], spread: 1.35, stands: true, is: [lamp, light], also: [standing lamp], like: [lamp]}
-ceiling light: {size: [0.5, 0.35, 0.2], spread: 2, is: [light, lamp], also: [chandelier, light fixture, pendant light], fixed: true}
-fan: {size: [0.45, 0.35, 0.6], spread: 1.9, also: [ceiling fan]}
+ceiling light: {size: [0.5, 0.35, 0.2], or: [0.75, 0.75, 0.65], spread: 2, common: true, is: [light, lamp], also: [chandelier, light fixture, pendant light], fixed: true}
+fan: {size: [0.45, 0.35, 0.6], or: [1.2, 1.2, 0.35], spread: 1.9, also: [ceiling fan]}
 tv: {size: [1.05, 0.14, 0.66], spread: 1.45, is: [screen, device], also: [television, telly, flat screen], like: [monitor]}
 monitor: {size: [0.55, 0.18, 0.42], spread: 1.3, is: [screen, computer, device], also: [computer monitor, computer screen, display], like: [tv, laptop], faces: [chair, keyboard]}
 laptop: {size: [0.36, 0.28, 0.2], spread: 1.35, is: [computer, device], also: [notebook computer], like: [monitor]}
@@ -124,14 +128,14 @@ robot: {size: [0.6, 0.5, 0.8], spread: 2.2, where: anywhere}
 # Kitchen
 refrigerator: {size: [0.8, 0.7, 1.7], spread: 1.35, stands: true, is: [appliance], also: [fridge, freezer]}
 mini fridge: {size: [0.52, 0.5, 0.75], spread: 1.3, stands: true, is: [refrigerator, appliance], like: [refrigerator]}
-stove: {size: [0.75, 0.65, 0.9], spread: 1.4, is: [appliance], also: [cooker, stovetop, stove top, cooktop, hob], like: [oven]}
+stove: {size: [0.75, 0.65, 0.9], or: [0.75, 0.52, 0.1], spread: 1.4, is: [appliance], also: [cooker, stovetop, stove top, cooktop, hob], like: [oven]}
 oven: {size: [0.65, 0.45, 0.7], spread: 1.45, is: [appliance], like: [stove]}
-range hood: {size: [0.78, 0.48, 0.35], spread: 1.5, is: [appliance], also: [hood, extractor hood], by: [stove]}
+range hood: {size: [0.78, 0.48, 0.35], or: [0.9, 0.5, 0.9], spread: 1.5, is: [appliance], also: [hood, extractor hood], by: [stove]}
 microwave: {size: [0.54, 0.36, 0.32], spread: 1.3, is: [appliance], also: [microwave oven]}
 dishwasher: {size: [0.62, 0.4, 0.82], spread: 1.35, stands: true, is: [appliance, machine], also: [dish washer]}
 washing machine: {size: [0.66, 0.64, 0.92], spread: 1.3, stands: true, is: [appliance, machine], also: [washer, dryer, clothes dryer]}
-sink: {size: [0.58, 0.45, 0.24], spread: 1.45, also: [basin, washbasin, kitchen sink, bathroom sink], fixed: true, by: [bathroom vanity]}
-faucet: {size: [0.2, 0.1, 0.25], spread: 1.6, also: [tap], by: [sink]}
+sink: {size: [0.58, 0.45, 0.24], spread: 1.45, common: true, also: [basin, washbasin, kitchen sink, bathroom sink], fixed: true, by: [bathroom vanity]}
+faucet: {size: [0.2, 0.1, 0.25], spread: 1.6, also: [tap], by: [sink], part: [sink, counter, kitchen cabinet, bathroom vanity, bathtub]}
 coffee machine: {size: [0.36, 0.3, 0.42], spread: 1.45, is: [appliance, machine], also: [coffee maker, coffeemaker, espresso machine]}
 toaster: {size: [0.32, 0.22, 0.21], spread: 1.4, is: [appliance], also: [toaster oven], like: [microwave]}
 kettle: {size: [0.22, 0.17, 0.24], spread: 1.3, is: [appliance], also: [teapot]}
@@ -143,11 +147,12 @@ cutting board: {size: [0.38, 0.26, 0.06], spread: 1.4, also: [chopping board]}
 pot: {size: [0.3, 0.26, 0.18], spread: 1.5, also: [pan, saucepan, frying pan]}
 plate: {size: [0.24, 0.24, 0.06], spread: 1.35, also: [dish, saucer]}
 bowl: {size: [0.2, 0.2, 0.09], spread: 1.5, is: [container]}
-cup: {size: [0.11, 0.1, 0.1], spread: 1.45, also: [mug, drinking glass]}
-bottle: {size: [0.09, 0.08, 0.24], spread: 1.45, is: [container], also: [water bottle]}
+cup: {size: [0.11, 0.1, 0.1], spread: 1.45, common: true, also: [mug, drinking glass]}
+bottle: {size: [0.09, 0.08, 0.24], spread: 1.45, common: true, is: [container], also: [water bottle]}
 can: {size: [0.08, 0.08, 0.13], spread: 1.6, is: [container], also: [tin, soda can]}
 canister: {size: [0.13, 0.12, 0.18], spread: 1.5, is: [container], also: [jar], like: [can, bottle]}
 tray: {size: [0.42, 0.3, 0.07], spread: 1.4}
+utensils: {size: [0.3, 0.1, 0.25], spread: 1.7, also: [utensil, cutlery, kitchen utensils]}
 fruit: {size: [0.18, 0.14, 0.1], spread: 1.8, is: [food]}
 apple: {size: [0.09, 0.08, 0.08], spread: 1.6, is: [fruit, food]}
 banana: {size: [0.2, 0.12, 0.07], spread: 1.4, is: [fruit, food]}
@@ -168,9 +173,9 @@ tissue box: {size: [0.23, 0.13, 0.11], spread: 1.3, is: [box], also: [tissue]}
 bathroom scale: {size: [0.32, 0.3, 0.06], spread: 1.3, also: [scale]}
 
 # Containers and belongings
-trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, where: anywhere, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage, waste can, trash receptacle, garbage receptacle, trashbin], like: [bucket]}
+trash can: {size: [0.38, 0.32, 0.5], spread: 1.5, common: true, where: anywhere, stands: true, is: [bin, can, container], also: [trashcan, garbage can, trash bin, garbage bin, waste bin, wastebasket, waste basket, rubbish bin, dustbin, trash, garbage, waste can, trash receptacle, garbage receptacle, trashbin], like: [bucket]}
 recycling bin: {size: [0.42, 0.35, 0.58], spread: 1.5, where: anywhere, stands: true, is: [bin, trash can, container], also: [recycle bin, recycling can], like: [trash can]}
-cardboard box: {size: [0.42, 0.33, 0.3], spread: 1.7, is: [box, container], also: [carton, package, parcel], like: [storage bin]}
+cardboard box: {size: [0.42, 0.33, 0.3], spread: 1.7, common: true, is: [box, container], also: [carton, package, parcel], like: [storage bin]}
 storage bin: {size: [0.5, 0.36, 0.3], spread: 1.55, is: [bin, box, container], also: [storage box, plastic bin, tote, storage container, plastic tub], like: [crate]}
 crate: {size: [0.52, 0.36, 0.28], spread: 1.45, is: [box, container], like: [storage bin]}
 basket: {size: [0.38, 0.3, 0.2], spread: 1.6, is: [container]}
@@ -186,11 +191,11 @@ jacket: {size: [0.52, 0.28, 0.75], spread: 1.4, is: [clothes], also: [coat, hood
 shoe: {size: [0.3, 0.2, 0.13], spread: 1.45, also: [sneaker, boot, slipper, sandal]}
 hat: {size: [0.26, 0.22, 0.14], spread: 1.4, also: [cap, helmet]}
 umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8, where: anywhere}
-book: {size: [0.27, 0.2, 0.15], spread: 1.9, also: [notebook, textbook, magazine, binder], like: [paper]}
+book: {size: [0.27, 0.2, 0.15], spread: 1.9, common: true, also: [notebook, textbook, magazine, binder], like: [paper]}
 paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, leaflet, flyer]}
 keys: {size: [0.08, 0.06, 0.06], spread: 1.4, also: [key]}
-plant: {size: [0.65, 0.6, 0.95], spread: 2, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
-flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, where: anywhere, also: [planter, plant pot]}
+plant: {size: [0.65, 0.6, 0.95], or: [1, 0.9, 1.9], spread: 2, common: true, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
+flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, where: anywhere, also: [planter, plant pot], part: [plant]}
 flowers: {size: [0.32, 0.3, 0.4], spread: 1.6, where: anywhere, is: [plant], also: [flower, bouquet]}
 vase: {size: [0.17, 0.17, 0.32], spread: 1.6}
 candle: {size: [0.09, 0.09, 0.15], spread: 1.6}
@@ -205,6 +210,11 @@ foosball table: {size: [1.42, 0.85, 0.92], spread: 1.25, stands: true, is: [tabl
 pool table: {size: [2.4, 1.35, 0.82], spread: 1.2, stands: true, is: [table], also: [billiard table]}
 ping pong table: {size: [2.7, 1.5, 0.8], spread: 1.2, stands: true, is: [table]}
 treadmill: {size: [1.8, 0.8, 1.35], spread: 1.3, stands: true, is: [machine], also: [exercise machine]}
+exercise bike: {size: [1.1, 0.55, 1.25], spread: 1.3, stands: true, is: [machine], also: [stationary bike]}
+weight bench: {size: [1.3, 0.8, 0.9], spread: 1.5, stands: true, is: [bench], also: [bench press, gym bench]}
+barbell: {size: [1.6, 0.4, 0.4], spread: 1.4, like: [dumbbell]}
+dumbbell: {size: [0.35, 0.15, 0.15], spread: 1.5, like: [barbell]}
+wheelchair: {size: [1, 0.65, 0.95], spread: 1.25, where: anywhere, stands: true}
 aquarium: {size: [0.8, 0.38, 0.48], spread: 1.6, also: [fish tank]}
 ladder: {size: [0.55, 0.4, 1.6], spread: 1.6, where: anywhere, stands: true, also: [stepladder]}
 vacuum cleaner: {size: [0.36, 0.3, 1], spread: 1.5, stands: true, also: [vacuum, hoover]}
@@ -212,11 +222,26 @@ broom: {size: [0.28, 0.12, 1.3], spread: 1.35, also: [mop]}
 ironing board: {size: [1.2, 0.38, 0.9], spread: 1.5, stands: true}
 tripod: {size: [0.6, 0.55, 1.35], spread: 1.4, stands: true, is: [stand], also: [easel]}
 tool: {size: [0.28, 0.12, 0.08], spread: 1.8}
-pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
 barrel: {size: [0.58, 0.58, 0.88], spread: 1.3, where: anywhere, stands: true, is: [container], also: [drum]}
 person: {size: [0.55, 0.42, 1.55], spread: 1.35, where: anywhere, also: [man, woman, human, child, people, guy, someone, somebody, lady, pedestrian]}
 dog: {size: [0.75, 0.32, 0.55], spread: 1.6, where: anywhere, is: [animal]}
 cat: {size: [0.45, 0.22, 0.28], spread: 1.4, where: anywhere, is: [animal]}
+
+# Warehouses and shops
+pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
+pallet rack: {size: [5, 1.1, 3.2], spread: 1.9, stands: true, is: [shelf], also: [warehouse rack, racking], like: [shelf]}
+stack of boxes: {size: [1.6, 1.3, 1.3], spread: 1.45, is: [box], also: [pile of boxes]}
+stack of bins: {size: [1.1, 0.8, 1.3], spread: 1.45, is: [bin], also: [stack of crates]}
+pallet jack: {size: [1.4, 0.55, 1.1], spread: 1.3, where: anywhere, stands: true, is: [cart], also: [pallet truck], like: [hand truck]}
+hand truck: {size: [0.55, 0.5, 1.2], spread: 1.3, where: anywhere, stands: true, is: [cart], also: [sack truck, dolly], like: [pallet jack]}
+dumpster: {size: [1.6, 1.05, 1.25], spread: 1.4, where: anywhere, stands: true, is: [bin, container], also: [wheelie bin], like: [trash can]}
+conveyor belt: {size: [4, 0.8, 0.9], spread: 1.8, stands: true, is: [machine], also: [conveyor]}
+shopping cart: {size: [0.95, 0.55, 1], spread: 1.25, where: anywhere, stands: true, is: [cart], also: [shopping trolley]}
+service counter: {size: [2.4, 0.8, 1.05], spread: 1.5, stands: true, is: [counter], also: [checkout counter, checkout, reception desk, front desk], like: [desk]}
+cash register: {size: [0.4, 0.38, 0.35], spread: 1.4, is: [machine, device]}
+display case: {size: [1.3, 0.6, 1.2], spread: 1.6, stands: true, is: [cabinet], also: [showcase, display cabinet]}
+clothes rack: {size: [1.3, 0.55, 1.55], spread: 1.4, stands: true, also: [clothing rack, clothes rail]}
+mannequin: {size: [0.5, 0.35, 1.75], spread: 1.25, stands: true}
 
 # Vehicles and the street
 bicycle: {size: [1.65, 0.5, 1], spread: 1.35, where: anywhere, stands: true, category: vehicle, is: [vehicle], also: [bike]}
@@ -226,7 +251,7 @@ van: {size: [5.2, 2, 2.1], spread: 1.25, where: outdoors, stands: true, category
 truck: {size: [7, 2.4, 2.9], spread: 1.5, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck, pickup], like: [van]}
 bus: {size: [11.5, 2.5, 3.2], spread: 1.3, where: outdoors, stands: true, category: vehicle, is: [vehicle]}
 forklift: {size: [2.8, 1.2, 2.1], spread: 1.3, where: anywhere, stands: true, category: vehicle, is: [vehicle]}
-wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, where: anywhere, also: [tire, tyre]}
+wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, where: anywhere, also: [tire, tyre], part: [vehicle, cart, dumpster, office chair, wheelchair]}
 traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, where: anywhere, stands: true, also: [cone]}
 fire hydrant: {size: [0.35, 0.3, 0.75], spread: 1.3, where: outdoors, stands: true, also: [hydrant]}
 pole: {size: [0.3, 0.25, 4.5], spread: 2, where: anywhere, category: structure, also: [post, lamp post, street light, streetlight, lamppost, light pole, lightpole, street lamp, streetlamp, utility pole]}

@@ -23,7 +23,7 @@ from cityvg_ros.scene.storage.journal import Mirror
 # Each makes a map of the format before it one of the next.
 SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql", "schema_4.sql", "schema_5.sql")
 FORMAT_VERSION = len(SCHEMAS)
-# Format 5 also adds the column `objects.source`. In older maps it follows from the columns that each mapper left empty.
+# Format 5 also adds `objects.links` and `objects.source`. In an older map, the empty columns tell the source.
 _OLDER_SOURCE = """CASE WHEN embedding IS NOT NULL THEN 'camera' WHEN floor IS NULL THEN 'given'
     WHEN substr(geometry, 111, 2) IN (x'f87f', x'f8ff') THEN 'survey' ELSE 'lidar' END"""  # `seen_from` is NaN
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
@@ -333,24 +333,21 @@ def _tables_after(version: int) -> str:
     return "".join(files(__package__).joinpath(name).read_text("utf-8") for name in SCHEMAS[version:])
 
 
-def _has_source_column(connection: sqlite3.Connection) -> bool:
-    """Ask the table itself, since the first maps of format 5 lack the column too."""
-    return any(row[1] == "source" for row in connection.execute("PRAGMA main.table_info(objects)"))
-
-
 def _emulate_upgrade(connection: sqlite3.Connection) -> None:
     """Make an older map read as a current one through temporary tables and views, which leave the file as it is."""
     statements = _tables_after(read_format(connection)).replace("CREATE TABLE", "CREATE TEMP TABLE")
-    if not _has_source_column(connection):
-        statements += f"CREATE TEMP VIEW objects AS SELECT *, {_OLDER_SOURCE} AS source FROM main.objects;"
+    if read_format(connection) < 5:
+        statements += (
+            f"CREATE TEMP VIEW objects AS SELECT *, {_OLDER_SOURCE} AS source, NULL AS links FROM main.objects;"
+        )
     connection.executescript(statements)
 
 
 def _upgrade(connection: sqlite3.Connection) -> None:
     statements = _tables_after(read_format(connection))
-    if not _has_source_column(connection):
+    if read_format(connection) < 5:
         statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
-        statements += f"UPDATE objects SET source = {_OLDER_SOURCE};"
+        statements += f"UPDATE objects SET source = {_OLDER_SOURCE}; ALTER TABLE objects ADD COLUMN links TEXT;"
     if statements:
         connection.executescript(f"BEGIN IMMEDIATE; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
@@ -360,6 +357,7 @@ def _create(path: Path) -> None:
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         _upgrade(connection)
         connection.execute("INSERT INTO info VALUES (?, 0, '', '', '', 0)", (uuid.uuid4().hex,))
+        connection.execute("INSERT INTO resolved VALUES (0)")
 
 
 @contextmanager

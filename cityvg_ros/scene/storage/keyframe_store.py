@@ -14,7 +14,7 @@ import numpy as np
 from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array, tile_keys
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.scene.model.objects import Hypothesis, Observation
+from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID, Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks, PosedImage
 
 JPEG_QUALITY = 95  # of stored colour images
@@ -149,7 +149,11 @@ def decode_depth(png: bytes) -> Array:
 
 
 def read_best_views(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
-    """Return the keyframe and mask of each of an object's best views."""
+    """Return the keyframe and mask of each best view of a thing, or of a hypothesis that an answer has promoted."""
+    if id_ >= FIRST_REGION_ID:
+        id_ -= FIRST_PROMOTED_ID  # which leaves a region of the field no valid id
+    elif row := connection.execute("SELECT members FROM things WHERE id = ?", (id_,)).fetchone():
+        id_ = next(iter(json.loads(row[0])), -1)
     rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
     return [(keyframe, mask) for (best_views,) in rows for keyframe, mask, _ in json.loads(best_views)]
 

@@ -1,44 +1,30 @@
-"""Objects and the map cloud in the map file: what a grounder reads."""
+"""What mappers write into the map file: objects, which from a camera are only hypotheses, and the map cloud."""
 
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, tile_keys, tile_ranges
 from cityvg_ros.scene.model.objects import ObjectTable, Record, SceneObject
-from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import OUTDOOR_CATEGORIES, vocabulary
-from cityvg_ros.scene.storage.change_store import note_rewrite, read_rewrite
-from cityvg_ros.scene.storage.database import read_info, snapshot
-from cityvg_ros.scene.storage.learned_store import read_staleness
+from cityvg_ros.scene.storage.change_store import note_rewrite
 
-_COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor, source"
-_SELECT = f"SELECT {_COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
+COLUMNS = "id, label, name, category, score, last_seen_ns, geometry, color, embedding, floor, source, links"
+_SELECT = f"SELECT {COLUMNS}, aliases, look FROM objects LEFT JOIN details USING (id)"
 
 
-def load_scene(path: Path, known: Scene | None = None) -> Scene:
-    """Read a map's scene. Given an earlier one, read only the changes, and return that one if there are none."""
-    with snapshot(path) as connection:
-        info = read_info(connection)
-        if known is None or known.info.uuid != info.uuid or known.info.revision > info.revision:
-            known = Scene([])
-        if (known.info.uuid, known.info.revision) == (info.uuid, info.revision):
-            return known
-        unfinished = connection.execute("SELECT 1 FROM surveys WHERE NOT finished").fetchone()
-        info = replace(info, has_unfinished_survey=bool(unfinished), stale_field=read_staleness(connection))
-        since = known.info.revision
-        put = ObjectTable.of(
-            connection.execute(f"{_SELECT} WHERE revision > ?", (since,)) if since else connection.execute(_SELECT)
-        )
-        removed = [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", (since,))]
-        if read_rewrite(connection, "cloud") > known.info.revision:
-            known = Scene(known.objects)
-        return known.changed(info, put, removed, *read_cloud(connection, known.info.revision))
+def read_table(connection: sqlite3.Connection, where: str, values: Sequence[object] = ()) -> ObjectTable:
+    """Return the objects that meet a condition. It is SQL, so only this package passes one."""
+    return ObjectTable.of(connection.execute(f"{_SELECT} WHERE {where}", values))
+
+
+def read_removed(connection: sqlite3.Connection, since: int) -> list[int]:
+    return [id_ for (id_,) in connection.execute("SELECT id FROM removed WHERE revision > ?", (since,))]
 
 
 def read_object(connection: sqlite3.Connection, id_: int) -> SceneObject | None:
@@ -69,25 +55,16 @@ def usual_bottom(connection: sqlite3.Connection) -> float:
     return float(np.median(bottoms or 0))
 
 
-def list_tiles(connection: sqlite3.Connection, bounds: Array) -> set[int]:
-    query = "SELECT DISTINCT tile FROM objects WHERE tile BETWEEN ? AND ?"
-    return {tile for keys in tile_ranges(bounds) for (tile,) in connection.execute(query, keys)}
-
-
 def read_changed(connection: sqlite3.Connection, since: int) -> list[SceneObject]:
     return [Record(*row).to_object() for row in connection.execute(f"{_SELECT} WHERE revision > ?", (since,))]
 
 
-def read_landmarks(connection: sqlite3.Connection, since: int = -1) -> list[SceneObject]:
-    return [
-        Record(*row).to_object() for row in connection.execute(f"{_SELECT} WHERE name != '' AND revision > ?", (since,))
-    ]
-
-
-def is_mostly_outdoors(connection: sqlite3.Connection) -> bool:
-    kinds = connection.execute("SELECT label, category, count(*) FROM objects GROUP BY label, category")
-    vote = vocabulary().outdoors_vote
-    return bool(sum((vote(label) or category in OUTDOOR_CATEGORIES) * count for label, category, count in kinds) > 0)
+def count_outdoors(connection: sqlite3.Connection) -> Counter[str]:
+    """Count by source how many more objects are of outdoor kinds than of indoor ones."""
+    votes, query = Counter[str](), "SELECT source, label, category, count(*) FROM objects GROUP BY 1, 2, 3"
+    for source, label, category, count in connection.execute(query):
+        votes[source] += count * (vocabulary().outdoors_vote(label) or int(category in OUTDOOR_CATEGORIES))
+    return votes
 
 
 def count_objects(connection: sqlite3.Connection) -> int:
@@ -96,7 +73,7 @@ def count_objects(connection: sqlite3.Connection) -> int:
 
 def id_was_used(connection: sqlite3.Connection, id_: int) -> bool:
     query = " UNION ALL ".join(
-        f"SELECT 1 FROM {table} WHERE id = :id" for table in ("objects", "hypotheses", "removed")
+        f"SELECT 1 FROM {table} WHERE id = :id" for table in ("objects", "hypotheses", "removed", "things")
     )
     return connection.execute(query, {"id": id_}).fetchone() is not None
 
@@ -114,9 +91,9 @@ def put_objects(connection: sqlite3.Connection, revision: int, objects: Iterable
     objects = list(objects)
     records = [Record.of(thing) for thing in objects]
     name = "coalesce(nullif(?, ''), (SELECT name FROM objects WHERE id = ?3), '')"
-    values = f"?, ?, ?, ?, {name}, ?, ?, ?, ?, ?, ?, ?, ?"
+    values = f"?, ?, ?, ?, {name}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
     connection.executemany(
-        f"INSERT OR REPLACE INTO objects (revision, tile, {_COLUMNS}) VALUES ({values})",
+        f"INSERT OR REPLACE INTO objects (revision, tile, {COLUMNS}) VALUES ({values})",
         ((revision, int(tile_keys(o.box.center)), *record[:-2]) for o, record in zip(objects, records, strict=True)),
     )
     connection.executemany("DELETE FROM removed WHERE id = ?", ((thing.id,) for thing in objects))

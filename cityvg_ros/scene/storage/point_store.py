@@ -68,14 +68,17 @@ def read_pages(
     """Yield the pages that touch (2, 2) bounds, or all, each with whether its colours are real.
 
     `every` thins their points. With `among`, only the pages with those numbers are read.
-
-    With `among`, only the pages with those numbers are read.
     """
     query = "SELECT rowid, * FROM points WHERE tile BETWEEN ? AND ?"
     for first, last in [(-(2**63), 2**63 - 1)] if bounds is None else tile_ranges(bounds):
         for row in connection.execute(query, (first, last)):
             if among is None or row[0] in among:
                 yield _read(row[1:], every)
+
+
+def read_pages_from(connection: sqlite3.Connection, first: int) -> Iterator[Points]:
+    """Yield the points of the pages with this number or a later one."""
+    return (_read(page)[0] for page in connection.execute("SELECT * FROM points WHERE rowid >= ?", (first,)))
 
 
 def _read(page: Page, every: int = 1) -> tuple[Points, bool]:

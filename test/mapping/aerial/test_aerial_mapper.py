@@ -15,9 +15,9 @@ from cityvg_ros.geometry.crs import WGS84, reproject
 from cityvg_ros.io.datasets.demo_scenes import CRS, ORIGIN, Town
 from cityvg_ros.mapping.aerial.resume import Progress
 from cityvg_ros.mapping.builder.edits import name_object
-from cityvg_ros.scene.storage import object_store
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile, snapshot
-from cityvg_ros.scene.storage.graph import read_edges, update_graph
+from cityvg_ros.scene.storage.edge_store import read_edges, update_edges
 
 GEOMETRY = Config.of({"survey.looks": False})
 
@@ -39,13 +39,12 @@ def town_map(files):
 
 
 def objects_of(path):
-    return [thing.to_json() for thing in object_store.load_scene(path).objects]
+    return [thing.to_json() for thing in load_scene(path).objects]
 
 
 def recall(town, path, label, iou=0.5):
     truth, found = (
-        [o.bounds[:, :2] for o in objects if o.label == label]
-        for objects in (town.objects, object_store.load_scene(path).objects)
+        [o.bounds[:, :2] for o in objects if o.label == label] for objects in (town.objects, load_scene(path).objects)
     )
     return (bounds_iou(np.array(truth)[:, None], np.reshape(found, (-1, 2, 2))).max(1, initial=0) > iou).mean(), len(
         found
@@ -85,7 +84,7 @@ def test_geometry_needs_no_colour(town, files, tmp_path):
     plain = rewrite(files[0], tmp_path / "plain.las", lambda cloud: laspy.convert(cloud, point_format_id=6))
     pipeline.map([plain], tmp_path / "map")
     assert min(recall(town, tmp_path / "map", label)[0] for label in ("building", "house", "car", "tree")) > 0.9
-    assert {thing.color for thing in object_store.load_scene(tmp_path / "map").objects} == {None}
+    assert {thing.color for thing in load_scene(tmp_path / "map").objects} == {None}
 
 
 def test_ray_gives_the_same_objects(files, town_map, tmp_path, cityvg):
@@ -146,7 +145,7 @@ def test_a_files_own_classes_and_instances_overrule_geometry(town, files, tmp_pa
     np.save(tmp_path / "town.instances.npy", np.where(pair, 7, -1))
 
     def label_at(place):
-        scene = object_store.load_scene(tmp_path / "map")
+        scene = load_scene(tmp_path / "map")
         return [scene.objects[row].label for row in np.flatnonzero(scene.boxes.distance_to(place[None, :2])[:, 0] == 0)]
 
     pipeline.map([tmp_path / "town.las"], tmp_path / "map", GEOMETRY)
@@ -181,16 +180,16 @@ def test_a_datum_puts_answers_in_the_robots_frame_and_keeps_the_compass(town, to
 
 def test_the_graph_is_updated_only_where_the_map_changed(town_map, tmp_path):
     (tmp_path / "map").write_bytes(town_map.read_bytes())
-    objects = object_store.load_scene(town_map).objects
+    objects = load_scene(town_map).objects
     house = min((thing for thing in objects if thing.label == "house"), key=lambda thing: thing.box.center[0])
     with closing(MapFile(tmp_path / "map")) as file:
         assert {edge.target for edge in read_edges(file.connection)} == {thing.id for thing in objects if thing.name}
-        assert update_graph(file) == 0
+        assert update_edges(file) == 0
         name_object(file, house.id, "Rose Cottage")
-        assert 0 < update_graph(file) < len(objects)
+        assert 0 < update_edges(file) < len(objects)
         updated = read_edges(file.connection)
         file.connection.executescript("DELETE FROM graph; DELETE FROM edges")
-        assert update_graph(file) == len(objects)
+        assert update_edges(file) == len(objects)
         assert read_edges(file.connection) == updated
     assert house.id in {edge.target for edge in updated}
 
@@ -206,7 +205,7 @@ def test_looks_pictures_and_the_cloud_through_the_command_line(cityvg, tmp_path)
     town = Town(seed=2)
     survey, landmarks = town.write(tmp_path)
     assert cityvg("map", survey, "--landmarks", landmarks, "-o", tmp_path / "map").returncode == 0
-    looked_at = {thing.label for thing in object_store.load_scene(tmp_path / "map").objects if thing.look is not None}
+    looked_at = {thing.label for thing in load_scene(tmp_path / "map").objects if thing.look is not None}
     assert {"building", "lake"} <= looked_at
     assert cityvg("ground", tmp_path / "map", "the pond", "--picture", tmp_path / "pond.png").returncode == 0
     panels = np.array(Image.open(tmp_path / "pond.png")).reshape(6, 448, 448, 3)

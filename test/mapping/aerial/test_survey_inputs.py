@@ -15,8 +15,8 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.clouds.cloud import open_cloud
 from cityvg_ros.io.datasets.demo_scenes import CRS, Town
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Points
-from cityvg_ros.scene.storage.object_store import load_scene
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,9 @@ from cityvg_ros.config import LidarConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.mapping.builder.edits import remove_object
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene, read_object
+from cityvg_ros.scene.storage.object_store import read_object
 
 
 def test_a_lidars_object_goes_with_its_points_while_its_mapper_runs(tmp_path):

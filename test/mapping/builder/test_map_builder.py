@@ -14,8 +14,8 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate
 from cityvg_ros.mapping.lidar.tracking import Tracker
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.transforms import invert, rigid
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.origin_check import MisplacedError
 from cityvg_ros.mapping.segmentation.perception import Perception
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 
 OFF = rigid((1.5, 1, 0), (0, 0, 0, 1))  # 1.8 m
 

@@ -20,6 +20,7 @@ from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.pipeline.map_lidar import CROWDING, crowding
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.sensor_data import Points
@@ -199,7 +200,7 @@ def test_a_sweep_file_is_told_from_a_survey(tmp_path):
     assert np.allclose(answer.matches[0].object.box.center[:2], STREET[1].box.center[:2], atol=0.3)
 
     pipeline.map([source], tmp_path / "aerial", Config.of({"lidar.files": "survey", "survey.looks": False}))
-    assert all(thing.seen_from is None for thing in object_store.load_scene(tmp_path / "aerial").objects)
+    assert all(thing.seen_from is None for thing in load_scene(tmp_path / "aerial").objects)
     with pytest.raises(InputError, match=r"far\.pcd: has no points within"):
         pipeline.map(
             [write_pcd(tmp_path / "far.pcd", survey + 500)], tmp_path / "no", Config.of({"lidar.files": "sweep"})
@@ -212,7 +213,5 @@ def test_most_cars_of_real_sweeps_are_found(tmp_path):
     ious = []
     for path in sorted((REAL / "lidar").glob("*.pcd")):
         pipeline.map([path], tmp_path / path.stem)
-        ious += street.score(
-            object_store.load_scene(tmp_path / path.stem).objects, list(street.read_labels(REAL, path.stem))
-        )[0]
+        ious += street.score(load_scene(tmp_path / path.stem).objects, list(street.read_labels(REAL, path.stem)))[0]
     assert np.mean(np.array(ious) >= street.IOU) >= 0.7

@@ -21,6 +21,7 @@ from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.pose_update import SweepLog
 from cityvg_ros.mapping.loop_closure.drift import PoseHistory
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.keyframe_store import read_hypotheses
@@ -106,7 +107,7 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
     while mapper.embed_close_ups(8):
         pass
     write_field(file, "gaussians", {})
-    before = object_store.load_scene(file.path)
+    before = load_scene(file.path)
     first = {name: matches(before, box)[0] for name, (box, _) in THINGS.items()}
     slipped = {name: Boxes.of(apply(SLIP, box.center), box.size, box.yaw) for name, (box, _) in THINGS.items()}
     doubles = {name: matches(before, box, 0.2)[0] for name, box in slipped.items()}
@@ -115,7 +116,7 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
         object_store.rename_object(file.connection, revision, doubles["red"], "Old Betty")
 
     mapper.correct(Correction(Trajectory(np.array([3 * SECOND]), invert(SLIP)[None]), 3 * SECOND, 4 * SECOND), 0)
-    scene = object_store.load_scene(file.path, before)
+    scene = load_scene(file.path, before)
     assert not strays(scene, THINGS)
     with closing(MapFile(file.path.with_name("true"))) as true:
         builder_of(true, perception).add(*frames[::2], *frames[1::2])

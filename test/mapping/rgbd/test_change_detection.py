@@ -22,10 +22,10 @@ from cityvg_ros.mapping.builder.edits import remove_object
 from cityvg_ros.mapping.builder.origin_check import MisplacedError
 from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import read_field_info, write_field
-from cityvg_ros.scene.storage.object_store import load_scene
 
 RED, BLUE = THINGS["red"][0], THINGS["blue"][0]
 WITHOUT_RED = {"blue": THINGS["blue"]}

@@ -14,8 +14,8 @@ from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.transforms import apply, rigid
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.object_store import load_scene
 
 POSTER = Boxes.of((5, 0.6, 1.2), (0.01, 0.9, 0.8))
 RUG = Boxes.of((3.6, 0.5, 0), (1, 0.8, 0.01))

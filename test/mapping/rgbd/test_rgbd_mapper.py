@@ -18,10 +18,10 @@ from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.mapping.segmentation.superpixels import Borders, group
 from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage.database import snapshot
 from cityvg_ros.scene.storage.keyframe_store import read_hypotheses
-from cityvg_ros.scene.storage.object_store import load_scene
 
 
 def segment(frame, perception):

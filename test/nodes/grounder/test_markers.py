@@ -23,6 +23,7 @@ from cityvg_ros.nodes.grounder.display import MAX_POINTS
 from cityvg_ros.nodes.grounder.markers import MAX_OBJECTS
 from cityvg_ros.nodes.harness import Harness
 from cityvg_ros.pipeline.edit_map import give_name
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage import object_store, point_store
@@ -122,7 +123,7 @@ def test_each_display_can_hear_its_topic(ros):
 def test_a_running_mapper_takes_a_name_from_the_viewer(ros, path):
     ros.start("mapper", {"map": path, "models.image_text": "no/model"})
     ros.wait(lambda: ros.diagnostics.get("mapper", {}).get("map"), "the mapper's lock")
-    identity, screen = object_store.load_scene(path).info.uuid, Screen(ros)
+    identity, screen = load_scene(path).info.uuid, Screen(ros)
     give_name(path, identity, 3, "Old Betty")
     with pytest.raises(InputError, match="no object 99999"):
         give_name(path, identity, 99999, "Nobody")

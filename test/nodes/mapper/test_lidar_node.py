@@ -23,9 +23,9 @@ from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.conversions import FramePublisher
 from cityvg_ros.nodes.harness import Harness
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import snapshot
-from cityvg_ros.scene.storage.graph import read_edges
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.scene.storage.edge_store import read_edges
 
 DATUM, CRS = [48.0, 11.0, 500.0, 0.6], "EPSG:32632"
 

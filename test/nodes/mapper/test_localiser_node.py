@@ -20,7 +20,7 @@ from cityvg_ros import pipeline
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.nodes.conversions import pose_message
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.srv import RemoveObject
 
 ROUGH, FAR, SHIFT = (rigid(at, (0, 0, 0, 1)) for at in ((0.5, 0.6, 0), (1e6, 0, 0), (0, 0.5, 0)))

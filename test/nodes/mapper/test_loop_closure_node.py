@@ -23,7 +23,7 @@ from cityvg_ros.msg import Grounding
 from cityvg_ros.nodes.base import LATCHED
 from cityvg_ros.nodes.conversions import FramePublisher, pose_message
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.srv import LoadMap, NameObject, SaveMap
 
 

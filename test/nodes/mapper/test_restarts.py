@@ -18,7 +18,7 @@ from running_nodes import NO_NETWORK, change, count, map_of, says
 from cityvg_ros import pipeline
 from cityvg_ros.nodes.conversions import FramePublisher
 from cityvg_ros.nodes.harness import Harness
-from cityvg_ros.scene.storage.object_store import load_scene
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.srv import NameObject
 
 
