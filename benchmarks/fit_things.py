@@ -3,10 +3,11 @@
 python benchmarks/fit_things.py MAP TRUTH [MAP TRUTH ...]
 
 A logistic regression gives the start. An evolution strategy then raises the inventory F1 of the whole selection, on
-copies of the maps that each lack a random fifth of their hypotheses, with a penalty for leaving the start.
+copies of the maps that each lack a random fifth of their hypotheses and have noisier evidence, with a penalty for leaving the start.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,17 @@ from cityvg_ros.mapping.graph.selection import BELIEF, Rules, select
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.pipeline.read_map import load_scene
 
-COPIES, KEPT = 4, 0.8
-GOOD_IOU = 0.5  # from which a box counts fully
+COPIES, DROPPED = 4, 0.2
+NOISE_MEAN, NOISE_SPREAD = (-0.1, -0.7), (0.1, 0.7)  # in a copy's log scores and likenesses, as blur would make them
+RUNS = 3  # whose results are averaged
+GOOD_IOU = 0.6  # from which a box counts fully
 HELD_COST = 0.4  # of a wrong thing, for one that lies in a true thing and has no truth of its own
 # Rendered pictures have no noise, so a score says less there than in a real room. Its weight is held at this or more.
-LEAST_SCORE_WEIGHT = 1.5
-START = Rules(0.5, 0.1, 0.25, 0.3, 0.45, 1.0, 2.0, 0.5, 0.4, -2.5)
-STEPS = np.array([0.6, 0.15, 0.05, 0.1, 0.15, 0.8, 1.0, 0.6, 0.4, 0.8])  # by which each rule is varied
+LEAST_SCORE_WEIGHT = 3.0
+START = Rules(0.5, 0.1, 0.25, 0.3, 0.45, 2.5, 0.5, 0.4, 0.4, -2.0)
+STEPS = np.array([0.6, 0.15, 0.05, 0.1, 0.15, 0.8, 0.6, 0.1, 0.2, 0.6])  # by which each rule is varied
 WEIGHT_STEP = 0.35  # log-odds per standard deviation of a feature
-PENALTY = 0.002  # of F1, per square step from the start
+PENALTY = 0.001  # of F1, per square step from the start
 NO_THINGS = np.empty(0, np.intp), np.empty((0, 2, 3))
 
 
@@ -35,8 +38,12 @@ def copies(path, truth, rng):
     """Return a map's hypotheses and some thinned copies, each with its features and the truth."""
     scene = load_scene(path)
     whole = Hypotheses.of(scene.hypotheses, ImageTextModel(scene.info.image_text_model, "cpu").kinds)
-    keeps = [~whole.is_surface & (rng.random(len(whole)) < share) for share in (1, *[KEPT] * COPIES)]
-    return [(found := whole[np.flatnonzero(keep)], found.features(np.ones(len(found), bool)), truth) for keep in keeps]
+    made = []
+    for noise in (0, *[1] * COPIES):
+        found = whole[np.flatnonzero(~whole.is_surface & (rng.random(len(whole)) >= noise * DROPPED))]
+        found.own[:, :2] += noise * rng.normal(NOISE_MEAN, NOISE_SPREAD, (len(found), 2))
+        made.append((found, found.features(np.ones(len(found), bool)), truth))
+    return made
 
 
 def regression(cases, mean, spread):
@@ -65,9 +72,9 @@ def soft_f1(case, weights, bias, rules):
     return 2 * credit[truth.is_seen[columns]].sum() / (costs.sum() + truth.is_seen.sum())
 
 
-def fit(cases, generations=40, children=32, seed=0):
+def fit(cases, generations=40, children=32):
     """Return the weights of the features, the bias and the rules."""
-    rng, everything = np.random.default_rng(seed), np.vstack([features for _, features, _ in cases])
+    rng, everything = np.random.default_rng(0), np.vstack([features for _, features, _ in cases])
     mean, spread = everything.mean(0), everything.std(0)
     start = np.append(regression(cases, mean, spread), START)
     steps, count = np.append(np.full(len(mean) + 1, WEIGHT_STEP), STEPS), len(mean)
@@ -78,13 +85,13 @@ def fit(cases, generations=40, children=32, seed=0):
         weights[0] = max(weights[0], LEAST_SCORE_WEIGHT)
         return weights, values[count] - weights @ mean, Rules(*values[count + 1 :].tolist())
 
-    offset, ranks = np.zeros(len(start)), np.log(children / 2 + 0.5) - np.log(np.arange(1, children // 2 + 1))
-    for generation in range(generations):
+    offsets, ranks = np.zeros((RUNS, len(start))), np.log(children / 2 + 0.5) - np.log(np.arange(1, children // 2 + 1))
+    for offset, generation in product(offsets, range(generations)):
         noise = rng.normal(0, 0.8 - 0.5 * generation / generations, (children // 2, len(start)))
         tried, batch = offset + np.vstack([noise, -noise]), [cases[at] for at in rng.permutation(len(cases))[:10]]
         merit = [np.mean([soft_f1(case, *unpacked(each)) for case in batch]) - PENALTY * each @ each for each in tried]
-        offset = ranks @ tried[np.argsort(merit)[::-1][: len(ranks)]] / ranks.sum()
-    return unpacked(offset)
+        offset[:] = ranks @ tried[np.argsort(merit)[::-1][: len(ranks)]] / ranks.sum()
+    return unpacked(offsets.mean(0))
 
 
 def main():

@@ -143,6 +143,8 @@ class Grounder:
 
     def kind_scores(self, query: Query) -> list[tuple[SceneObject, float]]:
         """List the objects that could be the target, each with the chance that it is of that kind, wherever it lies."""
+        if not self._searched.objects:
+            return []
         found = self._reasoner.evidence.candidates(query)
         return [(self._searched.objects[row], float(p)) for row, p in zip(found.rows, found.presence, strict=True)]
 

@@ -80,7 +80,7 @@ class Reasoner:
     def _whereabouts(self, row: int) -> str:
         """Return a sentence on the room that an object is in, or "" if it is in none."""
         room = int(self.evidence.rooms.room_of[row]) if self.evidence.nouns.places else -1
-        if room < 0:
+        if room < 0 or len(self.evidence.rooms.rows) < 2:
             return ""
         storey = (
             f", on storey {self.scene.objects[room].links.storey or 0}"

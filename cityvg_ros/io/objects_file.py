@@ -59,7 +59,9 @@ class _Entry(BoxRecord):
     parent: _Link = None
     relation: Annotated[str, BeforeValidator(lambda word: word if word in RELATIONS else "")] = ""
     storey: _Link = None
-    adjacent: Annotated[list[_Link], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [])] = []
+    adjacent: Annotated[list[_Link], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [])] = Field(
+        default_factory=list
+    )
 
     @property
     def links(self) -> Links:

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import quaternion_of
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.msg import GroundedObject, Grounding
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import NO_LINKS, Links, SceneObject
 from cityvg_ros.scene.model.sensor_data import Frame
 
 STATUS_CODES = {status: getattr(Grounding, status.name) for status in Status}
@@ -31,13 +31,15 @@ def pose(position: Array, yaw: float) -> Any:
     return Pose(position=point(position), orientation=Quaternion(z=math.sin(yaw / 2), w=math.cos(yaw / 2)))
 
 
-def grounded_object(thing: SceneObject, confidence: float) -> Any:
+def grounded_object(thing: SceneObject, confidence: float, links: Links = NO_LINKS) -> Any:
+    room, parent = ([] if id_ is None else [id_] for id_ in (links.room, links.parent))
     length, width, height = thing.box.size.tolist()
     seconds, nanoseconds = divmod(thing.last_seen_ns, 1_000_000_000)
     return GroundedObject(
         id=thing.id, label=thing.label, name=thing.name, confidence=float(confidence),
         center=pose(thing.box.center, float(thing.box.yaw)), size=Vector3(x=length, y=width, z=height),
-        last_seen=Time(sec=seconds, nanosec=nanoseconds),
+        last_seen=Time(sec=seconds, nanosec=nanoseconds), category=thing.category,
+        room=room, parent=parent, relation=links.relation, storey=links.storey or 0, adjacent=list(links.adjacent),
     )  # fmt: skip
 
 

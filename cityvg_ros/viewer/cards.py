@@ -22,6 +22,7 @@ RUNNER_UP = (255, 140, 60)
 ANCHOR = (60, 200, 255)
 TRUTH = (255, 100, 255)
 OBJECT = (135, 150, 185)
+ROOM: Color = (200, 150, 40)
 SELECTED = (255, 255, 255)
 STYLE = """<style>
 .vg { padding: 0 .75em .6em; font-size: 13px; line-height: 1.45; overflow-wrap: anywhere }
@@ -74,8 +75,9 @@ def note(text: str, color: Color | None = None) -> str:
 
 
 def summary(scene: Scene, points: int, has_field: bool) -> str:
-    count = len(scene.objects)
-    facts = ["1 object" if count == 1 else f"{count:,} objects", f"{points:,} points" if points else ""]
+    count, rooms = len(scene.objects), len(scene.rooms)
+    facts = ["1 object" if count == 1 else f"{count:,} objects", {0: "", 1: "1 room"}.get(rooms, f"{rooms:,} rooms")]
+    facts += [f"{points:,} points"] if points else []
     return note(" · ".join(filter(None, [*facts, "a field" if has_field else "", scene.info.crs])))
 
 

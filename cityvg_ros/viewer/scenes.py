@@ -23,7 +23,7 @@ from cityvg_ros.io.objects_file import BoxRecord
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.pipeline.follow_map import MapFollower
 from cityvg_ros.pipeline.read_map import read_scene
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.database import is_database, read_info, snapshot
 from cityvg_ros.viewer.cards import printable
@@ -35,8 +35,6 @@ LISTED = 5  # the answer and its runners-up, unless `max_results` is set
 HEADROOM = 0.6  # metres above an answer at which the cloud is cut
 ROOM_HEIGHT = 2.0  # metres above the floor at which it is cut to see into rooms
 MAX_THINGS = 10_000  # objects that can be clicked
-MAX_MAPPED = 500  # the same in a camera's map, which holds many more hypotheses than things
-MAX_MAPPED_DRAWN = 60  # of those, the ones that are outlined
 logger = logging.getLogger(__name__)
 
 
@@ -104,8 +102,8 @@ class OpenScene:
             changes |= {"datum": ()} if read_info(connection).crs else {}
         self.path, self.follower = path, MapFollower(config.model_copy(update=changes), model)
         self.scene, self.levels = Scene([]), Levels.of(MapCloud(path, Scene([])))
-        self.things: list[SceneObject] = []  # that can be clicked
-        self.drawn: list[SceneObject] = []
+        self.drawn: list[SceneObject] = []  # the things that are shown, and can be clicked
+        self.rooms: list[SceneObject] = []
 
     def refresh(self) -> bool:
         """Read the map again, and tell whether it has changed."""
@@ -114,9 +112,7 @@ class OpenScene:
             return False
         if not (cloud := MapCloud.of(self.path, scene)).is_same(self.levels.cloud):
             self.levels = Levels.of(cloud)
-        self.scene, is_mapped = scene, scene.seen_by("camera").all()
-        self.things = notable_objects(scene, MAX_MAPPED if is_mapped else MAX_THINGS)
-        self.drawn = self.things[: MAX_MAPPED_DRAWN if is_mapped else None]
+        self.scene, self.drawn, self.rooms = scene, notable_objects(scene, MAX_THINGS), scene.rooms[:MAX_THINGS]
         return True
 
     @property
@@ -137,11 +133,14 @@ class OpenScene:
         z = self.levels.overview.xyz[:, 2]
         if not (len(z) and self.scene.objects) or self.scene.is_outdoors:
             return 1.0
-        top = max((thing.bounds[1, 2] + HEADROOM for thing in things), default=np.quantile(z, 0.02) + ROOM_HEIGHT)
+        top = max(
+            (thing.bounds[1, 2] + HEADROOM for thing in things if thing.category != ROOM_CATEGORY),
+            default=np.quantile(z, 0.02) + ROOM_HEIGHT,
+        )
         return float(np.clip((top - z.min()) / max(np.ptp(z), 1e-3), 0, 1))
 
     def find(self, id_: int) -> SceneObject | None:
-        return next((thing for thing in self.scene.objects if thing.id == id_), None)
+        return next((thing for thing in self.scene.entries if thing.id == id_), None)
 
     def true_box(self, truth: Truth | None) -> Boxes | None:
         target = truth.target if truth else None

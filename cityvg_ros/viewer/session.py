@@ -47,7 +47,7 @@ def show_heat(stage: Stage, opened: OpenScene, answer: Answer) -> str:
     if opened.follower.field.search:
         stage.show_heat_of_points(*RelevanceMap(grounder, answer).points(MAX_POINTS), opened.levels.spacing)
         return f"The field's relevance to “{answer.tree}”, from blue to red; dimmed outside the answer."
-    scored = grounder.kind_scores(answer.tree) if grounder.scene.objects else []
+    scored = grounder.kind_scores(answer.tree)
     stage.show_heat_of_objects(sorted(scored, key=lambda pair: -pair[1])[:MAX_OBJECTS])
     return f"Each object's chance of being of the kind “{answer.tree.target}”, from blue to red."
 
@@ -209,6 +209,7 @@ class Session:
             opened.drawn, self._controls.boxes.value or (is_bare and shows_heat), is_bare and not shows_heat
         )
         self._stage.show_names([] if is_asked else opened.drawn)
+        self._stage.show_rooms(opened.rooms, is_labelled=not is_asked)
 
     @property
     def _truth(self) -> Truth | None:
@@ -257,7 +258,11 @@ class Session:
 
     def _click(self, click: viser.SceneClickEvent) -> None:
         matches, origin = self._answer.matches if self._answer else (), self._stage.origin
-        things = [*self._opened.things, *(thing for match in matches for thing in (match.object, *match.anchors))]
+        things = [
+            *self._opened.drawn,
+            *self._opened.rooms,
+            *(t for match in matches for t in (match.object, *match.anchors)),
+        ]
         points = self._detail.shown_to(click.client_id) + origin
         self._inspector.select(
             self._opened, pick(things, points, origin + click.ray_origin, np.array(click.ray_direction))

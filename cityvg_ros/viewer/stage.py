@@ -16,12 +16,13 @@ from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer
 from cityvg_ros.grounding.reasons import id_text
 from cityvg_ros.pipeline.draw_relevance import heat_colors
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.viewer import cards
 from cityvg_ros.viewer.cards import Color
 
 MAX_NAMES = 30  # names that are written into the scene
 LIFT = 0.6  # radii by which the approach pose is drawn over the floor, whose points would bury it
+ROOM_LIFT = 0.1  # metres by which a room's outline is drawn over its floor
 WORTH_WORDS = 0.05  # the confidence under which a runner-up shows only its rank
 SHADES = 8  # steps of the objects' heat
 FIELD_OF_VIEW = np.radians(50)
@@ -35,11 +36,14 @@ def box_edges(boxes: Boxes, origin: Array) -> Array:
 
 
 def outlines(things: Sequence[SceneObject], origin: Array) -> Array:
-    """Return (S, 2, 3) segments: a thing's outline at its top if it has one, since a road's box would span the town."""
+    """Return (S, 2, 3) segments: a thing's outline at its top if it has one, since a road's box would span the town.
+
+    A room's outline lies on its floor.
+    """
     parts = [box_edges(Boxes.stack([thing.box for thing in things if not thing.rings]), origin)]
     for thing in things:
         for ring in thing.rings:
-            top = _at(ring, thing.box.top) - origin
+            top = _at(ring, thing.box.bottom + ROOM_LIFT if thing.category == ROOM_CATEGORY else thing.box.top) - origin
             parts.append(np.stack([top, np.roll(top, -1, 0)], 1))
     return np.concatenate(parts, dtype=np.float32)
 
@@ -110,6 +114,13 @@ class Stage:
         self.clear("names")
         for thing in [thing for thing in things if thing.name][:MAX_NAMES]:
             self._tag("names", _label(thing), _top(thing.box))
+
+    def show_rooms(self, rooms: Sequence[SceneObject], is_labelled: bool) -> None:
+        self.clear("rooms")
+        if rooms:
+            self._lines("rooms", outlines(rooms, self.origin), cards.ROOM, 2)
+        for room in rooms[:MAX_NAMES] if is_labelled else ():
+            self._tag("rooms", _label(room), np.array([*room.box.center[:2], room.box.bottom]))
 
     def show_answer(self, answer: Answer, robot_radius: float) -> None:
         self.clear("answer")

@@ -12,7 +12,6 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.sensor_data import Points
-from cityvg_ros.scene.model.vocabulary import BACKDROP
 from cityvg_ros.scene.storage import point_store
 from cityvg_ros.scene.storage.database import is_database, snapshot
 
@@ -20,14 +19,16 @@ CONSIDERED = 5  # times as many as are wanted, since most hypotheses overlap a b
 
 
 def notable_objects(scene: Scene, most: int) -> list[SceneObject]:
-    """Choose the named objects, then the surest distinct ones, but not a camera's walls and floors, which hide all."""
+    """Choose the named things, then the surest and largest. Of a detector's boxes on one thing, only one is chosen."""
     things = scene.objects
     named = [thing for thing in things if thing.name][:most]
-    rows = np.flatnonzero([not o.name and (o.source != "camera" or o.category not in BACKDROP) for o in things])
+    rows = np.flatnonzero([not thing.name for thing in things])
     if not len(rows):
         return named
     rows = rows[np.lexsort((-scene.boxes.volume[rows], -scene.scores[rows]))[: CONSIDERED * most]]
-    rows = rows[distinct_objects(scene, rows, 10 * scene.scores[rows], np.zeros(len(rows)))]
+    rows = rows[
+        distinct_objects(scene, rows, 10 * scene.scores[rows], np.zeros(len(rows)), scene.seen_by("camera")[rows])
+    ]
     return named + [things[row] for row in rows[: most - len(named)]]
 
 

@@ -18,7 +18,7 @@ from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
 from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
 from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, may_be_a_thing
-from cityvg_ros.grounding.evidence.promotion import LISTED, OUTDONE, UNLISTED, Promotion
+from cityvg_ros.grounding.evidence.promotion import Promotion
 from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.tree import ROOM, Query
 from cityvg_ros.language.words import grouped, listed, zones
@@ -34,6 +34,8 @@ DESCRIPTION_GAIN = 0.5  # strength that the kind gains, per log unit by which th
 MAX_DESCRIPTION_GAIN = 3  # log units of that fit which count
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
+ECHO_LEEWAY = 1.0  # for a hypothesis beside a thing that is a candidate too
+LABEL_GAIN = 0.5  # strength that a camera's thing gains toward being present, if the noun covers its label
 
 # The weights of log-likelihoods in a candidate's log weight:
 LOOKS_WEIGHT = 0.6  # of the description's fit to the picture
@@ -66,7 +68,7 @@ class Candidates:
     details: dict[str, Array]  # the fit of each attribute, from 0 to 1 or NaN, for the reasons
     narrowed: bool = False  # some count for less because of their label's wording
     guessed: bool = False  # no label fits, and a picture from afar is all that speaks for the kind
-    leeway: float = LEEWAY
+    leeway: Array | float = LEEWAY
 
     @staticmethod
     def certain(rows: Array) -> Candidates:
@@ -167,26 +169,21 @@ class Evidence:
             {word: fit[kept] for word, fit in details.items()},
             bool((aptness < 1)[presence > RELATED].any()),
             guessed,
-            AERIAL_LEEWAY if scene.is_aerial else LEEWAY,
+            np.where(self._promotion.are_echoes(rows[kept]), ECHO_LEEWAY, AERIAL_LEEWAY if scene.is_aerial else LEEWAY),
         )
 
     def _pictured(self, embeddings: CameraEvidence, query: Query, rows: Array) -> tuple[Array, Array]:
         """Return the presence of a camera's objects, and their (4, R) strengths, size fits and two gains by looks.
 
-        A thing counts as its best view does. Any other hypothesis is promoted to a candidate, at a cost.
+        A thing counts as its best view does. Any other hypothesis is a candidate of its own.
         """
         likeness, promotion = embeddings.read(query, rows), self._promotion
         scores = np.array([likeness.strength, likeness.size_fit, likeness.attributes, likeness.description])
         # A close match of the whole description also speaks for the kind.
         gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
-        best = promotion.best_views(rows, likeness.strength + gain)
-        scores, gain, is_labelled = scores[:, best], gain[best], promotion.are_labelled(query.target, rows)
-        is_unlisted = self._scene.is_hypothesis[rows]
-        scores[0] += LISTED * is_labelled - UNLISTED * is_unlisted
-        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0] + gain)) * (best >= 0)
-        if (presence[is_labelled] > RELATED).any():
-            scores[0] -= OUTDONE * ~is_labelled
-        return presence, scores
+        best = promotion.best_views(rows, likeness.strength + LOOKS_WEIGHT * likeness.description)
+        gain = gain[best] + LABEL_GAIN * promotion.are_labelled(query.target, rows)
+        return expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain)) * (best >= 0), scores[:, best]
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""

@@ -7,16 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import bounds_iou, grown
+from cityvg_ros.geometry.boxes import bounds_iou, bounds_overlap, grown
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import MARGIN, Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 VIEW_IOU = 0.5  # from which a hypothesis is a view of a thing
 LABELLED_VIEW_IOU = 0.2  # the same, if they have one label
-LISTED = 0.5  # log units of strength that a thing gains if the noun covers its label
-UNLISTED = 0.5  # log units of strength that a hypothesis loses for being no thing's view
-OUTDONE = 2.0  # log units of weight that all others lose beside such a thing
+ECHO_REACH = 0.7  # metres around a thing within which a hypothesis may be its echo
+MAX_ECHOED = 64  # best candidates whose echoes are looked for
 
 
 class Promotion:
@@ -47,17 +46,28 @@ class Promotion:
         return found
 
     def best_views(self, rows: Array, merit: Array) -> Array:
-        """Return for each of the ascending rows the position of what speaks best for it: itself, or one of its views.
+        """Return for each of the ascending rows the position of what speaks for it: a thing's best view, or itself.
 
         It is -1 for a view, which is no candidate of its own.
         """
         best, things = np.arange(len(rows)), self.thing_of[rows]
         at = np.minimum(np.searchsorted(rows, things), len(rows) - 1)
         views = np.flatnonzero(rows[at] == things)
-        better = views[merit[views] > merit[at[views]]]
-        better = better[np.argsort(merit[better])]
-        best[at[better]], best[views] = better, -1
+        views = views[np.argsort(merit[views])]
+        best[at[views]], best[views] = views, -1
         return best
+
+    def are_echoes(self, rows: Array) -> Array:
+        """Tell whether each row is a hypothesis that lies by a thing among these rows, and has its label.
+
+        A close-up shows what is around its mask, so the floor by a sofa often passes for another sofa.
+        """
+        scene, are_echoes = self._scene, np.zeros(len(rows), bool)
+        at, things = np.flatnonzero(scene.is_hypothesis[rows]), rows[self.is_thing[rows]][:MAX_ECHOED]
+        if len(at) and len(things):
+            is_near = bounds_overlap(scene.bounds[rows[at], None], grown(scene.bounds[things], ECHO_REACH)) > 0
+            are_echoes[at] = (is_near & (scene.labels[1][rows[at], None] == scene.labels[1][things])).any(1)
+        return are_echoes
 
     def are_labelled(self, noun: str, rows: Array) -> Array:
         """Tell whether each row is a thing whose label the noun covers."""

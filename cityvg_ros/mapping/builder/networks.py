@@ -12,6 +12,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import describe_error
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
 from cityvg_ros.mapping.builder.host import MAPPING_NICENESS, RETRY_SECONDS, Host
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.models.encoders.image_text import ImageTextModel
@@ -76,4 +77,5 @@ def warm_perception(config: Config) -> Perception:
         mapper.add_keyframe(frame)
         mapper.add_keyframe(frame)
         mapper.embed_close_ups(1)
+        SceneGraph(file.connection, perception.model).update(file)
     return perception

@@ -34,7 +34,6 @@ SHARED_FEATURES = (
     "in like things",
     "in its kind",
     "holds its kind",
-    "holds others",
 )
 
 
@@ -71,7 +70,7 @@ class Hypotheses:
         own = (
             np.log(scene.scores.clip(0.01)),
             logits[rows, best].clip(4, 16),
-            fits[rows, best].clip(-4, 0),
+            fits[rows, best].clip(-8, 0),
             surface,
             part,
             np.log(np.ptp(bounds, axis=1).prod(1)).clip(max=2),
@@ -213,7 +212,7 @@ def _shared(
     one: Array, other: Array, is_wanted: Array, bounds: Array, scores: Array, weights: Array, roots: Array, looks: Array, norms: Array,
 ) -> Array:  # fmt: skip
     """Add up `SHARED_FEATURES` over the pairs of boxes that overlap."""
-    out, volumes = np.zeros((len(bounds), 8)), np.array([common_volume(each, each) for each in bounds])
+    out, volumes = np.zeros((len(bounds), 7)), np.array([common_volume(each, each) for each in bounds])
     for pair in range(len(one)):
         a, b = one[pair], other[pair]
         common = common_volume(bounds[a], bounds[b])
@@ -235,7 +234,6 @@ def _shared(
         out[small, 4] += held * alike
         out[small, 5] = max(out[small, 5], held * kin)
         out[large, 6] += holds * kin
-        out[large, 7] = max(out[large, 7], holds * (1 - alike) / np.sqrt(ratio))
     for column, gain in ((0, 5), (1, 5), (4, 3), (6, 3)):  # sums count with diminishing returns
         out[:, column] = np.log1p(gain * out[:, column])
     return out

@@ -1,7 +1,7 @@
 """Chooses things among overlapping hypotheses: greedily by belief, joining pieces whose union is of a likelier size.
 
 The weights are fitted by `benchmarks/fit_things.py` to tours of two simulated buildings (AWS RoboMaker's small house and
-small warehouse, by Amazon, MIT No Attribution). No real room has gone into them.
+small warehouse, by Amazon, MIT No Attribution). The weight of the score is not fitted, since renderings have no noise.
 """
 
 from __future__ import annotations
@@ -17,34 +17,49 @@ from cityvg_ros.mapping.graph.hypotheses import Hypotheses, common_volume, kinsh
 from cityvg_ros.scene.model.scene import MARGIN
 from cityvg_ros.scene.model.vocabulary import OTHER_SIZE_PENALTY, SIZE_PADDING, vocabulary
 
-# fmt: off
 BELIEF = {  # log-odds that a hypothesis is a whole thing, per unit of each feature
-    "score": 1.0, "likeness": 0.25, "size fit": 0.5, "surface": -3.0, "part": -2.5, "volume": -0.2, "thickness": -0.3,
-    "on the floor": 0.6, "agreement": 1.0, "overlap": 1.0, "in a thing": -1.5, "in a like thing": -4.0,
-    "in like things": -2.0, "in its kind": 4.0, "holds its kind": 0.3, "holds others": 0.0,
+    "score": 3.00,
+    "likeness": 0.23,
+    "size fit": 0.99,
+    "surface": -6.38,
+    "part": -5.44,
+    "volume": -0.22,
+    "thickness": -0.46,
+    "on the floor": 0.30,
+    "agreement": 0.36,
+    "overlap": 1.63,
+    "in a thing": -1.57,
+    "in a like thing": -5.39,
+    "in like things": -2.21,
+    "in its kind": 8.59,
+    "holds its kind": 1.08,
 }
-# fmt: on
-BIAS = -2.5
+BIAS = 2.19
 
 
 class Rules(NamedTuple):
     """How a hypothesis fares against the things that were chosen before it. Shares are of the smaller box."""
 
-    score_priority: float = 0.5  # log-odds per log score by which the better confirmed goes first
-    volume_priority: float = 0.1  # the same per log volume
-    same_iou: float = 0.25  # from which two boxes are one thing, whatever their kinds
-    same_share: float = 0.3  # the same for two of a kind
-    same_kind: float = 0.45  # the kinship from which they are of a kind
-    inside_cost: float = 1.0  # log-odds against a hypothesis that lies wholly in a thing
-    piece_cost: float = 2.0  # more, if it also looks like that thing
-    neighbour_cost: float = 0.5  # against one that touches a thing of its kind
-    join_slack: float = 0.4  # log-likelihood by which joining a piece may worsen a thing's size
-    join_odds: float = -2.5  # log-odds that a piece needs to be joined
+    score_priority: float = -0.00  # log-odds per log score by which the better confirmed goes first
+    volume_priority: float = 0.24  # the same per log volume
+    same_iou: float = 0.28  # from which two boxes are one thing, whatever their kinds
+    same_share: float = 0.36  # the same for two of a kind
+    same_kind: float = 0.46  # the kinship from which they are of a kind
+    piece_cost: float = 3.05  # log-odds against a hypothesis that lies wholly in a thing and looks like it
+    neighbour_cost: float = 0.49  # against one that touches a thing of its kind
+    echo_cost: float = 0.39  # more, per log-odds by which that thing leads it beyond `ECHO_LEAD`
+    join_slack: float = 0.71  # log-likelihood by which a piece that could be a thing itself may worsen a thing's size
+    join_odds: float = -2.12  # log-odds that a piece needs to be joined
 
 
 RULES = Rules()
-TOUCHING = 0.1  # metres between two grown boxes that touch
-MAX_EMPTY = 2.0  # a union's volume over that of its pieces, at most
+TOUCHING = 0.1  # the gap between two grown boxes that touch, as a share of the smaller one's longest side
+ECHO_REACH = 0.5  # metres within which a close-up shows a neighbour too, and may take after it
+ON_TOP = 0.25  # metres that a grown box may reach into the one that it lies on
+ECHO_LEAD = 3.0  # log-odds
+MAX_PIECE_SHARE = 0.65  # of a piece that lies in a thing already; with more, it only shows how boxes scatter
+MIN_JOIN_GAIN = 0.3  # log-likelihood by which any other piece must better a thing's size
+MAX_EMPTY = 4.0  # a union's volume over that of its pieces, at most; a corner of cabinets is mostly empty
 SWALLOWED = 0.3  # share of another thing that a union may newly cover
 MEMBER_IOU = 0.35  # from which a hypothesis of another kind is a view of the thing, and not just beside it
 HYSTERESIS = 0.7  # log-odds in favour of a hypothesis that leads a thing already
@@ -92,12 +107,15 @@ def _select(
     spans, fits, has_name = np.zeros((len(leaders), 2, 2)), np.zeros(len(leaders)), np.ones(len(leaders), np.bool_)
     leaders[:first], extents[:first], owners = settled_leaders, settled_bounds, np.full(len(odds), -1)
     for i in order:
-        is_taken, owner, host, cost = _compare(i, leaders[:count], extents[:count], bounds, roots, looks, norms, rules)
+        is_taken, owner, host, cost = _compare(
+            i, leaders[:count], extents[:count], odds, bounds, roots, looks, norms, rules
+        )
         if host >= first and not (is_named[i] and has_name[host]):
             lead, union = leaders[host], _union(extents[host], bounds[i])
             span = _union(spans[host], _span(corners[i], yaws[lead]))
             fit = _size_fit(span, union, usual[lead], sigma[lead])
-            if fit >= fits[host] - rules.join_slack and _is_compact(union, bounds[i], host, extents[:count]):
+            slack = rules.join_slack if odds[i] > 0 else -MIN_JOIN_GAIN
+            if fit >= fits[host] - slack and _is_compact(union, bounds[i], host, extents[:count]):
                 extents[host], spans[host], fits[host], is_taken, owner = union, span, max(fit, fits[host]), True, host
         if is_named[i]:  # a name is never lost: its hypothesis is a thing by itself, unless it can give it to one
             is_taken = owner >= first and not has_name[owner]
@@ -112,7 +130,15 @@ def _select(
 
 @njit(cache=True, nogil=True)
 def _compare(
-    i: int, leaders: Array, extents: Array, bounds: Array, roots: Array, looks: Array, norms: Array, rules: Rules
+    i: int,
+    leaders: Array,
+    extents: Array,
+    odds: Array,
+    bounds: Array,
+    roots: Array,
+    looks: Array,
+    norms: Array,
+    rules: Rules,
 ) -> tuple[bool, int, int, float]:
     """Compare a hypothesis with the things so far.
 
@@ -125,7 +151,7 @@ def _compare(
         other, gap = extents[thing], -np.inf
         for axis in range(3):
             gap = max(gap, other[0, axis] - own[1, axis], own[0, axis] - other[1, axis])
-        if gap > TOUCHING:
+        if gap > ECHO_REACH:
             continue
         common, size = common_volume(own, other), common_volume(other, other)
         iou, share, kin = (
@@ -133,23 +159,25 @@ def _compare(
             common / min(volume, size),
             kinship(roots, i, leaders[thing]),
         )
-        is_kin = kin > rules.same_kind
+        is_kin, touches = kin > rules.same_kind, gap < TOUCHING * min(_longest(own), _longest(other))
         is_taken |= iou > rules.same_iou or (is_kin and share > rules.same_share)
         if (iou > MEMBER_IOU or (is_kin and share > rules.same_share)) and iou > best_view:
             owner, best_view = thing, iou
-        if is_kin and share > best_host:
+        if is_kin and touches and share > best_host:
             host, best_host = thing, share
-        inside = rules.inside_cost + rules.piece_cost * likeness(looks, norms, i, leaders[thing])
-        cost = max(cost, inside * share + rules.neighbour_cost * kin)
+        is_on_top = own[0, 2] > other[1, 2] - ON_TOP
+        inside = 0.0 if is_on_top else rules.piece_cost * likeness(looks, norms, i, leaders[thing])
+        echo = rules.echo_cost * max(odds[leaders[thing]] - odds[i] - ECHO_LEAD, 0)
+        cost = max(cost, inside * share + (rules.neighbour_cost * touches + echo) * kin)
     return is_taken, owner, host, cost
 
 
 @njit(cache=True, nogil=True)
 def _is_compact(union: Array, piece: Array, host: int, extents: Array) -> bool:
-    """Say whether the union of a thing and a piece is mostly theirs, and takes in no other thing of some size."""
+    """Say whether the union of a thing and a piece is mostly theirs, is no mere scatter, and takes in no other thing."""
     old = extents[host]
-    volume = common_volume(old, old)
-    if common_volume(union, union) > MAX_EMPTY * (volume + common_volume(piece, piece) - common_volume(old, piece)):
+    volume, own, common = common_volume(old, old), common_volume(piece, piece), common_volume(old, piece)
+    if common > MAX_PIECE_SHARE * own or common_volume(union, union) > MAX_EMPTY * (volume + own - common):
         return False
     for thing in range(len(extents)):
         other = extents[thing]
@@ -161,6 +189,11 @@ def _is_compact(union: Array, piece: Array, host: int, extents: Array) -> bool:
         ):
             return False
     return True
+
+
+@njit(cache=True, nogil=True)
+def _longest(bounds: Array) -> float:
+    return float(max(bounds[1, 0] - bounds[0, 0], bounds[1, 1] - bounds[0, 1], bounds[1, 2] - bounds[0, 2]))
 
 
 @njit(cache=True, nogil=True)

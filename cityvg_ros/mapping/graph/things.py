@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.mapping.graph.hypotheses import SURFACES, Hypotheses, HypothesisStore
-from cityvg_ros.mapping.graph.selection import HYSTERESIS, TOUCHING, Selection, beliefs, select
+from cityvg_ros.mapping.graph.selection import ECHO_REACH, HYSTERESIS, Selection, beliefs, select
 from cityvg_ros.scene.model.objects import ObjectTable, SceneObject
 from cityvg_ros.scene.model.scene import MARGIN
 from cityvg_ros.scene.model.vocabulary import ANYTHING, SHARPNESS, vocabulary
@@ -117,7 +117,7 @@ class ThingResolver:
         """Choose things among these rows, beside the things around them that stay as they are."""
         store = self._store
         reach = store.all.bounds[rows]
-        near = store.within(grown(np.array([reach[:, 0].min(0), reach[:, 1].max(0)]), TOUCHING))
+        near = store.within(grown(np.array([reach[:, 0].min(0), reach[:, 1].max(0)]), ECHO_REACH))
         settled = [thing for thing in self._things_of(store.ids_of(near)) if thing not in old]
         leaders = np.array([store.rows[thing.members[0]] for thing in settled], np.intp)
         near = np.unique(np.concatenate([near, rows, leaders]))
@@ -183,17 +183,19 @@ class ThingResolver:
         records = [self._store.records[member] for member in members]
         leader, own = records[0].to_object(), grown(bounds, -MARGIN)
         box = _box(span, own[:, 2], float(found.yaws[rows[0]]))
-        weights = found.scores[rows] ** 2 * bounds_iou(found.bounds[rows], bounds)
+        weights = found.scores[rows] ** 2 * bounds_iou(found.bounds[rows], bounds) + 1e-9
         embedding = unit(
             weights.astype(np.float32)
             @ np.array([np.frombuffer(r.embedding or b"", "<f2") for r in records], np.float32)
         )
+        colors = [list(record.color or (128, 128, 128)) for record in records]
+        red, green, blue = np.average(colors, 0, weights).round().astype(int).tolist()
         with one_blas_thread():
             label = label_of(self._kinds() @ embedding, box.size)
         entry = replace(
             leader, id=id_, label=label, box=box, bounds=own, score=score, category=vocabulary().category_of(label),
             name=next((record.name for record in records if record.name), ""), embedding=embedding,
-            last_seen_ns=max(record.last_seen_ns for record in records),
+            color=(red, green, blue), last_seen_ns=max(record.last_seen_ns for record in records),
         )  # fmt: skip
         return Thing(entry, members)
 

@@ -1,4 +1,4 @@
-"""The latched topics that show the map and the latest answer: `objects`, `detections`, `markers` and `map_cloud`."""
+"""The latched topics that show the map and the latest answer: `objects`, `outline`, `markers` and others."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from sensor_msgs.msg import PointCloud2
+from std_msgs.msg import String
 
 from cityvg_ros.errors import describe_error
 from cityvg_ros.geometry.crs import world_from_map
@@ -19,7 +20,9 @@ from cityvg_ros.msg import GroundedObjectArray
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import LATCHED, CityVGNode
 from cityvg_ros.nodes.grounder.markers import Canvas, LocalFrame, MarkerFactory, MarkerPublisher
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.links import links_of
+from cityvg_ros.scene.model.objects import Links, SceneObject
+from cityvg_ros.scene.model.outline import outline
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.views.thinning import MapCloud
 
@@ -91,20 +94,23 @@ class Display:
     def __init__(self, node: CityVGNode) -> None:
         self._objects = node.create_publisher(GroundedObjectArray, "objects", LATCHED)
         self._markers, self._cloud = MarkerPublisher(node), CloudDisplay(node)
-        self._messages: dict[SceneObject, Any] = {}
+        self._outline = node.create_publisher(String, "outline", LATCHED)
+        self._messages: dict[tuple[SceneObject, Links], Any] = {}
         self._shown_map, self.local, self._detections = "", LocalFrame(node), None
         if find_spec("vision_msgs"):
             self._detections = Detections(node)
 
     def show_scene(self, scene: Scene, header: Any, path: Path | None, stored: Scene) -> None:
         """Publish a scene that is in the map frame. `stored` is the same as the file at `path` has it."""
-        known = self._messages
+        known, links = self._messages, links_of(scene)
         self._messages = {
-            thing: known.get(thing) or conversions.grounded_object(thing, thing.score) for thing in scene.objects
+            (entry, link): known.get((entry, link)) or conversions.grounded_object(entry, entry.score, link)
+            for entry, link in zip(scene.entries, links, strict=True)
         }
+        self._outline.publish(String(data=outline(scene, links)))
         self._objects.publish(GroundedObjectArray(header=header, objects=list(self._messages.values())))
         if self._detections:
-            self._detections.show(self._messages, header)
+            self._detections.show({entry: message for (entry, _), message in self._messages.items()}, header)
         before = self.local.canvas
         self.local.fit(scene, header)
         canvas = self.local.canvas

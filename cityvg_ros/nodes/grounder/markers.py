@@ -1,4 +1,4 @@
-"""The `markers` topic: objects, their graph and answers, drawn in a frame near the map since RViz uses float32."""
+"""The `markers` topic: things, rooms, their graph and answers, drawn in a frame near the map since RViz uses float32."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.nodes import conversions
 from cityvg_ros.nodes.base import LATCHED, CityVGNode
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.storage.edge_store import edges_among
 from cityvg_ros.views.thinning import notable_objects
@@ -33,6 +33,7 @@ MAX_TIES = 10  # matches of an ambiguous answer that are drawn
 Layer = Mapping[Hashable, Any]  # markers, each under a key that stays the same while it shows the same thing
 Color = tuple[float, float, float, float]
 _OBJECT = (0.4, 0.6, 1.0, 0.15)
+_ROOM = (1.0, 0.9, 0.5, 0.9)
 _FOUND = (0.1, 0.9, 0.3, 0.5)
 _AMBIGUOUS = (1.0, 0.7, 0.1, 0.5)
 _ANCHOR = (0.2, 0.8, 1.0, 0.4)
@@ -128,7 +129,8 @@ class MarkerFactory:
         for edge in edges_among(Scene(things), scene.is_outdoors) if things else ():
             targets.setdefault(edge.source, []).append(by_id[edge.target])
         graph = {id_: self._lines(by_id[id_], others, _EDGE) for id_, others in targets.items()}
-        return {"objects": self._boxes(things, _OBJECT), "graph": dict[Hashable, Any](graph.items())}
+        rooms = self._outlines(scene.rooms[:MAX_OBJECTS], _ROOM)
+        return {"objects": self._boxes(things, _OBJECT), "rooms": rooms, "graph": dict[Hashable, Any](graph.items())}
 
     def of_answer(self, answer: Answer) -> dict[str, Layer]:
         found = answer.status is Status.FOUND
@@ -143,13 +145,28 @@ class MarkerFactory:
         return {"answer": shown, "anchors": related}
 
     def _boxes(self, things: Sequence[SceneObject], color: Color) -> dict[Hashable, Any]:
-        markers: dict[Hashable, Any] = {}
-        for thing in things:
+        markers = self._outlines([thing for thing in things if thing.category == ROOM_CATEGORY], color)
+        for thing in (thing for thing in things if thing.category != ROOM_CATEGORY):
             box, height = thing.box, _text_height(thing)
             size, above = np.maximum(box.size, 0.01), np.array([*box.center[:2], box.top + height])
             markers["box", thing.id] = self._marker(Marker.CUBE, box.center, float(box.yaw), size, color)
             label = self._marker(Marker.TEXT_VIEW_FACING, above, 0, (0.3 * height, 0, height), _TEXT)  # x: a space
             markers["label", thing.id], label.text = label, thing.name or thing.label
+        return markers
+
+    def _outlines(self, rooms: Sequence[SceneObject], color: Color) -> dict[Hashable, Any]:
+        """Draw rooms as lines on their floors, since a box would hide all that is in them."""
+        markers: dict[Hashable, Any] = {}
+        for room in rooms:
+            ring, place, height = (
+                room.outline[0],
+                np.array([*room.box.center[:2], room.box.bottom]),
+                _text_height(room) / 2,
+            )
+            markers["outline", room.id] = line = self._marker(Marker.LINE_STRIP, place, 0, (height / 5, 0, 0), color)
+            line.points = [conversions.point(np.append(corner - place[:2], 0)) for corner in (*ring, ring[0])]
+            label = self._marker(Marker.TEXT_VIEW_FACING, place, 0, (0.3 * height, 0, height), color)
+            markers["label", room.id], label.text = label, room.name or room.label
         return markers
 
     def _lines(self, source: SceneObject, targets: Sequence[SceneObject], color: Color) -> Any:

@@ -19,9 +19,12 @@ HEADER = "Each thing is `#id label (x, y, z of its middle, in metres)`. What it 
 _PLAIN = re.compile(r"[\w -]+")
 
 
-def outline(scene: Scene) -> str:
-    """Write the outline. Names, and labels with odd characters, are quoted as in JSON, so none can start a line."""
-    links = {entry.id: link for entry, link in zip(scene.entries, links_of(scene), strict=True)}
+def outline(scene: Scene, known: list[Links] | None = None) -> str:
+    """Write the outline. `known` spares working out the scene's links again.
+
+    Names, and labels with odd characters, are quoted as in JSON, so that none can start a line.
+    """
+    links = {entry.id: link for entry, link in zip(scene.entries, known or links_of(scene), strict=True)}
     areas = {link.room for link in links.values()}
     places = [entry for entry in scene.entries if entry.id in areas or links[entry.id].storey is not None][:MAX_PLACES]
     is_brief, shown = len(scene.objects) > MAX_LISTED, {place.id for place in places}

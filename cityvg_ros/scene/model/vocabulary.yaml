@@ -21,7 +21,7 @@ chair: {size: [0.55, 0.55, 0.85], spread: 1.3, common: true, stands: true, is: [
 office chair: {size: [0.65, 0.65, 0.95], spread: 1.3, stands: true, is: [chair, seat], also: [desk chair, swivel chair, computer chair, rolling chair], like: [chair], faces: [table, counter]}
 armchair: {size: [0.9, 0.85, 0.85], spread: 1.3, stands: true, is: [chair, seat], also: [arm chair, sofa chair, lounge chair, recliner, easy chair], like: [chair, sofa], faces: [table]}
 stool: {size: [0.42, 0.42, 0.65], spread: 1.4, stands: true, is: [seat], also: [bar stool, barstool], like: [chair, ottoman], faces: [table, counter]}
-sofa: {size: [2, 0.95, 0.85], or: [2.6, 2.1, 0.85], spread: 1.35, common: true, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
+sofa: {size: [2, 0.95, 0.85], spread: 1.35, common: true, stands: true, is: [seat], also: [couch, loveseat, love seat, settee, sectional, futon], like: [armchair], faces: [coffee table]}
 ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [footstool, foot stool, footrest, foot rest, pouf], like: [stool, coffee table]}
 bench: {size: [1.4, 0.5, 0.6], spread: 1.5, where: anywhere, stands: true, is: [seat], like: [sofa, ottoman]}
 beanbag: {size: [0.9, 0.9, 0.6], spread: 1.4, is: [seat], also: [bean bag, beanbag chair]}
@@ -36,7 +36,7 @@ table: {size: [1.3, 0.8, 0.74], spread: 1.6, common: true, stands: true, like: [
 dining table: {size: [1.9, 0.95, 0.76], spread: 1.5, stands: true, is: [table], also: [kitchen table, dinner table, conference table, meeting table], like: [table, desk]}
 coffee table: {size: [1.05, 0.6, 0.44], spread: 1.35, stands: true, is: [table], like: [table, side table]}
 side table: {size: [0.55, 0.5, 0.56], spread: 1.35, stands: true, is: [table], also: [end table, corner table], like: [table, nightstand, coffee table]}
-desk: {size: [1.45, 0.72, 0.76], or: [1.8, 1.5, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
+desk: {size: [1.45, 0.72, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
 workbench: {size: [1.8, 0.75, 0.9], spread: 1.4, stands: true, is: [table], also: [work bench]}
 nightstand: {size: [0.52, 0.45, 0.6], spread: 1.3, stands: true, is: [table], also: [night stand, bedside table, night table], like: [side table, dresser, cabinet]}
 counter: {size: [2, 0.65, 0.25], or: [2.8, 2.2, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet, bathroom vanity], fixed: true, by: [kitchen cabinet, bathroom vanity, sink, cabinet, table], part: [kitchen cabinet, kitchen island, bathroom vanity]}
@@ -194,7 +194,7 @@ umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8, where: anywhere}
 book: {size: [0.27, 0.2, 0.15], spread: 1.9, common: true, also: [notebook, textbook, magazine, binder], like: [paper]}
 paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, leaflet, flyer]}
 keys: {size: [0.08, 0.06, 0.06], spread: 1.4, also: [key]}
-plant: {size: [0.65, 0.6, 0.95], or: [1, 0.9, 1.9], spread: 2, common: true, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
+plant: {size: [0.65, 0.6, 0.95], spread: 2, common: true, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
 flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, where: anywhere, also: [planter, plant pot], part: [plant]}
 flowers: {size: [0.32, 0.3, 0.4], spread: 1.6, where: anywhere, is: [plant], also: [flower, bouquet]}
 vase: {size: [0.17, 0.17, 0.32], spread: 1.6}
