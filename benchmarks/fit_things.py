@@ -3,7 +3,8 @@
 python benchmarks/fit_things.py MAP TRUTH [MAP TRUTH ...]
 
 A logistic regression gives the start. An evolution strategy then raises the inventory F1 of the whole selection, on
-copies of the maps that each lack a random fifth of their hypotheses and have noisier evidence, with a penalty for leaving the start.
+copies of the maps that each lack a random fifth of their hypotheses and have noisier evidence, with a penalty for
+leaving the start.
 """
 
 import argparse
@@ -27,8 +28,8 @@ GOOD_IOU = 0.6  # from which a box counts fully
 HELD_COST = 0.4  # of a wrong thing, for one that lies in a true thing and has no truth of its own
 # Rendered pictures have no noise, so a score says less there than in a real room. Its weight is held at this or more.
 LEAST_SCORE_WEIGHT = 3.0
-START = Rules(0.5, 0.1, 0.25, 0.3, 0.45, 2.5, 0.5, 0.4, 0.4, -2.0)
-STEPS = np.array([0.6, 0.15, 0.05, 0.1, 0.15, 0.8, 0.6, 0.1, 0.2, 0.6])  # by which each rule is varied
+START = Rules(0.1, 0.25, 0.3, 0.45, 2.5, 0.5, 0.4, 0.4, -2.0)
+STEPS = np.array([0.15, 0.05, 0.1, 0.15, 0.8, 0.6, 0.1, 0.2, 0.6])  # by which each rule is varied
 WEIGHT_STEP = 0.35  # log-odds per standard deviation of a feature
 PENALTY = 0.001  # of F1, per square step from the start
 NO_THINGS = np.empty(0, np.intp), np.empty((0, 2, 3))

@@ -306,7 +306,7 @@ def _thing_of(clause: Clause) -> list[Word]:
 
 
 def uncheckable_phrases(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
-    """List the phrases that single a thing out by what the map does not hold: an owner, a storey, a room, an unknown number.
+    """List the phrases that single a thing out by what the map lacks: an owner, a storey, a room or a number.
 
     A name that the scene has is never one.
     """

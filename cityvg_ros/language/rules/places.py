@@ -7,7 +7,7 @@ from cityvg_ros.language.words import STOP, Nouns, Word, grouped
 
 
 def without_storey(words: list[Word]) -> tuple[list[Word], str]:
-    """Take out "upstairs" or "on the top floor", and return the lexicon's name for that storey, or "" if none is said."""
+    """Take out "upstairs" or "on the top floor", and return the lexicon's name for that storey, if any."""
     for at, (word, after) in enumerate(zip(words, [*words[1:], STOP], strict=False)):
         length = 2 if f"{word.text} {after.text}" in grouped("levels") else 1
         start = at - 2 if [each.text for each in words[max(at - 2, 0) : at]] in (["on", "the"], ["to", "the"]) else at

@@ -172,6 +172,6 @@ def _distances(mask: Array) -> Array:
 
 
 def _is_corridor(clearance: Array) -> bool:
-    """Tell from its cells' clearances whether a room is long and narrow. They are spread evenly up to half its width."""
+    """Tell whether a room is long and narrow from its cells' clearances, which spread evenly up to half its width."""
     width = 4 * float(np.median(clearance))
     return width < MAX_CORRIDOR_WIDTH and len(clearance) * CELL**2 > MIN_CORRIDOR_LENGTH * max(width, 1.3) ** 2

@@ -1,4 +1,4 @@
-"""A camera's hypotheses as columns, and the features that tell a whole thing from a piece, a leak or a patch of wall."""
+"""A camera's hypotheses as columns, and the features that tell a whole thing from a piece, a leak or a wall."""
 
 from __future__ import annotations
 
@@ -67,6 +67,7 @@ class Hypotheses:
             surface, part = (softmax(logits, 1) @ _surfaces_and_parts()).T
         best, bounds = logits.argmax(1), grown(scene.bounds, MARGIN)
         looks = np.rint(embeddings * (127 / np.abs(embeddings).max(1, keepdims=True).clip(1e-6)))
+        roots = np.sqrt(softmax(logits / TEMPERATURE, 1)).astype(np.float32)
         own = (
             np.log(scene.scores.clip(0.01)),
             logits[rows, best].clip(4, 16),
@@ -79,7 +80,7 @@ class Hypotheses:
         )
         return Hypotheses(
             table.ids.astype(np.int64), bounds, scene.boxes.footprint, scene.boxes.yaw, scene.floors, scene.scores,
-            table.column("name") != "", surface > 0.5, best, np.sqrt(softmax(logits / TEMPERATURE, 1)).astype(np.float32),
+            table.column("name") != "", surface > 0.5, best, roots,
             looks.astype(np.int8), np.linalg.norm(looks, axis=1).clip(1).astype(np.float64),
             scene.scores * expit((logits[rows, best] - CLEAR_LIKENESS) / 2) * (1 - surface), np.column_stack(own),
         )  # fmt: skip
@@ -209,7 +210,8 @@ def _ramp(value: float, low: float, high: float) -> float:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _shared(
-    one: Array, other: Array, is_wanted: Array, bounds: Array, scores: Array, weights: Array, roots: Array, looks: Array, norms: Array,
+    one: Array, other: Array, is_wanted: Array, bounds: Array, scores: Array, weights: Array, roots: Array,
+    looks: Array, norms: Array,
 ) -> Array:  # fmt: skip
     """Add up `SHARED_FEATURES` over the pairs of boxes that overlap."""
     out, volumes = np.zeros((len(bounds), 7)), np.array([common_volume(each, each) for each in bounds])

@@ -137,9 +137,9 @@ class RoomTracker:
         found = [room for room in found if room.is_measured or labels[room][0] != UNKNOWN_ROOM]
         heirs, joined = match_outlines(old, [room.outline for room in found])
         ids = {room: heirs[row].id if row in heirs else self._new_id() for row, room in enumerate(found)}
-        for room in old:  # one with a name stays until another takes that over
-            if not room.name or any(room in absorbed for absorbed in joined.values()):
-                del self.rooms[room.id]
+        for earlier in old:  # one with a name stays until another takes that over
+            if not earlier.name or any(earlier in absorbed for absorbed in joined.values()):
+                del self.rooms[earlier.id]
         for row, room in enumerate(found):
             adjacent = [other.id if isinstance(other, SceneObject) else ids.get(other) for other in room.adjacent]
             links = Links(storey=storey, adjacent=tuple(sorted(id_ for id_ in adjacent if id_ is not None)))

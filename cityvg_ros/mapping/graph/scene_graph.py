@@ -106,7 +106,8 @@ class SceneGraph:
 
     def _count_votes(self, source: str, changed: ObjectTable) -> None:
         if self._is_loaded:
-            self._votes[source] += sum(map(vocabulary().outdoors_vote, changed.column("label").tolist()))
+            counts = Counter(changed.column("label").tolist())
+            self._votes[source] += sum(count * vocabulary().outdoors_vote(label) for label, count in counts.items())
 
     def _is_indoors(self, source: str) -> bool:
         """A camera may be in a building of a surveyed town. A LiDAR's points could not be told from the survey's."""

@@ -1,7 +1,8 @@
 """Chooses things among overlapping hypotheses: greedily by belief, joining pieces whose union is of a likelier size.
 
-The weights are fitted by `benchmarks/fit_things.py` to tours of two simulated buildings (AWS RoboMaker's small house and
-small warehouse, by Amazon, MIT No Attribution). The weight of the score is not fitted, since renderings have no noise.
+The weights and `Rules` are fitted by `benchmarks/fit_things.py` to tours of two simulated buildings (AWS RoboMaker's
+small house and small warehouse, by Amazon, MIT No Attribution). The weight of the score is set by hand from a real
+room, since renderings have no noise.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 from numba import njit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.mapping.graph.hypotheses import Hypotheses, common_volume, kinship, likeness
+from cityvg_ros.mapping.graph.hypotheses import OWN_FEATURES, Hypotheses, common_volume, kinship, likeness
 from cityvg_ros.scene.model.scene import MARGIN
 from cityvg_ros.scene.model.vocabulary import OTHER_SIZE_PENALTY, SIZE_PADDING, vocabulary
 
@@ -40,8 +41,7 @@ BIAS = 2.19
 class Rules(NamedTuple):
     """How a hypothesis fares against the things that were chosen before it. Shares are of the smaller box."""
 
-    score_priority: float = -0.00  # log-odds per log score by which the better confirmed goes first
-    volume_priority: float = 0.24  # the same per log volume
+    volume_priority: float = 0.24  # log-odds per log volume by which the larger goes first
     same_iou: float = 0.28  # from which two boxes are one thing, whatever their kinds
     same_share: float = 0.36  # the same for two of a kind
     same_kind: float = 0.46  # the kinship from which they are of a kind
@@ -84,9 +84,9 @@ def select(
     found: Hypotheses, odds: Array, rows: Array, settled: tuple[Array, Array], rules: Rules = RULES
 ) -> Selection:
     """Make things of these rows. `settled` has the leaders' rows and the bounds of things around, which stay."""
-    words, score, volume = vocabulary(), found.own[:, 0], found.own[:, 5]
+    words, volume = vocabulary(), found.own[:, OWN_FEATURES.index("volume")]
     rows = rows[(odds[rows] > min(rules.join_odds, 0)) | found.is_named[rows]]
-    priority = odds + rules.score_priority * score + rules.volume_priority * volume
+    priority = odds + rules.volume_priority * volume
     order = rows[np.lexsort((found.ids[rows], -priority[rows]))]
     usual = np.log(np.stack([words.sizes, words.other_sizes], 1)[found.kinds] + SIZE_PADDING)
     return Selection(
@@ -174,7 +174,7 @@ def _compare(
 
 @njit(cache=True, nogil=True)
 def _is_compact(union: Array, piece: Array, host: int, extents: Array) -> bool:
-    """Say whether the union of a thing and a piece is mostly theirs, is no mere scatter, and takes in no other thing."""
+    """Say whether the union of a thing and a piece is mostly theirs, is no mere scatter, and covers no other thing."""
     old = extents[host]
     volume, own, common = common_volume(old, old), common_volume(piece, piece), common_volume(old, piece)
     if common > MAX_PIECE_SHARE * own or common_volume(union, union) > MAX_EMPTY * (volume + own - common):

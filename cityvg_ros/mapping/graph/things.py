@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -21,7 +24,9 @@ from cityvg_ros.scene.storage.thing_store import Thing
 from cityvg_ros.threads import one_blas_thread
 
 SAME_PLACE = 0.2  # the IoU from which a thing is the one that stood there, even with other hypotheses
+SHARED_PLACE = 0.05  # the same if it has some of that one's hypotheses
 SCORE_STEP = 0.1  # by which a thing's score must change to be written anew
+GREY = (128, 128, 128)  # for a hypothesis without a colour
 LOOKED_AT = 200  # hypotheses whose embeddings give a room's look
 
 
@@ -103,15 +108,14 @@ class ThingResolver:
         """Return the rows to resolve anew, and the things that they make now. A thing is redone whole or not at all."""
         store, places = self._store, np.concatenate(self._places)
         old = self._things_of([*self._changed, *store.ids_of(store.touching(places))])
-        freed = np.reshape([grown(thing.entry.bounds, MARGIN) for thing in old], (-1, 2, 3))
+        freed = _grown_bounds(old)
         rows = store.touching(np.concatenate([places, freed]))
         old = self._things_of([*self._changed, *store.ids_of(rows)])
         members = [store.rows[member] for thing in old for member in thing.members if member in store.rows]
         return np.union1d(rows, np.array(members, np.intp)), old
 
     def _things_of(self, hypotheses: list[int]) -> list[Thing]:
-        ids = {self._thing_of.get(id_, -1) for id_ in hypotheses}
-        return [self._things[id_] for id_ in sorted(ids) if id_ in self._things]
+        return [self._things[id_] for id_ in sorted(self._things.keys() & set(map(self._thing_of.get, hypotheses)))]
 
     def _made_of(self, rows: Array, old: list[Thing]) -> list[Thing]:
         """Choose things among these rows, beside the things around them that stay as they are."""
@@ -124,86 +128,125 @@ class ThingResolver:
         found, rows, leaders = store.all[near], np.searchsorted(near, rows), np.searchsorted(near, leaders)
         odds = beliefs(found.features(np.isin(np.arange(len(near)), rows)))
         favoured = odds + HYSTERESIS * np.isin(found.ids, [thing.members[0] for thing in old])
-        around = np.reshape([grown(thing.entry.bounds, MARGIN) for thing in settled], (-1, 2, 3))
+        around = _grown_bounds(settled)
         chosen = select(found, favoured, rows, (leaders, around))
-        new = range(len(settled), len(chosen.leaders))
-        members = [_members(chosen, at) for at in new]
-        ids = self._identify(found, members, chosen.bounds[new.start :], old)
-        return [
-            self._thing(id_, found, each, chosen.bounds[at], chosen.spans[at], float(expit(odds[each[0]])))
-            for id_, each, at in zip(ids, members, new, strict=True)
-        ]
+        picks, by_leader = _picks(found, chosen, odds)[len(settled) :], {thing.members[0]: thing for thing in old}
+        same = [known for pick in picks if self._is_unchanged(known := by_leader.get(pick.members[0]), pick) and known]
+        picks = [pick for pick in picks if by_leader.get(pick.members[0]) not in same]
+        if not picks:
+            return same
+        ids = self._identify(picks, [thing for thing in old if thing not in same])
+        return same + self._describe(ids, picks, found)
 
-    def _identify(self, found: Hypotheses, rows: list[Array], bounds: Array, old: list[Thing]) -> list[int]:
-        """Give each new thing the id of the old one whose hypotheses and place it has, or else one of its own.
+    def _is_unchanged(self, known: Thing | None, pick: _Pick) -> bool:
+        if not (known and known.members == pick.members and self._changed.isdisjoint(pick.members)):
+            return False
+        has_moved = np.abs(known.entry.bounds - pick.bounds).max() > 1e-6
+        return not has_moved and abs(known.entry.score - pick.score) < SCORE_STEP
 
-        A name keeps its id, a thing that has come back gets its id back, and of two that have joined the elder lives on.
+    def _identify(self, picks: list[_Pick], old: list[Thing]) -> list[int]:
+        """Give each pick the id of the old thing whose hypotheses and place it has, or else one of its own.
+
+        A name keeps its id, a thing that is back gets its id back, and of two that have joined the elder lives on.
         """
-        before = np.reshape([grown(thing.entry.bounds, MARGIN) for thing in old], (-1, 2, 3))
-        ious, column = bounds_iou(bounds[:, None], before[None]), {thing.entry.id: at for at, thing in enumerate(old)}
-        members, named = (
-            [found.ids[own].tolist() for own in rows],
-            [found.ids[own[found.is_named[own]]].tolist() for own in rows],
-        )
-        claims = []  # each a rank, a negative strength, an id and a new thing
-        for new, ids in enumerate(members):
-            strengths = {old[at].entry.id: ious[new, at] for at in np.flatnonzero(ious[new] > SAME_PLACE).tolist()}
-            for id_ in {self._thing_of.get(member, -1) for member in ids} & column.keys():
-                had = old[column[id_]].members
-                strengths[id_] = ious[new, column[id_]] + len({*had} & {*ids}) / len(had) + (had[0] in ids)
-            claims += [(2, -strength, id_, new) for id_, strength in strengths.items()]
-            claims += [(0, 0, self._returned[member], new) for member in ids if member in self._returned]
-            claims += [(1, 0, self._thing_of[member], new) for member in named[new] if member in self._thing_of]
-            claims += [(3, 0, id_, new) for member in ids if (id_ := self._thing_of.get(member, -1)) in self._ended]
-        # Each old id goes where it has the strongest claim, and each new thing takes the oldest id that has come to it.
-        offers: dict[int, list[tuple[int, int]]] = {}
-        placed = set()
+        before, now = _grown_bounds(old), grown(np.array([pick.bounds for pick in picks]), MARGIN)
+        ious, column = bounds_iou(now[:, None], before[None]).tolist(), {t.entry.id: at for at, t in enumerate(old)}
+        claims: list[tuple[int, float, int, int]] = []  # each a rank, a negative strength, an id and a pick
+        for new, pick in enumerate(picks):
+            shared = Counter(map(self._thing_of.get, pick.members))
+            for (id_, at), iou in zip(column.items(), ious[new], strict=True):
+                if iou > SAME_PLACE or (id_ in shared and iou > SHARED_PLACE):
+                    had = old[at].members
+                    claims.append((2, -(iou + shared[id_] / len(had) + (had[0] in pick.members)), id_, new))
+            claims += [(0, 0, self._returned[member], new) for member in self._returned.keys() & pick.members]
+            claims += [(1, 0, self._thing_of[member], new) for member in pick.named if member in self._thing_of]
+            claims += [(3, -count, id_, new) for id_, count in shared.items() if id_ in self._ended]
+        given, ranks, placed = dict[int, int](), dict[int, int](), set[int]()
         for rank, _, id_, new in sorted(claims):
-            if id_ not in placed and (id_ in column or id_ in self._ended):
-                placed.add(id_)
-                offers.setdefault(new, []).append((rank, id_))
-        given = {new: min(each)[1] for new, each in offers.items()}
-        for new, ids in enumerate(members):
+            if id_ in placed or not (id_ in column or id_ in self._ended):
+                continue
             if new not in given:
-                unused = (id_ for id_ in (*named[new], *ids) if id_ not in self._things and id_ not in self._ended)
+                given[new], ranks[new] = id_, rank
+                placed.add(id_)
+            elif rank == ranks[new] == 2 and old[column[id_]].entry.label == old[column[given[new]]].entry.label:
+                given[new] = min(id_, given[new])
+                placed.add(id_)
+        for new, pick in enumerate(picks):
+            if new not in given:
+                unused = (i for i in (*pick.named, *pick.members) if i not in self._things and i not in self._ended)
                 given[new] = own if (own := next(unused, None)) is not None else self._new_id()
-        return [given[new] for new in range(len(members))]
+        return [given[new] for new in range(len(picks))]
 
-    def _thing(self, id_: int, found: Hypotheses, rows: Array, bounds: Array, span: Array, score: float) -> Thing:
-        """Describe the thing of these hypotheses, or return the known one if nothing of it has changed."""
-        members, known = tuple(found.ids[rows].tolist()), self._things.get(id_)
-        is_same = known and known.members == members and abs(known.entry.score - score) < SCORE_STEP
-        if (
-            known
-            and is_same
-            and self._changed.isdisjoint(members)
-            and np.allclose(grown(known.entry.bounds, MARGIN), bounds)
-        ):
-            return known
-        records = [self._store.records[member] for member in members]
-        leader, own = records[0].to_object(), grown(bounds, -MARGIN)
-        box = _box(span, own[:, 2], float(found.yaws[rows[0]]))
-        weights = found.scores[rows] ** 2 * bounds_iou(found.bounds[rows], bounds) + 1e-9
-        embedding = unit(
-            weights.astype(np.float32)
-            @ np.array([np.frombuffer(r.embedding or b"", "<f2") for r in records], np.float32)
+    def _describe(self, ids: list[int], picks: list[_Pick], found: Hypotheses) -> list[Thing]:
+        """Give each pick a label, and the look and colour of its hypotheses, weighted by how much of it they show."""
+        rows = np.concatenate([pick.rows for pick in picks])
+        owners = np.repeat(np.arange(len(picks)), [len(pick.rows) for pick in picks])
+        bounds, weights = (
+            grown(np.array([pick.bounds for pick in picks]), MARGIN),
+            np.zeros((len(picks), len(rows)), np.float32),
         )
-        colors = [list(record.color or (128, 128, 128)) for record in records]
-        red, green, blue = np.average(colors, 0, weights).round().astype(int).tolist()
+        weights[owners, np.arange(len(rows))] = (
+            found.scores[rows] ** 2 * bounds_iou(found.bounds[rows], bounds[owners]) + 1e-9
+        )
+        records = {member: self._store.records[member] for pick in picks for member in pick.members}
+        looks = np.frombuffer(b"".join(record.embedding or b"" for record in records.values()), "<f2").reshape(
+            len(rows), -1
+        )
+        colors = np.array([list(record.color or GREY) for record in records.values()])
+        boxes = [_box(pick.span, pick.bounds[:, 2], float(found.yaws[pick.rows[0]])) for pick in picks]
         with one_blas_thread():
-            label = label_of(self._kinds() @ embedding, box.size)
-        entry = replace(
-            leader, id=id_, label=label, box=box, bounds=own, score=score, category=vocabulary().category_of(label),
-            name=next((record.name for record in records if record.name), ""), embedding=embedding,
-            color=(red, green, blue), last_seen_ns=max(record.last_seen_ns for record in records),
-        )  # fmt: skip
-        return Thing(entry, members)
+            embeddings = unit(weights @ looks.astype(np.float32))
+            labels = labels_of(embeddings @ self._kinds().T, np.array([box.size for box in boxes]))
+            colors = np.rint(weights @ colors / weights.sum(1, keepdims=True)).astype(int)
+        things = []
+        for at, pick in enumerate(picks):
+            own, label = [records[member] for member in pick.members], labels[at]
+            entry = replace(
+                own[0].to_object(), id=ids[at], label=label, box=boxes[at], bounds=pick.bounds, score=pick.score,
+                category=vocabulary().category_of(label), name=next((each.name for each in own if each.name), ""),
+                embedding=embeddings[at], color=tuple(colors[at].tolist()),
+                last_seen_ns=max(each.last_seen_ns for each in own),
+            )  # fmt: skip
+            things.append(Thing(entry, pick.members))
+        return things
 
 
-def _members(chosen: Selection, at: int) -> Array:
-    """Return the rows of a thing's hypotheses, its leader first."""
-    rows = np.flatnonzero(chosen.owners == at)
-    return np.append(chosen.leaders[at], rows[rows != chosen.leaders[at]])
+class _Pick(NamedTuple):
+    """A thing as it was chosen, before it has an id and a label."""
+
+    rows: Array  # of its hypotheses, the leader first
+    members: tuple[int, ...]  # their ids
+    named: list[int]  # the ids of those that have a name
+    bounds: Array  # (2, 3)
+    span: Array  # (2, 2) its limits along and across the leader's yaw
+    score: float
+
+
+def _picks(found: Hypotheses, chosen: Selection, odds: Array) -> list[_Pick]:
+    owners, is_follower = chosen.owners.copy(), np.ones(len(found), bool)
+    owners[chosen.leaders], is_follower[chosen.leaders] = np.arange(len(chosen.leaders)), False
+    order = np.lexsort((found.ids, is_follower, owners))
+    starts, ids = np.searchsorted(owners[order], np.arange(len(chosen.leaders) + 1)).tolist(), found.ids[order].tolist()
+    named, bounds, scores = (
+        set(found.ids[found.is_named].tolist()),
+        grown(chosen.bounds, -MARGIN),
+        expit(odds[chosen.leaders]),
+    )
+    return [
+        _Pick(
+            order[a:b],
+            tuple(ids[a:b]),
+            sorted(named.intersection(ids[a:b])),
+            bounds[at],
+            chosen.spans[at],
+            float(scores[at]),
+        )
+        for at, (a, b) in enumerate(pairwise(starts))
+    ]
+
+
+def _grown_bounds(things: list[Thing]) -> Array:
+    return grown(np.reshape([thing.entry.bounds for thing in things], (-1, 2, 3)), MARGIN)
 
 
 def _box(span: Array, heights: Array, yaw: float) -> Boxes:
@@ -220,10 +263,14 @@ SURE_LABEL = 0.5  # the chance that a kind needs, unless no more general one cov
 MIN_LABEL = 0.2  # under which a thing is only an "object"
 
 
-def label_of(cosines: Array, size: Array) -> str:
-    """Name a thing by its (K,) cosines and its size: its likeliest kind, or a more general one if that is in doubt."""
+def labels_of(cosines: Array, sizes: Array) -> list[str]:
+    """Name things by (N, K) cosines and (N, 3) sizes: the likeliest kind, or a more general one if that is in doubt."""
+    fits = vocabulary().size_fit(sizes.astype(np.float32))
+    return list(map(_label, softmax(SHARPNESS * cosines + fits + _label_prior(), 1)))
+
+
+def _label(chances: Array) -> str:
     words = vocabulary()
-    chances = softmax(SHARPNESS * cosines + words.size_fit(size[None])[0] + _label_prior())
     name = words.names[best := int(chances.argmax())]
     if chances[best] >= SURE_LABEL:
         return name

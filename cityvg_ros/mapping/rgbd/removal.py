@@ -26,7 +26,7 @@ PART_SHARE = 0.6  # of a hypothesis' surface that lies on a thing, if it is a pa
 
 
 def remove_hypotheses(connection: Connection, revision: int, ids: Iterable[int]) -> list[int]:
-    """Remove a thing's hypotheses with their unnamed parts and duplicates, and their points. Return the ids that went."""
+    """Remove hypotheses with their unnamed parts and duplicates, and their points. Return the ids that went."""
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
     if not (wholes := [hypotheses.pop(id_) for id_ in ids if id_ in hypotheses]):
         return []

@@ -1,4 +1,4 @@
-"""The `markers` topic: things, rooms, their graph and answers, drawn in a frame near the map since RViz uses float32."""
+"""The `markers` topic: things, rooms, their graph and answers, in a frame near the map, since RViz uses float32."""
 
 from __future__ import annotations
 

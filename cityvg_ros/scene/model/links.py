@@ -37,11 +37,6 @@ def links_of(scene: Scene) -> list[Links]:
     ] + _room_links(scene.rooms)
 
 
-def storeys_of(rooms: Scene) -> Array:
-    """Return (R,) the storey of each room."""
-    return np.array([room.links.storey or 0 for room in rooms.objects], int)
-
-
 def _room_links(rooms: ObjectTable) -> list[Links]:
     """A room may know of a neighbour that does not know of it yet, or of one that has ended."""
     adjacent, known = defaultdict(set), set(rooms.ids.tolist())

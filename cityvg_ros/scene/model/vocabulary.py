@@ -73,9 +73,10 @@ class Vocabulary:
     def outdoors_vote(self, label: str) -> int:
         """Return 1 for a kind that stands outdoors, -1 for one that stands indoors, and 0 for any other label."""
         words = label.casefold().replace("_", " ").split()
-        tails = (" ".join(words[start:]) for start in range(len(words)))  # "pallet racks" are racks
-        noun = next((form for tail in tails for form in (tail, tail.removesuffix("s")) if form in self._kind), None)
-        return 0 if noun is None else {"outdoors": 1, "anywhere": 0, None: -1}[self.trait(noun, "where")]
+        for tail in (" ".join(words[start:]) for start in range(len(words))):  # "pallet racks" are racks
+            if (noun := tail) in self._kind or (noun := tail.removesuffix("s")) in self._kind:
+                return {"outdoors": 1, "anywhere": 0, None: -1}[self.trait(noun, "where")]
+        return 0
 
     def size_fit(self, size: Array, kinds: list[int] | slice = slice(None)) -> Array:
         """Score (N, 3) box sizes by their (N, K) Student-t log-likelihood under each kind; about 0 when typical."""

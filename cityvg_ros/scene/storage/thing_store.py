@@ -1,4 +1,4 @@
-"""The things and rooms that the scene graph has made, and reading them together with the objects that need no resolving.
+"""The things and rooms that the scene graph has made, read together with the objects that need no resolving.
 
 A map's entries are the rows of `things`, and the rows of `objects` that are no camera's hypotheses. A thing often has
 the id of one of its hypotheses, and keeps it when that one goes.
