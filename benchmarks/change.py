@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from common import builder_of
 from room import render
-from rooms import MIDDLE, furnished, heading, lap, matches, strays
+from rooms import MIDDLE, furnished, heading, lap, load_hypotheses, matches, strays
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config
@@ -22,7 +22,6 @@ from cityvg_ros.mapping.loop_closure.drift import PoseHistory, judge_jump
 from cityvg_ros.mapping.loop_closure.jumps import Jump
 from cityvg_ros.mapping.rgbd.visibility import DepthView
 from cityvg_ros.mapping.segmentation.perception import Perception
-from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.change_store import read_departed
 from cityvg_ros.scene.storage.database import MapFile
 
@@ -33,7 +32,7 @@ DRIFT = rigid((0.4, 0.3, 0), Rotation.from_euler("z", 0.04).as_quat())  # 0.5 m,
 def described(builder, path):
     while builder.backlog:
         builder.embed_close_ups(8)
-    return load_scene(path)
+    return load_hypotheses(path)
 
 
 def changed(builder, path, seed):
@@ -58,7 +57,7 @@ def changed(builder, path, seed):
     sightings, is_gone = Counter(), {}
     for frame in lap(after, number=1, phase=0.3):
         builder.add(frame)
-        bare, scene = render(frame.world_from_camera, after).depth, load_scene(path)
+        bare, scene = render(frame.world_from_camera, after).depth, load_hypotheses(path)
         for name in removed & known.keys():
             if (render(frame.world_from_camera, {name: before[name]}).depth < bare - 0.02).sum() > SEEN_PIXELS:
                 sightings[name] += 1

@@ -7,6 +7,7 @@ from room import look, render
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou
+from cityvg_ros.pipeline.read_map import load_scene
 
 MIDDLE = np.array([1.0, 0, 0])
 SECOND = 10**9
@@ -43,6 +44,12 @@ def lap(things, count=24, number=0, phase=0.0, noise=1.0):
         believed[:3, :3] = Rotation.from_rotvec(noise * rng.normal(0, 0.0035, 3)).as_matrix() @ pose[:3, :3]
         believed[:3, 3] += noise * rng.normal(0, 0.01, 3)
         yield replace(frame, depth=depth.astype(np.float32), world_from_camera=believed)
+
+
+def load_hypotheses(path):
+    """Read a map with the camera's hypotheses in the place of its things, to judge the mapper without the graph."""
+    scene = load_scene(path)
+    return replace(scene, objects=scene.hypotheses)
 
 
 def matches(scene, box, least=0.4):

@@ -212,7 +212,7 @@ def adapt(
 def export(
     scene: Annotated[Path, typer.Argument(metavar="MAP")],
     output: Annotated[
-        Path, typer.Argument(help=".json (an objects file), .geojson, .ply, or .splat.ply for the Gaussians.")
+        Path, typer.Argument(help=".json (an objects file), .txt (an outline), .geojson, .ply or .splat.ply.")
     ],
     config: ConfigFile = None,
     settings: Settings = None,

@@ -123,7 +123,7 @@ def test_columns_agree_with_the_objects_through_a_change_and_a_move(kind, model,
     with closing(MapFile(path)) as file, file.transaction() as revision:
         object_store.put_objects(file.connection, revision, [things[5]])
         object_store.remove_objects(file.connection, revision, {things.pop(1).id: None})
-    table = load_scene(path, known).objects
+    table = getattr(load_scene(path, known), "hypotheses" if kind == "camera" else "objects")
     assert list(map(Record.of, table)) == list(map(Record.of, things))
 
     turn = np.array([[0.6, -0.8, 0, 5], [0.8, 0.6, 0, -7], [0, 0, 1, 2], [0, 0, 0, 1]])

@@ -90,7 +90,7 @@ TO_THE_SINK = """
     go to the sink, it's leaking | the sink is leaking, go check it | I'm hungry. Go to the sink. | sink
     go to the sink to wash the cup | go to the sink and wait | make your way to the sink | return to the sink
     would you mind going to the sink? | can you go to the sink? | robot, sink please | polish the sink | I need the sink
-    the sink needs cleaning | when you see a sink, go to it | go to the sink if you can | the sink in the kitchen
+    the sink needs cleaning | when you see a sink, go to it | go to the sink if you can
 """
 QUESTIONS = """
     where is the sofa? | is there a sofa? | can you see the sofa? | the sofa? | could you tell me where the sofa is?

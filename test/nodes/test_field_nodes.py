@@ -201,7 +201,9 @@ def test_views_beside_a_lidar_leave_its_objects_alone(tmp_path, perception):
             mapper = RgbdMapper(file, Config().mapping, perception)
             mapper.add_field_view(replace(frame, depth=street.depth_of(frame)), CONFIG.lidar.max_range)
         assert (keyframe_store.count_keyframes(file.connection), mapper.fusion.backlog) == (1, 0)
-        assert [o.to_json() for o in load_scene(file.path).objects] == [o.to_json() for o in before.objects]
+        assert [o.to_json() for o in load_scene(file.path).searchable().objects] == [
+            o.to_json() for o in before.objects
+        ]
 
 
 def test_the_field_resumes_without_pinning_the_journal_and_holds_raw_heads_back(garage, monkeypatch):

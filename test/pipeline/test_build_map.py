@@ -19,7 +19,7 @@ from cityvg_ros.mapping.aerial.resume import Progress
 from cityvg_ros.pipeline import build_map
 from cityvg_ros.pipeline.read_map import load_scene, read_scene
 from cityvg_ros.scene.model.objects import SceneObject
-from cityvg_ros.scene.storage import learned_store, object_store
+from cityvg_ros.scene.storage import learned_store, object_store, thing_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
 from cityvg_ros.scene.storage.point_store import count_points
 
@@ -109,12 +109,12 @@ def test_an_instance_is_measured_by_its_own_points_across_tiles(tmp_path):
 @pytest.mark.parametrize("sensor", ["survey", "lidar", "camera"])
 def test_an_export_tells_a_surveys_objects_from_a_lidars_and_a_cameras(tmp_path, sensor):
     box, place = Boxes.of((5, 5, 1), (4, 2, 1.5), 0), None if sensor == "survey" else np.zeros(3)
-    embedding = np.ones(4) / 2 if sensor == "camera" else None
-    car = SceneObject(
-        0, "car", box, box.bounds, 0.9, "vehicle", embedding=embedding, seen_from=place, floor=0.0, source=sensor
-    )
+    car = SceneObject(0, "car", box, box.bounds, 0.9, "vehicle", seen_from=place, floor=0.0, source=sensor)
     with closing(MapFile(tmp_path / "map")) as file, file.transaction() as revision:
-        object_store.add_objects(file.connection, revision, [car])
+        if sensor == "camera":
+            thing_store.put_things(file.connection, revision, [thing_store.Thing(car)])
+        else:
+            object_store.add_objects(file.connection, revision, [car])
     pipeline.export(tmp_path / "map", tmp_path / "out.json")
     scene = read_scene(tmp_path / "out.json")
     assert scene.objects[0].source == ("given" if sensor == "camera" else sensor)

@@ -50,7 +50,17 @@ def test_a_released_map_opens_unchanged_and_can_be_extended(name, perception, tm
     before, exported = old_map.read_bytes(), json.loads((MAPS / f"{name}.json").read_text())["objects"]
     pipeline.export(old_map, old_map.with_suffix(".json"))
     again = json.loads(old_map.with_suffix(".json").read_text())["objects"]
-    assert [{key: new[key] for key in old} for old, new in zip(exported, again, strict=True)] == exported
+    given, guessed = [old for old in exported if old["id"] <= 900], [old for old in exported if old["id"] > 900]
+    listed, kept = (
+        {new["id"]: new for new in again},
+        {each.id: each.to_json() for each in load_scene(old_map).hypotheses},
+    )
+    assert [{key: listed[old["id"]][key] for key in old} for old in given] == given
+    assert [(kept[old["id"]]["label"], kept[old["id"]]["bounds"]) for old in guessed] == [
+        (o["label"], o["bounds"]) for o in guessed
+    ]
+    assert 0 < len(kept.keys() & listed.keys()) < len(guessed), "things have the ids of their hypotheses"
+    assert {old.get("name") for old in exported} == {new.get("name") for new in again}
     assert pipeline.ground(old_map, "the Fire Exit", Config(device="cpu")).matches[0].object.id == 900
     assert old_map.read_bytes() == before
 
@@ -101,7 +111,7 @@ def test_a_full_disk_is_named_and_mapping_goes_on_after_it(old_map, perception, 
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     after = load_scene(old_map)
-    assert [o.to_json() for o in after.objects] == [o.to_json() for o in before.objects]
+    assert [o.to_json() for o in after.hypotheses] == [o.to_json() for o in before.hypotheses]
     assert np.array_equal(after.cloud, before.cloud)
     assert extend(old_map, orbit()[3:4], perception)[1] == 1
     with snapshot(old_map) as connection:

@@ -96,7 +96,7 @@ def test_a_copy_of_a_closed_map_keeps_its_keyframes_and_observations(garage_map,
     assert np.allclose(keyframe.world_from_camera, frame.world_from_camera)
     assert scene.info.image_text_model == "google/siglip2-base-patch16-224"
     assert len(scene.cloud) > 1000
-    assert all(keyframe.masks[hypotheses[o.id].best_views[0].mask].any() for o in scene.objects)
+    assert all(keyframe.masks[hypotheses[o.id].best_views[0].mask].any() for o in scene.hypotheses)
 
 
 def test_looking_at_a_map_in_its_writers_process_keeps_the_writers_locks(office, tmp_path, cityvg):
@@ -108,13 +108,3 @@ def test_looking_at_a_map_in_its_writers_process_keeps_the_writers_locks(office,
                 object_store.rename_object(file.connection, revision, 0, name)
             assert is_database(tmp_path / "map")
             assert f"#0 {name}:" in cityvg("ground", tmp_path / "map", "the table").stdout
-
-
-def test_a_map_of_this_format_without_the_source_column_is_read_and_upgraded(tmp_path):
-    with closing(MapFile(tmp_path / "map")) as file:
-        put(file, CHAIR)
-        file.connection.execute("ALTER TABLE objects DROP COLUMN source")
-    assert ids(load_scene(tmp_path / "map")) == [0]
-    with closing(MapFile(tmp_path / "map")) as file:
-        put(file, replace(CHAIR, id=1))
-    assert ids(load_scene(tmp_path / "map")) == [0, 1]

@@ -32,7 +32,7 @@ _DIMENSION = re.compile(r"(over |under )?([\d.]+(?:e[+-]\d+)?) m (tall|long|wide
 
 
 def _bulk(boxes: Boxes) -> Array:
-    if boxes.outlines:  # a field is no larger for lying on a slope
+    if boxes.is_outlined.any():  # a field is no larger for lying on a slope
         return np.asarray(np.log(boxes.area + 0.01) / 2)
     return np.asarray(np.log(boxes.size + 0.1).sum(-1) / 2)
 

@@ -234,7 +234,7 @@ class Layout:
         local, half = roads.to_local(things.center[:, None, :2])[:, 0], roads.size[:, :2] / 2
         along = np.clip(local, -half, half) * (half > half[:, ::-1])
         offset = ((along - local)[:, None] @ roads.axes)[:, 0]
-        if not roads.outlines:
+        if not roads.is_outlined.any():
             return np.asarray(offset)
         to_edge, width = roads.step_from(things.center[:, None, :2])[:, 0], strip_width(roads)
         return np.where(to_edge.any(1, keepdims=True), to_edge + unit(to_edge) * width[:, None] / 2, offset)

@@ -97,11 +97,11 @@ def _is_area(box: Boxes) -> Array:
 
 def strip_width(box: Boxes) -> Array:
     """Measure the mean width of a strip such as a road, even if it winds."""
-    return np.asarray(2 * box.area / (box.perimeter + 1e-9)) if box.outlines else box.width
+    return np.asarray(2 * box.area / (box.perimeter + 1e-9)) if box.is_outlined.any() else box.width
 
 
 def _is_strip(box: Boxes) -> Array:
-    ratio = OUTLINED_STRIP_RATIO if box.outlines else STRIP_RATIO
+    ratio = OUTLINED_STRIP_RATIO if box.is_outlined.any() else STRIP_RATIO
     return np.asarray(_is_area(box) & (box.length > ratio * strip_width(box)))
 
 
@@ -194,7 +194,7 @@ def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
     play = np.maximum(b.size[..., :2] - width, 0) / 2
     along = np.clip(b.to_local(a.center[..., None, :2])[..., 0, :], -play, play)
     place = b.center[..., :2] + along[..., :1] * b.axes[..., 0, :] + along[..., 1:] * b.axes[..., 1, :]
-    if b.outlines:
+    if b.is_outlined.any():
         step = b.step_from(a.center[..., None, :2])[..., 0, :]
         place = np.where(norm(step)[..., None] > 0, a.center[..., :2] + step + unit(step) * width / 2, place)
     center = np.where(strip[..., None], np.insert(place, 2, b.center[..., 2], -1), b.center)

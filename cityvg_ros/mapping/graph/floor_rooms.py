@@ -168,7 +168,8 @@ MAX_FURNITURE_AREA = 12.0  # square metres; a larger hole in a room is other roo
 
 
 def _distances(mask: Array) -> Array:
-    return np.asarray(CELL * cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
+    cells = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    return np.asarray(CELL * np.minimum(cells, sum(mask.shape)))  # an empty mask gives the largest float
 
 
 def _is_corridor(clearance: Array) -> bool:

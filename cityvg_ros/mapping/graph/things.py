@@ -24,7 +24,7 @@ from cityvg_ros.scene.storage.thing_store import Thing
 from cityvg_ros.threads import one_blas_thread
 
 SAME_PLACE = 0.2  # the IoU from which a thing is the one that stood there, even with other hypotheses
-SHARED_PLACE = 0.05  # the same if it has some of that one's hypotheses
+SHARED_PLACE = 0.05  # the same if it has some of that one's hypotheses; with half of them it may be anywhere
 SCORE_STEP = 0.1  # by which a thing's score must change to be written anew
 GREY = (128, 128, 128)  # for a hypothesis without a colour
 LOOKED_AT = 200  # hypotheses whose embeddings give a room's look
@@ -155,9 +155,9 @@ class ThingResolver:
         for new, pick in enumerate(picks):
             shared = Counter(map(self._thing_of.get, pick.members))
             for (id_, at), iou in zip(column.items(), ious[new], strict=True):
-                if iou > SAME_PLACE or (id_ in shared and iou > SHARED_PLACE):
-                    had = old[at].members
-                    claims.append((2, -(iou + shared[id_] / len(had) + (had[0] in pick.members)), id_, new))
+                share = shared[id_] / len(had := old[at].members)
+                if iou > SAME_PLACE or share >= 0.5 or (share and iou > SHARED_PLACE):
+                    claims.append((2, -(iou + share + (had[0] in pick.members)), id_, new))
             claims += [(0, 0, self._returned[member], new) for member in self._returned.keys() & pick.members]
             claims += [(1, 0, self._thing_of[member], new) for member in pick.named if member in self._thing_of]
             claims += [(3, -count, id_, new) for id_, count in shared.items() if id_ in self._ended]

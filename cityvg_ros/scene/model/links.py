@@ -86,7 +86,7 @@ def find_parents(scene: Scene) -> tuple[Array, list[str]]:
     parents, relations = np.full(len(scene.objects), -1), np.full(len(scene.objects), "", object)
     rows = np.flatnonzero(scene.is_in(["object", "vehicle"]) & ~scene.seen_by("survey"))
     child, parent, relation = _supports(scene, rows)
-    # A cup on a book on a table names the book: the smallest holder comes first.
+    # A cup on a printer on a table names the printer: the smallest holder comes first.
     order = np.lexsort((scene.boxes.area[parent], relation != "part_of"))
     held, first = np.unique(child[order], return_index=True)
     parents[held], relations[held] = parent[order][first], relation[order][first]

@@ -9,7 +9,7 @@ from lidar_maps import found, objects, stored_points
 from rgbd_maps import SLIP, builder_of
 from roadside import STREET, lidar_pose, sweep
 from room import THINGS, orbit
-from rooms import SECOND, matches, strays
+from rooms import SECOND, load_hypotheses, matches, strays
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import Config, LidarConfig
@@ -21,7 +21,6 @@ from cityvg_ros.mapping.lidar.mapper import LidarMapper
 from cityvg_ros.mapping.lidar.pose_update import SweepLog
 from cityvg_ros.mapping.loop_closure.drift import PoseHistory
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
-from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.keyframe_store import read_hypotheses
@@ -107,7 +106,7 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
     while mapper.embed_close_ups(8):
         pass
     write_field(file, "gaussians", {})
-    before = load_scene(file.path)
+    before = load_hypotheses(file.path)
     first = {name: matches(before, box)[0] for name, (box, _) in THINGS.items()}
     slipped = {name: Boxes.of(apply(SLIP, box.center), box.size, box.yaw) for name, (box, _) in THINGS.items()}
     doubles = {name: matches(before, box, 0.2)[0] for name, box in slipped.items()}
@@ -116,7 +115,7 @@ def test_a_correction_moves_objects_and_points_and_merges_doubles(file, percepti
         object_store.rename_object(file.connection, revision, doubles["red"], "Old Betty")
 
     mapper.correct(Correction(Trajectory(np.array([3 * SECOND]), invert(SLIP)[None]), 3 * SECOND, 4 * SECOND), 0)
-    scene = load_scene(file.path, before)
+    scene = load_hypotheses(file.path)
     assert not strays(scene, THINGS)
     with closing(MapFile(file.path.with_name("true"))) as true:
         builder_of(true, perception).add(*frames[::2], *frames[1::2])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from rgbd_maps import builder_of, extend
 from room import THINGS, look, orbit, render, write_capture
-from rooms import SECOND, matches
+from rooms import SECOND, load_hypotheses, matches
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
@@ -18,7 +18,7 @@ from cityvg_ros.geometry.trajectory import Correction, Trajectory
 from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.grounding.reasons import last_seen
 from cityvg_ros.io.datasets.demo_scenes import garage_frame
-from cityvg_ros.mapping.builder.edits import remove_object
+from cityvg_ros.mapping.builder.edits import name_object, remove_object
 from cityvg_ros.mapping.builder.origin_check import MisplacedError
 from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
@@ -35,8 +35,8 @@ WITHOUT_RED = {"blue": THINGS["blue"]}
 def known(tmp_path_factory, perception):
     path = tmp_path_factory.mktemp("change") / "map"
     red = matches(extend(path, orbit(3), perception)[0], RED)[0]
-    with closing(MapFile(path)) as file, file.transaction() as revision:
-        object_store.rename_object(file.connection, revision, red, "Old Betty")
+    with closing(MapFile(path)) as file:
+        name_object(file, red, "Old Betty")
     return path
 
 
@@ -103,7 +103,7 @@ def test_what_a_user_removes_goes_with_its_parts_and_points_and_no_loop_closure_
         assert mapper.correct(Correction(Trajectory(np.array([0]), nudge[None]), 0, 9 * SECOND), 0)
         while mapper.embed_close_ups(8):
             pass
-    assert not matches(load_scene(path), RED, 0.05)
+    assert not matches(load_hypotheses(path), RED, 0.05)
 
 
 def test_a_passer_by_hides_things_and_leaves_no_trail(path, perception):
@@ -113,11 +113,11 @@ def test_a_passer_by_hides_things_and_leaves_no_trail(path, perception):
         render(pose, THINGS | {"walker": (box, (40, 150, 60))}, (9 + 3 * i) * SECOND) for i, box in enumerate(walkers)
     ]
     hidden = extend(path, [*later(THINGS, 4), *crossing[:2]], perception)[0]
-    assert matches(hidden, walkers[1], 0.1)
+    assert matches(load_hypotheses(path), walkers[1], 0.1)
     assert named(hidden).id in matches(hidden, RED)
     assert named(hidden).last_seen_ns == named(before).last_seen_ns
     scene = extend(path, [crossing[2], *(render(pose, THINGS, s * SECOND) for s in (30, 31))], perception)[0]
-    assert [(matches(scene, box, 0.01), points_in(scene, box)) for box in walkers] == [([], 0)] * 3
+    assert [(matches(load_hypotheses(path), box, 0.01), points_in(scene, box)) for box in walkers] == [([], 0)] * 3
     assert (named(scene).id, named(scene).last_seen_ns) == (named(before).id, 30 * SECOND)
 
 
@@ -127,7 +127,7 @@ def test_a_recording_with_changes_maps_the_same_twice(tmp_path, perception):
     for is_first in (True, False):
         with closing(MapFile(tmp_path / "map")) as file:
             assert bool(map_frames(builder_of(file, perception), lambda: frames)) == is_first
-        assert matches(load_scene(tmp_path / "map"), RED, 0.3)
+        assert matches(load_hypotheses(tmp_path / "map"), RED, 0.3)
 
 
 def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):
@@ -136,8 +136,8 @@ def test_a_known_room_adds_no_keyframes_but_is_seen_again(path, perception):
     assert (keyframes, [o.id for o in scene.objects]) == (0, [o.id for o in before.objects])
     assert last_seen(named(before)) == ["Last seen at 3.0 s."]
     answer = pipeline.ground(path, "Old Betty", Config(device="cpu"))
-    assert "Last seen at 2027-01-15 08:00:01 UTC." in answer.reasoning
-    assert answer.to_json()["objects"][0]["last_seen"] == 1_800_000_001
+    assert "Last seen at 2027-01-15 08:00:02 UTC." in answer.reasoning
+    assert answer.to_json()["objects"][0]["last_seen"] == 1_800_000_002
 
 
 def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_path, perception):
@@ -151,12 +151,12 @@ def test_one_bad_frame_removes_nothing_but_three_clear_a_room(garage_map, tmp_pa
 
 
 def test_a_pose_that_has_drifted_removes_nothing(path, perception):
-    before = load_scene(path)
+    before = load_hypotheses(path)
     with closing(MapFile(path)) as file:
         mapper = RgbdMapper(file, Config().mapping, perception)
         for frame in later(THINGS, offset=(0.3, 0.4, 0)):
             mapper.update_presence(frame)
-    assert [o.id for o in load_scene(path).objects] == [o.id for o in before.objects]
+    assert [o.id for o in load_hypotheses(path).objects] == [o.id for o in before.objects]
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from rgbd_maps import extend
 from room import THINGS, look, render
-from rooms import SECOND, matches
+from rooms import SECOND, load_hypotheses, matches
 
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.transforms import apply, rigid
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
-from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
 
 POSTER = Boxes.of((5, 0.6, 1.2), (0.01, 0.9, 0.8))
@@ -52,7 +51,7 @@ def after(known, tmp_path, perception):
             mapper = RgbdMapper(file, Config().mapping, perception)
             for frame in later:
                 mapper.update_presence(frame)
-        return load_scene(path)
+        return load_hypotheses(path)
 
     return update_presence
 
@@ -102,7 +101,7 @@ def test_one_frame_removes_nothing_and_is_no_sighting(after):
     ids=["dim and warm", "overexposed", "dark", "lit from one side", "shadows"],
 )
 def test_other_light_removes_nothing(after, known, light):
-    assert [o.id for o in after(frames(light=light)).objects] == [o.id for o in load_scene(known).objects]
+    assert [o.id for o in after(frames(light=light)).objects] == [o.id for o in load_hypotheses(known).objects]
 
 
 def test_what_is_hidden_or_in_the_dark_stays_unseen(after):
@@ -124,4 +123,4 @@ def test_the_new_rug_is_mapped_in_the_old_ones_place(known, tmp_path, perception
     rug = found(extend(shutil.copy(known, tmp_path / "map") and tmp_path / "map", later, perception)[0], "rug")
     assert rug
     assert all(thing.color[0] > thing.color[1] for thing in rug)
-    assert not {o.id for o in rug} & {o.id for o in found(load_scene(known), "rug")}
+    assert not {o.id for o in rug} & {o.id for o in found(load_hypotheses(known), "rug")}

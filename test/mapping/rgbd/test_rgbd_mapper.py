@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from rgbd_maps import best_match, extend
 from room import LONG, THINGS, look, orbit, render
+from rooms import load_hypotheses
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import ModelError
@@ -18,7 +19,6 @@ from cityvg_ros.mapping.segmentation.perception import Perception
 from cityvg_ros.mapping.segmentation.superpixels import Borders, group
 from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.models.encoders.image_text import ImageTextModel
-from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Keyframe
 from cityvg_ros.scene.storage.database import snapshot
 from cityvg_ros.scene.storage.keyframe_store import read_hypotheses
@@ -51,22 +51,26 @@ def test_boxes_colours_and_times_are_recovered(tmp_path, perception, offset):
 def test_an_object_keeps_its_id_as_it_grows_across_runs(tmp_path, perception):
     frames = [render(look((0.3, y, 1.3), (2, y, 0.2)), LONG) for y in np.linspace(-1.6, 1.6, 6)]
     truth = LONG["green"][0].bounds
-    first, iou = best_match(extend(tmp_path / "map", frames[:2], perception)[0], truth)
+    extend(tmp_path / "map", frames[:2], perception)
+    first, iou = best_match(load_hypotheses(tmp_path / "map"), truth)
     assert 0.2 < iou < 0.65
     scene, keyframes = extend(tmp_path / "map", frames, perception)
-    whole, iou = best_match(scene, truth)
+    assert best_match(scene, truth)[1] > 0.7
+    whole, iou = best_match(load_hypotheses(tmp_path / "map"), truth)
     assert (whole.id, keyframes) == (first.id, 4)
     assert iou > 0.8
 
 
 def test_a_repeated_route_finds_what_is_new(tmp_path, perception):
     red = THINGS["red"][0].bounds
-    assert best_match(extend(tmp_path / "map", orbit(2, things={"blue": THINGS["blue"]}), perception)[0], red)[1] < 0.1
-    assert best_match(extend(tmp_path / "map", orbit(2), perception)[0], red)[1] > 0.6
+    extend(tmp_path / "map", orbit(2, things={"blue": THINGS["blue"]}), perception)
+    assert best_match(load_hypotheses(tmp_path / "map"), red)[1] < 0.1
+    extend(tmp_path / "map", orbit(2), perception)
+    assert best_match(load_hypotheses(tmp_path / "map"), red)[1] > 0.6
 
 
 def test_parts_and_wholes_are_both_kept(garage_map):
-    scene = load_scene(garage_map)
+    scene = load_hypotheses(garage_map)
     whole = max((o for o in scene.objects if o.label == "motorcycle"), key=lambda o: o.box.volume)
     wheels = [o for o in scene.objects if o.label == "wheel" and whole.box.distance_to(o.box.center[None, :2]) < 0.05]
     assert len(wheels) >= 2
