@@ -39,8 +39,8 @@ def frames(things=ROOM, seconds=100, motif=1, light=lambda color: color):
 @pytest.fixture(scope="module")
 def known(tmp_path_factory, perception):
     path = tmp_path_factory.mktemp("looks") / "map"
-    scene = extend(path, frames(seconds=1), perception)[0]
-    assert all(found(scene, name) for name in ROOM)
+    extend(path, frames(seconds=1), perception)
+    assert all(found(load_hypotheses(path), name) for name in ROOM)
     return path
 
 

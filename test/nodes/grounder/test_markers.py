@@ -90,7 +90,9 @@ def test_markers_change_by_difference_and_a_late_screen_gets_them_all(ros, path)
     assert {marker.action for markers in differences for marker in markers if marker.ns == "objects"} == {Marker.DELETE}
 
     ros.ask("a piano")
-    ros.wait(lambda: {namespace for namespace, _ in screen.markers} == {"objects", "graph"}, "the answer to go")
+    ros.wait(
+        lambda: {namespace for namespace, _ in screen.markers} == {"objects", "rooms", "graph"}, "the answer to go"
+    )
     late = Screen(ros, depth=1)
     ros.wait(lambda: late.markers == screen.markers, "the whole picture")
 
