@@ -24,7 +24,8 @@ class ModelsConfig(_Section):
     )
     sam: str = Field(default="facebook/sam-vit-base", description="The SAM model: hub name or folder.")
     sentences: str = Field(
-        default="sentence-transformers/all-MiniLM-L6-v2", description="The encoder of captions: hub name or folder."
+        default="sentence-transformers/all-MiniLM-L6-v2",
+        description="The encoder of needs and captions: hub name or folder.",
     )
     parser_base: str = Field(
         default="google/flan-t5-small", description="What `cityvg train-parser` starts from: hub name or folder."

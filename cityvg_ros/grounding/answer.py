@@ -30,16 +30,24 @@ class Score:
     fit: float | None  # from 0 to 1; None if the map cannot tell
     anchors: tuple[SceneObject, ...] = ()  # what it was compared with
 
+    def to_json(self) -> dict[str, Any]:
+        fit = None if self.fit is None else round(self.fit, 4)
+        return {"text": self.text, "fit": fit, "anchors": [anchor.id for anchor in self.anchors]}
+
 
 @dataclass(frozen=True, eq=False)
 class Match:
     object: SceneObject
     confidence: float
-    scores: tuple[Score, ...] = ()  # the solver's, if it ranked them
+    scores: tuple[Score, ...] = ()  # that ranked it
 
     @property
     def anchors(self) -> list[SceneObject]:
         return list(dict.fromkeys(anchor for score in self.scores for anchor in score.anchors))
+
+    def to_json(self) -> dict[str, Any]:
+        scores = [score.to_json() for score in self.scores]
+        return self.object.to_json() | {"confidence": round(self.confidence, 4), "scores": scores}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,9 @@ class Answer:
     tree: Query | None = None  # how the text was read
     intent: Intent = Intent.NONE  # only `go` asks the robot to move
     ignored: tuple[str, ...] = ()  # the words that had no effect
+    count: int | None = None  # of a set, whose members are the matches
+    steps: tuple[Answer, ...] = ()  # for several destinations, each one's answer; this answer is the first
+    question: str = ""  # what to ask back, if it is ambiguous
 
     @staticmethod
     def error(query: str, cause: object) -> Answer:
@@ -72,7 +83,10 @@ class Answer:
             "ignored": list(self.ignored),
             "reasoning": self.reasoning,
             "seconds": round(self.seconds, 6),
-            "objects": [match.object.to_json() | {"confidence": round(match.confidence, 4)} for match in self.matches],
+            "objects": [match.to_json() for match in self.matches],
             "approach": approach,
+            "count": self.count,
+            "question": self.question,
+            "steps": [step.to_json() for step in self.steps],
             **({"crs": self.crs} if self.crs else {}),
         }

@@ -11,12 +11,13 @@ from scipy.special import expit
 
 from cityvg_ros.geometry.boxes import bounds_volume, grown
 from cityvg_ros.geometry.transforms import Pose
-from cityvg_ros.grounding.answer import Status
+from cityvg_ros.grounding.answer import Match, Score, Status
 from cityvg_ros.grounding.evidence import field_candidates
 from cityvg_ros.grounding.evidence.embeddings import phrases
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.verdict import LIKELY, TIE, Verdict
+from cityvg_ros.language.phrasing import counted, indefinite, joined
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
@@ -60,12 +61,16 @@ def find_part(noun: str, wholes: Decision, look_in: Callable[[SceneObject], Part
     ]
     parts = replace(wholes.scene, objects=numbered)
     is_sure = wholes.verdict.status is Status.FOUND and ties == 1 and confidence[0] >= LIKELY
+    whole, most = mention(wholes.scene.objects[best.whole]), "most " if len(finds) > 1 else ""
     reasoning = (
-        f"Best of {len(finds)} for {noun!r}: {mention(parts, 0)} (kind {best.belief:.2f}) on "
-        f"{mention(wholes.scene, best.whole)}. {wholes.verdict.reasoning}"
+        f"This part of {whole} looks {most}like {indefinite(noun)}. As for the whole: {wholes.verdict.reasoning}"
+    )
+    matches = tuple(
+        Match(part, float(chance), (Score("kind", f.belief, (wholes.scene.objects[f.whole],)),))
+        for part, chance, f in zip(numbered, confidence, finds, strict=True)
     )
     verdict = Verdict(Status.FOUND if is_sure else Status.AMBIGUOUS, reasoning, np.arange(len(finds)), confidence, ties)
-    return Decision(parts, verdict, list(range(len(finds))))
+    return Decision(parts, verdict, list(range(len(finds))), matches=matches)
 
 
 def is_on(part: SceneObject, whole: SceneObject) -> bool:
@@ -91,8 +96,10 @@ class FieldQuery:
         others = [thing for thing in query.walk() if thing not in sought]
         rows = sorted({row for thing in others for row in self.objects.evidence.candidates(thing).rows.tolist()})
         found = self._as_objects([region for phrase in asked for region in search.regions(phrase)])
-        counts = [f"{len(search.regions(p))} for {p!r} at a scale of {search.relevance(p).scale:.2f} m" for p in asked]
-        summary = f"Regions in the {search.kind} field: {', '.join(counts) or 'none sought'}."
+        counts = [f"{counted(len(search.regions(phrase)), 'region')} like {indefinite(phrase)}" for phrase in asked]
+        summary = (
+            f"The {search.kind} field has {joined(counts)}." if counts else f"The {search.kind} field was not needed."
+        )
         if not (things := found + [mapped.objects[row] for row in rows]):
             return Decision(mapped, Verdict(Status.NOT_FOUND, summary))
         scene = replace(mapped, objects=things, picked_from=mapped)

@@ -7,25 +7,24 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cityvg_ros.config import Config
-from cityvg_ros.errors import InputError, MapError, ModelError
+from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer, Match, Status
-from cityvg_ros.grounding.evidence import field_candidates
-from cityvg_ros.grounding.field_query import FieldQuery, PartMatches, find_part, is_on
-from cityvg_ros.grounding.reasoner import Decision, Reasoner
-from cityvg_ros.grounding.reasons import last_seen, scores_of, unseen_words
-from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
-from cityvg_ros.grounding.vlm.shortlist import Retriever, Shortlist
-from cityvg_ros.grounding.vlm.tie_break import break_tie
+from cityvg_ros.grounding.asking_back import MAX_CANDIDATES
+from cityvg_ros.grounding.destination import Destinations, Outcome, Request
+from cityvg_ros.grounding.reasoner import Decision
+from cityvg_ros.grounding.reasons import last_seen, unseen_words
+from cityvg_ros.grounding.vlm.shortlist import Retriever
 from cityvg_ros.grounding.vlm.vlm_judge import ViewRenderer, VlmJudge
-from cityvg_ros.language.intent.utterance import Utterance, understand
-from cityvg_ros.language.parser import open_parser, parse
-from cityvg_ros.language.tree import Parse, Query
+from cityvg_ros.language.intent.utterance import Intent, Utterance, understand
+from cityvg_ros.language.parser import open_parser
+from cityvg_ros.language.tree import check_text
 from cityvg_ros.language.words import warm_words
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.models.chat.client import open_chat
@@ -37,23 +36,18 @@ from cityvg_ros.scene.model.scene import Scene
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch
 
+from collections.abc import Sequence
+
+from cityvg_ros.grounding.asking_back import question_about
+from cityvg_ros.grounding.reasons import mention
+from cityvg_ros.grounding.search import Search
+from cityvg_ros.language.dialogue import with_reply, without_contrast
+from cityvg_ros.language.intent.quantities import Quantity
+from cityvg_ros.language.phrasing import joined, ordinal
+from cityvg_ros.language.words import noun_of
+
 MAX_TIES = 10  # tied objects that an answer lists, unless the caller sets a limit
-TOP_K_OUTDOORS = 8  # candidates that the VLM may be shown
-TOP_K_INDOORS = 4
-Review = Callable[[Patience], Decision]  # asks the VLM, and returns the decision that follows
-
-
-@dataclass(frozen=True, eq=False)
-class _Request:
-    """One text, how it was understood, and what its caller knows and wants."""
-
-    text: str
-    utterance: Utterance
-    parsed: Parse | None  # None for method cityvg, which does not parse
-    viewpoint: Pose | None
-    robot_state: RobotState
-    limit: int  # matches to list; 0 for those that tie
-    started: float  # by `time.perf_counter`
+MAX_STEPS = 12  # destinations in one text
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +56,9 @@ class Draft:
 
     answer: Answer
     review: Callable[[Patience], Answer] | None = None  # may run on any thread
+
+    def finished(self, patience: Patience) -> Answer:
+        return self.review(patience) if self.review else self.answer
 
 
 class Grounder:
@@ -79,18 +76,21 @@ class Grounder:
 
         A configured VLM is asked only if there is `render_views` to draw the objects for it.
         """
-        self.stored, self._config, self.field, self.retriever = scene, config, field, retriever
-        self.scene = scene.in_map_frame(config.datum)
-        self._searched = scene = self.scene.searchable()
-        self._model = model or ImageTextModel(config.models.image_text, config.device)
+        self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
-        self._reasoner, self._parser = Reasoner(scene, self._model), open_parser(config)
-        self.approaches = ApproachPlanner(scene, config.robot_radius, config.robot_height, edge_points)
+        self._search = search = Search(scene, config, self._model, field, retriever)
+        self.stored, self.scene, self.field, self.retriever = scene, search.scene, field, retriever
+        self.kind_scores, self._reasoner = search.kind_scores, search.reasoner
+        self.approaches = ApproachPlanner(search.searched, config.robot_radius, config.robot_height, edge_points)
         self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
+        parser = None if config.method == "cityvg" else open_parser(config)
+        self._destinations = Destinations(search, parser, self.approaches, self._judge is not None)
 
     def warm(self) -> None:
         """Load the models and indexes now, so that the first query does not wait for them."""
         self.warm_scene()
+        with suppress(ModelError):  # only some queries need it, and they will say why it is missing
+            self._search.meanings.warm()
         if self._config.method != "cityvg" and self.scene.info.image_text_model:
             self._model.warm_text()
         if self._judge:
@@ -101,8 +101,8 @@ class Grounder:
         """Do the part of `warm` that each new version of a map needs again."""
         self.approaches.warm()
         if self._config.method == "cityvg":
-            self._shortlist("an object", 0)
-        elif self._searched.objects:
+            self._search.retrieve("an object", 0)
+        elif self._search.searched.objects:
             warm_words(self._reasoner.evidence.nouns)
             self._reasoner.warm()
 
@@ -111,176 +111,148 @@ class Grounder:
             self._judge.render_views(self.scene.objects[self.scene.boxes.volume.argmin()])
 
     def ground(
-        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None
-    ) -> Answer:
-        """Answer a text, or raise `InputError`. Left and right are seen from `viewpoint`, unless the text has one."""
-        draft = self.draft(text, viewpoint, max_results, robot_state)
-        return draft.review(Patience(math.inf)) if draft.review else draft.answer
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None,
+        exclude: Sequence[int] = (),
+    ) -> Answer:  # fmt: skip
+        """Answer a text, or raise `InputError`. Left and right are seen from `viewpoint`, unless the text has one.
+
+        The things whose ids are in `exclude` are not the first destination.
+        """
+        return self.draft(text, viewpoint, max_results, robot_state, exclude).finished(Patience(math.inf))
 
     def draft(
-        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None
-    ) -> Draft:
+        self, text: str, viewpoint: Pose | None = None, max_results: int = 0, robot_state: RobotState | None = None,
+        exclude: Sequence[int] = (),
+    ) -> Draft:  # fmt: skip
         """Answer as `ground` does, but leave the VLM's review to the caller."""
-        started, nouns = time.perf_counter(), self._reasoner.evidence.nouns
+        started, excluded = time.perf_counter(), _checked_ids(exclude)
+        meant = self._without_contrast(text, excluded) if excluded else text
+        utterances, limit = self._understand(meant), max_results or self._config.max_results
+        request, drafts = Request(meant, 0, utterances[0], viewpoint, robot_state or RobotState(), limit, excluded), []
+        for step, utterance in enumerate(utterances):
+            drafts.append(self._draft_step(request := replace(request, step=step, utterance=utterance)))
+            request = _after(request, drafts[-1].answer)
+        answer = _as_one(text, [draft.answer for draft in drafts], started)
+        if not any(draft.review for draft in drafts):
+            return Draft(answer)
+        return Draft(answer, lambda patience: _as_one(text, [draft.finished(patience) for draft in drafts], started))
+
+    def _understand(self, text: str) -> list[Utterance]:
+        """Read a text's destinations, in order."""
+        nouns = self._reasoner.evidence.nouns
         if self._config.method == "cityvg":  # retrieval checks no place
             nouns = replace(nouns, places=frozenset())
-        utterance = understand(text, nouns)
-        if not utterance.text:
-            return Draft(Answer.no_goal(text, utterance, time.perf_counter() - started))
-        parsed = None if self._config.method == "cityvg" else self._parser(utterance.text, nouns)
-        limit = max_results or self._config.max_results
-        request = _Request(text, utterance, parsed, viewpoint, robot_state or RobotState(), limit, started)
-        if parsed:
-            decision = self._solve(parsed, viewpoint)
-            decision = self._refine_with_field(parsed, decision, viewpoint)
-            decision, review = self._prepare_tie_break(utterance.text, parsed, decision)
-        else:
-            decision, review = self._retrieve(utterance.text, limit)
-        if not (review and (judge := self._judge)):
-            return Draft(self._answer(request, decision))
-        interim = self._answer(request, decision.with_reasons(after="The VLM has not answered."))
-        return Draft(interim, lambda patience: self._answer(request, review(judge.bounded(patience))))
+        first = understand(text, nouns)
+        if (count := sum(1 + len(step.others) for step in (first, *first.later))) > MAX_STEPS:
+            raise InputError(f"the query has {count} destinations; the limit is {MAX_STEPS}")
+        return [first, *first.later]
 
-    def kind_scores(self, query: Query) -> list[tuple[SceneObject, float]]:
-        """List the objects that could be the target, each with the chance that it is of that kind, wherever it lies."""
-        if not self._searched.objects:
-            return []
-        found = self._reasoner.evidence.candidates(query)
-        return [(self._searched.objects[row], float(p)) for row, p in zip(found.rows, found.presence, strict=True)]
+    def _without_contrast(self, text: str, excluded: tuple[int, ...]) -> str:
+        check_text(text)
+        scene = self._search.searched
+        last = [scene.objects[row] for row in np.flatnonzero(scene.table.ids == np.uint64(excluded[-1]))]
+        return without_contrast(text, noun_of(last[0].label) if last else "")
 
-    def _solve(self, parsed: Parse, pose: Pose | None) -> Decision:
-        """Solve the query tree over the map's objects, or over the field's regions for method spatial_reasoner."""
-        query, uses_field = parsed.query, self._config.method == "spatial_reasoner"
-        if uses_field and self.field() is None:
-            raise MapError("method spatial_reasoner needs a field, and the map has none; run `cityvg fields` on it")
-        if not self._searched.objects:
-            return self._empty_map()
-        self._reasoner.evidence.prepare(query)
-        if refusal := self._reasoner.reject_unknown_landmarks(query):
-            return refusal
-        if uses_field and (field := self._field_query()):
-            return field.decide(query, field_candidates.sought(query), pose)
-        return self._reasoner.decide(query, pose)
-
-    def _refine_with_field(self, parsed: Parse, decision: Decision, pose: Pose | None) -> Decision:
-        """In a camera's map, search for a part of an object, or for a kind that no object is."""
-        query, verdict = parsed.query, decision.verdict
-        if not (decision.solution and decision.scene is self._searched and self._searched.seen_by("camera").any()):
-            return decision
+    def _draft_step(self, request: Request) -> Draft:
         try:
-            if parsed.part and (verdict.status is not Status.FOUND or query.target != parsed.part[0].target):
-                part, whole = parsed.part
-                look_in = partial(self._parts_on, part, whole.target)
-                if found := find_part(part.target, self._reasoner.decide(whole, pose), look_in):
-                    return found
-                if query.target != part.target and verdict.status is not Status.NOT_FOUND:
-                    return decision.as_ambiguous(f"The map does not show its {part.target!r}.")
-            if verdict.lacks_kind and query in field_candidates.sought(query) and (field := self._field_query()):
-                return field.find_unmapped(query, pose) or decision
-        except (MapError, ModelError) as error:
-            return decision.with_reasons(after=f"The field was not asked: {error}.")
-        return decision
+            outcome = self._destinations.decide(request)
+        except InputError as error:
+            if not request.step:
+                raise
+            return Draft(Answer.error(request.utterance.said, error))
+        if outcome is None:
+            return Draft(Answer.no_goal(request.utterance.said, request.utterance))
+        if not ((review := outcome.review) and (judge := self._judge)):
+            return Draft(self._answer(request, outcome))
+        interim = replace(outcome, decision=outcome.decision.with_reasons(after="The VLM has not answered."))
+        # A question is found by solving, which only the grounder's own thread may do.
+        answer = self._answer(request, interim)
 
-    def _parts_on(self, part: Query, noun: str, whole: SceneObject) -> PartMatches:
-        """Find a part among the objects that lie on `whole`, or else in the field."""
-        found = [(thing, p) for thing, p in self.kind_scores(part) if p >= PRESENT_IF_CONFIRMED and is_on(thing, whole)]
-        return found or (field.part(part, noun, whole) if (field := self._field_query()) else [])
+        def reviewed(patience: Patience) -> Answer:
+            final = replace(outcome, decision=review(judge, judge.bounded(patience)))
+            return self._answer(request, final, answer.question)
 
-    def _field_query(self) -> FieldQuery | None:
-        search = self.field()
-        return (
-            FieldQuery(search, self._model, self._reasoner, self._stored_searched, self._config.datum)
-            if search
-            else None
-        )
+        return Draft(answer, reviewed)
 
-    @cached_property
-    def _stored_searched(self) -> Scene:
-        return self._searched if self.stored is self.scene else self.stored.searchable()
-
-    def _prepare_tie_break(self, text: str, parsed: Parse, decision: Decision) -> tuple[Decision, Review | None]:
-        """Set up the VLM's review, which only a tie between a few of the map's own objects gets."""
-        asks_for_part = parsed.part and parsed.part[0].target != parsed.query.target
-        if not self._judge or decision.verdict.ties < 2 or decision.scene is not self._searched or asks_for_part:
-            return decision, None
-        if decision.verdict.ties > self._top_k:
-            return decision.with_reasons(after=f"The VLM was not asked: more than {self._top_k} tie."), None
-        return decision, partial(break_tie, self._judge, text, parsed, decision)
-
-    def _retrieve(self, text: str, limit: int) -> tuple[Decision, Review | None]:
-        """Rank the objects by their captions, and set up the VLM's review of the top K."""
-        if not (shortlist := self._shortlist(text, limit)):
-            return self._empty_map(), None
-        if not self._judge:
-            return shortlist.retrieved().with_reasons(after="No VLM is configured to check it."), None
-        return shortlist.retrieved(), partial(shortlist.judged, self._judge) if shortlist.rows else None
-
-    def _shortlist(self, text: str, limit: int) -> Shortlist | None:
-        if not self.scene.objects:
-            return None
-        if (retriever := self.retriever()) is None:
-            raise MapError("method cityvg needs a retriever; open the scene with `pipeline.open_scene`")
-        return Shortlist.of(self.scene, retriever, text, self._top_k, limit)
-
-    @property
-    def _top_k(self) -> int:
-        return self._config.top_k or (TOP_K_OUTDOORS if self._searched.is_outdoors else TOP_K_INDOORS)
-
-    def _empty_map(self) -> Decision:
-        return Decision(self.scene, Verdict(Status.NOT_FOUND, "The map is empty: it has no objects yet."))
-
-    def _answer(self, request: _Request, decision: Decision) -> Answer:
-        """Turn a decision into an answer: check its doubts, list its matches, plan the approach and give reasons."""
-        decision = self._check_doubts(request, decision)
-        matches = _top_matches(decision, request.limit)
-        approach = Approach(None)
-        if decision.verdict.status is Status.FOUND:
-            approach = self.approaches.to(matches[0].object, request.robot_state, request.viewpoint)
-        reasoning, ignored = self._explain(request, decision, matches, approach)
+    def _answer(self, request: Request, outcome: Outcome, question: str = "") -> Answer:
+        """Turn a decision into an answer: check its doubts, list its matches, plan the approach or ask back, give reasons."""
+        decision, utterance = self._destinations.weighed(request, outcome), request.utterance
+        verdict, approach = decision.verdict, Approach(None)
+        matches = decision.top(decision.count or request.limit or min(verdict.ties, MAX_TIES))
+        if verdict.status is Status.FOUND:
+            approach, question = self.approaches.to(matches[0].object, request.robot_state, request.viewpoint), ""
+        elif verdict.status is Status.AMBIGUOUS:
+            question = question or self._question(request, outcome, decision)
+        reasoning, ignored = self._explain(request, replace(outcome, decision=decision), matches, approach)
         return Answer(
-            request.text, decision.verdict.status, reasoning, matches, approach.pose,
-            time.perf_counter() - request.started, decision.scene.info.crs,
-            request.parsed.query if request.parsed else None, request.utterance.intent, ignored,
+            utterance.said, verdict.status, reasoning, matches, approach.pose, 0.0, decision.scene.info.crs,
+            outcome.parsed.query if outcome.parsed else None, Intent.GO if utterance.intent is not Intent.ASK else Intent.ASK,
+            ignored, decision.count, question=question if verdict.status is Status.AMBIGUOUS else "",
         )  # fmt: skip
 
-    def _check_doubts(self, request: _Request, decision: Decision) -> Decision:
-        """Make a found object `ambiguous` if words that single it out were not checked, or if the text forbids it."""
-        if decision.verdict.status is not Status.FOUND:
-            return decision
-        parsed, reasoner, best = request.parsed, self._reasoner, decision.scene.objects[decision.rows[0]]
-        doubts = request.utterance.doubts_of(parsed.unused if parsed else [])
-        if parsed:
-            doubts += [f"Nothing shows that it is in {p!r}." for p in reasoner.unproven_places(parsed.query)]
-        for text in request.utterance.avoided:
-            with suppress(InputError):  # it names no object
-                forbidden = reasoner.decide(parse(text, reasoner.evidence.nouns).query, None)
-                if any(forbidden.scene.objects[row].id == best.id for row in forbidden.rows[: forbidden.verdict.ties]):
-                    doubts.append(f"It may be what the text says to keep from: {text!r}.")
-        return decision.as_ambiguous(" ".join(doubts)) if doubts else decision
+    def _question(self, request: Request, outcome: Outcome, decision: Decision) -> str:
+        """Ask what tells the candidates apart. For a set or a room, they are the anchors."""
+        things = [match.object for match in decision.top(min(decision.verdict.ties, MAX_CANDIDATES + 1))]
+        is_anchor, noun = bool(decision.query and not decision.solution), "one"
+        if is_anchor or request.step or request.utterance.later:  # "one" would leave open which noun is meant
+            noun = noun_of(things[0].label) if is_anchor or not outcome.parsed else outcome.parsed.query.target
+
+        def leads_to(reply: str, thing: SceneObject) -> bool:
+            if self._config.method != "fused" or self._config.parser.kind != "rules":
+                return True  # each try would cost a call of a model
+            with suppress(InputError, IndexError):
+                retry = replace(request, utterance=self._understand(with_reply(request.text, reply))[request.step])
+                again = self._destinations.decide(retry)
+                if again and self._destinations.weighed(retry, again).verdict.status is Status.FOUND:
+                    (best,) = again.decision.top(1)
+                    return thing in (
+                        best.anchors if is_anchor or retry.utterance.quantity is Quantity.ROOM else [best.object]
+                    )
+            return False
+
+        return question_about(self._search.searched, self._reasoner.evidence, things, leads_to, noun)
 
     def _explain(
-        self, request: _Request, decision: Decision, matches: tuple[Match, ...], approach: Approach
+        self, request: Request, outcome: Outcome, matches: tuple[Match, ...], approach: Approach
     ) -> tuple[str, tuple[str, ...]]:
         """Return the answer's reasons, and the words that had no effect on it."""
-        utterance, parsed = request.utterance, request.parsed
+        utterance, parsed, decision = request.utterance, outcome.parsed, outcome.decision
         sentences = [decision.verdict.reasoning, *(parsed.remarks if parsed else ())]
         if utterance.ignored:
-            sentences.append(f"Left aside: {', '.join(map(repr, utterance.ignored))}.")
+            sentences.append(f"The words {joined([*map(repr, utterance.ignored)])} were left aside.")
         if unseen := unseen_words(decision.scene, parsed.query) if parsed else []:
-            sentences.append(f"Boxes cannot show: {', '.join(map(repr, unseen))}.")
-        sentences += last_seen(matches[0].object) if matches else []
+            sentences.append(f"The map has no pictures to show what is {joined(unseen, 'or')}.")
+        sentences += last_seen(matches[0].object) if matches and decision.count is None else []
         sentences += self.scene.caveats(
-            decision.scene not in (self.scene, self._searched) or self._config.method == "spatial_reasoner"
+            decision.scene not in (self.scene, self._search.searched) or self._config.method == "spatial_reasoner"
         )
         sentences += [approach.remark] if approach.remark else []
-        ignored = dict.fromkeys([*utterance.ignored, *utterance.unchecked, *(parsed.unused if parsed else ()), *unseen])
+        ignored = dict.fromkeys([*utterance.ignored, *outcome.unchecked, *(parsed.unused if parsed else ()), *unseen])
         return " ".join(sentences), tuple(ignored)
 
 
-def _top_matches(decision: Decision, limit: int) -> tuple[Match, ...]:
-    scene, verdict, solution = decision.scene, decision.verdict, decision.solution
-    rows = decision.rows[: limit or min(verdict.ties, MAX_TIES)]
-    return tuple(
-        Match(scene.objects[row], float(confidence), scores_of(scene, solution, index) if solution else ())
-        for row, confidence, index in zip(rows, verdict.confidence, verdict.ranked, strict=False)
-    )
+def _checked_ids(ids: Sequence[int]) -> tuple[int, ...]:
+    if wrong := [id_ for id_ in ids if not 0 <= id_ < 2**64]:
+        raise InputError(f"{wrong[0]} cannot be excluded: an id is from 0 to 2^64 - 1")
+    return tuple(map(int, ids))
+
+
+def _after(request: Request, answer: Answer) -> Request:
+    """Return the request for the next destination, which starts where this one ends."""
+    if not answer.approach:
+        return replace(request, excluded=())
+    return replace(request, excluded=(), robot_state=replace(request.robot_state, robot=answer.approach.position))
+
+
+def _as_one(text: str, steps: list[Answer], started: float) -> Answer:
+    """Make the first destination's answer that of the whole text. Its reasons say what becomes of the others."""
+    answer = replace(steps[0], query=text, seconds=time.perf_counter() - started)
+    if len(steps) == 1:
+        return answer
+    later = [
+        f"Then comes {mention(step.matches[0].object)}."
+        if step.status is Status.FOUND
+        else f"The {ordinal(at)} step is not settled. {step.reasoning}"
+        for at, step in enumerate(steps[1:], 2)
+    ]
+    return replace(answer, reasoning=" ".join([answer.reasoning, *later]), steps=tuple(steps))

@@ -10,9 +10,9 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
 from cityvg_ros.geometry.transforms import Pose
-from cityvg_ros.grounding.answer import Status
+from cityvg_ros.grounding.answer import Match, Status
 from cityvg_ros.grounding.evidence.candidates import Evidence
-from cityvg_ros.grounding.reasons import mention
+from cityvg_ros.grounding.reasons import mention, scores_of
 from cityvg_ros.grounding.spatial.layout import Layout
 from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import Viewpoint
@@ -20,6 +20,7 @@ from cityvg_ros.grounding.spatial.solution import Solution, is_place
 from cityvg_ros.grounding.spatial.solver import solve
 from cityvg_ros.grounding.verdict import Verdict, make_verdict
 from cityvg_ros.grounding.vicinity import vicinities
+from cityvg_ros.language.phrasing import joined, noun_phrase
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.models.encoders.image_text import ImageTextModel
@@ -33,6 +34,19 @@ class Decision:
     verdict: Verdict
     rows: list[int] = field(default_factory=list)  # of the scene, as the verdict ranks them
     solution: Solution | None = None  # the scores behind the verdict, if they are the solver's
+    query: Query | None = None  # that it solved
+    matches: tuple[Match, ...] = ()  # in the place of the rows, where a later step has chosen among them
+    count: int | None = None  # of a set
+
+    def top(self, limit: int) -> tuple[Match, ...]:
+        """Return the best matches with their scores."""
+        if self.matches:
+            return self.matches[:limit]
+        scene, solution, verdict = self.scene, self.solution, self.verdict
+        return tuple(
+            Match(scene.objects[row], float(confidence), scores_of(scene, solution, index) if solution else ())
+            for row, confidence, index in zip(self.rows[:limit], verdict.confidence, verdict.ranked, strict=False)
+        )
 
     def with_reasons(self, before: str = "", after: str = "") -> Decision:
         reasoning = " ".join(filter(None, (before, self.verdict.reasoning, after)))
@@ -40,7 +54,9 @@ class Decision:
 
     def as_ambiguous(self, cause: str) -> Decision:
         """Keep the candidates, but make the status `ambiguous` and add the cause to the reasons."""
-        return replace(self, verdict=replace(self.verdict, status=Status.AMBIGUOUS)).with_reasons(after=cause)
+        return replace(self, verdict=replace(self.verdict, status=Status.AMBIGUOUS), count=None).with_reasons(
+            after=cause
+        )
 
 
 @cache
@@ -66,8 +82,8 @@ class Reasoner:
 
     def reject_unknown_landmarks(self, query: Query) -> Decision | None:
         """Return `not_found` if the query names a landmark that the scene lacks, and else None."""
-        unknown = [repr(thing.target) for thing in query.walk() if self.evidence.lacks_landmark(thing)]
-        reason = f"Unknown landmark: the map has nothing named {' or '.join(unknown)}."
+        unknown = [noun_phrase(thing) for thing in query.walk() if self.evidence.lacks_landmark(thing)]
+        reason = f"The map has nothing named {joined(unknown, 'or')}."
         return Decision(self.scene, Verdict(Status.NOT_FOUND, reason)) if unknown else None
 
     def unproven_places(self, query: Query) -> list[str]:
@@ -87,7 +103,7 @@ class Reasoner:
             if "upstairs" in self.evidence.nouns.places
             else ""
         )
-        return f"There is one in the {mention(self.scene, room)}{storey}: {mention(self.scene, row)}."
+        return f"There is one in {mention(self.scene.objects[room])}{storey}."
 
     def decide(self, query: Query, pose: Pose | None) -> Decision:
         """Solve a query. One that is tied to a landmark is tried in its vicinity first, and then in the whole map."""
@@ -108,5 +124,5 @@ class Reasoner:
             broad, _ = solve(replace(context, is_literal=False), query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = make_verdict(self.scene, query, solution, rival)
-        decision = Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution)
+        decision = Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution, query)
         return decision.with_reasons(after=self._whereabouts(verdict.refuted)) if verdict.refuted >= 0 else decision

@@ -1,22 +1,28 @@
-"""Writes an answer's reasons from the scores that decided it."""
+"""Writes an answer's reasons in plain English, from the scores that decided it."""
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Score
 from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
 from cityvg_ros.grounding.spatial.solution import Solution
+from cityvg_ros.language.phrasing import counted, indefinite, joined, noun_phrase, predicate, sentence, singular
 from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
-# An anchor is reported as doubtful if a clause's `sure` score is under both of these.
-DOUBTFUL_ANCHOR = 0.3  # score
-DOUBTFUL_ANCHOR_SHARE = 0.7  # share of the clause's fit
+HOLDS = 0.5  # the fit from which a thing is said to be as asked
+FAILS = 0.25  # under which it is said not to be
+DECISIVE = 0.5  # a rival's fit over the best one's, under which that fit is why it lost
+RESEMBLES = 0.15  # the chance of being of the kind from which a thing is worth a mention
 MIN_EPOCH_SECONDS = 1e9  # a later stamp is taken to count from 1970
 
 
@@ -26,33 +32,141 @@ def id_text(thing: SceneObject) -> str:
     return f"region {thing.id - FIRST_REGION_ID}" if thing.id >= FIRST_REGION_ID else f"#{thing.id}"
 
 
-def mention(scene: Scene, row: int) -> str:
-    thing = scene.objects[row]
-    return f"{thing.name or thing.label} {id_text(thing)}"
+def mention(thing: SceneObject) -> str:
+    return thing.name or f"the {singular(noun_of(thing.label))}"
 
 
-def explain(scene: Scene, solution: Solution, index: int) -> str:
-    """Put one candidate into words, with each of its scores and the anchors that gave them."""
-    candidates = solution.candidates
-    scores = [f"kind {candidates.presence[index]:.2f}"]
-    scores += [
-        f"{word}: not known" if np.isnan(fit[index]) else f"{word} {fit[index]:.2f}"
-        for word, fit in candidates.details.items()
-    ]
-    for clause in solution.clauses:
-        if clause.fit is None:
-            scores.append(f"{clause.text}: nothing in the map to check it against")
-            continue
-        rows, fit = clause.anchors_of(index), clause.fit[index]
-        anchors = f" [{', '.join(mention(scene, row) for row in rows)}]" if rows else ""
-        scores.append(f"{clause.text}{anchors} {fit:.2f}")
-        if rows and clause.sure is not None and clause.sure[index] < min(DOUBTFUL_ANCHOR, DOUBTFUL_ANCHOR_SHARE * fit):
-            scores[-1] += ", but that may not be as described"
-    return f"{mention(scene, candidates.rows[index])} ({'; '.join(scores)})"
+class _Test(NamedTuple):
+    """One thing that was asked, and how the (N,) candidates did. NaN where the map cannot tell."""
+
+    phrase: str
+    fit: Array  # which ranked them
+    possible: Array  # on the kindest reading
+    sure: Array  # with only anchors that are as described
+
+    @property
+    def is_comparison(self) -> bool:
+        return any(word.endswith("est") and word not in ("west", "chest") for word in self.phrase.split()[:2])
+
+
+@dataclass(frozen=True, eq=False)
+class Reasons:
+    """The sentences about one solution. Indexes are those of its candidates."""
+
+    scene: Scene
+    query: Query
+    solution: Solution
+
+    def for_no_kind(self) -> str:
+        noun = noun_phrase(self.query, "") if self.query.named else singular(self.query.target)
+        if self.query.excluded:
+            return f"The map has no other {noun}."
+        if self.solution.candidates.presence.max(initial=0) < RESEMBLES:
+            return f"The map has no {noun}."
+        return f"The map has no {noun}. Something is a little like one, but not enough."
+
+    def for_no_fit(self, present: Array) -> str:
+        """Name what no thing of the kind is, or else what none is at once."""
+        noun, unchecked = singular(self.query.target), self._unchecked(present[0])
+        failed = [test for test in self._tests if (np.minimum(test.sure, test.possible)[present] < FAILS).any()]
+        failed = [test for test in failed if (test.possible[present] < FAILS).all()][:1] or failed
+        if not failed and unchecked:
+            return f"Nothing in the map shows that any {noun} {joined([*map(predicate, unchecked)])}."
+        return f"No {noun} {_all_of([test.phrase for test in failed]) or 'fits the description'}."
+
+    def for_choice(self, best: int, present: Array) -> list[str]:
+        """Say why one candidate beat the others of its kind."""
+        noun, rows = self.query.target, self.solution.candidates.rows
+        rivals = present[
+            (present != best) & (self.scene.is_hypothesis[rows[best]] | ~self.scene.is_hypothesis[rows[present]])
+        ]
+        if not len(rivals):
+            thing = self.scene.objects[rows[best]]
+            lead = f"This is {thing.name}." if thing.name else f"This is the only {singular(noun)}."
+            if thing.id >= FIRST_REGION_ID:
+                lead = f"This looks like {indefinite(noun)}, though the map does not list it as a thing."
+            return [lead, *self.about(best)]
+        ratios = np.array(
+            [np.nan_to_num(t.fit[rivals] / (t.fit[best] + 1e-9), nan=1) for t in self._tests]
+            + [np.full(len(rivals), DECISIVE)]
+        )
+        causes = ratios.argmin(0)  # the last stands for being less like the kind
+        deciding = [test for at, test in enumerate(self._tests) if at in causes and test.possible[best] >= FAILS]
+        many, phrases = counted(len(rivals) + 1, noun), [test.phrase for test in deciding]
+        if not deciding:
+            lead = f"Of {len(rivals) + 1} things that may be {indefinite(noun)}, this one fits best."
+        elif any(test.sure[best] < HOLDS for test in deciding):
+            lead, phrases = (
+                f"Of {many}, this one comes closest to being {joined(phrases)}.".replace("being looks", "looking"),
+                [],
+            )
+        elif not (np.min([test.sure[rivals] for test in deciding], 0) < FAILS).all():
+            lead = f"Of {many}, this one most clearly {_all_of(phrases)}."
+        else:
+            lead = f"Of {many}, {'' if all(test.is_comparison for test in deciding) else 'only '}this one {_all_of(phrases)}."
+        return [lead, *self.about(best, phrases)]
+
+    def for_tie(self, tied: Array) -> list[str]:
+        shared = [test.phrase for test in self._tests if (test.sure[tied] >= HOLDS).all() and not _is_look(test)]
+        many = counted(len(tied), self.query.target)
+        lead = f"{many} {_all_of(shared, is_plural=True)}, and" if shared else many
+        return [sentence(f"{lead} fit about equally"), *self._on_unchecked(tied[0])]
+
+    def for_set(self, members: Array) -> str:
+        """Say how many things are as asked."""
+        phrases, count = [test.phrase for test in self._tests if not _is_look(test)], len(members)
+        looks = [word for word in self.query.attributes if not (word in " ".join(phrases) or word in BOUNDS)]
+        noun = " ".join([*looks, singular(self.query.target)])
+        many = (
+            counted(count, noun) if count > 1 else f"{'one' if count else 'no'} {noun}".replace("no thing", "nothing")
+        )
+        return sentence(
+            f"{many} {_all_of(phrases, count > 1)}" if phrases else f"there {'are' if count > 1 else 'is'} {many}"
+        )
+
+    def about(self, index: int, said: list[str] | None = None) -> list[str]:
+        """Say what holds of a candidate, what does not, and what is in doubt, apart from what was `said`."""
+        tests = [test for test in self._tests if test.phrase not in (said or ()) and not np.isnan(test.fit[index])]
+        held = [test.phrase for test in tests if test.sure[index] >= HOLDS and not _is_look(test)]
+        failed = [test.phrase for test in tests if test.possible[index] < FAILS]
+        unclear = [test.phrase for test in tests if test.phrase not in (*held, *failed) and not _is_look(test)]
+        sentences = [f"It {'also ' if said else ''}{_all_of(held)}."] if held else []
+        sentences += [f"But it {joined([predicate(phrase, is_denied=True) for phrase in failed])}."] if failed else []
+        sentences += [f"It is not clear that it {_all_of(unclear)}."] if unclear else []
+        return sentences + self._on_unchecked(index)
+
+    def _on_unchecked(self, index: int) -> list[str]:
+        unchecked = self._unchecked(index)
+        return [f"The map cannot show whether it {_all_of(unchecked)}."] if unchecked else []
+
+    def _unchecked(self, index: int) -> list[str]:
+        return [test.phrase for test in self._tests if np.isnan(test.fit[index])]
+
+    @cached_property
+    def _tests(self) -> list[_Test]:
+        candidates = self.solution.candidates
+        tests = [_Test(word, fit, fit, fit) for word, fit in candidates.details.items()]
+        for clause in self.solution.clauses:
+            fit = np.full(len(candidates.rows), np.nan) if clause.fit is None else clause.fit
+            possible = fit if clause.possible is None else clause.possible
+            tests.append(_Test(clause.text, fit, possible, possible if clause.sure is None else clause.sure))
+        return tests
+
+
+def _is_look(test: _Test) -> bool:
+    """A picture's fit to a phrase only compares candidates, so a middling one says nothing."""
+    return test.phrase.startswith("looks like ")
+
+
+def _all_of(phrases: list[str], is_plural: bool = False) -> str:
+    """Join predicates, with a verb that they share said once: "is red and beside the sofa"."""
+    said = [predicate(phrase, is_plural) for phrase in dict.fromkeys(phrases)]
+    repeats = [at > 0 and each.split()[0] == said[at - 1].split()[0] in ("is", "are") for at, each in enumerate(said)]
+    return joined([each.partition(" ")[2] if is_again else each for each, is_again in zip(said, repeats, strict=True)])
 
 
 def scores_of(scene: Scene, solution: Solution, index: int) -> tuple[Score, ...]:
-    """Return as data the scores that `explain` puts into words."""
+    """Return as data the scores that `Reasons` puts into words."""
     candidates = solution.candidates
     scores = [Score("kind", float(candidates.presence[index]))]
     scores += [Score(w, None if np.isnan(fit[index]) else float(fit[index])) for w, fit in candidates.details.items()]

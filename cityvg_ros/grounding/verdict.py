@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding import reasons
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.grounding.evidence.embeddings import count_hypotheses, presence_in_a_large_map
+from cityvg_ros.grounding.reasons import Reasons
 from cityvg_ros.grounding.spatial.solution import Solution
+from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import Scene
@@ -52,37 +52,31 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
 
     `rival` is the scene row that wins if nouns are taken broadly, as "chair" for an office chair. It ties.
     """
-    candidates, noun, explain = solution.candidates, repr(query.target), partial(reasons.explain, scene, solution)
+    candidates, reasons = solution.candidates, Reasons(scene, query, solution)
     # Lying where the text says keeps a doubtful kind or colour in the running.
     confirmation, placed = solution.confirmation, solution.placement(sure=False)
     order = np.argsort(-solution.weight, kind="stable")
     needed = np.interp(confirmation, (0, CONFIRMED), (PRESENT, PRESENT_IF_CONFIRMED))
     present = order[(candidates.presence >= needed)[order]]
     if not len(present):
-        nearest = f" The nearest match is {explain(int(candidates.presence.argmax()))}." if len(order) else ""
-        among = (
-            "them" if scene.picked_from else f"the {(~scene.is_hypothesis & ~scene.is_room).sum()} objects in the map"
-        )
-        return Verdict(Status.NOT_FOUND, f"No {noun} among {among}.{nearest}", lacks_kind=True)
+        return Verdict(Status.NOT_FOUND, reasons.for_no_kind(), lacks_kind=True)
 
     excused = (confirmation >= CONFIRMED) & (not (scene.is_given_outdoors or scene.is_aerial))
     ranked = present[((placed >= REFUTED) & (~candidates.contradicted | excused))[present]]
     if not len(ranked):
-        reason = f"No {noun} fits the description. The best of {len(present)} is {explain(present[0])}."
-        return Verdict(Status.NOT_FOUND, reason, refuted=int(candidates.rows[present[0]]))
+        return Verdict(Status.NOT_FOUND, reasons.for_no_fit(present), refuted=int(candidates.rows[present[0]]))
 
     belief = solution.belief[ranked]
     is_tied = (belief >= TIE * belief[0]) | (candidates.rows[ranked] == rival)
     tied, best = ranked[is_tied], ranked[0]
-    sentences = [f"Best of {len(present)} for {noun}: {explain(best)}."]
-    if len(tied) > 1:
-        sentences.append(f"{len(tied) - 1} more about as good, such as {explain(tied[1])}.")
-    elif len(present) > 1:
-        sentences.append(f"Next: {explain(present[present != best][0])}.")
+    sentences = reasons.for_tie(tied) if len(tied) > 1 else reasons.for_choice(best, present)
     listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
     confidence = _confidence(scene, solution, listed, ranked)
     if unsure := _is_unsure(solution, best) or (len(tied) == 1 and confidence[0] < LIKELY):
-        sentences.append("The description could not be confirmed.")
+        is_kind_unsure = candidates.presence[best] < PRESENT or candidates.guessed
+        sentences.append(
+            f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
+        )
     if solution.viewpoint:
         sentences.append(f"Sides are as seen {solution.viewpoint}.")
     status = Status.AMBIGUOUS if len(tied) > 1 or unsure else Status.FOUND
@@ -142,4 +136,4 @@ def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:
 def unconfirmed(answer: Answer) -> Answer:
     """Downgrade an answer to `ambiguous`, as it stands while the query waits and at its deadline."""
     reasoning = f"{answer.reasoning} It is only a glimpse, which further views have not confirmed."
-    return replace(answer, status=Status.AMBIGUOUS, approach=None, reasoning=reasoning)
+    return replace(answer, status=Status.AMBIGUOUS, approach=None, reasoning=reasoning, count=None)

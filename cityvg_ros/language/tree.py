@@ -56,6 +56,7 @@ class Query:
     # "The third red car from the left" counts only red cars; "the red car third from the left" counts all.
     ranks_alike: bool = False
     named: bool = False  # `target` is a proper name
+    excluded: tuple[int, ...] = ()  # the ids of things that the caller has ruled out
 
     def __str__(self) -> str:
         return " ".join([*([str(self.count)] if self.count else []), *self.attributes, self.target])
@@ -86,8 +87,8 @@ class Parse:
     @property
     def remarks(self) -> list[str]:
         """Sentences for the reasons, on the words that were corrected or not used."""
-        remarks = [f"Read {typed!r} as {word!r}." for typed, word in self.corrections.items()]
-        return [*remarks, f"Not used: {', '.join(map(repr, self.unused))}."] if self.unused else remarks
+        remarks = [f"{typed!r} was read as {word!r}." for typed, word in self.corrections.items()]
+        return [*remarks, f"No use was made of {', '.join(map(repr, self.unused))}."] if self.unused else remarks
 
 
 def check_text(text: str) -> None:

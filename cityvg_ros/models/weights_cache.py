@@ -12,7 +12,7 @@ from cityvg_ros.errors import InputError, ModelError, one_line
 
 
 def needed_models(config: Config) -> list[str]:
-    """List the models to cache. SAM and the sentence encoder are among them even if they would stay idle."""
+    """List the models to cache. SAM is among them even if it would stay idle."""
     local = ["" if config.vlm.url else config.vlm.model, config.parser.model if config.parser.kind == "tuned" else ""]
     return [config.models.image_text, config.models.sam, config.models.sentences, *filter(None, local)]
 

@@ -72,8 +72,14 @@ class Grounders:
         return self._latest
 
 
-def ground(scene: str | Path, text: str, config: Config | None = None, viewpoint: Pose | None = None) -> Answer:
-    return open_scene(scene, config).ground(text, viewpoint)
+def ground(
+    scene: str | Path,
+    text: str,
+    config: Config | None = None,
+    viewpoint: Pose | None = None,
+    exclude: Sequence[int] = (),
+) -> Answer:
+    return open_scene(scene, config).ground(text, viewpoint, exclude=exclude)
 
 
 def parse(text: str, config: Config | None = None) -> Query:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.geometry.camera import Camera
+from cityvg_ros.grounding.evidence.meanings import open_meanings
 from cityvg_ros.grounding.reasoner import warm_kernels
 from cityvg_ros.io.sensors.depth_registration import registered
 from cityvg_ros.io.sensors.deskew import Motion
@@ -29,3 +30,4 @@ def warm_up(config: Config) -> None:
     with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
         MapBuilder(file, Config()).add((Points(xyz), np.eye(4), 0))
     warm_kernels()
+    open_meanings(config.models.sentences).warm()

@@ -17,14 +17,15 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
 from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
-from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, may_be_a_thing
+from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, fits, may_be_a_thing
 from cityvg_ros.grounding.evidence.promotion import Promotion
 from cityvg_ros.grounding.evidence.rooms import RoomEvidence
+from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import ROOM, Query
-from cityvg_ros.language.words import grouped, listed, zones
+from cityvg_ros.language.words import grouped, listed, noun_of, zones
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
-from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 CACHED_NOUNS = 64  # results that each cache keeps
 MIN_PRESENCE = 0.02  # the chance of being of the kind that a candidate needs
@@ -69,6 +70,17 @@ class Candidates:
     narrowed: bool = False  # some count for less because of their label's wording
     guessed: bool = False  # no label fits, and a picture from afar is all that speaks for the kind
     leeway: Array | float = LEEWAY
+
+    def __getitem__(self, kept: Array) -> Candidates:
+        columns = (self.rows, self.presence, self.weight, self.suitability, self.contradicted)
+        details, leeway = (
+            {word: fit[kept] for word, fit in self.details.items()},
+            np.broadcast_to(self.leeway, len(self.rows)),
+        )
+        rows, presence, weight, suitability, contradicted = (column[kept] for column in columns)
+        return Candidates(
+            rows, presence, weight, suitability, contradicted, details, self.narrowed, self.guessed, leeway[kept]
+        )
 
     @staticmethod
     def certain(rows: Array) -> Candidates:
@@ -117,6 +129,16 @@ class Evidence:
         """Find the scene rows of the things that surely are of a kind."""
         found = self.candidates(Query(noun))
         return np.asarray(found.rows[found.presence > RELATED])
+
+    def labels_instead_of(self, noun: str) -> frozenset[str]:
+        """Return the nouns of the listed things' labels, unless one of them fits this noun by the word lists."""
+        return frozenset() if any(fits(noun, label) for label in self.listed_nouns) else self.listed_nouns
+
+    @cached_property
+    def listed_nouns(self) -> frozenset[str]:
+        labels, codes = self._scene.labels
+        codes = codes[~(self._scene.is_hypothesis | self._scene.is_room)]
+        return frozenset(noun_of(labels[code]) for code in np.flatnonzero(np.bincount(codes)).tolist())
 
     def lacks_landmark(self, query: Query) -> bool:
         return query.named and not (self.candidates(replace(query, relations=[])).presence > LANDMARK_PRESENCE).any()
@@ -183,14 +205,15 @@ class Evidence:
         gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
         best = promotion.best_views(rows, likeness.strength + LOOKS_WEIGHT * likeness.description)
         gain = gain[best] + LABEL_GAIN * promotion.are_labelled(query.target, rows)
-        return expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain)) * (best >= 0), scores[:, best]
+        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain)) * (best >= 0)
+        return np.maximum(presence, promotion.is_thing[rows] & (query.target == ANYTHING)), scores[:, best]
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""
         scene = self._scene
         versions = [scene.colors] if self._dehazed is scene.colors else [scene.colors, self._dehazed]
-        fits = [color_fit(words, rgb.take(rows, 0), Lighting.of(scene)) for rgb in versions]
-        return np.asarray((fits[0] + fits[-1]) / 2)
+        each = [color_fit(words, rgb.take(rows, 0), Lighting.of(scene)) for rgb in versions]
+        return np.asarray((each[0] + each[-1]) / 2)
 
     def _size_prior(self, query: Query, rows: Array) -> Array:
         """Return the log prior from each object's size: a sliver of a chair is hardly "the chair"."""
@@ -232,10 +255,10 @@ class Evidence:
                 log_suitability += _log_color_fit(details[word])
                 contradicted |= details[word] < MIN_EXACT_COLOR_FIT
         if not np.isnan(gain := self._crops.description(query, rows)).all():
-            details[f"looks like {full!r}"] = expit(gain)
+            details[f"looks like {indefinite(full)}"] = expit(gain)
             log_suitability += LOOKS_WEIGHT * np.nan_to_num(gain - np.nanmedian(gain))
         elif full != query.target and mapped.any():
-            details[f"looks like {full!r}"] = np.where(mapped, expit(description), np.nan)
+            details[f"looks like {indefinite(full)}"] = np.where(mapped, expit(description), np.nan)
         return log_suitability, contradicted, details
 
 

@@ -21,6 +21,7 @@ SURE_SCORE = 0.5  # the score from which an object's label is trusted
 # The chance that an object is of a noun's kind, if its label is:
 SYNONYM = 0.95  # "couch" for a sofa
 NARROWER = 0.85  # "office chair" for a chair
+BROADER = 0.75  # "building" for a house, where nothing is labelled more closely
 RELATED = 0.55  # "desk" for a table
 SHARED_WORD = 0.15  # "table lamp" for a table; enough for an anchor, never for an answer
 
@@ -77,7 +78,10 @@ class LabelEvidence:
         for label, fit in fits.items():
             # Where there is a table, "the table" hardly means the counter. But a pitch may have passed for a lawn.
             is_vague = self._is_surveyed and vocabulary().category_of(label) == "ground"
-            presence[self._labelled[label]] = fit / 2 if fit == RELATED < best and not is_vague else fit
+            is_broader = fit == RELATED >= best and label in (vocabulary().trait(query.target, "is") or ())
+            presence[self._labelled[label]] = (
+                BROADER if is_broader else fit / 2 if fit == RELATED < best and not is_vague else fit
+            )
         # "The closet door" is the one so labelled, if there is one.
         told = [label for label, fit in fits.items() if fit >= NARROWER and {*label.split()[:-1]} & {*query.attributes}]
         nouns = told or [label for label, fit in fits.items() if fit == 1]
@@ -94,6 +98,11 @@ class LabelEvidence:
 def may_be_a_thing(name: str) -> bool:
     """Tell whether a name may be an ordinary noun in capitals, as "Coffee Grinder", but not "Oak Clinic"."""
     return name.rpartition(" ")[2] not in listed("name_endings") and not is_series(name)
+
+
+def fits(noun: str, label: str) -> bool:
+    """Tell whether the word lists let a noun mean a thing with this label."""
+    return _fit(noun, label) > RELATED
 
 
 @lru_cache(maxsize=1 << 16)

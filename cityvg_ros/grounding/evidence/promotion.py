@@ -10,7 +10,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_iou, bounds_overlap, grown
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import MARGIN, Scene
-from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 VIEW_IOU = 0.5  # from which a hypothesis is a view of a thing
 LABELLED_VIEW_IOU = 0.2  # the same, if they have one label
@@ -72,6 +72,8 @@ class Promotion:
     def are_labelled(self, noun: str, rows: Array) -> Array:
         """Tell whether each row is a thing whose label the noun covers."""
         (labels, codes), words = self._scene.labels, vocabulary()
+        if noun == ANYTHING:
+            return np.asarray(self.is_thing[rows])
         kinds = words.covered_by(noun)
         return np.asarray(
             np.array([words.kind_of(label) in kinds for label in labels], bool)[codes[rows]] & self.is_thing[rows]

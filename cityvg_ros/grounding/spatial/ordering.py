@@ -14,6 +14,7 @@ from cityvg_ros.grounding.spatial.layout import Groups
 from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.relations import SIDES, Length, bearing, separation, side_direction, toward
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
+from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import COMPASS_POINTS, Relation
 
 ANY_CORNER = 0.7  # share of the fit of "in the corner" that any corner of a room earns, however good the others
@@ -53,7 +54,7 @@ def by_place(context: QueryContext, relation: Relation, solution: Solution, coun
     elif kind == "corner":
         key = _from_corner(context, solution)
     elif context.viewpoint.position is None:
-        return Clause(str(relation), None)
+        return Clause(phrase_of(relation), None)
     else:
         key = np.linalg.norm(places - context.viewpoint.position, axis=1) * (1 if kind == "closest" else -1)
     fit = rank_probability(key, _softness(solution), belief, counting.rank)
@@ -187,6 +188,5 @@ def _clause(
     # There is no fifth of three.
     force = Force.DECIDES if exact else Force.REFUTES if counting.rank > 1 else Force.RANKS
     sure = None if trust is None else possible * trust
-    rank = f"number {counting.rank} " if counting.rank > 1 else ""
-    where = "in its row " if in_row is not None and counting.by_row else ""
-    return Clause(f"{rank}{where}{relation}", fit, doubt, force, possible, sure, anchors=anchors)
+    where = " in its row" if in_row is not None and counting.by_row else ""
+    return Clause(phrase_of(relation, counting.rank) + where, fit, doubt, force, possible, sure, anchors=anchors)

@@ -14,6 +14,7 @@ from cityvg_ros.grounding.evidence.candidates import Evidence
 from cityvg_ros.grounding.spatial.layout import Groups, Layout
 from cityvg_ros.grounding.spatial.relations import NORTH, Viewpoint, bearing, facing_all
 from cityvg_ros.grounding.spatial.solution import Anchors, Solution
+from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import Relation
 from cityvg_ros.scene.model.scene import Scene
 
@@ -134,4 +135,4 @@ def stated_viewpoint(
             heading = sign * unit(place - subject)
         else:
             heading = sign * facing_all(places, context.layout.fronts(anchors.rows), np.sqrt(weights))
-    return Viewpoint(" and ".join(str(relation) for relation, _ in stances), position, heading, stated=True)
+    return Viewpoint(" and ".join(phrase_of(relation) for relation, _ in stances), position, heading, stated=True)

@@ -304,7 +304,7 @@ class Viewpoint:
         return (
             Viewpoint("facing north", heading=bearing("north", scene.east))
             if scene.is_outdoors
-            else Viewpoint("facing it from the open side")
+            else Viewpoint("from the open side")
         )
 
     @property

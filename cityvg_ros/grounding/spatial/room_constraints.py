@@ -8,6 +8,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import gap
 from cityvg_ros.grounding.spatial.query_context import QueryContext
 from cityvg_ros.grounding.spatial.solution import FIRM, Anchors, Clause, Force, Solution
+from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import Relation
 from cityvg_ros.language.words import grouped, noun_of
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -23,7 +24,8 @@ def by_storey(context: QueryContext, relation: Relation, solution: Solution) -> 
     if not (storey := grouped("levels").get(relation.anchors[0].target)):
         return None
     holds = context.evidence.rooms.on_storey(storey, solution.candidates.rows, context.height)
-    return Clause(storey, None) if holds is None else Clause(storey, 1.0 * holds, NEVER, Force.DECIDES)
+    phrase = f"on the {storey}" if storey.endswith("floor") else storey
+    return Clause(phrase, None) if holds is None else Clause(phrase, 1.0 * holds, NEVER, Force.DECIDES)
 
 
 def by_rooms(context: QueryContext, relation: Relation, solution: Solution, anchors: Anchors | None) -> Clause | None:
@@ -31,7 +33,7 @@ def by_rooms(context: QueryContext, relation: Relation, solution: Solution, anch
     scene, rows, kind = context.scene, solution.candidates.rows, relation.type
     if anchors is None:
         is_lacking = kind == "inside" and relation.anchors[0].target in context.evidence.nouns.places
-        return Clause(str(relation), np.zeros(len(rows)), NEVER, Force.DECIDES) if is_lacking else None
+        return Clause(phrase_of(relation), np.zeros(len(rows)), NEVER, Force.DECIDES) if is_lacking else None
     are_rooms, are_anchors_rooms = scene.is_room[rows].all(), scene.is_room[anchors.rows].all()
     if kind == "inside" and are_anchors_rooms and not are_rooms:
         holds, possible = _in_rooms(context, rows, anchors.rows)
@@ -45,7 +47,7 @@ def by_rooms(context: QueryContext, relation: Relation, solution: Solution, anch
     compared = np.where(fits.any(1), anchors.rows[fits.argmax(1)], -1)[:, None]
     doubt = NEVER if kind == "inside" else FIRM
     sure = (holds * anchors.trust).max(1)
-    return Clause(str(relation), fits.max(1), doubt, Force.DECIDES, possible.max(1), sure, anchors=compared)
+    return Clause(phrase_of(relation), fits.max(1), doubt, Force.DECIDES, possible.max(1), sure, anchors=compared)
 
 
 def _in_rooms(context: QueryContext, rows: Array, rooms: Array) -> tuple[Array, Array]:

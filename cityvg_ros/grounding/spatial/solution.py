@@ -11,6 +11,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.candidates import Candidates
 from cityvg_ros.grounding.spatial.layout import Groups
+from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import listed
 from cityvg_ros.scene.model.scene import Scene
@@ -123,8 +124,8 @@ def missing_anchor_clause(scene: Scene, relation: Relation) -> Clause:
     carries = relation.type in ("on", "inside", "below") and not _is_small(anchor) and not _is_fixture(scene, anchor)
     expected = scene.is_outdoors or carries or would_be_mapped(scene, relation)
     if relation.negated or relation.type in ("with", "faces") or not (expected and _is_solid(scene, anchor)):
-        return Clause(str(relation), None)
-    return Clause(str(relation), None, force=Force.DECIDES if scene.is_outdoors else Force.REFUTES)
+        return Clause(phrase_of(relation), None)
+    return Clause(phrase_of(relation), None, force=Force.DECIDES if scene.is_outdoors else Force.REFUTES)
 
 
 def would_be_mapped(scene: Scene, relation: Relation) -> bool:

@@ -32,8 +32,10 @@ from cityvg_ros.grounding.spatial.solution import (
     would_be_mapped,
 )
 from cityvg_ros.grounding.spatial.spatial_constraints import by_count, by_measure, by_part, by_speaker, by_surface
+from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
+from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 COUNT_TOLERANCE_INDOORS = 1  # members by which a row may differ from its stated count, for a fit of 1/e
@@ -75,6 +77,7 @@ def _find_candidates(
     if query.target not in (ROW, GROUP):
         literal = 1 if is_anchor else 2  # words that tell one chair from another imply that there are several
         candidates = context.evidence.candidates(query, literal if context.is_literal else 0, context.among)
+        candidates = _without(candidates, query.excluded, context.scene) if query.excluded else candidates
         context = replace(context, was_narrowed=context.was_narrowed or candidates.narrowed)
         return Solution(candidates, context.scene.boxes[candidates.rows]), context
     context = context.with_count(query.target, plan.noun, query.count)
@@ -83,8 +86,17 @@ def _find_candidates(
     if query.count:
         tolerance = COUNT_TOLERANCE_OUTDOORS if context.scene.is_outdoors else COUNT_TOLERANCE_INDOORS
         fit = np.exp(-(((groups.sizes - query.count) / tolerance) ** 2))
-        solution.clauses.append(Clause(f"of {query.count}", fit, FIRM, Force.DECIDES))
+        solution.clauses.append(Clause(f"a {query.target} of {query.count}", fit, FIRM, Force.DECIDES))
     return solution, context
+
+
+def _without(candidates: Candidates, ids: tuple[int, ...], scene: Scene) -> Candidates:
+    """Drop the excluded things. Beside a listed one, a hypothesis is more likely a piece of it than another."""
+    is_out, is_hypothesis = (
+        np.isin(scene.table.ids[candidates.rows], np.array(ids, np.uint64)),
+        scene.is_hypothesis[candidates.rows],
+    )
+    return candidates[~is_out & ~(is_hypothesis & (is_out & ~is_hypothesis).any())]
 
 
 def _solve_anchor(context: QueryContext, query: Query, noun: str) -> tuple[Anchors | None, QueryContext]:
@@ -144,7 +156,7 @@ def _adopt_viewpoint(context: QueryContext, plan: QueryPlan, solution: Solution)
             if anchors:
                 stances.append((relation, anchors))
             else:
-                solution.clauses.append(Clause(str(relation), None))
+                solution.clauses.append(Clause(phrase_of(relation), None))
                 solution.is_guess = True
     return replace(context, viewpoint=stated_viewpoint(context, solution, stances)) if stances else context
 
@@ -188,7 +200,7 @@ def _by_anchors(
         return missing_anchor_clause(context.scene, relation)
     if kind == "except":
         excluded = sides[0].rows[sides[0].belief > EXCLUDED_BELIEF]
-        return Clause(str(relation), 1.0 - np.isin(solution.candidates.rows, excluded), force=Force.DECIDES)
+        return Clause(phrase_of(relation), 1.0 - np.isin(solution.candidates.rows, excluded), force=Force.DECIDES)
     if kind == "between":
         clause = spatial_constraints.between(context, relation, solution, sides, plan.noun)
     else:

@@ -25,6 +25,7 @@ from cityvg_ros.grounding.spatial.relations import (
     toward,
 )
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, UNSURE, VAGUE, Anchors, Clause, Force, Solution
+from cityvg_ros.language.phrasing import ordinal, phrase_of
 from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Relation
 from cityvg_ros.language.words import listed
 from cityvg_ros.threads import share
@@ -169,7 +170,7 @@ def _clause(
     fit = np.take_along_axis(fits, order, 1)
     rows = np.take_along_axis(np.pad(pairs.rows, ((0, 0), (0, 1)), constant_values=-1), order, 1)
     return Clause(
-        str(relation),
+        phrase_of(relation),
         fit[:, 0],
         doubt,
         force,
@@ -205,7 +206,7 @@ def between(context: QueryContext, relation: Relation, solution: Solution, sides
         )
 
     share(work, len(rows), _BLOCK)
-    return Clause(str(relation), scores[0], FIRM, Force.REFUTES, scores[1], scores[2], True, anchors)
+    return Clause(phrase_of(relation), scores[0], FIRM, Force.REFUTES, scores[1], scores[2], True, anchors)
 
 
 def _best_flanks(
@@ -277,7 +278,9 @@ def by_count(context: QueryContext, relation: Relation, solution: Solution, anch
         key = -counts if relation.type == "most" else counts
         possible = np.minimum(counts, 1) if relation.type == "most" else None
         force = Force.RANKS if possible is None else Force.REFUTES
-        return Clause(str(relation), rank_probability(key, COUNT_SOFTNESS, solution.belief), FIRM, force, possible)
+        return Clause(
+            phrase_of(relation), rank_probability(key, COUNT_SOFTNESS, solution.belief), FIRM, force, possible
+        )
     if bound := {*BOUNDS} & {*relation.anchors[0].attributes}:
         counts = wanted + 2 * (np.minimum if "at least" in bound else np.maximum)(counts - wanted, 0)
     tolerance = EXACT_COUNT_TOLERANCE if exact else COUNT_TOLERANCE + COUNT_TOLERANCE_SHARE * wanted
@@ -286,13 +289,13 @@ def by_count(context: QueryContext, relation: Relation, solution: Solution, anch
         is_surveyed = context.scene.seen_by("lidar", "survey").any()
         strays = np.maximum(solution.boxes.area / AREA_PER_STRAY, 1) if is_surveyed else 1
         fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
-    return Clause(str(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
+    return Clause(phrase_of(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 
 
 def by_speaker(context: QueryContext, relation: Relation, solution: Solution) -> Clause:
     position, heading, things = context.viewpoint.position, context.viewpoint.heading, solution.boxes
     if position is None or heading is None:
-        return Clause(str(relation), None)
+        return Clause(phrase_of(relation), None)
     places = np.column_stack([np.tile(position, (len(things.center), 1)), things.center[:, 2]])
     speaker, kind = Boxes.of(places, np.full(places.shape, SPEAKER_SIZE), np.zeros(len(places))), relation.type
     fit = beside(things, speaker, NEAR_REACH) ** 0.5
@@ -305,7 +308,7 @@ def by_speaker(context: QueryContext, relation: Relation, solution: Solution) ->
         point = Boxes(speaker.center, 0 * speaker.size, speaker.yaw)
         distance = relations.at_distance(things, point, relation.min_distance, relation.max_distance)
         fit = distance * (1 if kind == "distance" else np.minimum(2 * fit, 1))
-    return Clause(str(relation), fit, FIRM, Force.DECIDES)
+    return Clause(phrase_of(relation), fit, FIRM, Force.DECIDES)
 
 
 def by_measure(context: QueryContext, word: str, solution: Solution, plan: QueryPlan) -> Clause:
@@ -322,7 +325,10 @@ def by_measure(context: QueryContext, word: str, solution: Solution, plan: Query
     is_vague = word in SHAPES or (word in ("small", "alone") and context.scene.seen_by("lidar", "survey").any())
     doubt = VAGUE if is_vague else LOOSE if describes else FIRM
     exact = word.startswith(("over ", "under "))
-    return Clause(word, fit, doubt, Force.DECIDES if exact else Force.REFUTES if rank > 1 else Force.RANKS)
+    phrase = (
+        f"the {ordinal(rank)} {PLAIN.get(word, word)}" if rank > 1 else f"the {word}" if word.endswith("est") else word
+    )
+    return Clause(phrase, fit, doubt, Force.DECIDES if exact else Force.REFUTES if rank > 1 else Force.RANKS)
 
 
 def by_surface(context: QueryContext, relation: Relation, solution: Solution) -> Clause | None:
@@ -332,13 +338,15 @@ def by_surface(context: QueryContext, relation: Relation, solution: Solution) ->
         return None
     if anchor.target in ("floor", "ground"):
         fit = np.exp(-((context.scene.clearance[solution.candidates.rows] / FLOOR_TOLERANCE) ** 2))
-        return Clause(str(relation), fit, FIRM, Force.REFUTES if kind == "on" else Force.RANKS)
+        return Clause(phrase_of(relation), fit, FIRM, Force.REFUTES if kind == "on" else Force.RANKS)
     if context.scene.is_outdoors or set(anchor.attributes) & COLORS:
         return None
     if anchor.target == "ceiling" and not context.scene.seen_by("camera").any():
-        return Clause(str(relation), np.exp(-(layout.room.top - solution.boxes.top) / CEILING_TOLERANCE), LOOSE)
+        return Clause(phrase_of(relation), np.exp(-(layout.room.top - solution.boxes.top) / CEILING_TOLERANCE), LOOSE)
     if anchor.target == "wall":
-        return Clause(str(relation), 1 / (1 + (layout.wall_gaps(solution.boxes).min(1) / WALL_TOLERANCE) ** 2), LOOSE)
+        return Clause(
+            phrase_of(relation), 1 / (1 + (layout.wall_gaps(solution.boxes).min(1) / WALL_TOLERANCE) ** 2), LOOSE
+        )
     return None
 
 
@@ -350,6 +358,6 @@ def by_part(context: QueryContext, relation: Relation, solution: Solution) -> Cl
         return None
     fit = context.evidence.color_fit(anchor.attributes, rows)
     if np.isnan(fit).all():
-        return Clause(str(relation), None)
+        return Clause(phrase_of(relation), None)
     doubt, force = (FIRM, Force.DECIDES) if anchor.target in ROOFS else (VAGUE, Force.RANKS)
-    return Clause(str(relation), np.nan_to_num(fit, nan=0.5), doubt, force)
+    return Clause(phrase_of(relation), np.nan_to_num(fit, nan=0.5), doubt, force)

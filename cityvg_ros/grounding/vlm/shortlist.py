@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,9 +10,8 @@ import numpy as np
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.answer import Status
+from cityvg_ros.grounding.answer import Match, Score, Status
 from cityvg_ros.grounding.reasoner import Decision
-from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.verdict import Verdict
 from cityvg_ros.grounding.vlm.vlm_judge import Trajectory, VlmJudge
 from cityvg_ros.models.chat.calls import Patience
@@ -39,8 +39,11 @@ class Shortlist:
     count: int  # of the candidates
 
     @staticmethod
-    def of(scene: Scene, retriever: Retriever, text: str, top_k: int, listed: int) -> Shortlist:
-        found = retriever.top(text, max(top_k, listed))
+    def of(
+        scene: Scene, retriever: Retriever, text: str, top_k: int, listed: int, excluded: Sequence[int] = ()
+    ) -> Shortlist:
+        found = retriever.top(text, (count := max(top_k, listed)) + len(excluded))
+        found = [(row, cosine) for row, cosine in found if scene.objects[row].id not in excluded][:count]
         rows, cosines = [row for row, _ in found], np.array([cosine for _, cosine in found])
         return Shortlist(scene, retriever, text, rows, cosines, min(top_k, len(rows)))
 
@@ -48,11 +51,11 @@ class Shortlist:
         if not self.rows:
             return Decision(self.scene, Verdict(Status.NOT_FOUND, "No object in the map has a caption to retrieve."))
         weight = np.exp((self.cosines - self.cosines[0]) / COSINE_SCALE)
-        reasoning = f"Best of the top {self.count} by retrieval, unconfirmed: {self._explain(0)}."
+        reasoning = f"This is the closest by retrieval, and is unconfirmed. {self._caption(0)}"
         verdict = Verdict(
             Status.AMBIGUOUS, reasoning, np.arange(len(weight)), weight / weight[: self.count].sum(), self.count
         )
-        return Decision(self.scene, verdict, self.rows)
+        return self._decision(verdict, [])
 
     def judged(self, judge: VlmJudge, patience: Patience) -> Decision:
         """Rank the candidates by their best reward (CityVG's Algorithm 1). Equal ones keep the order of retrieval."""
@@ -72,30 +75,31 @@ class Shortlist:
     def _selected(self, heard: list[list[Trajectory]]) -> Decision:
         rewards = np.array([max((one.reward for one in some), default=UNJUDGED) for some in heard])
         order = np.argsort(-rewards, kind="stable")
-        best, *others = (self._explain(index, heard[index]) for index in order[:2])
         if all(some and all(one.objections for one in some) for some in heard):
-            reasoning = f"The VLM rejected all of the top {self.count} by retrieval. The best is {best}."
+            reasoning = f"The VLM rejected all of the top {self.count} by retrieval."
             return Decision(self.scene, Verdict(Status.NOT_FOUND, reasoning))
         ties = int((rewards >= min(rewards.max(), UNJUDGED) - 1e-9).sum())
         is_accepted = any(one.accepts for one in heard[order[0]])
-        sentences = [
-            f"Best of the top {self.count} by the VLM's reward{'' if is_accepted else ', unconfirmed'}: {best}."
-        ]
-        lead = f"{ties - 1} more may be as good, such as" if ties > 1 else "Next:"
-        sentences += [f"{lead} {other}." for other in others]
+        verb = "accepted this one" if is_accepted else "found least against this one, which is unconfirmed"
+        sentences = [f"Of the top {self.count} by retrieval, the VLM {verb}.", self._caption(order[0])]
+        sentences += [f"{ties - 1} more may be as good."] if ties > 1 else []
         weight = np.exp((rewards[order] - 1) / REWARD_SCALE)
         confidence = np.pad(weight / max(weight.sum(), 1), (0, len(self.rows) - self.count))
         ranked = np.concatenate([order, np.arange(self.count, len(self.rows))])
         status = Status.FOUND if is_accepted and ties == 1 else Status.AMBIGUOUS
         verdict = Verdict(status, " ".join(sentences), ranked, confidence, ties)
-        return Decision(self.scene, verdict, [self.rows[index] for index in ranked])
+        return self._decision(verdict, heard)
 
-    def _explain(self, index: int, heard: list[Trajectory] | None = None) -> str:
-        row, scores = self.rows[index], [f"retrieval {self.cosines[index]:.2f}"]
-        if heard:
-            best, *_ = ordered = sorted(heard, key=lambda one: -one.reward)
-            scores.append(f"rewards {', '.join(f'{one.reward:.2f}' for one in ordered)}")
-            scores.append(", ".join(f"{stage} {word}" for stage, word in best.stages.items()))
-        elif heard is not None:
-            scores.append("not judged")
-        return f"{mention(self.scene, row)} ({'; '.join(scores)}; caption {self.retriever.caption(row)!r})"
+    def _caption(self, index: int) -> str:
+        return f"Its caption is {self.retriever.caption(self.rows[index])!r}."
+
+    def _decision(self, verdict: Verdict, heard: list[list[Trajectory]]) -> Decision:
+        """Score each match by its cosine, and by the reward of each of its trajectories, the best first."""
+        matches = []
+        for index, confidence in zip(verdict.ranked.tolist(), verdict.confidence.tolist(), strict=True):
+            scores = [Score("retrieval", float(self.cosines[index]))]
+            for one in sorted(heard[index], key=lambda one: -one.reward) if index < len(heard) else ():
+                stages = ", ".join(f"{stage} {word}" for stage, word in one.stages.items())
+                scores.append(Score(f"reward ({stages})", one.reward))
+            matches.append(Match(self.scene.objects[self.rows[index]], confidence, tuple(scores)))
+        return Decision(self.scene, verdict, [self.rows[index] for index in verdict.ranked], matches=tuple(matches))

@@ -11,10 +11,10 @@ import numpy as np
 from cityvg_ros.errors import ModelError
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.reasoner import Decision
-from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.grounding.verdict import DOUBTFUL, LIKELY, REFUTED
 from cityvg_ros.grounding.vlm.vlm_judge import Trajectory, VlmJudge
+from cityvg_ros.language.phrasing import ordinal
 from cityvg_ros.language.tree import Parse
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.scene.model.scene import Scene
@@ -65,7 +65,6 @@ class Votes:
     measured: GeometricCheck
     trajectories: int
     votes: list[bool] = field(default_factory=list)  # for it, or against
-    rewards: list[float] = field(default_factory=list)  # of the votes
     abstentions: list[str] = field(default_factory=list)  # why each other trajectory has no vote
 
     def add(self, outcome: Trajectory | ModelError) -> None:
@@ -75,7 +74,6 @@ class Votes:
             self.abstentions.append(fault)
         elif outcome.accepts or outcome.objections:
             self.votes.append(outcome.accepts)
-            self.rewards.append(outcome.reward)
         else:
             self.abstentions.append("could not tell")
 
@@ -106,7 +104,7 @@ def break_tie(judge: VlmJudge, text: str, parsed: Parse, decision: Decision, pat
         if not (_may_differ(tied) and any(tally.votes for tally in tied)):
             break
     if any(tally.carries(True) for tally in tied) and any(tally.carries(False) for tally in tied):
-        return _reranked(decision, tied).with_reasons(after=_vote_summary(decision, tied))
+        return (reranked := _reranked(decision, tied)).with_reasons(after=_vote_summary(reranked, tied))
     note = f"The VLM did not tell the {len(tied)} apart, so the geometric answer stands."
     return decision.with_reasons(after=f"{note} {_vote_summary(decision, tied)}")
 
@@ -126,8 +124,9 @@ def _reranked(decision: Decision, tied: list[Votes]) -> Decision:
     confidence[: len(tied)] = kept * shares.sum() / kept.sum()
     confidence, best, left = np.minimum.accumulate(confidence[order]), tied[order[0]], int((~rejected).sum())
     is_sure = left == 1 and not best.measured.is_doubtful and confidence[0] >= LIKELY
-    choice = "chose" if left == 1 else f"left {left}, led by"
-    reasoning = f"Of {len(tied)} that tied, the VLM {choice} {mention(decision.scene, best.row)}. By geometry alone:"
+    reasoning = (
+        f"Of {len(tied)} that tied, the VLM {'chose this one' if left == 1 else f'left {left}'}. By geometry alone:"
+    )
     status = Status.FOUND if is_sure else Status.AMBIGUOUS
     verdict = replace(verdict, status=status, ranked=verdict.ranked[order], confidence=confidence, ties=left)
     return replace(decision, verdict=verdict, rows=[decision.rows[index] for index in order]).with_reasons(reasoning)
@@ -135,8 +134,7 @@ def _reranked(decision: Decision, tied: list[Votes]) -> Decision:
 
 def _vote_summary(decision: Decision, tied: list[Votes]) -> str:
     parts = [
-        f"{mention(decision.scene, tally.row)} {sum(tally.votes)} for, {tally.votes.count(False)} against "
-        f"(best reward {max(tally.rewards):.2f})"
+        f"{sum(tally.votes)} for and {tally.votes.count(False)} against the {ordinal(decision.rows.index(tally.row) + 1)}"
         for tally in tied
         if tally.votes
     ]

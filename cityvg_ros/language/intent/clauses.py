@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from cityvg_ros.language.intent.grammar import NOUNS, after, has, names_a_thing, skipping, text_of
+from cityvg_ros.language.intent.needs import Need, Wording, need_in
 from cityvg_ros.language.intent.speech_acts import Act, SpeechAct, asks, read_clause, without_courtesies
 from cityvg_ros.language.tree import DISTANCES
 from cityvg_ros.language.words import DETERMINERS, STOP, Word
@@ -14,7 +15,7 @@ from cityvg_ros.language.words import DETERMINERS, STOP, Word
 _CONJUNCTIONS = ("and", "but", "or", "nor", "then", "so", "because", "since", "though", "although", "whereas")
 _CONDITIONS = ("if", "when", "whenever", "once", "unless", "until", "till", "while", "provided", "assuming", "suppose")
 _PEOPLE = ("you", "youve", "youre", "your", "i", "im", "ive", "we", "they")
-_AUXILIARIES = ("are", "were", "am", "is", "have", "been", "to", "first", "directly", "one")
+_AUXILIARIES = ("are", "were", "am", "is", "have", "been", "to", "found", "seen", "first", "directly", "one")
 _CHOOSING = ("choose", "select", "pick", "find")
 _REPORTING = ("say", "says", "said", "told", "reads", "wrote", "writes", "shouted", "quote", "pretend", "imagine")
 _DASH = re.compile(r"\s-|-\s|--|[\N{EM DASH}\N{EN DASH}\n]")
@@ -28,6 +29,13 @@ class Clause:
     speech_act: SpeechAct = field(default_factory=lambda: SpeechAct(Act.NOTHING, []))
     is_asked: bool = False  # a question mark follows
     is_denied: bool = False  # it describes what is not meant, though it has no "not"
+    is_purpose: bool = False  # it says why to go: "to wash the cup"
+    need: Need | None = None
+
+    @property
+    def is_need(self) -> bool:
+        """Whether it plainly states a need, in the place of a thing."""
+        return self.need is not None and self.need.wording is Wording.PURPOSE
 
     @property
     def act(self) -> Act:
@@ -53,6 +61,7 @@ def read_clauses(typed: str, words: list[Word]) -> list[Clause]:
     clauses = [clause for clause in _split(typed, words) if clause.words]
     for before, clause in pairwise([Clause(), *clauses]):
         _read(clause, before, is_alone=len(clauses) == 1)
+        _read_need(clause, typed)
     _widen_scopes(clauses)
     return clauses
 
@@ -68,7 +77,15 @@ def _split(typed: str, words: list[Word]) -> list[Clause]:
         if _is_joint(clause.words, rest):
             if clause.words:
                 clauses.append(clause := Clause())
-            clause.joints.append("then" if word.text == "to" else word.text)
+            clause.joints.append(
+                {"to": "then", "once": "after" if _is_done(rest) else "once"}.get(word.text, word.text)
+            )
+            clause.is_purpose = (
+                word.text == "to"
+                and rest[1:] != []
+                and rest[1].tag not in (*DETERMINERS, *NOUNS)
+                and rest[1].text != "one"
+            )
         elif names_a_thing(clause.words) and _begins_clause(clause.words, rest):
             clauses.append(Clause(words=[word]))
         else:
@@ -102,6 +119,11 @@ def _is_joint(before: list[Word], rest: list[Word]) -> bool:
     return False
 
 
+def _is_done(words: list[Word]) -> bool:
+    """Whether "once" begins an earlier step, as in "once you have been to the sink"."""
+    return text_of(words[1:3]).startswith(("youve", "you have"))
+
+
 def _is_ranking(words: list[Word]) -> bool:
     """Whether a "to" that follows belongs to them, as in "take the closest chair to the door"."""
     return any(word.value in DISTANCES for word in words)
@@ -112,11 +134,19 @@ def _begins_clause(before: list[Word], rest: list[Word]) -> bool:
     word, following = rest[0], rest[1] if rest[1:] else STOP
     if word.text in _CHOOSING:
         return following.tag in DETERMINERS and before[-1].tag not in ("filler", "link")
+    if word.text == "the" and before[-1].tag in (*NOUNS, "unknown") and _is_reply(rest):
+        return True
     if word.text == "no":
         return following.tag == "definite" or following.text in ("wait", "no", "sorry", "actually")
     is_relative = any(other.tag == "relative" for other in before)
     is_break = word.text in ("actually", "sorry", "oops", "wait", "dont") and before[-1].tag in NOUNS
     return _is_evasion(rest) or (is_break and not is_relative)
+
+
+def _is_reply(words: list[Word]) -> bool:
+    """Whether the words begin as "the white one" does, which may follow the first text with no comma."""
+    head = next((word for word in words[1:] if word.tag not in ("color", "measure", "adjective", "side")), STOP)
+    return head.text == "one"
 
 
 def _is_evasion(words: list[Word]) -> bool:
@@ -152,6 +182,16 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
         clause.speech_act = SpeechAct(Act.FRAGMENT, words)  # "stand at the door, and take the chair on the left"
     elif clause.act in (Act.REMARK, Act.PROHIBITION, Act.FRAGMENT) and not before.words and asks(words):
         clause.becomes(Act.UNCLEAR)
+
+
+def _read_need(clause: Clause, typed: str) -> None:
+    """Note a clause's need. A plain one makes it a request or a question, whatever things it mentions."""
+    if clause.act is Act.POSTPONEMENT or clause.is_denied or clause.is_purpose or _is_evasion(clause.words):
+        return
+    clause.need = need_in(clause.words, clause.speech_act, typed)
+    if clause.is_need:
+        is_question = asks(clause.words) and after(without_courtesies(clause.words), "frames") is None
+        clause.speech_act = SpeechAct(Act.QUESTION if is_question else Act.REQUEST, [], (STOP,))
 
 
 def _is_exception(clause: Clause, before: Clause) -> bool:
@@ -206,9 +246,11 @@ def _widen_scopes(clauses: list[Clause]) -> None:
         is_open = scope.act in (Act.PROHIBITION, Act.REMARK) and not clause.follows(".", "!", "?", ";")
         if is_open and _awaits_verb(scope, clause):
             clause.becomes(scope.act)
+            clause.need = None
             continue
         if is_open and _is_coordinated(scope, clause):
             clause.becomes(scope.act)
+            clause.need = None
         scope = clause
 
 

@@ -26,6 +26,10 @@ def _sections() -> dict[str, list[str]]:
     return sections
 
 
+def section(name: str) -> list[str]:
+    return _sections()[name]
+
+
 @cache
 def _phrases(sections: tuple[str, ...]) -> frozenset[str]:
     return frozenset(phrase for section in sections for phrase in _sections()[section])
@@ -112,6 +116,23 @@ def disambiguated(words: list[Word]) -> list[Word]:
             kept.append(Word("copula", "is", "is") if words[0].text == "can be" else Word("filler", "", ""))
             words = rest
     return disambiguate(read_numbers(read_names(kept))) if kept else []
+
+
+def is_foreign(words: list[Word]) -> bool:
+    """Whether a text has more signs of another language than English words. A scene's names count for neither."""
+    texts = [word for word in words if word.text[0].isalpha() and word.tag != "name"]
+    signs = [
+        word
+        for word in texts
+        if word.text in _phrases(("foreign",)) or (word.tag == "unknown" and not is_english(word.text))
+    ]
+    is_marked = any(word.text in _phrases(("foreign",)) or not word.text.isascii() for word in signs)
+    english = [
+        word for word in texts if word not in signs and word.tag not in (*NOUNS, "unknown") and len(word.text) > 2
+    ]
+    return (is_marked and len(signs) > len(english)) or (
+        len(signs) > 2 and not english and not any(w.capital for w in signs[1:])
+    )
 
 
 def names_a_thing(words: list[Word]) -> bool:

@@ -129,6 +129,7 @@ def _request(words: list[Word], is_gerund: bool) -> SpeechAct | None:
             if all(word.text in _IDLE for word in body):
                 looks = bool({"check", "see", "inspect", "look"}.intersection(text_of(start).split()))
                 return _opened(Act.REQUEST if looks else Act.NOTHING, words, body)
+            body = _destination_of(start, body)
             if (act := _act_on(body)) is not None:
                 return _opened(Act.UNCLEAR if act is Act.REQUEST and _is_dismissal(start, body) else act, words, body)
         # "Could you", and the "go" of "go find".
@@ -136,6 +137,13 @@ def _request(words: list[Word], is_gerund: bool) -> SpeechAct | None:
         is_gerund = rest is not None and text_of(start[: len(start) - len(rest)]).endswith(("mind", "about", "try"))
         start = rest if rest is not None else start[1:] if start[0].text in ("go", "come") else []
     return None
+
+
+def _destination_of(words: list[Word], body: list[Word]) -> list[Word]:
+    """Return the place of "bring it to the table" or "put them in the sink", or else the whole body."""
+    is_moved = body[0].text in ("it", "them") and (words[0].tag == "placing" or after(words, "carrying") is not None)
+    place = after(skipping(body[1:], "particles") if after(body[1:], "goals") is None else body[1:], "goals")
+    return place if is_moved and place and names_a_thing(place) else body
 
 
 def _is_dismissal(words: list[Word], body: list[Word]) -> bool:

@@ -12,7 +12,7 @@ courtesies: >-
   as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, thanks a lot, thank you very much
 # Words that only introduce what follows.
 headings: >-
-  robot, drone, task, goal, destination, target, command, instruction, request, query, next stop, next goal, new goal, new task, next, first,
+  either, robot, drone, task, goal, destination, target, command, instruction, request, query, next stop, next goal, new goal, new task, next, first,
   firstly, first of all, before that, beforehand, before anything else, after that, afterwards, finally, lastly, this time
 
 # What may stand before the verb of a request.
@@ -29,7 +29,7 @@ frames: >-
 
 # Verbs whose object the robot has to reach, besides the lexicon's commands, choices and placings.
 reaching: >-
-  visit, reach, seek, seek out, search, track down, hunt for, spot, ground, retrieve, collect, gather, carry, lift, hold, hand, move, return, replace,
+  visit, reach, hunt down, swing past, stop off at, end up at, end at, finish at, finish up at, point me to, seek, seek out, search, track down, hunt for, spot, ground, retrieve, collect, gather, carry, lift, hold, hand, move, return, replace,
   pass me, pass us, get me, find me, fetch me, grab me, show me, show us, give us, examine, investigate, view, see, watch, observe, monitor, guard, patrol, test,
   measure, weigh, photograph, film, record, survey, map, face, touch, tap, press, ring, answer, unlock, lock, plug in, unplug, charge, start, restart, reset,
   turn up, turn down, switch, power on, power off, shut down, shut off, adjust, set, set up, fix, repair, service, load, unload, fill, refill, restock, stock, empty,
@@ -65,7 +65,7 @@ wishes: >-
 locating: >-
   where, wheres, whereabouts, which, what, whats, how many, how far, how do i get to, how can i get to, how do i find, is there, are there, do you see, can you see,
   could you see, have you seen, did you see, have you found, did you find, do you have, do we have, have we got, have you got, has anyone seen, anyone seen,
-  do you know where, do you know which, do you remember where, any idea where, i wonder where, remind me where, tell me where, tell me which, tell me what, tell me how many,
+  do you know where, do you know which, do you remember where, any idea where, got, did i leave, in which, in what, tell me the, give me the number of, give me a list of, show me what, show me which, i wonder where, remind me where, tell me where, tell me which, tell me what, tell me how many,
   tell me if there, tell me whether there, check if there, check whether there, see if there, count, list, describe, tell me about, tell me when you see,
   tell me if you see, tell me when you find, tell me when there, let me know when you see, let me know if you see, let me know when you find, let me know if you find,
   let me know when there, let me know where, notify me when you see, notify me if you see, alert me when you see, alert me if you see, report when you see, watch for
@@ -94,6 +94,45 @@ reasons: >-
   there are, someone, somebody, he, she, my, our, the, ill, i will, we will
 # What may be forbidden beside a request without taking that back: "go to the vase, but don't touch it".
 manners: touch, bump, hit, be, spill, drop, break, wake, disturb, rush, make, knock, open, crash, scratch, damage, move it, pick it up
+
+# Needs. Their forms are here, and what they mean is left to a sentence encoder.
+# What stands before something that the speaker means to do.
+intentions: >-
+  i want to, i wanna, i need to, id like to, i would like to, id love to, i would love to, i have to, i must, i gotta, ive got to, i should, i am trying to, im trying to,
+  im going to, i am going to, i just want to, i just need to, i really need to, i really want to, i feel like, im dying to, we want to, we need to, we have to, wed like to,
+  time to, it is time to, time for, it is time for, let me, help me, help me to, can i, could i, may i, i fancy, i could use, i could do with, im dying for, im in the mood for
+# Verbs whose object is itself the thing wanted.
+seeking: find, locate, see, look at, look for, go to, come to, get to, walk to, head to, reach, visit, get, grab, fetch, pick up, have, take, know, be, keep, ask
+modals: can, could, will, would, might, supposed to, go to, use to, be used to, help me, helps me, lets me, let me
+# The openings of a statement that may imply a need.
+states: i, im, ive, we, weve, my, our, it is, this, these, nature
+# What puts a need in the past, or gives it to another.
+past: was, were, had, used to, already, said, he, she, they
+
+# Quantities.
+# What asks for all of a kind, and what for any one.
+totalities: all, every, each, both, every one, every single, the number of, the total number of, a list of, a count of, the whole set of
+anys: a, an, any, some, either, whichever, one of, any one, at least one
+linking: is, are, me, us
+# Phrases after a noun that single nothing out.
+existence: >-
+  are there, is there, there are, there is, do we have, do you have, do i have, we have, you have, i have, have we got, have you got, do you see, can you see, you can see, you see,
+  do you know of, you know of, did you see, have you seen, did you find, you can find, can you find, in total, altogether, in all, in the map, on the map
+hereabouts: >-
+  here, in here, around here, round here, around, lying around, nearby, close by, near me, near here, anywhere, somewhere, in this room, in the room, in this place,
+  in the house, in this house, in the whole house, in the building, in this building, in the whole building, in the apartment, in the flat, at home
+# Phrases at the end of a clause which say that any will do.
+indifference: >-
+  will do, would do, is fine, would be fine, is ok, is okay, is good, works, works for me, any will do, any one will do, either will do, either is fine, any is fine, either one, any one, any of them,
+  any kind, whichever, whichever one, whichever you like, whichever you want, whichever you prefer, whichever is closest, whichevers closest, whichever is nearest, whichevers nearest,
+  whichever is closer, whichever is nearer, whichever is easiest, whichevers easiest, whichever is easier, you like, of your choice, your choice, you choose, you pick, up to you, or other,
+  i dont mind which, i dont mind which one, i dont care which, i dont care which one, dont care which, it doesnt matter which, it doesnt matter which one, doesnt matter which,
+  doesnt matter which one, doesnt matter where, no matter which
+
+# Common words of other languages that an English dictionary may have too, or that are a slip away from an English one.
+foreign: >-
+  el, la, los, las, al, del, una, ve, vete, por, donde, esta, hay, que, le, les, au, aux, du, des, une, est, ou, va, vers, dans, sur, pres, ne, pas, je, moi, der, das, den, dem, zum, zur,
+  ein, eine, einen, ist, wo, ich, bitte, nicht, und, geh, gehe, il, lo, di, alla, vai, dove, de, het, een, naar, ga, waar, ao, onde, para, och, jag, gdzie, jest, nerede
 
 # These say only how a clause that was not understood is refused: as a prohibition, not as a remark.
 forbidding: >-

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import takewhile
 
 from cityvg_ros.language.intent.clauses import Clause, read_clauses
-from cityvg_ros.language.intent.grammar import NOUNS, after, has, names_a_thing, points_back, skipping, text_of
-from cityvg_ros.language.intent.speech_acts import Act, asks, read_clause, without_courtesies
-from cityvg_ros.language.rules.numbers import read_numbers
-from cityvg_ros.language.rules.proper_names import is_called, is_series, read_names
+from cityvg_ros.language.intent.grammar import (
+    NOUNS,
+    after,
+    has,
+    is_foreign,
+    points_back,
+    skipping,
+    text_of,
+)
+from cityvg_ros.language.intent.needs import Need, Wording
+from cityvg_ros.language.intent.quantities import Quantified, Quantity, read_quantity, without_indifference
+from cityvg_ros.language.intent.speech_acts import Act, asks, read_clause
+from cityvg_ros.language.intent.steps import alternatives, has_object, ordered_steps
+from cityvg_ros.language.intent.uncheckable import uncheckable_phrases
 from cityvg_ros.language.tree import check_text
-from cityvg_ros.language.words import DETERMINERS, STOP, Nouns, Word, grouped, lexicon, listed, plain, tag
+from cityvg_ros.language.words import DETERMINERS, Nouns, Word, plain, tag
 
-_NOUNS = ("noun", "name", "room", "unknown", "part", "pronoun")
-_MODIFIERS = ("color", "measure", "adjective", "side", "ordinal")
-_STOREYS = ("floor", "level", "storey", "story", "deck")
-_WHOLE_SCENE = ("room", "scene", "map", "image", "apartment")
 _GOAL_ACTS = (Act.REQUEST, Act.QUESTION, Act.DESCRIPTION, Act.ELABORATION, Act.UNCLEAR)
+_GENERAL_ACTS = (Act.POSTPONEMENT, Act.PROHIBITION, Act.UNCLEAR, Act.REMARK)  # which bear on every destination
 _PARSED_OPENINGS = ("command", "choice", "placing", "filler", "link", "viewpoint", "copula")  # tags
 
 
@@ -39,6 +46,18 @@ class Utterance:
     unchecked: tuple[str, ...] = ()  # the words behind those doubts
     avoided: tuple[str, ...] = ()  # the descriptions of things that it forbids
     selective: frozenset[str] = frozenset()  # the words that are there only to single the thing out
+    quantity: Quantity = Quantity.ONE
+    count: int = 0  # of a set, if the speaker states it
+    is_anchor_any: bool = False  # a set's members may be at several anchors
+    need: Need | None = None  # that it states, or may hint at; only its meaning can tell
+    said: str = ""  # its own clauses as typed
+    others: tuple[Utterance, ...] = ()  # the destinations that will do as well
+    later: tuple[Utterance, ...] = ()  # the destinations that follow, in order
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether it surely has one. Without a map, a mere hint at a need has none."""
+        return bool(self.text or (self.need and self.need.wording is Wording.PURPOSE))
 
     def doubts_of(self, unused: list[str]) -> list[str]:
         """List its own doubts, and one for each selective phrase among those that a parser could not use."""
@@ -53,41 +72,116 @@ def understand(text: str, nouns: Nouns | None = None) -> Utterance:
     A text has a goal only if it is understood as a request, a question or a description, and is not taken back.
     """
     check_text(text)
-    typed = plain(text)
-
-    def quoted(words: list[Word]) -> str:
-        return typed[words[0].span[0] : words[-1].span[1]]
-
-    clauses = read_clauses(typed, tag(text, nouns)[0])
+    text, is_indifferent = without_indifference(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    typed, words = plain(text), tag(text, nouns)[0]
+    if is_foreign(words):
+        return Utterance(Intent.NONE, reason="It does not seem to be in English, the only language that is understood.")
+    clauses = read_clauses(typed, words)
     if (standing := _without_retracted(clauses)) is None:
         return Utterance(Intent.NONE, reason="The request is cancelled.")
-    kept = _without_asides(step := _first_step(standing))
-    if refusal := _refusal(standing, kept):
-        intent, reason, clause = refusal
-        return Utterance(intent, reason=reason.format(repr(quoted(clause.words))))
+    steps = [alternatives(step) for step in ordered_steps(standing)]
+    parted = [clause for step in steps for choice in step for clause in choice if choice is not steps[0][0]]
+    general = [clause for clause in standing if clause.act in _GENERAL_ACTS]
+    reader = _Reader(text, typed, nouns or Nouns(), is_indifferent, standing)
+    own = [clause for clause in standing if clause in steps[0][0] or clause in general]
+    first = reader.read(own, [clause for clause in clauses if clause not in parted or clause in general], bool(parted))
+    if not first.has_goal:
+        return first
 
-    unclear = [quoted(clause.words) for clause in kept if _casts_doubt(clause, kept)]
-    about_it = [clause for clause in step if clause in kept or (clause.act is Act.REMARK and points_back(clause.words))]
-    unknown = uncheckable_phrases([clause.words for clause in about_it], nouns or Nouns())
-    dropped = [clause for clause in clauses if clause not in kept]
-    parts = [(clause, _parser_opening(clause)) for clause in kept]
-    if dropped or any(lead for _, lead in parts):
-        text = " ".join(
-            " ".join([*(c.joints if at else ()), lead, quoted(c.speech_act.body if lead else c.words)])
-            for at, (c, lead) in enumerate(parts)
+    def read(choice: list[Clause]) -> Utterance:
+        """What is forbidden holds for every destination. The first has the intent of all."""
+        return replace(reader.read(choice, choice, True), intent=first.intent, avoided=first.avoided)
+
+    later = (replace(read(step[0]), others=tuple(map(read, step[1:]))) for step in steps[1:])
+    return replace(first, others=tuple(map(read, steps[0][1:])), later=tuple(later))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads the destinations of one text."""
+
+    text: str
+    typed: str  # the `plain` text, in which words have their spans
+    nouns: Nouns
+    is_indifferent: bool  # the speaker has said that any will do
+    standing: list[Clause]  # that were not taken back
+
+    def read(self, step: list[Clause], clauses: list[Clause], is_part: bool) -> Utterance:
+        """Read one destination's clauses. Any others among `clauses` are reported as ignored."""
+        said, need = " ".join(self._quoted(clause.words) for clause in step), _need_of(step)
+        if need and need.wording is Wording.PURPOSE:
+            return self._with_need(step, clauses, need, said)
+        kept = _without_asides(step)
+        if refusal := _refusal(self.standing, kept):
+            intent, reason, clause = refusal
+            return Utterance(intent, reason=reason.format(repr(self._quoted(clause.words))), need=need, said=said)
+        quantified = read_quantity(kept, self.typed, self.is_indifferent)
+        unclear = [self._quoted(clause.words) for clause in kept if _casts_doubt(clause, kept)]
+        about_it = [c for c in step if c in kept or (c.act is Act.REMARK and points_back(c.words))]
+        unknown = uncheckable_phrases([clause.words for clause in about_it], self.nouns)
+        dropped = [clause for clause in clauses if clause not in kept]
+        return Utterance(
+            _intent(kept),
+            self._for_parser(kept, quantified, is_part, is_cut=bool(dropped)),
+            ignored=tuple(self._quoted(clause.words) for clause in dropped),
+            doubts=(
+                *(f"The words {words!r} were not understood." for words in unclear),
+                *(f"The map cannot tell which one {words!r} means." for words in unknown),
+            ),
+            unchecked=(*unclear, *unknown),
+            avoided=self._avoided(dropped),
+            selective=frozenset(token for clause in kept for token in _selective_words(clause, kept)),
+            quantity=quantified.quantity, count=quantified.count, is_anchor_any=quantified.is_anchor_any,
+            need=need, said=said,
+        )  # fmt: skip
+
+    def _with_need(self, step: list[Clause], clauses: list[Clause], need: Need, said: str) -> Utterance:
+        dropped = [clause for clause in clauses if clause not in step or not clause.need]
+        unknown = uncheckable_phrases([tag(need.place, self.nouns)[0]], self.nouns)
+        return Utterance(
+            _intent([clause for clause in step if clause.is_need]),
+            ignored=tuple(self._quoted(clause.words) for clause in dropped),
+            doubts=tuple(f"The map cannot tell which one {words!r} means." for words in unknown),
+            avoided=self._avoided(dropped), quantity=Quantity.ANY, need=need, said=said,
+        )  # fmt: skip
+
+    def _for_parser(self, kept: list[Clause], quantified: Quantified, is_part: bool, is_cut: bool) -> str:
+        """Restate the kept clauses in words that every parser knows. A text that needs none of that stays as typed."""
+        parts, is_changed = [], is_part or is_cut or quantified.clause is not None
+        for at, clause in enumerate(kept):
+            lead = _parser_opening(clause) or ("go to" if is_part and not at and clause.has_thing else "")
+            words = " ".join([lead, self._quoted(clause.speech_act.body if lead else clause.words)])
+            if quantified.clause and not clause.has_thing and clause.act in (Act.REQUEST, Act.QUESTION):
+                continue  # "count them"
+            parts += [*(clause.joints if at else ()), quantified.text if clause is quantified.clause else words]
+            is_changed |= bool(lead)
+        return " ".join(" ".join(parts).split()) if is_changed else self.text
+
+    def _avoided(self, dropped: list[Clause]) -> tuple[str, ...]:
+        return tuple(self._quoted(_thing_of(c)) for c in dropped if c.act is Act.PROHIBITION and c.has_thing)
+
+    def _quoted(self, words: list[Word]) -> str:
+        return self.typed[words[0].span[0] : words[-1].span[1]]
+
+
+def _need_of(step: list[Clause]) -> Need | None:
+    """Return the plainest need among a destination's clauses, unless one names a thing to go to or holds it back."""
+    needs = [clause.need for clause in step if clause.need]
+    others = [clause for clause in step if not clause.need]
+    is_named = any(c.act in (Act.REQUEST, Act.QUESTION) and has_object(c) for c in others)
+    is_held_back = any(c.act is Act.POSTPONEMENT or (c.act is Act.PROHIBITION and not c.has_thing) for c in others)
+    if not needs or is_named or is_held_back:
+        return None
+    need = min(needs, key=lambda need: need.wording.value)
+    if need.wording is not Wording.PURPOSE:  # any other words may change what it means
+        is_alone = all(
+            c.act is Act.NOTHING or (c.act in (Act.REQUEST, Act.QUESTION) and not c.has_thing) for c in others
         )
-    return Utterance(
-        _intent(kept),
-        " ".join(text.split()) if dropped else text,
-        ignored=tuple(quoted(clause.words) for clause in dropped),
-        doubts=(
-            *(f"The words {words!r} were not understood." for words in unclear),
-            *(f"The map cannot tell which one {words!r} means." for words in unknown),
-        ),
-        unchecked=(*unclear, *unknown),
-        avoided=tuple(quoted(_thing_of(c)) for c in dropped if c.act is Act.PROHIBITION and c.has_thing),
-        selective=frozenset(token for clause in kept for token in _selective_words(clause, kept)),
-    )
+        is_vaguer = any(c.need and c.need is not need and c.act is Act.REQUEST and c.has_thing for c in step)
+        return need if is_alone and not is_vaguer else None
+    # In "my phone is dying, where can I plug it in", the first clause says what "it" is.
+    context = [text_of(clause.words) for clause in step if not clause.is_need and clause.act is not Act.PROHIBITION]
+    return replace(need, text=" ".join([*context, need.text])) if {"it", "them"} & {*need.text.split()} else need
 
 
 def _without_retracted(clauses: list[Clause]) -> list[Clause] | None:
@@ -140,60 +234,10 @@ def _corrects(clause: Clause, following: Clause, earlier: list[Clause]) -> bool:
     return is_marked and is_another and not is_described and any(other.has_thing for other in earlier)
 
 
-def _first_step(clauses: list[Clause]) -> list[Clause]:
-    """Keep the first of several destinations in a stated order. With no order, mark the others as unclear."""
-    steps: list[list[Clause]] = [[]]
-    for clause in clauses:
-        if _begins_step(clause, steps[-1]):
-            steps.append([])
-        steps[-1].append(clause)
-    stated = next((step for step in steps if any(map(_is_first, step))), None)
-    first = stated or next((step for step in steps if not step or not step[0].follows("before")), steps[0])
-    for clause in (clause for clause in first if clause.follows("before") and clause.act is Act.REQUEST):
-        clause.becomes(Act.UNCLEAR)  # whatever comes first, it is not this
-    for step in steps[1:] if first is steps[0] and not stated else ():
-        if not (_is_sequel(step[0]) or step[0].follows("and", "before")):
-            step[0].becomes(Act.UNCLEAR)
-    return [c for c in clauses if c in first or c.act in (Act.POSTPONEMENT, Act.PROHIBITION, Act.UNCLEAR, Act.REMARK)]
-
-
-def _begins_step(clause: Clause, step: list[Clause]) -> bool:
-    goals = [other for other in step if other.act in (Act.REQUEST, Act.DESCRIPTION) and _has_object(other)]
-    body = clause.speech_act.body
-    # "Go two cars to the right" and "choose the chair on the left" start from the thing before.
-    goes_on = any(word.tag in ("ordinal", "other", "neighbour") for word in body[:-1]) or _starts_counting(body)
-    goes_on |= points_back(body) or any(word.text in ("choose", "select", "pick") for word in clause.speech_act.opening)
-    if not goals or not _has_object(clause) or (goes_on and not clause.follows("before")):
-        return False
-    if clause.act is Act.REQUEST:
-        return any(other.act is Act.REQUEST for other in goals) or _is_sequel(clause) or clause.follows("before")
-    is_ordered = _is_sequel(clause) or _is_first(clause) or goals[0].follows("before", "after")
-    return clause.act is Act.DESCRIPTION and not clause.has_copula and is_ordered
-
-
-def _starts_counting(words: list[Word]) -> bool:
-    return bool(words) and (words[0].text.isdigit() or words[0].text in ("two", "three", "four", "five"))
-
-
-def _has_object(clause: Clause) -> bool:
-    """Whether a clause names a thing. A room does not count: "go to the kitchen and get the mug" has one goal."""
-    return names_a_thing([word for word in clause.speech_act.body if word.tag != "room"])
-
-
-def _is_sequel(clause: Clause) -> bool:
-    return clause.follows("then") or text_of(clause.words).startswith(("next ", "after that", "afterwards", "finally"))
-
-
-def _is_first(clause: Clause) -> bool:
-    text = text_of(clause.words)
-    is_heading = text.startswith(("first", "before")) and without_courtesies(clause.words)[:1] != clause.words[:1]
-    return is_heading or clause.follows("after") or text.endswith((" first", " beforehand"))
-
-
 def _without_asides(clauses: list[Clause]) -> list[Clause]:
     """Drop what does not say which thing is meant: prohibitions, and remarks beside a request that names its own."""
-    requests = [clause for clause in clauses if clause.act is Act.REQUEST and _has_object(clause)]
-    requests = requests or [clause for clause in clauses if clause.act is Act.QUESTION and _has_object(clause)]
+    requests = [clause for clause in clauses if clause.act is Act.REQUEST and has_object(clause)]
+    requests = requests or [clause for clause in clauses if clause.act is Act.QUESTION and has_object(clause)]
 
     def is_aside(at: int, clause: Clause) -> bool:
         leads_up = any(other in requests and not points_back(other.speech_act.body) for other in clauses[at + 1 :])
@@ -303,71 +347,3 @@ def _thing_of(clause: Clause) -> list[Word]:
     """Return the words of a prohibition from its first noun phrase on."""
     starts = (at for at, word in enumerate(clause.words) if word.tag in (*DETERMINERS, *NOUNS, "color", "measure"))
     return clause.words[next(starts) :]
-
-
-def uncheckable_phrases(clauses: list[list[Word]], nouns: Nouns) -> list[str]:
-    """List the phrases that single a thing out by what the map lacks: an owner, a storey, a room or a number.
-
-    A name that the scene has is never one.
-    """
-    words = [word for clause in clauses for word in (*clause, STOP)]
-    found = [word.text for word in read_names(words) if _is_unknown_series(word, nouns)]
-    for at, word in enumerate(words):
-        before, rest = words[at - 1] if at else STOP, [*words[at + 1 :], STOP]
-        head = next((other for other in rest if other.tag not in _MODIFIERS), STOP)
-        if word.tag == "name":
-            if before.tag in ("unknown", "side", "ordinal") or before.text in ("old", "new"):  # "North Alder Clinic"
-                found.append(f"{before.text} {word.text}")
-            if rest[0].tag in ("unknown", "side") and rest[0].capital and not word.possessive:  # "Alder Clinic East"
-                found.append(f"{word.text} {rest[0].text}")
-        elif word.possessive and head.tag in _NOUNS and (word.tag in ("unknown", "neighbour") or word.capital):
-            found.append(f"{word.text}'s {head.text}")
-        elif word.tag == "unknown" and head.tag == "noun" and _is_owned(head, nouns):  # "Maria desk", beside Mario's
-            found.append(f"{word.text} {head.text}")
-        elif word.tag == "room" and _is_unmarked_room(words[: at + 1], nouns):
-            found += [word.text] if word.possessive or rest[0].tag not in _NOUNS else []
-        elif _is_known_storey(before, word, nouns):
-            continue
-        elif word.text in listed("elsewhere") or f"{word.text} {rest[0].text}" in listed("elsewhere"):
-            is_relation = word.tag == "relation" and rest[0].tag in (*DETERMINERS, "name", "noun", "unknown")
-            found += [] if is_relation else [word.text]
-        elif word.text in _STOREYS and (_is_ordinal(before) or before.text in listed("storey_names")):
-            is_shelf = word.text == "level" and any(other.text in ("shelf", "shelves", "bookshelf") for other in words)
-            found += [] if is_shelf else [f"{before.text} {word.text}"]
-        elif word.text in listed("contrasts") and head.tag in _NOUNS and _stands_alone(words[:at]):
-            found.append(f"{word.text} {head.text}")
-    return list(dict.fromkeys(found))
-
-
-def _is_unknown_series(word: Word, nouns: Nouns) -> bool:
-    """Whether it is a name such as "bed 13" that ends none of the scene's names."""
-    known = (*nouns.names, *nouns.labels)
-    return word.tag == "name" and is_series(word.text) and not any(is_called(name, word.text) for name in known)
-
-
-def _is_owned(noun: Word, nouns: Nouns) -> bool:
-    """Whether the scene names a thing of this kind after its owner."""
-    return any(f"{owner} {noun.value}" in nouns.names for owner in nouns.owners)
-
-
-def _is_unmarked_room(words: list[Word], nouns: Nouns) -> bool:
-    """Whether the words end in a room that the thing is in, and that the scene can neither find nor rule out."""
-    link = next((word for word in reversed(words[:-1]) if word.tag not in (*DETERMINERS, *_MODIFIERS)), STOP)
-    is_marked = (
-        words[-1].value in (*lexicon()["zones"], *_WHOLE_SCENE, *nouns.places) or words[-1].value in nouns.labels
-    )
-    return (words[-1].possessive or link.text in ("in", "inside", "at", "from")) and not is_marked
-
-
-def _is_known_storey(before: Word, word: Word, nouns: Nouns) -> bool:
-    storey = grouped("levels").get(f"{before.text} {word.text}") or grouped("levels").get(word.text)
-    return storey in nouns.places and before.tag != "negation"
-
-
-def _is_ordinal(word: Word) -> bool:
-    return read_numbers([word])[0].tag == "ordinal"
-
-
-def _stands_alone(before: list[Word]) -> bool:
-    """Whether "the other" has nothing to be other than. In "the chair by the other chair" it has."""
-    return not any(word.tag in ("noun", "name") for word in before)

@@ -16,6 +16,8 @@ rules:
   - {word: of, before: "pair, couple, <container>", after: "@modifier, very", tag: filler}
   - {word: right, before: "!@determiner, !<link>, !<measure>", after: <relation>, tag: filler}  # right next to
   - {word: left, before: "i, we, you, someone, somebody, was, were, been", tag: filler}
+  - {word: "olive, lime, orange, cream, charcoal, gold, ivory", after: "<unknown>, !*ing, !*ed", tag: noun}  # olive oil
+  - {word: round, before: "!@opening", after: "<definite>, <name>", tag: relation, value: near}  # the chairs round the table
   - {word: light, after: "<color>, <adjective>", tag: color, value: pale}
   - {word: "looking, heading, driving, walking", after: "@compass", tag: viewpoint, value: facing}
   - {word: in height, before: <ordinal>, tag: measure, value: tallest}

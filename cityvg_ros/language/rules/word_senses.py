@@ -55,7 +55,7 @@ def disambiguate(words: list[Word]) -> list[Word]:
         around = [_forms(other.text, other.tag) for other in (disambiguated[-1], after)] if rules else []
         for patterns, rule in rules:
             if all(map(_Pattern.fits, patterns, around)):
-                value = rule.get("value", word.value)
+                value = rule.get("value", word.text if rule["tag"] == "noun" else word.value)
                 text = value if rule["tag"] in ("link", "break") else word.text
                 disambiguated.append(replace(word, tag=rule["tag"], value=value, text=text))
                 break

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.runtime import load_checked, model_folder
+from cityvg_ros.models.encoders.embedding_cache import cached_embeddings
+from cityvg_ros.models.runtime import load_checked
 from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
@@ -72,21 +68,9 @@ class ImageTextModel:
 
     @cached_property
     def _nouns(self) -> Array:
-        """The embeddings of all those kinds. They take seconds on a CPU, so they are cached on disk."""
-        names = vocabulary().names + room_kinds().names
-        weights = (model_folder(self.name) / "model.safetensors").resolve()
-        version = weights.stat().st_mtime_ns if weights.exists() else 0
-        key = hashlib.sha256(repr((str(weights), version, PROMPT, names)).encode()).hexdigest()[:24]
-        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cityvg" / f"kinds-{key}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.asarray(np.load(path))
-        kinds = ImageTextModel(self.name, self._device)._encode(names)  # a mapper has no further use for the text tower
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                np.save(file, kinds)
-            Path(file.name).replace(path)
-        return kinds
+        """The embeddings of all those kinds. Another instance makes them, since a mapper needs no text tower after."""
+        names, fresh = vocabulary().names + room_kinds().names, ImageTextModel(self.name, self._device)
+        return cached_embeddings(self.name, [PROMPT, *names], partial(fresh._encode, names))
 
     def warm_text(self) -> None:
         self.embed_phrases(["thing"])
@@ -99,6 +83,12 @@ class ImageTextModel:
         if new := [phrase for phrase in dict.fromkeys(phrases) if phrase not in known]:
             known.update(zip(new, self._encode(new), strict=True))
         return np.array([known[phrase] for phrase in phrases])
+
+    def embed_nouns(self, nouns: Sequence[str]) -> Array:
+        """Embed nouns as `embed_phrases` does, but take each synonym in the vocabulary for its kind."""
+        kinds = [vocabulary().kind_of(noun) for noun in nouns]
+        others = iter(self.embed_phrases([noun for noun, kind in zip(nouns, kinds, strict=True) if kind is None]))
+        return np.array([next(others) if kind is None else self.kinds[kind] for kind in kinds])
 
     def embed_crops(self, images: Sequence[Array], masks: Sequence[Array]) -> Array:
         """Return (N, D) embeddings of uint8 RGB crops of any size, each with the (H, W) mask of its object."""

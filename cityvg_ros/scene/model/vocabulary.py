@@ -57,6 +57,11 @@ class Vocabulary:
         kind = self._kind.get(noun)
         return self._covered.get(noun if kind is None else self.names[kind], [])
 
+    def synonyms(self, noun: str) -> list[str]:
+        """List all names of a noun's kind, or only the noun if it has none."""
+        kind = self._kind.get(noun)
+        return [noun] if kind is None else [self.names[kind], *self._entries[kind].get("also", ())]
+
     def related_to(self, noun: str) -> list[int]:
         """List other kinds that people or the model take for the noun, as a desk for a table."""
         return [self._kind[word] for word in self.trait(noun, "like") or ()]

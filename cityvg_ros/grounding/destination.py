@@ -1,0 +1,187 @@
+"""Decides one destination of a text: by its description, by the need behind it, or among alternatives."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from cityvg_ros.errors import InputError, ModelError
+from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding import choices
+from cityvg_ros.grounding.answer import Match, Status
+from cityvg_ros.grounding.reasoner import Decision
+from cityvg_ros.grounding.reasons import mention
+from cityvg_ros.grounding.search import Review, Search
+from cityvg_ros.grounding.verdict import Verdict
+from cityvg_ros.language.intent.needs import Need, Wording
+from cityvg_ros.language.intent.quantities import Quantity
+from cityvg_ros.language.intent.utterance import Utterance
+from cityvg_ros.language.parser import Parser, parse
+from cityvg_ros.language.phrasing import indefinite, joined, sentence
+from cityvg_ros.language.tree import Parse, Query
+from cityvg_ros.navigation.approach import ApproachPlanner, RobotState
+from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.vocabulary import vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One destination of a text, and what its caller knows and wants."""
+
+    text: str  # the whole
+    step: int  # which of its destinations this is
+    utterance: Utterance  # of that one
+    viewpoint: Pose | None
+    robot_state: RobotState
+    limit: int  # matches to list; 0 for those that tie
+    excluded: tuple[int, ...]
+
+    @property
+    def start(self) -> Array | None:
+        """Where the way begins, if that is known."""
+        if self.robot_state.robot is None and self.viewpoint:
+            return self.viewpoint.position
+        return self.robot_state.robot
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    decision: Decision  # before its doubts are weighed
+    parsed: Parse | None = None  # None for method cityvg, and for a need that nothing serves
+    review: Review | None = None
+    doubts: tuple[str, ...] = ()  # sentences on why it cannot be `found`
+    unchecked: tuple[str, ...] = ()  # the words behind those
+
+
+@dataclass(frozen=True, eq=False)
+class Destinations:
+    search: Search
+    parser: Parser | None  # None for method cityvg, which does not parse
+    approaches: ApproachPlanner
+    has_judge: bool
+
+    def decide(self, request: Request) -> Outcome | None:
+        """Return None if the utterance has no goal."""
+        utterance, need = request.utterance, request.utterance.need
+        if utterance.others:
+            return self._either(request)
+        if need and need.wording is Wording.PURPOSE:
+            served = self._serve(request, need)
+            return served and replace(served, doubts=(*utterance.doubts, *served.doubts))
+        try:
+            outcome = self._find(request) if utterance.text else None
+        except InputError:  # it names no object, but may hint at a need
+            if served := self._serve_hint(request):
+                return served
+            raise
+        return outcome if outcome and self._is_settled(outcome) else self._serve_hint(request) or outcome
+
+    def weighed(self, request: Request, outcome: Outcome) -> Decision:
+        """Make a found thing `ambiguous` if words that single it out were not checked, or if the text forbids it."""
+        decision, reasoner, doubts = outcome.decision, self.search.reasoner, list(outcome.doubts)
+        if decision.verdict.status is not Status.FOUND:
+            return decision
+        for text in request.utterance.avoided:
+            with suppress(InputError):  # it names no object
+                forbidden = reasoner.decide(parse(text, reasoner.evidence.nouns).query, None)
+                if decision.top(1)[0].object in [match.object for match in forbidden.top(forbidden.verdict.ties)]:
+                    doubts.append(f"It may be what the text says to keep from: {text!r}.")
+        return decision.as_ambiguous(" ".join(doubts)) if doubts else decision
+
+    def _find(self, request: Request) -> Outcome:
+        """Find the thing or things that an utterance describes."""
+        utterance, search, review = request.utterance, self.search, None
+        if not self.parser:
+            return self._retrieve(request)
+        parsed = self.parser(utterance.text, search.reasoner.evidence.nouns)
+        for query in (parsed.query, *(parsed.part or ())[:1]):
+            query.excluded = request.excluded
+        decision = search.decide(parsed, request.viewpoint)
+        if utterance.quantity is Quantity.ANY:
+            decision = choices.any_one(decision, partial(self._nearest_first, request))
+        elif utterance.quantity is Quantity.ALL:
+            decision = choices.all_of(decision, utterance.count, utterance.is_anchor_any)
+        elif utterance.quantity is Quantity.ROOM and decision.scene is search.searched and decision.rows:
+            decision = choices.room_of(decision, search.reasoner.evidence.rooms.room_of)
+        elif self.has_judge:
+            decision, review = search.tie_break(utterance.text, parsed, decision)
+        doubts = (*utterance.doubts_of(parsed.unused), *self._on_places(parsed.query))
+        return Outcome(decision, parsed, review, doubts, utterance.unchecked)
+
+    def _retrieve(self, request: Request) -> Outcome:
+        utterance = request.utterance
+        decision, review = self.search.retrieve(utterance.text, request.limit, request.excluded)
+        if utterance.quantity in (Quantity.ALL, Quantity.ROOM):
+            return Outcome(decision.with_reasons(after="Retrieval only ranks single things, so it cannot answer this."))
+        if not self.has_judge and decision.rows:
+            decision = decision.with_reasons(after="No VLM is configured to check it.")
+        return Outcome(decision, None, review, utterance.doubts, utterance.unchecked)
+
+    def _on_places(self, query: Query) -> list[str]:
+        return [f"Nothing shows that it is in {place!r}." for place in self.search.reasoner.unproven_places(query)]
+
+    def _is_settled(self, outcome: Outcome) -> bool:
+        """Tell whether the words name a thing, found or not, so that they hint at no need."""
+        noun, labels = outcome.parsed.query.target if outcome.parsed else "", self.search.reasoner.evidence.nouns.labels
+        return outcome.decision.verdict.status is Status.FOUND or bool(vocabulary().covered_by(noun)) or noun in labels
+
+    def _serve_hint(self, request: Request) -> Outcome | None:
+        with suppress(ModelError):  # the words as they stand then decide
+            return request.utterance.need and self._serve(request, request.utterance.need)
+        return None
+
+    def _serve(self, request: Request, need: Need) -> Outcome | None:
+        """Find the nearest of the things that serve a need best. Return None if a mere hint is at no known need."""
+        search, nouns, where = self.search, self.search.reasoner.evidence.nouns, f" {need.place}".rstrip()
+        strange = [noun for noun in nouns.labels if not vocabulary().covered_by(noun)]
+        tiers = search.meanings.serving(need.text, need.wording.value, strange)
+        if not tiers:
+            verdict = Verdict(Status.NOT_FOUND, "Nothing in the map is known to serve for that.")
+            return Outcome(Decision(search.scene, verdict)) if need.wording is Wording.PURPOSE else None
+        place = parse(f"the thing{where}", nouns)
+        for tier in tiers if search.searched.objects else ():
+            queries = [replace(place.query, target=noun, excluded=request.excluded) for noun in tier]
+            decisions = [search.reasoner.decide(query, request.viewpoint) for query in queries]
+            served = {
+                m: q for q, d in zip(queries, decisions, strict=True) for m in choices.matches_of(d, choices.fitting(d))
+            }
+            if served:
+                options, why = self._nearest_first(request, choices.distinct(list(served)))
+                reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} serves for that")
+                reasoning += f" Of {len(options)} things that do, this one is {why}." if len(options) > 1 else ""
+                decision = Decision(search.searched, Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
+                return Outcome(
+                    decision, replace(place, query=served[options[0]]), doubts=tuple(self._on_places(place.query))
+                )
+        wanted = joined([indefinite(noun) for tier in tiers for noun in tier], "or")
+        return Outcome(
+            Decision(search.scene, Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows none{where}."))
+        )
+
+    def _either(self, request: Request) -> Outcome:
+        """Go to the nearest of the alternatives that are found, and list the others after it."""
+        found, missed, notes = dict[Match, Outcome](), list[Outcome](), []
+        for utterance in (replace(request.utterance, others=()), *request.utterance.others):
+            outcome = self.decide(part := replace(request, utterance=utterance))
+            decision = self.weighed(part, outcome) if outcome else None
+            if outcome and decision and decision.verdict.status is Status.FOUND:
+                found[decision.top(1)[0]] = outcome
+                continue
+            missed += [Outcome(decision, outcome.parsed)] if outcome and decision else []
+            notes.append(f"As for {utterance.said!r}: {decision.verdict.reasoning if decision else utterance.reason}")
+        if not found:
+            best = max(missed, key=lambda outcome: outcome.decision.verdict.status is Status.AMBIGUOUS)
+            verdict = replace(best.decision.verdict, reasoning=" ".join(notes))
+            return replace(best, decision=replace(best.decision, verdict=verdict))
+        (options, why), named = self._nearest_first(request, list(found)), [mention(match.object) for match in found]
+        lead = f"{joined(named, 'or')} will do" + (f", and {mention(options[0].object)} is {why}" if named[1:] else "")
+        verdict = Verdict(Status.FOUND, " ".join([sentence(lead), *notes]), ties=len(options))
+        return Outcome(Decision(self.search.searched, verdict, matches=tuple(options)), found[options[0]].parsed)
+
+    def _nearest_first(self, request: Request, options: list[Match]) -> tuple[list[Match], str]:
+        def has_way(thing: SceneObject) -> bool:
+            return self.approaches.to(thing, request.robot_state, request.viewpoint).pose is not None
+
+        return choices.nearest_first(options, request.start, has_way)
