@@ -65,7 +65,7 @@ def regression(cases, mean, spread):
 
 def soft_f1(case, weights, bias, rules):
     found, features, truth = case
-    bounds = select(found, features @ weights + bias, np.arange(len(found)), NO_THINGS, rules).bounds
+    bounds = select(found, features @ weights + bias, np.arange(len(found)), NO_THINGS, rules=rules).bounds
     rows, columns, ious = truth.match(bounds)
     costs = np.where(truth.holders(bounds).any(1), HELD_COST, 1)
     costs[rows] = 1

@@ -84,7 +84,7 @@ def is_whole(path, revision, keyframes):
         hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.best_views}
         is_sound = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     has_all = scene.info.revision >= revision and len(stamps) >= keyframes and stamps == list(range(len(stamps)))
-    return is_sound and has_all and {thing.id for thing in scene.objects} <= hypotheses
+    return is_sound and has_all and {thing.id for thing in scene.hypotheses} <= hypotheses
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -67,7 +67,7 @@ options, kinds = parser.parse_args(), Perception.of(Config()).model.kinds
 with TemporaryDirectory() as folder:
     path, frames = Path(folder, "map"), list(open_source(options.capture))
     shutil.copy(options.map, path) if options.map else pipeline.map(options.capture, path)
-    things = {thing.id: thing for thing in load_scene(path).objects}
+    things = {thing.id: thing for thing in load_scene(path).hypotheses}
     with closing(MapFile(path)) as file:
         track_store = TrackStore(file.connection, keyframe_db := KeyframeDatabase(file.connection), kinds)
         by_depth = gone(lit(frame, np.zeros_like) for frame in frames)

@@ -71,7 +71,9 @@ def recognising():
 
     def noted(path, scene, ids):
         stacks = draw(path, scene, ids)
-        drawn[Question("", {}, VerdictReply, tuple(stacks)).jpegs[0]] = next(o for o in scene.objects if o.id == ids[0])
+        drawn[Question("", {}, VerdictReply, tuple(stacks)).jpegs[0]] = next(
+            o for o in scene.searchable().objects if o.id == ids[0]
+        )
         return stacks
 
     def subject(request):

@@ -129,7 +129,7 @@ class Destinations:
 
     def _serve_hint(self, request: Request) -> Outcome | None:
         with suppress(ModelError):  # the words as they stand then decide
-            return request.utterance.need and self._serve(request, request.utterance.need)
+            return self._serve(request, request.utterance.need) if request.utterance.need else None
         return None
 
     def _serve(self, request: Request, need: Need) -> Outcome | None:
@@ -140,7 +140,7 @@ class Destinations:
         if not tiers:
             verdict = Verdict(Status.NOT_FOUND, "Nothing in the map is known to serve for that.")
             return Outcome(Decision(search.scene, verdict)) if need.wording is Wording.PURPOSE else None
-        place = parse(f"the thing{where}", nouns)
+        place = parse(f"the thing{where}", nouns) if where else Parse(Query(""))
         for tier in tiers if search.searched.objects else ():
             queries = [replace(place.query, target=noun, excluded=request.excluded) for noun in tier]
             decisions = [search.reasoner.decide(query, request.viewpoint) for query in queries]

@@ -7,7 +7,7 @@ import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cityvg_ros.errors import CityVGError, InputError, MapError
+from cityvg_ros.errors import CityVGError, InputError, MapError, ModelError
 from cityvg_ros.files import Record, as_path, parse_json, read_text, validate
 from cityvg_ros.scene.storage.database import MapFile, explained, is_database, read_info, snapshot
 from cityvg_ros.scene.storage.edge_store import update_edges
@@ -49,7 +49,8 @@ def _send(path: Path, request: _Request, seconds: float) -> None:
             graph = SceneGraph(file.connection)
             graph.update(file)  # a map of an older format has no things until now
             _apply(file, request)
-            graph.update(file)
+            with suppress(ModelError):  # the edit is made, and the next writer brings the graph up to date
+                graph.update(file)
             update_edges(file)
     except MapLockedError:
         with explained(path):

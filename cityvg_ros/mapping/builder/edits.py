@@ -46,7 +46,10 @@ def name_object(file: MapFile, id_: int, name: str) -> SceneObject:
         if made := thing_store.read_thing(connection, id_):
             thing_store.put_things(connection, revision, [replace(made, entry=replace(thing, name=name, aliases=()))])
         # A thing's leading hypothesis carries its name: the mapper then keeps that one, and follows it if it moves.
-        for at, member in enumerate(made.members if made else [id_]):
+        members = [each for each in made.members if object_store.read_object(connection, each)] if made else [id_]
+        if made and made.members and not members:
+            raise InputError(f"object {id_} has just changed or gone; ask for it again")
+        for at, member in enumerate(members):
             object_store.rename_object(connection, revision, member, "" if at else name)
     return replace(thing, name=name)
 
@@ -73,6 +76,12 @@ def add_given_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
             objects = [
                 thing for thing in objects if thing.id in source.given_ids or object_store.shape_of(thing) not in twins
             ]
+            # A user's numbering goes on over the ids that inferred rooms have taken meanwhile.
+            first = max([object_store.read_next_id(file.connection), *(thing.id + 1 for thing in objects)])
+            wanted = {thing.id for thing in objects if thing.category != ROOM_CATEGORY}
+            object_store.write_next_id(
+                file.connection, thing_store.free_room_ids(file.connection, revision, wanted, first)
+            )
             for thing in objects:
                 holder = thing_store.read_entry(file.connection, thing.id)
                 if (
@@ -88,7 +97,6 @@ def add_given_objects(file: MapFile, sources: list[ObjectsFile]) -> None:
                 revision,
                 [thing for thing in objects if not object_store.id_was_used(file.connection, thing.id)],
             )
-            object_store.write_next_id(file.connection, max((thing.id + 1 for thing in objects), default=0))
 
 
 def add_landmarks(file: MapFile, landmarks: list[Landmark]) -> list[Landmark]:

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.box_kernels import overlapping
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.scene.model.objects import ObjectTable, Record
 from cityvg_ros.scene.model.scene import MARGIN, Scene
-from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
+from cityvg_ros.scene.model.vocabulary import IMPOSSIBLE_FIT, SHARPNESS, vocabulary
 from cityvg_ros.threads import one_blas_thread
 
 SURFACES = ("wall", "floor", "ceiling", "baseboard", "beam", "door frame", "windowsill")  # are never listed as things
@@ -48,7 +48,7 @@ class Hypotheses:
     floors: Array  # the height of the floor below; NaN if unknown
     scores: Array
     is_named: Array
-    is_surface: Array
+    is_surface: Array  # or a leak into one
     kinds: Array  # the likeliest
     roots: Array  # (N, K) of the chances of all kinds, so that a product is a Bhattacharyya coefficient
     looks: Array  # (N, D) int8 embeddings
@@ -63,10 +63,12 @@ class Hypotheses:
         embeddings, size = table.vectors("embedding", rows), scene.boxes.size
         fits = vocabulary().size_fit(size.astype(np.float32))
         with one_blas_thread():
-            logits = SHARPNESS * (embeddings @ kinds.T) + fits
+            cosines = SHARPNESS * (embeddings @ kinds.T)
+            logits = cosines + fits
             surface, part = (softmax(logits, 1) @ _surfaces_and_parts()).T
         best, bounds = logits.argmax(1), grown(scene.bounds, MARGIN)
         looks = np.rint(embeddings * (127 / np.abs(embeddings).max(1, keepdims=True).clip(1e-6)))
+        is_leak = (softmax(cosines, 1) * np.exp(fits)).sum(1) < np.exp(IMPOSSIBLE_FIT)  # no such size for its look
         roots = np.sqrt(softmax(logits / TEMPERATURE, 1)).astype(np.float32)
         own = (
             np.log(scene.scores.clip(0.01)),
@@ -80,7 +82,7 @@ class Hypotheses:
         )
         return Hypotheses(
             table.ids.astype(np.int64), bounds, scene.boxes.footprint, scene.boxes.yaw, scene.floors, scene.scores,
-            table.column("name") != "", surface > 0.5, best, roots,
+            table.column("name") != "", (surface > 0.5) | is_leak, best, roots,
             looks.astype(np.int8), np.linalg.norm(looks, axis=1).clip(1).astype(np.float64),
             scene.scores * expit((logits[rows, best] - CLEAR_LIKENESS) / 2) * (1 - surface), np.column_stack(own),
         )  # fmt: skip

@@ -118,7 +118,8 @@ def _best_cut(cells: Array, marks: Marks, normal: Array) -> tuple[float, Array, 
     opening = CELL * np.convolve(counts, (0.25, 0.5, 0.25), "same") if len(counts) > 2 else CELL * counts
     gain, area = explained[passed] - OPENING_COST * opening, CELL**2 * np.cumsum(counts)
     gain[np.minimum(area, area[-1] - area) < MIN_ZONE_AREA] = -np.inf
-    apart = np.minimum(CELL * np.abs(offsets[:, None] - at).min(1), MAX_MARK_DISTANCE)
+    sides = np.concatenate([[-np.inf], at[order], [np.inf]])
+    apart = np.minimum(CELL * np.minimum(offsets - sides[passed], sides[passed + 1] - offsets), MAX_MARK_DISTANCE)
     best = int((gain + MARK_DISTANCE * apart).argmax())
     return float(gain[best]), normal, float(offsets[best])
 

@@ -8,10 +8,13 @@ from itertools import product
 
 import numpy as np
 import shapely
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.outlines import box_around, rings_of
+from cityvg_ros.geometry.transforms import rigid
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.mapping.graph.floor_rooms import FloorRooms, FoundRoom
 from cityvg_ros.mapping.graph.height_grid import BLOCK, Block, HeightGrid, Window
@@ -30,6 +33,8 @@ MIN_STOREY_VOTES = 3  # that a storey other than the likeliest needs
 ROOM_HEIGHT = 2.6  # metres, unless something in the room is taller
 MAX_THING_METRES = 100.0  # a longer box is no part of a room
 MAX_WINDOW_CELLS = 6_000_000  # a larger open space, of about 240 m a side, gets no rooms
+MAX_WINDOWS = 200  # separate patches that one update divides, those with the most blocks first
+FOLLOWED = 5  # things whose median move a room makes too
 SAME_ROOM = 0.4  # share of the smaller outline that two versions of a room have in common
 MIN_LEAD = 0.5  # log-odds by which a room's kind must beat the next
 Looks = Callable[[shapely.Polygon, float, float], Array]  # an outline, a floor and a ceiling give (R,) log-odds
@@ -84,7 +89,17 @@ class RoomTracker:
     def note_things(self, things: Iterable[SceneObject]) -> None:
         """Note that these things have come, changed or gone."""
         for thing in things:
-            self._changed |= _blocks_under(thing.bounds) if thing.box.length < MAX_THING_METRES else set()
+            is_small = np.ptp(thing.bounds, axis=0).max() < MAX_THING_METRES
+            self._changed |= _blocks_under(thing.bounds) if is_small else set()
+
+    def follow(self, before: list[SceneObject], after: list[SceneObject]) -> None:
+        """Move each room as the things nearest to it have moved, so that it is known again in its new place."""
+        now = {thing.id: thing.box.center for thing in after}
+        moves = np.array([(thing.box.center, now[thing.id]) for thing in before if thing.id in now])
+        for room in list(self.rooms.values()) if len(moves) >= FOLLOWED else ():
+            nearest = moves[np.argsort(np.linalg.norm(moves[:, 0] - room.box.center, axis=1))[:FOLLOWED]]
+            if np.linalg.norm(shift := np.median(nearest[:, 1] - nearest[:, 0], 0)) > FLOOR_STEP:
+                self.rooms[room.id] = room.moved(rigid(shift, (0, 0, 0, 1)))
 
     def update(
         self, things: list[SceneObject], floors: Array, looks: Looks
@@ -126,7 +141,8 @@ class RoomTracker:
         touched = changed.query([shapely.Polygon(room.outline[0]) for room in rooms], "intersects")[0] if rooms else ()
         ids = {id_ for row in set(touched) for id_ in self._open_plans.get(rooms[row].id, [rooms[row].id])}
         redone = {room: _blocks_under(room.bounds) for room in rooms if room.id in ids}
-        for window in _windows_around(self._changed.union(*redone.values())):
+        windows = _windows_around(self._changed.union(*redone.values()))
+        for window in sorted(windows, key=lambda window: -window.shape[0] * window.shape[1])[:MAX_WINDOWS]:
             if window.shape[0] * window.shape[1] <= MAX_WINDOW_CELLS:
                 yield window, [room for room in redone if window.holds(room.bounds[None])[0]]
 
@@ -194,8 +210,16 @@ def _blocks_under(bounds: Array) -> set[Block]:
 
 def _windows_around(blocks: set[Block]) -> list[Window]:
     """Cover blocks, and one more on each side, with windows that do not overlap."""
-    boxes = np.array([shapely.box(x - 1, y - 1, x + 2, y + 2) for x, y in blocks], object)
-    while len(merged := shapely.envelope(shapely.get_parts(shapely.union_all(boxes)))) < len(boxes):
-        boxes = merged
-    corners = sorted(shapely.bounds(boxes).astype(int).tolist())
-    return [Window((left, low), (right - 1, high - 1)) for left, low, right, high in corners]
+    corners = np.tile(np.reshape([*blocks], (-1, 2)), 2) + np.array([-1, -1, 2, 2])
+    while len(corners):
+        boxes = shapely.box(*corners.T)
+        one, other = shapely.STRtree(boxes).query(boxes)
+        count, patches = connected_components(coo_array((np.ones(len(one)), (one, other))), directed=False)
+        if count == len(corners):
+            break
+        order = np.argsort(patches)
+        starts = np.searchsorted(patches[order], np.arange(count))
+        corners = np.hstack(
+            [np.minimum.reduceat(corners[order, :2], starts), np.maximum.reduceat(corners[order, 2:], starts)]
+        )
+    return [Window((left, low), (right - 1, high - 1)) for left, low, right, high in sorted(corners.tolist())]

@@ -18,7 +18,7 @@ from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import ROOM_CATEGORY, ObjectTable, Record, SceneObject
 from cityvg_ros.scene.model.room_kinds import CITY_BLOCK, room_kinds
 from cityvg_ros.scene.model.scene import Scene
-from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
+from cityvg_ros.scene.model.vocabulary import SHARPNESS
 from cityvg_ros.scene.storage import object_store, point_store, thing_store
 from cityvg_ros.scene.storage.database import Connection, MapFile, read_info
 from cityvg_ros.scene.storage.thing_store import Thing
@@ -39,31 +39,39 @@ class SceneGraph:
         resolved = thing_store.read_resolved(connection)
         self._is_resolved, self._since = resolved is not None, resolved or 0
         self._roads_since, self._next_page, self._updates = self._since, 0, 0
-        self._is_loaded, self._next_id = False, 0
-        self._votes = Counter[str]()  # by source, how many more objects stand outdoors than indoors
-        self._listed: dict[int, SceneObject] = {}  # the given objects and the LiDAR's, while they are indoors
+        self._is_loaded, self._is_behind, self._next_id = False, False, 0
+        self._votes: dict[int, tuple[str, int]] = {}  # by id: an object's source, and 1 outdoors or -1 indoors
+        self._outdoors = Counter[str]()  # their sums by source
+        self._taken: dict[str, int] = {}  # by source, the revision up to which it has been taken in, while indoors
+        self._listed: dict[int, SceneObject] = {}  # the given objects and the LiDAR's, from such times
 
     def update(self, file: MapFile, is_settling: bool = True) -> bool:
         """Bring the file's graph up to date, and say whether it has changed. Unless `is_settling`, rooms may lag."""
         changed = self.advance(is_settling)
-        if changed or not self._is_resolved:
+        if changed or not self._is_resolved or (is_settling and self._is_behind):
             with file.transaction() as revision:
                 thing_store.put_things(self._connection, revision, changed)
-                thing_store.write_resolved(self._connection, revision)
+                if (
+                    is_settling or not self._is_resolved
+                ):  # after a kill, the next graph starts from the last settled one
+                    thing_store.write_resolved(self._connection, revision if is_settling else 0)
                 object_store.write_next_id(self._connection, self._next_id)
-            self._is_resolved, self._since = True, revision
+            self._is_resolved, self._is_behind, self._since = True, not is_settling, revision
         return bool(changed)
 
     def advance(self, is_settling: bool = True) -> list[Thing]:
         """Take in what has changed in the file, and return the things and rooms that follow. It writes nothing."""
         connection, revision = self._connection, read_info(self._connection).revision
         self._next_id = max(self._next_id, object_store.read_next_id(connection))
+        is_first = not self._is_loaded
         if revision > self._since and (self._is_loaded or thing_store.has_news(connection, self._since)):
             self._read()
         self._since = revision
         if not self._is_loaded:
             return []
-        things = self._things.resolve()
+        before, things = self._things.entries if is_first else [], self._things.resolve()
+        if before:  # a correction of poses may have come between the last graph and this one
+            self._rooms.follow(before, self._things.entries)
         self._rooms.note_things(thing.entry for thing in things)
         rooms = self._update_rooms() if is_settling or self._updates >= ROOM_INTERVAL else []
         return things + rooms + (self._update_blocks() if is_settling else [])
@@ -71,7 +79,6 @@ class SceneGraph:
     def _read(self) -> None:
         connection, since = self._connection, self._since
         if not self._is_loaded:
-            self._votes = object_store.count_outdoors(connection)
             self._things.put(thing_store.read_hypotheses(connection, -1), [], is_news=False)
         known = since if self._is_loaded else -1
         for thing in thing_store.read_things(connection, known):  # a user may have named or removed one
@@ -84,36 +91,40 @@ class SceneGraph:
             object_store.read_removed(connection, since),
         )
         self._things.put(hypotheses, removed)
-        self._count_votes("camera", hypotheses)
-        gone = [self._listed.pop(id_) for id_ in removed if id_ in self._listed]
-        for source in ("given", "lidar"):
-            if self._is_loaded or self._is_indoors(source):
-                self._count_votes(source, new := thing_store.read_listed(connection, source, known))
-                self._listed |= {thing.id: thing for thing in new} if self._is_indoors(source) else {}
-                gone += new if self._is_indoors(source) else ()
-        self._rooms.note_things(gone)
-        self._read_points(known)
+        self._count_votes(object_store.read_outdoor_votes(connection, known), removed)
+        self._rooms.note_things(self._listed.pop(id_) for id_ in removed if id_ in self._listed)
+        revision = read_info(connection).revision
+        for source in filter(self._is_indoors, ("camera", "given", "lidar")):
+            self._take_in(source, self._taken.get(source, -1))
+            self._taken[source] = revision
         self._is_loaded, self._updates = True, self._updates + 1
 
-    def _read_points(self, since: int) -> None:
+    def _take_in(self, source: str, since: int) -> None:
+        """Give the rooms the points and the boxes of a source that is indoors."""
         connection = self._connection
-        if self._is_indoors("camera"):
+        if source == "camera":
             self._rooms.add_points(object_store.read_cloud(connection, since)[0])
-        if any(thing.source == "lidar" for thing in self._listed.values()) and self._is_indoors("lidar"):
+            return
+        new = thing_store.read_listed(connection, source, since)
+        self._listed |= {thing.id: thing for thing in new}
+        self._rooms.note_things(new)
+        if source == "lidar" and any(thing.source == "lidar" for thing in self._listed.values()):
             for points in point_store.read_pages_from(connection, self._next_page):
                 self._rooms.add_points(points.xyz)
             self._next_page = point_store.next_page(connection)
 
-    def _count_votes(self, source: str, changed: ObjectTable) -> None:
-        if self._is_loaded:
-            counts = Counter(changed.column("label").tolist())
-            self._votes[source] += sum(count * vocabulary().outdoors_vote(label) for label, count in counts.items())
+    def _count_votes(self, votes: dict[int, tuple[str, int]], removed: list[int]) -> None:
+        for source, vote in (self._votes.pop(id_) for id_ in (*votes, *removed) if id_ in self._votes):
+            self._outdoors[source] -= vote
+        for source, vote in votes.values():
+            self._outdoors[source] += vote
+        self._votes |= votes
 
     def _is_indoors(self, source: str) -> bool:
         """A camera may be in a building of a surveyed town. A LiDAR's points could not be told from the survey's."""
-        if source != "camera" and ("survey" in self._votes or read_info(self._connection).crs):
-            return source == "given" and self._votes[source] < 0
-        return self._votes[source] <= 0
+        if source != "camera" and ("survey" in self._outdoors or read_info(self._connection).crs):
+            return source == "given" and self._outdoors[source] < 0
+        return self._outdoors[source] <= 0
 
     def _update_rooms(self) -> list[Thing]:
         self._updates = 0

@@ -7,6 +7,7 @@ room, since renderings have no noise.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,9 +82,18 @@ def beliefs(features: Array) -> Array:
 
 
 def select(
-    found: Hypotheses, odds: Array, rows: Array, settled: tuple[Array, Array], rules: Rules = RULES
+    found: Hypotheses,
+    odds: Array,
+    rows: Array,
+    settled: tuple[Array, Array],
+    leading: Sequence[int] = (),
+    rules: Rules = RULES,
 ) -> Selection:
-    """Make things of these rows. `settled` has the leaders' rows and the bounds of things around, which stay."""
+    """Make things of these rows. `settled` has the leaders' rows and the bounds of things around, which stay.
+
+    The hypotheses whose ids are `leading` lead things already. They need less to stay things, but keep their rank, or
+    two pieces would join and part by turns.
+    """
     words, volume = vocabulary(), found.own[:, OWN_FEATURES.index("volume")]
     rows = rows[(odds[rows] > min(rules.join_odds, 0)) | found.is_named[rows]]
     priority = odds + rules.volume_priority * volume
@@ -91,16 +101,16 @@ def select(
     usual = np.log(np.stack([words.sizes, words.other_sizes], 1)[found.kinds] + SIZE_PADDING)
     return Selection(
         *_select(
-            order, odds, found.bounds, found.corners, found.yaws, found.is_named, found.roots, found.looks, found.norms,
-            usual, words.sigma[found.kinds], *settled, rules,
+            order, odds, HYSTERESIS * np.isin(found.ids, leading), found.bounds, found.corners, found.yaws,
+            found.is_named, found.roots, found.looks, found.norms, usual, words.sigma[found.kinds], *settled, rules,
         )
     )  # fmt: skip
 
 
 @njit(cache=True, nogil=True)
 def _select(
-    order: Array, odds: Array, bounds: Array, corners: Array, yaws: Array, is_named: Array, roots: Array, looks: Array,
-    norms: Array, usual: Array, sigma: Array, settled_leaders: Array, settled_bounds: Array, rules: Rules,
+    order: Array, odds: Array, favour: Array, bounds: Array, corners: Array, yaws: Array, is_named: Array, roots: Array,
+    looks: Array, norms: Array, usual: Array, sigma: Array, settled_leaders: Array, settled_bounds: Array, rules: Rules,
 ) -> tuple[Array, Array, Array, Array]:  # fmt: skip
     first = count = len(settled_leaders)
     leaders, extents = np.empty(first + len(order), np.int64), np.empty((first + len(order), 2, 3))
@@ -121,7 +131,7 @@ def _select(
             is_taken = owner >= first and not has_name[owner]
         if is_taken and owner >= first:
             owners[i], has_name[owner] = owner, has_name[owner] or is_named[i]
-        elif not is_taken and (is_named[i] or odds[i] > cost):
+        elif not is_taken and (is_named[i] or odds[i] + favour[i] > cost):
             leaders[count], extents[count], spans[count] = i, bounds[i], _span(corners[i], yaws[i])
             fits[count], has_name[count] = _size_fit(spans[count], bounds[i], usual[i], sigma[i]), is_named[i]
             owners[i], count = count, count + 1

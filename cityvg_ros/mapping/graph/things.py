@@ -16,7 +16,7 @@ from scipy.special import expit, softmax
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.mapping.graph.hypotheses import SURFACES, Hypotheses, HypothesisStore
-from cityvg_ros.mapping.graph.selection import ECHO_REACH, HYSTERESIS, Selection, beliefs, select
+from cityvg_ros.mapping.graph.selection import ECHO_REACH, Selection, beliefs, select
 from cityvg_ros.scene.model.objects import ObjectTable, SceneObject
 from cityvg_ros.scene.model.scene import MARGIN
 from cityvg_ros.scene.model.vocabulary import ANYTHING, SHARPNESS, vocabulary
@@ -39,6 +39,7 @@ class ThingResolver:
         self._things: dict[int, Thing] = {}
         self._thing_of: dict[int, int] = {}  # by hypothesis: the id of the thing that it belongs to, or last did
         self._ended: set[int] = set()
+        self._led: dict[int, int] = {}  # by hypothesis: the ended thing that it led, which may part from another again
         self._places: list[Array] = []  # (P, 2, 3) bounds where something has changed
         self._changed: set[int] = set()  # the ids of those hypotheses
         self._returned: dict[int, int] = {}  # the ids of ended things, by those of their hypotheses that are back
@@ -59,6 +60,7 @@ class ThingResolver:
             self._thing_of.pop(member, None)
         if thing.has_ended:
             self._ended.add(id_)
+            self._led |= dict.fromkeys(thing.members[:1], id_)
             self._thing_of |= {member: id_ for member in thing.members if member not in self._thing_of}
         else:
             self._things[id_] = thing
@@ -86,7 +88,9 @@ class ThingResolver:
         made = self._made_of(rows, old) if len(rows) else []
         ids, taken = {thing.entry.id for thing in made}, {member for thing in made for member in thing.members}
         ended = [
-            Thing(t.entry, tuple(m for m in t.members if m not in taken)).ended() for t in old if t.entry.id not in ids
+            Thing(t.entry, tuple(m for m in t.members if m not in taken or m == t.members[0])).ended()
+            for t in old
+            if t.entry.id not in ids
         ]
         changed = [*ended, *(thing for thing in made if thing is not self._things.get(thing.entry.id))]
         for member in (m for thing in changed if (was := self._things.pop(thing.entry.id, None)) for m in was.members):
@@ -127,9 +131,8 @@ class ThingResolver:
         near = np.unique(np.concatenate([near, rows, leaders]))
         found, rows, leaders = store.all[near], np.searchsorted(near, rows), np.searchsorted(near, leaders)
         odds = beliefs(found.features(np.isin(np.arange(len(near)), rows)))
-        favoured = odds + HYSTERESIS * np.isin(found.ids, [thing.members[0] for thing in old])
         around = _grown_bounds(settled)
-        chosen = select(found, favoured, rows, (leaders, around))
+        chosen = select(found, odds, rows, (leaders, around), [thing.members[0] for thing in old])
         picks, by_leader = _picks(found, chosen, odds)[len(settled) :], {thing.members[0]: thing for thing in old}
         same = [known for pick in picks if self._is_unchanged(known := by_leader.get(pick.members[0]), pick) and known]
         picks = [pick for pick in picks if by_leader.get(pick.members[0]) not in same]
@@ -161,6 +164,7 @@ class ThingResolver:
             claims += [(0, 0, self._returned[member], new) for member in self._returned.keys() & pick.members]
             claims += [(1, 0, self._thing_of[member], new) for member in pick.named if member in self._thing_of]
             claims += [(3, -count, id_, new) for id_, count in shared.items() if id_ in self._ended]
+            claims += [(3, -len(shared), self._led[pick.members[0]], new)] if pick.members[0] in self._led else []
         given, ranks, placed = dict[int, int](), dict[int, int](), set[int]()
         for rank, _, id_, new in sorted(claims):
             if id_ in placed or not (id_ in column or id_ in self._ended):

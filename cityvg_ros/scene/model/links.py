@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 
 from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.scene.model.objects import Links, ObjectTable
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -78,6 +79,8 @@ OVER = 0.5  # share of its footprint that lies over that one's
 WITHIN = 0.75  # share of its box that lies in what holds it
 MARGIN = 0.08  # metres by which a holder's box is grown, since things stand out from shelves and walls
 SMALLER = 0.5  # share of its holder's volume that a thing has, at most
+MAX_HOLDERS = 16  # that are tried for each thing
+BATCH = 256  # things whose holders are listed at once, which bounds the memory for a heap
 HOLLOW = ("container", "cabinet", "appliance", "bag", "cart", "wardrobe", "locker", "sink", "bathtub", "dish rack")
 
 
@@ -102,10 +105,11 @@ def _supports(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
         return rows[:0], rows[:0], np.empty(0, object)
     boxes = scene.boxes[rows]
     outlines = shapely.polygons(boxes.footprint)
-    around = shapely.polygons(type(boxes)(boxes.center, boxes.size + 2 * MARGIN, boxes.yaw).footprint)
-    a, b = shapely.STRtree(around).query(outlines, "intersects")
-    is_near = (a != b) & (boxes.bottom[a] < boxes.top[b] + CONTACT) & (boxes.top[a] > boxes.bottom[b])
-    a, b = a[is_near], b[is_near]
+    around = shapely.polygons(Boxes(boxes.center, boxes.size + 2 * MARGIN, boxes.yaw).footprint)
+    tree, starts = shapely.STRtree(around), range(0, len(rows), BATCH)
+    a, b = np.hstack(
+        [_likeliest_holders(boxes, tree.query(outlines[at : at + BATCH]) + np.array([[at], [0]])) for at in starts]
+    )
     over = shapely.area(shapely.intersection(outlines[a], around[b])) / np.maximum(shapely.area(outlines[a]), 1e-9)
     level = np.minimum(boxes.top[a], boxes.top[b] + MARGIN) - np.maximum(boxes.bottom[a], boxes.bottom[b] - MARGIN)
     within = over * level / np.maximum(boxes.size[a, 2], 1e-9)
@@ -118,6 +122,14 @@ def _supports(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
     is_part = is_smaller & _are_parts(scene, rows[a], rows[b])
     relation = np.select([is_part, is_in, is_on_top | is_sunk], ["part_of", "in", "on"], "").astype(object)
     return rows[a][relation != ""], rows[b][relation != ""], relation[relation != ""]
+
+
+def _likeliest_holders(boxes: Boxes, pairs: Array) -> Array:
+    """Keep those of (2, P) pairs of things and holders whose heights allow it, and for each thing only the nearest few."""
+    a, b = pairs
+    a, b = pairs = pairs[:, (a != b) & (boxes.bottom[a] < boxes.top[b] + CONTACT) & (boxes.top[a] > boxes.bottom[b])]
+    order = np.lexsort((np.linalg.norm(boxes.center[a] - boxes.center[b], axis=1) / (boxes.span[b] + MARGIN), a))
+    return np.asarray(pairs[:, order[np.arange(len(a)) - np.searchsorted(a[order], a[order]) < MAX_HOLDERS]])
 
 
 def _is_kind(scene: Scene, nouns: tuple[str, ...]) -> Array:
@@ -147,5 +159,6 @@ def _given(things: ObjectTable, targets: ObjectTable, link: str) -> list[tuple[i
     """List the row of each thing that came with such a link, and the row of the target that it names."""
     if not len(linked := np.flatnonzero(things.has("links")).tolist()):
         return []
-    row_of = {id_: row for row, id_ in enumerate(targets.ids.tolist())}
+    is_given = (targets.column("source") != "inferred").tolist()  # an inferred room has such an id only by chance
+    row_of = {id_: row for row, id_ in enumerate(targets.ids.tolist()) if is_given[row]}
     return [(row, row_of[id_]) for row in linked if (id_ := getattr(things[row].links, link)) in row_of]

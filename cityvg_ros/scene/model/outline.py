@@ -47,7 +47,7 @@ def outline(scene: Scene, known: list[Links] | None = None) -> str:
         if counts := Counter(thing.label for thing in contents[id_]) - Counter(thing.label for thing in listed):
             yield "  " * depth + _counted(counts)
 
-    lines, storey = [HEADER], -1
+    lines, storey = [HEADER], None
     for place in sorted(places, key=lambda place: (links[place.id].storey or 0, place.id)):
         if storey != (storey := links[place.id].storey or 0):
             lines.append("Outdoors" if scene.objects and scene.is_outdoors else f"Storey {storey}")

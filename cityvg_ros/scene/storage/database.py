@@ -348,6 +348,8 @@ def _upgrade(connection: sqlite3.Connection) -> None:
     if read_format(connection) < 5:
         statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
         statements += f"UPDATE objects SET source = {_OLDER_SOURCE}; ALTER TABLE objects ADD COLUMN links TEXT;"
+        for table in ("edges", "graph"):  # they joined a camera's hypotheses, and are made anew between things
+            statements += f"DELETE FROM {table} WHERE EXISTS (SELECT 1 FROM objects WHERE source = 'camera');"
     if statements:
         connection.executescript(f"BEGIN IMMEDIATE; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 

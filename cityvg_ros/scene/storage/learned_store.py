@@ -111,7 +111,8 @@ def read_captions(connection: sqlite3.Connection) -> list[Caption]:
 def put_captions(file: MapFile, captions: Iterable[Caption]) -> None:
     with file.transaction():
         file.connection.executemany("INSERT OR REPLACE INTO captions VALUES (?, ?, ?, ?)", captions)
-        file.connection.execute("DELETE FROM captions WHERE source NOT IN (SELECT id FROM objects)")
+        known = "SELECT id FROM objects UNION SELECT id FROM things WHERE NOT has_ended"
+        file.connection.execute(f"DELETE FROM captions WHERE source NOT IN ({known})")
 
 
 def read_adaptation(connection: sqlite3.Connection) -> Adaptation | None:

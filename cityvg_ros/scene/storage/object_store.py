@@ -6,6 +6,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -63,8 +64,19 @@ def count_outdoors(connection: sqlite3.Connection) -> Counter[str]:
     """Count by source how many more objects are of outdoor kinds than of indoor ones."""
     votes, query = Counter[str](), "SELECT source, label, category, count(*) FROM objects GROUP BY 1, 2, 3"
     for source, label, category, count in connection.execute(query):
-        votes[source] += count * (vocabulary().outdoors_vote(label) or int(category in OUTDOOR_CATEGORIES))
+        votes[source] += count * _outdoors_vote(label, category)
     return votes
+
+
+def read_outdoor_votes(connection: sqlite3.Connection, since: int) -> dict[int, tuple[str, int]]:
+    """Return the source of each object that has changed after a revision, and what it adds to that count."""
+    rows = connection.execute("SELECT id, source, label, category FROM objects WHERE revision > ?", (since,))
+    return {id_: (source, _outdoors_vote(label, category)) for id_, source, label, category in rows}
+
+
+@lru_cache(1024)
+def _outdoors_vote(label: str, category: str) -> int:
+    return vocabulary().outdoors_vote(label) or int(category in OUTDOOR_CATEGORIES)
 
 
 def count_objects(connection: sqlite3.Connection) -> int:

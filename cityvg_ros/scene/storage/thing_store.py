@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,7 +56,8 @@ def read_stored_scene(connection: sqlite3.Connection, known: Scene | None = None
     is_room = put.column("category") == ROOM_CATEGORY
     gone = read_gone(connection, since)
     objects = known.table.changed(put.take(np.flatnonzero(~is_room)) if is_room.any() else put, gone)
-    rooms = known.rooms.changed(put.take(np.flatnonzero(is_room)), gone)
+    taken = known.rooms.ids[np.isin(known.rooms.ids, put.ids[~is_room])].tolist()  # by `free_room_ids`
+    rooms = known.rooms.changed(put.take(np.flatnonzero(is_room)), gone + taken)
     hypotheses = known.hypotheses.changed(
         read_hypotheses(connection, since), object_store.read_removed(connection, since)
     )
@@ -156,6 +157,14 @@ def put_things(connection: sqlite3.Connection, revision: int, things: Iterable[T
     ]
     columns = f"revision, tile, {COLUMNS}, aliases, members, has_ended"
     connection.executemany(f"INSERT OR REPLACE INTO things ({columns}) VALUES ({', '.join('?' * 17)})", rows)
+
+
+def free_room_ids(connection: sqlite3.Connection, revision: int, ids: Collection[int], first: int) -> int:
+    """Renumber from `first` the inferred rooms that have one of these ids, and return the next free id."""
+    rooms = connection.execute("SELECT id FROM things WHERE source = 'inferred'").fetchall()
+    moves = [(first + at, revision, id_) for at, id_ in enumerate(id_ for (id_,) in rooms if id_ in ids)]
+    connection.executemany("UPDATE things SET id = ?, revision = ? WHERE id = ?", moves)
+    return first + len(moves)
 
 
 def read_resolved(connection: sqlite3.Connection) -> int | None:
