@@ -14,6 +14,8 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/GroundedObject.msg
   msg/GroundedObjectArray.msg
   msg/Grounding.msg
+  msg/GroundingStep.msg
+  msg/Score.msg
   srv/LoadMap.srv
   srv/NameObject.srv
   srv/RemoveObject.srv

@@ -1,4 +1,4 @@
-"""A planner in miniature: it grounds a description, asks again while several things fit, and sends Nav2 there.
+"""A planner in miniature: it grounds a description, asks back while several things fit, and sends Nav2 there.
 
     python examples/planner.py "the cup"
 
@@ -19,21 +19,19 @@ QUESTIONS = 3
 SECONDS = 30
 
 
-def ask_which(answer):
-    """A language model, or speech, could stand in for the keyboard."""
-    print(f"{len(answer.objects)} things fit {answer.query!r}:")
-    for thing in answer.objects:
-        print(f"  {thing.name or thing.label} at ({thing.center.position.x:.1f}, {thing.center.position.y:.1f})")
-    print("Describe the one you mean, or press Enter to give up:", flush=True)
+def ask(question):
+    """Speech could stand in for the screen and the keyboard."""
+    print(question, "(Enter gives up.)", flush=True)
     return sys.stdin.readline().strip()
 
 
 def resolve(grounder, description):
     answer = grounder.ground(description, SECONDS)
     for _ in range(QUESTIONS):
-        if answer.status != Grounding.AMBIGUOUS or not (description := ask_which(answer)):
+        unsure = next((step for step in answer.steps or [answer] if step.status == Grounding.AMBIGUOUS), None)
+        if not (unsure and (reply := ask(unsure.question))):
             break
-        answer = grounder.ground(description, SECONDS)
+        answer = grounder.reply(answer, reply, SECONDS)
     return answer
 
 
@@ -41,16 +39,19 @@ def go_to(node, description):
     """Returns None, or why the robot stays."""
     grounder, goals = GroundClient(node), node.create_publisher(PoseStamped, "goal_pose", 1)
     answer = resolve(grounder, description)
-    if not answer.has_approach:  # which only a found answer has
+    if not all(step.has_approach for step in answer.steps or [answer]):  # which only a found one has
         return f"Staying here. {answer.reasoning}"
     if answer.intent != "go":  # a question has an answer, but sends the robot nowhere
         return f"Staying here, since that was a question. {answer.reasoning}"
     grounder.wait(goals.get_subscription_count, "Nav2 to listen on goal_pose", SECONDS)
-    goals.publish(answer.approach)
-    if not goals.wait_for_all_acked(Duration(seconds=SECONDS)):
-        return "Nav2 has not confirmed the goal."
-    at = answer.approach.pose.position
-    print(f"Driving to ({at.x:.2f}, {at.y:.2f}), in front of {answer.objects[0].label} {answer.objects[0].id}.")
+    for at, step in enumerate(answer.steps or [answer]):
+        if at and not ask(f"Next is the {step.objects[0].label}. Type 'go' once the robot has arrived."):
+            return "Stopping before the last destination."
+        goals.publish(step.approach)
+        if not goals.wait_for_all_acked(Duration(seconds=SECONDS)):
+            return "Nav2 has not confirmed the goal."
+        place, thing = step.approach.pose.position, step.objects[0]
+        print(f"Driving to ({place.x:.2f}, {place.y:.2f}), in front of {thing.label} {thing.id}.")
     return None
 
 

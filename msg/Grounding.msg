@@ -13,3 +13,6 @@ bool has_approach
 geometry_msgs/PoseStamped approach
 string intent                         # go, ask, avoid or none; drive only on go
 string[] ignored                      # the words that had no effect
+uint32 count                          # of a set, whose members are the objects; else 0
+GroundingStep[] steps                 # for several destinations, in order; this message is the first
+string question                       # with AMBIGUOUS: what to ask back

@@ -10,6 +10,7 @@ import gc
 import io
 import json
 import logging
+import math
 import signal
 import sys
 from pathlib import Path
@@ -85,6 +86,10 @@ def ground(
     batch: BatchFile = None,
     other_scene: OtherScene = None,
     picture: Annotated[Path | None, typer.Option(help="Save six views of each object of the answer.")] = None,
+    exclude: Annotated[list[int] | None, typer.Option(metavar="ID", help="Is not meant; may be repeated.")] = None,
+    viewpoint: Annotated[
+        tuple[float, float, float] | None, typer.Option(metavar="X Y YAW", help="Where the speaker stands and looks.")
+    ] = None,
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
@@ -92,17 +97,24 @@ def ground(
     if not batch:  # one answer leaves little garbage, and looking for it among torch's modules takes a second
         gc.disable()
         atexit.register(_skip_last_collection)
+    import numpy as np
+
     from cityvg_ros import pipeline
 
+    if viewpoint and not all(map(math.isfinite, viewpoint)):
+        raise InputError("--viewpoint needs finite numbers")
+    pose = pipeline.Pose(np.array([*viewpoint[:2], 0]), viewpoint[2]) if viewpoint else None
     if batch and text is None and not (picture or (scene and other_scene)):
-        for answer in pipeline.ground_batch(batch, other_scene or scene, load_config(config, settings)):
+        for answer in pipeline.ground_batch(
+            batch, other_scene or scene, load_config(config, settings), pose, exclude or ()
+        ):
             print_json(answer.to_json())
         return
     if batch or other_scene or scene is None or text is None:
         raise InputError(
             "give either SCENE and TEXT with an optional --picture, or --batch QUERIES with an optional --scene"
         )
-    answer = pipeline.ground(scene, text, load_config(config, settings))
+    answer = pipeline.ground(scene, text, load_config(config, settings), pose, exclude or ())
     print(json.dumps(answer.to_json()) if as_json else readable_answer(answer))
     if picture and answer.matches:
         pipeline.picture(scene, [match.object for match in answer.matches[:MAX_PICTURES]], picture)

@@ -28,7 +28,8 @@ def readable_answer(answer: "Answer") -> str:
         lines.append(
             f"  #{thing.id} {thing.name or thing.label}: at ({center}), {size} m, confidence {match.confidence:.2f}"
         )
-    return "\n".join([*lines, answer.reasoning])
+    lines += filter(None, [answer.reasoning, answer.question])
+    return "\n".join([*lines, *(f"Step {at}: {readable_answer(step)}" for at, step in enumerate(answer.steps[1:], 2))])
 
 
 def readable_report(report: dict[str, Any]) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Match, Score, Status
 from cityvg_ros.grounding.evidence.attributes import COLORS
-from cityvg_ros.grounding.evidence.labels import RELATED
-from cityvg_ros.grounding.evidence.promotion import Promotion
+from cityvg_ros.grounding.evidence.candidates import ECHO_LEEWAY
+from cityvg_ros.grounding.evidence.labels import RELATED, label_fit
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import HOLDS, Reasons, mention, scores_of
 from cityvg_ros.grounding.spatial.solution import Solution
@@ -20,12 +20,18 @@ from cityvg_ros.grounding.verdict import PRESENT, Verdict
 from cityvg_ros.language.phrasing import counted, indefinite, joined, plural, sentence
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import noun_of
+from cityvg_ros.scene.model.links import hangs
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
-from cityvg_ros.scene.model.vocabulary import ANYTHING
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
-SURELY_PRESENT = 0.8  # the chance of being of the kind that a camera's object needs, unless its label says so too
-MIN_LABELLED_PRESENCE = 0.1  # the same for a member of a set whose label does
-MIN_SCORE = 0.35  # that any other object needs
+# The chance of being of the kind that a camera's object needs, if it is:
+LABELLED_MEMBER = 0.3  # labelled so, and counted in a set; to be gone to, it needs `PRESENT`
+UNLABELLED = 0.8  # labelled otherwise or not listed, and nothing else fits
+MISLABELLED = 0.95  # a listed thing of an unrelated label, beside others that fit
+DOUBTED = 0.6  # left out, to cast doubt on a count
+SURE_THING = 0.7  # the score that each of a camera's things needs for a count to be sure
+MIN_SCORE = 0.35  # that an object of any other source needs
 MIN_COLOR_FIT = 0.3  # where colours are all that shows how things look
 MIN_SUITABILITY = 0.2  # share of the best one's, that a thing's attributes must fit
 MAX_TRIED = 6  # things for which a way is sought, before the first is taken without one
@@ -38,24 +44,43 @@ MAX_NAMED_KINDS = 8  # in a sentence on what a place holds
 def fitting(decision: Decision, least_presence: float = PRESENT) -> Array:
     """Return the indexes of the candidates that are all that was asked, each judged alone, and the best first."""
     scene, solution, query = decision.scene, decision.solution, decision.query
-    if not (solution and query) or any(clause.fit is None for clause in solution.clauses):
+    if not (solution and query and len(solution.candidates.rows)) or any(c.fit is None for c in solution.clauses):
         return np.empty(0, np.intp)
-    found, is_seen = solution.candidates, scene.seen_by("camera")[solution.candidates.rows]
-    is_kind = np.where(
-        is_seen,
-        found.presence
-        >= np.where(Promotion(scene).are_labelled(query.target, found.rows), least_presence, SURELY_PRESENT),
-        (found.presence > RELATED) & (scene.scores[found.rows] >= MIN_SCORE) & (not found.guessed),
+    found, is_described = solution.candidates, _are_as_described(scene, solution, query)
+    is_seen, is_listed = scene.seen_by("camera")[found.rows], scene.table.ids[found.rows] < FIRST_REGION_ID
+    (labels, codes), is_known = scene.labels, bool(vocabulary().covered_by(query.target))
+    kinship = np.array([label_fit(query.target, noun_of(label)) for label in labels])[codes[found.rows]]
+    needed = np.select(
+        [kinship > RELATED, kinship == RELATED], [least_presence, PRESENT], MISLABELLED if is_known else UNLABELLED
     )
-    fits = is_kind & ~found.contradicted & (_least_fit(solution) >= HOLDS)
+    is_sure = (found.presence > RELATED) & (scene.scores[found.rows] >= MIN_SCORE) & (not found.guessed)
+    fits = is_described & np.where(is_seen, is_listed & (found.presence >= needed), is_sure)
+    # A foosball table is a table, but not what anyone means by one while there are plain ones.
+    is_plain = np.array([not vocabulary().trait(noun_of(label), "special") for label in labels])[codes[found.rows]]
+    fits &= is_plain | (query.target == ANYTHING) | (not (fits & is_plain).any())
+    if not fits.any() and query.target != ANYTHING:
+        fits = is_described & is_seen & (found.presence >= UNLABELLED)
+        if decision.verdict.status is Status.FOUND:  # what would be found as "the" one will do too
+            best = decision.verdict.ranked[0]
+            fits[best] = is_seen[best] or is_sure[best]
+    return np.asarray(np.flatnonzero(fits)[np.argsort(-solution.weight[fits], kind="stable")])
+
+
+def _are_as_described(scene: Scene, solution: Solution, query: Query) -> Array:
+    """Tell (N,) whether each candidate lies and looks as asked, whatever its kind."""
+    found, is_seen = solution.candidates, scene.seen_by("camera")[solution.candidates.rows]
+    fits = ~found.contradicted & (_least_fit(solution) >= HOLDS)
     for phrase, fit in found.details.items():
         if phrase.split()[-1] in COLORS and not phrase.startswith("looks"):
             fits &= is_seen | (fit >= MIN_COLOR_FIT)
-    if query.attributes and is_seen.any() and fits.any():
-        fits &= found.suitability >= MIN_SUITABILITY * found.suitability[fits].max()
-    is_listed = scene.table.ids[found.rows] < FIRST_REGION_ID
-    fits &= is_listed | (not (fits & is_listed).any() and query.target != ANYTHING)
-    return np.asarray(np.flatnonzero(fits)[np.argsort(-solution.weight[fits], kind="stable")])
+    if (
+        query.attributes
+        and (usual := fits & is_seen & ~scene.is_hypothesis[found.rows] & (found.presence >= PRESENT)).any()
+    ):
+        fits &= found.suitability >= MIN_SUITABILITY * found.suitability[usual].max()
+    if any(r.type == "on" and r.anchors and r.anchors[0].target != "wall" for r in query.relations):
+        fits &= ~hangs(scene, found.rows)
+    return np.asarray(fits)
 
 
 def _least_fit(solution: Solution) -> Array:
@@ -117,16 +142,14 @@ def all_of(decision: Decision, expected: int, is_anchor_any: bool) -> Decision:
     scene, solution, query = decision.scene, decision.solution, decision.query
     if not (solution and query):
         return decision
-    if not len(members := fitting(decision, MIN_LABELLED_PRESENCE)):
+    if not len(members := fitting(decision, LABELLED_MEMBER)):
         return _without_members(decision, Reasons(scene, query, solution))
+    everywhere = members
     if not is_anchor_any:
         members, anchors = _at_one_anchor(solution, query, members, scene.is_hypothesis)
         if len(anchors) > 1:
             matches = tuple(Match(scene.objects[row], 1 / len(anchors)) for row in anchors)
-            many = counted(
-                len(anchors),
-                noun_of(matches[0].object.label) if len({m.object.label for m in matches}) == 1 else "place",
-            )
+            many = counted(len(anchors), next(r.anchors[0].target for r in query.relations if r.anchors))
             verdict = Verdict(Status.AMBIGUOUS, f"It could be about {many}.", ties=len(anchors))
             return replace(decision, verdict=verdict, matches=matches, solution=None)
     matches, reasoning = tuple(matches_of(decision, members)), Reasons(scene, query, solution).for_set(members)
@@ -136,9 +159,21 @@ def all_of(decision: Decision, expected: int, is_anchor_any: bool) -> Decision:
     decision = replace(decision, verdict=verdict, matches=matches, count=len(matches))
     if expected not in (0, len(matches)):
         return decision.as_ambiguous(f"That is not the {expected} that were asked for.")
-    if any(match.object.id >= FIRST_REGION_ID for match in matches[1:]):
-        return decision.as_ambiguous("The map does not list them as things, so they cannot be counted surely.")
+    if query.target != ANYTHING and _is_count_in_doubt(scene, solution, query, everywhere):
+        return decision.as_ambiguous(
+            "But other things may be among them, or not all of these, so the count is not sure."
+        )
     return decision
+
+
+def _is_count_in_doubt(scene: Scene, solution: Solution, query: Query, members: Array) -> bool:
+    """Tell whether a camera's member may be no thing, or what it saw and left out may be another."""
+    found = solution.candidates
+    is_seen, is_member = scene.seen_by("camera")[found.rows], np.isin(np.arange(len(found.rows)), members)
+    is_weak = (scene.table.ids[found.rows] >= FIRST_REGION_ID) & (len(members) > 1)
+    is_weak |= (scene.scores[found.rows] < SURE_THING) & ~scene.is_hypothesis[found.rows]
+    is_rival = _are_as_described(scene, solution, query) & (found.presence >= DOUBTED) & (found.leeway != ECHO_LEEWAY)
+    return bool((is_seen & np.where(is_member, is_weak, is_rival)).any())
 
 
 def _without_members(decision: Decision, reasons: Reasons) -> Decision:
@@ -170,7 +205,7 @@ def _at_one_anchor(solution: Solution, query: Query, members: Array, is_hypothes
 
 
 def _inventory(matches: tuple[Match, ...]) -> str:
-    counts = Counter(match.object.name or noun_of(match.object.label) for match in matches)
+    counts = Counter(sorted(match.object.name or noun_of(match.object.label) for match in matches))
     names, common = {match.object.name for match in matches}, counts.most_common(MAX_NAMED_KINDS)
     said = [
         noun if noun in names else indefinite(noun) if count == 1 else counted(count, noun) for noun, count in common

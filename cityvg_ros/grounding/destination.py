@@ -136,7 +136,7 @@ class Destinations:
         """Find the nearest of the things that serve a need best. Return None if a mere hint is at no known need."""
         search, nouns, where = self.search, self.search.reasoner.evidence.nouns, f" {need.place}".rstrip()
         strange = [noun for noun in nouns.labels if not vocabulary().covered_by(noun)]
-        tiers = search.meanings.serving(need.text, need.wording.value, strange)
+        tiers = search.meanings.serving(need, strange)
         if not tiers:
             verdict = Verdict(Status.NOT_FOUND, "Nothing in the map is known to serve for that.")
             return Outcome(Decision(search.scene, verdict)) if need.wording is Wording.PURPOSE else None

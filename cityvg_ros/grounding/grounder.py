@@ -43,7 +43,7 @@ from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.search import Search
 from cityvg_ros.language.dialogue import with_reply, without_contrast
 from cityvg_ros.language.intent.quantities import Quantity
-from cityvg_ros.language.phrasing import joined, ordinal
+from cityvg_ros.language.phrasing import joined, ordinal, singular
 from cityvg_ros.language.words import noun_of
 
 MAX_TIES = 10  # tied objects that an answer lists, unless the caller sets a limit
@@ -192,10 +192,13 @@ class Grounder:
 
     def _question(self, request: Request, outcome: Outcome, decision: Decision) -> str:
         """Ask what tells the candidates apart. For a set or a room, they are the anchors."""
+        if request.utterance.quantity is Quantity.ALL and decision.solution:
+            return "Which ones do you mean?"
         things = [match.object for match in decision.top(min(decision.verdict.ties, MAX_CANDIDATES + 1))]
         is_anchor, noun = bool(decision.query and not decision.solution), "one"
-        if is_anchor or request.step or request.utterance.later:  # "one" would leave open which noun is meant
-            noun = noun_of(things[0].label) if is_anchor or not outcome.parsed else outcome.parsed.query.target
+        if outcome.parsed and (is_anchor or request.step or request.utterance.later):  # "one" could be either noun
+            query = outcome.parsed.query
+            noun = singular(next((r.anchors[0] for r in query.relations if r.anchors and is_anchor), query).target)
 
         def leads_to(reply: str, thing: SceneObject) -> bool:
             if self._config.method != "fused" or self._config.parser.kind != "rules":

@@ -12,7 +12,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Score
 from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
-from cityvg_ros.grounding.spatial.solution import Solution
+from cityvg_ros.grounding.spatial.solution import Force, Solution
 from cityvg_ros.language.phrasing import counted, indefinite, joined, noun_phrase, predicate, sentence, singular
 from cityvg_ros.language.tree import BOUNDS, Query
 from cityvg_ros.language.words import noun_of
@@ -67,16 +67,29 @@ class Reasons:
 
     def for_no_fit(self, present: Array) -> str:
         """Name what no thing of the kind is, or else what none is at once."""
-        noun, unchecked = singular(self.query.target), self._unchecked(present[0])
         failed = [test for test in self._tests if (np.minimum(test.sure, test.possible)[present] < FAILS).any()]
-        failed = [test for test in failed if (test.possible[present] < FAILS).all()][:1] or failed
-        if not failed and unchecked:
-            return f"Nothing in the map shows that any {noun} {joined([*map(predicate, unchecked)])}."
-        return f"No {noun} {_all_of([test.phrase for test in failed]) or 'fits the description'}."
+        failed = [
+            test.phrase for test in [test for test in failed if (test.possible[present] < FAILS).all()][:1] or failed
+        ]
+        lacking = [c.text for c in self.solution.clauses if c.fit is None and c.force is not Force.RANKS]
+        noun = self._noun(lacking or failed)
+        if lacking:
+            return f"Nothing in the map shows that any {noun} {_all_of(lacking)}."
+        if len(failed) == 1 and failed[0].startswith(("not ", "without ")):
+            return f"Every {noun} {predicate(failed[0], is_denied=True)}."
+        return f"No {noun} {_all_of(failed) or 'fits the description'}."
+
+    def _noun(self, phrases: list[str]) -> str:
+        """Return the noun with those of its adjectives that the phrases do not say."""
+        said = " ".join(phrases).split()
+        looks = [word for word in self.query.attributes if not (word.split()[-1] in said or " " in word)]
+        return " ".join([*looks, singular(self.query.target)])
 
     def for_choice(self, best: int, present: Array) -> list[str]:
         """Say why one candidate beat the others of its kind."""
-        noun, rows = self.query.target, self.solution.candidates.rows
+        rows, noun = self.solution.candidates.rows, self.query.target
+        if self.scene.is_given_outdoors:  # where those of another colour are no candidates
+            noun = " ".join([*(word for word in self.query.attributes if word in COLORS), noun])
         rivals = present[
             (present != best) & (self.scene.is_hypothesis[rows[best]] | ~self.scene.is_hypothesis[rows[present]])
         ]
@@ -96,12 +109,9 @@ class Reasons:
         if not deciding:
             lead = f"Of {len(rivals) + 1} things that may be {indefinite(noun)}, this one fits best."
         elif any(test.sure[best] < HOLDS for test in deciding):
-            lead, phrases = (
-                f"Of {many}, this one comes closest to being {joined(phrases)}.".replace("being looks", "looking"),
-                [],
-            )
+            lead, phrases = f"Of {many}, this one fits best.", []
         elif not (np.min([test.sure[rivals] for test in deciding], 0) < FAILS).all():
-            lead = f"Of {many}, this one most clearly {_all_of(phrases)}."
+            lead = f"Of {many}, this one {_all_of(phrases)} more clearly than the {'others' if rivals[1:].size else 'other'}."
         else:
             lead = f"Of {many}, {'' if all(test.is_comparison for test in deciding) else 'only '}this one {_all_of(phrases)}."
         return [lead, *self.about(best, phrases)]
@@ -115,8 +125,7 @@ class Reasons:
     def for_set(self, members: Array) -> str:
         """Say how many things are as asked."""
         phrases, count = [test.phrase for test in self._tests if not _is_look(test)], len(members)
-        looks = [word for word in self.query.attributes if not (word in " ".join(phrases) or word in BOUNDS)]
-        noun = " ".join([*looks, singular(self.query.target)])
+        noun = self._noun(phrases)
         many = (
             counted(count, noun) if count > 1 else f"{'one' if count else 'no'} {noun}".replace("no thing", "nothing")
         )
@@ -130,7 +139,7 @@ class Reasons:
         held = [test.phrase for test in tests if test.sure[index] >= HOLDS and not _is_look(test)]
         failed = [test.phrase for test in tests if test.possible[index] < FAILS]
         unclear = [test.phrase for test in tests if test.phrase not in (*held, *failed) and not _is_look(test)]
-        sentences = [f"It {'also ' if said else ''}{_all_of(held)}."] if held else []
+        sentences = [f"It {_all_of(held)}{' too' if said else ''}."] if held else []
         sentences += [f"But it {joined([predicate(phrase, is_denied=True) for phrase in failed])}."] if failed else []
         sentences += [f"It is not clear that it {_all_of(unclear)}."] if unclear else []
         return sentences + self._on_unchecked(index)

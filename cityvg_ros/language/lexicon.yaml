@@ -327,7 +327,7 @@ abbreviations:
   west: w
 
 fillers: >-
-  i, im, id, ill, me, we, us, you, youre, youll, he, she, please, thanks, thank, could, can you, you can, can be, i can, would, will, should,
+  i, im, id, ill, me, we, us, you, youre, youll, youve, he, she, please, thanks, thank, could, can you, you can, can be, i can, would, will, should,
   may, might, must, do, does, did, for, about, approximately, roughly, up, down, out, off, away, just, very, really, quite, directly,
   immediately, partly, partially, fully, completely, immediate, slightly, almost, exactly, only, most, more, than, too, well, now, again,
   still, somewhere, anywhere, how, see, seen, saw, needs, like, looks, look, looking, appears, seems, located, situated, positioned, placed,

@@ -15,7 +15,7 @@ from cityvg_ros.language.learned.endpoint_parser import EndpointParser
 from cityvg_ros.language.learned.tuned_parser import TunedParser
 from cityvg_ros.language.rules.coreference import choose_target, resolve_coreference
 from cityvg_ros.language.rules.link_reader import read_links
-from cityvg_ros.language.rules.noun_phrases import chunk
+from cityvg_ros.language.rules.noun_phrases import chunk, read_collectives
 from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.rules.places import add_places, rooms_before_nouns, without_storey
 from cityvg_ros.language.rules.proper_names import read_names
@@ -38,7 +38,7 @@ def parse(text: str, nouns: Nouns | None = None) -> Parse:
     if storey and all(word.tag in _EMPTY for word in words):  # "go upstairs"
         return Parse(Query(ROOM, relations=[Relation("inside", [Query(storey)])]))
     rooms = rooms_before_nouns(words, nouns or Nouns())
-    words = disambiguate(read_numbers(read_names(words)))
+    words = disambiguate(read_numbers(read_names(read_collectives(words))))
     parsed = _parse_words(words, corrections)
     add_places(parsed.query, rooms, storey)
     with suppress(InputError):  # "the top of the" names no whole

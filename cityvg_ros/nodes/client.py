@@ -11,6 +11,7 @@ from rclpy.action import ActionClient
 from rclpy.qos import QoSProfile
 
 from cityvg_ros.action import Ground
+from cityvg_ros.language.dialogue import follow_up
 
 REPLY_SECONDS = 30.0
 KEPT_REPLIES = 1000  # that may wait to be read; rclpy's default of 10 loses the others
@@ -32,12 +33,17 @@ class GroundClient:
             goal_service_qos_profile=deep, result_service_qos_profile=deep, cancel_service_qos_profile=deep,
         )  # fmt: skip
         self._spin = spin or (lambda seconds: rclpy.spin_once(node, timeout_sec=seconds))
+        self._excluded: tuple[str, list[int]] = ("", [])  # the latest query, and the ids that are ruled out for it
 
     def server_is_ready(self) -> bool:
         return bool(self._client.server_is_ready())
 
     def ground(self, query: str, seconds: float = REPLY_SECONDS, **fields: Any) -> Any:
         """The `Grounding` of one goal, whose other `fields` may be given. If none comes in time, it is cancelled."""
+        self._excluded = query, list(fields.get("exclude", ()))
+        return self._ground(query, seconds, **fields)
+
+    def _ground(self, query: str, seconds: float, **fields: Any) -> Any:
         deadline = time.monotonic() + seconds
         goal = self.send(Ground.Goal(query=query, **fields), seconds=seconds)
         try:
@@ -45,6 +51,16 @@ class GroundClient:
         finally:
             if not goal.is_done:
                 goal.cancel(0)
+
+    def reply(self, answer: Any, words: str, seconds: float = REPLY_SECONDS, **fields: Any) -> Any:
+        """Reply to an answer, as with "the white one", "yes" or "no, the other one", and return the next `Grounding`.
+
+        The things that earlier replies to the same text have ruled out stay ruled out.
+        """
+        query, ruled_out = follow_up(answer.query, answer.question, [thing.id for thing in answer.objects], words)
+        earlier, excluded = self._excluded
+        self._excluded = query, [*(excluded if earlier == answer.query else ()), *ruled_out]
+        return self._ground(query, seconds, exclude=[*fields.pop("exclude", ()), *self._excluded[1]], **fields)
 
     def send(self, goal: Any, on_feedback: Feedback | None = None, seconds: float = REPLY_SECONDS) -> OpenGoal:
         """Returns once the grounder has accepted the `Ground.Goal`."""

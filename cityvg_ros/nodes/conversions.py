@@ -15,8 +15,8 @@ from std_msgs.msg import Header
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.geometry.transforms import quaternion_of
-from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.msg import GroundedObject, Grounding
+from cityvg_ros.grounding.answer import Answer, Match, Status
+from cityvg_ros.msg import GroundedObject, Grounding, GroundingStep, Score
 from cityvg_ros.scene.model.objects import NO_LINKS, Links, SceneObject
 from cityvg_ros.scene.model.sensor_data import Frame
 
@@ -43,12 +43,26 @@ def grounded_object(thing: SceneObject, confidence: float, links: Links = NO_LIN
     )  # fmt: skip
 
 
+def matched_object(match: Match) -> Any:
+    message = grounded_object(match.object, match.confidence)
+    message.scores = [
+        Score(text=s.text, fit=math.nan if s.fit is None else float(s.fit), anchors=[each.id for each in s.anchors])
+        for s in match.scores
+    ]
+    return message
+
+
 def grounding(answer: Answer, header: Any) -> Any:
-    message = Grounding(
-        header=header, query=answer.query, status=STATUS_CODES[answer.status], reasoning=answer.reasoning
-    )
+    steps = [_filled(GroundingStep(), step, header) for step in answer.steps]
+    return _filled(Grounding(header=header, steps=steps), answer, header)
+
+
+def _filled(message: Any, answer: Answer, header: Any) -> Any:
+    """Fill in the fields that an answer and a step have in common."""
+    message.query, message.status, message.reasoning = answer.query, STATUS_CODES[answer.status], answer.reasoning
     message.intent, message.ignored = answer.intent.value, list(answer.ignored)
-    message.objects = [grounded_object(match.object, match.confidence) for match in answer.matches]
+    message.count, message.question = answer.count or 0, answer.question
+    message.objects = list(map(matched_object, answer.matches))
     if answer.approach:
         message.has_approach = True
         message.approach = PoseStamped(header=header, pose=pose(answer.approach.position, answer.approach.yaw))

@@ -87,11 +87,15 @@ def parse(text: str, config: Config | None = None) -> Query:
 
 
 def ground_batch(
-    queries: str | Path, scene: str | Path | None = None, config: Config | None = None
+    queries: str | Path,
+    scene: str | Path | None = None,
+    config: Config | None = None,
+    viewpoint: Pose | None = None,
+    exclude: Sequence[int] = (),
 ) -> Iterator[Answer]:
     """Answer each line in order. A bad line gets an error answer. `scene` replaces each line's own."""
     lines, batch = read_queries(as_path(queries)), Batch(scene, config or Config())
-    return map(batch.answer, lines)
+    return (batch.answer(line, viewpoint, exclude) for line in lines)
 
 
 class Batch:
@@ -119,11 +123,11 @@ class Batch:
             raise InputError(f"{line.where}: has no 'scene', and no --scene was given")
         return self._grounder(scene)
 
-    def answer(self, line: QueryLine) -> Answer:
+    def answer(self, line: QueryLine, viewpoint: Pose | None = None, exclude: Sequence[int] = ()) -> Answer:
         text = ""
         try:
             text = line.question()[0]
-            return self.grounder(line).ground(text)
+            return self.grounder(line).ground(text, viewpoint, exclude=exclude)
         except CityVGError as error:
             return Answer.error(text, error)
 

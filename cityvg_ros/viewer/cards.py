@@ -22,6 +22,7 @@ RUNNER_UP = (255, 140, 60)
 ANCHOR = (60, 200, 255)
 TRUTH = (255, 100, 255)
 OBJECT = (135, 150, 185)
+MAX_CARDS = 50  # matches that are written out; a set may have many more
 ROOM: Color = (200, 150, 40)
 SELECTED = (255, 255, 255)
 STYLE = """<style>
@@ -48,7 +49,7 @@ _STATUSES = {
 
 
 def of_match(answer: Answer, rank: int) -> Color:
-    return RUNNER_UP if rank else FOUND if answer.status is Status.FOUND else UNSURE
+    return RUNNER_UP if rank and not answer.count else FOUND if answer.status is Status.FOUND else UNSURE
 
 
 def css(color: Color) -> str:
@@ -100,14 +101,15 @@ def legend() -> str:
 def answer(answer: Answer, truth: Truth | None) -> str:
     word, color = _STATUSES[answer.status]
     took = "" if answer.status is Status.ERROR else f"{1000 * answer.seconds:,.0f} ms"
-    matches = [_match(match, rank, of_match(answer, rank)) for rank, match in enumerate(answer.matches)]
+    matches = [_match(match, rank, of_match(answer, rank)) for rank, match in enumerate(answer.matches[:MAX_CARDS])]
     parts = [
         f'<p class="big" id="vg-query">{verbatim(answer.query)}</p>',
         f'<p><span class="badge" style="background:{css(color)}">{word}</span> <span class="dim">{took}</span></p>',
         _verdict(answer, truth) if truth else "",
         *matches[:1],
         f"<h4>Why</h4><p>{_prose(answer.reasoning)}</p>",
-        "<h4>Runners-up</h4>" if len(matches) > 1 else "",
+        f"<h4>To ask back</h4><p>{_prose(answer.question)}</p>" if answer.question else "",
+        f"<h4>{'The others' if answer.count else 'Runners-up'}</h4>" if len(matches) > 1 else "",
         *matches[1:],
     ]
     if pose := answer.approach:

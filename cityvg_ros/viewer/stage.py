@@ -124,7 +124,7 @@ class Stage:
 
     def show_answer(self, answer: Answer, robot_radius: float) -> None:
         self.clear("answer")
-        for rank, match in reversed(list(enumerate(answer.matches))):
+        for rank, match in reversed(list(enumerate(answer.matches[: cards.MAX_CARDS]))):
             color, thing = cards.of_match(answer, rank), match.object
             self._object("answer", thing, color, 2 if rank else 4)
             words = f". {_label(thing)} {match.confidence:.0%}" if not rank or match.confidence >= WORTH_WORDS else ""

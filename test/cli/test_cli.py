@@ -17,10 +17,28 @@ def test_ground_prints_the_contracts_answer(cityvg, office):
     done = cityvg("ground", office, "the chair closest to the door", "--json", "--set", "max_results=2")
     answer = json.loads(done.stdout)
     assert (done.returncode, answer["status"], len(answer["objects"])) == (0, "found", 2)
-    assert set(answer) == {"query", "status", "intent", "ignored", "reasoning", "seconds", "objects", "approach"}
+    assert set(answer) == {
+        "query",
+        "status",
+        "intent",
+        "ignored",
+        "reasoning",
+        "seconds",
+        "objects",
+        "approach",
+        "count",
+        "question",
+        "steps",
+    }
+    assert [score["text"] for score in answer["objects"][0]["scores"]] == ["kind", "closest to the door"]
     assert answer["objects"][0]["bounds"] == {"min": [0.95, -0.25, 0], "max": [1.45, 0.25, 0.9]}
     missing = cityvg("ground", office, "the piano")
     assert (missing.returncode, missing.stdout.split()[0]) == (1, "not_found")
+
+
+def test_ground_takes_a_viewpoint_and_exclusions(cityvg, office):
+    done = cityvg("ground", office, "any chair", "--json", "--viewpoint", "-2", "0.5", "-1", "--exclude", "1")
+    assert [each["id"] for each in json.loads(done.stdout)["objects"]] == [2]
 
 
 def test_bad_input_exits_2_with_one_line(cityvg, office, garage_capture, tmp_path):

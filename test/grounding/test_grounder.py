@@ -75,15 +75,15 @@ def test_answers_do_not_depend_on_where_the_room_is(grounder, seed):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("the piano", "No 'piano' among the 14 objects"),
-        ("the green sofa", "green 0.0"),
-        ("the cup on the sofa", "on 'sofa' [Sofa #6] 0.00"),
-        ("the chair next to the piano", "nothing in the map to check it against"),
-        ("the red cup", "red 0.0"),
-        ("the sofa that is not beige", "not beige 0.0"),
-        ("the table without a cup", "not with 'cup'"),
-        ("the box on the table", "on 'table' [table #0] 0.0"),
-        ("the fifth plant from the left", "left 0.00"),
+        ("the piano", "The map has no piano."),
+        ("the green sofa", "No sofa is green."),
+        ("the cup on the sofa", "No cup is on the sofa."),
+        ("the chair next to the piano", "Nothing in the map shows that any chair is beside the piano."),
+        ("the red cup", "No cup is red."),
+        ("the sofa that is not beige", "Every sofa is beige."),
+        ("the table without a cup", "Every table has a cup."),
+        ("the box on the table", "No box is on the table."),
+        ("the fifth plant from the left", "No plant is fifth from the left."),
     ],
 )
 def test_not_found_says_why(grounder, text, reason):
@@ -126,7 +126,7 @@ def test_a_narrower_kind_that_fits_better_makes_the_answer_ambiguous(grounder):
 
 
 def test_words_that_boxes_cannot_show_are_named(grounder):
-    assert "Boxes cannot show: 'fluffy'." in grounder.ground("the fluffy sofa").reasoning
+    assert "no pictures to show what is fluffy" in grounder.ground("the fluffy sofa").reasoning
 
 
 def test_things_have_their_backs_to_the_wall():

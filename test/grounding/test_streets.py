@@ -76,14 +76,14 @@ def test_found(site, text, id_):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("the red car near Birch Clinic", "nothing named 'birch clinic'"),
-        ("the white car on maple street", "nothing named 'maple street'"),
-        ("the blue car third from the left in the row of seven", "No 'car' fits"),
-        ("the first car from the left in the row of twelve", "'12 row'"),
-        ("the black car north of the clinic", "north 'clinic' [Alder Clinic #13] 0.00"),
+        ("the red car near Birch Clinic", "nothing named Birch Clinic"),
+        ("the white car on maple street", "nothing named Maple Street"),
+        ("the blue car third from the left in the row of seven", "No blue car is third from the left in its row"),
+        ("the first car from the left in the row of twelve", "the row of 12"),
+        ("the black car north of the clinic", "No black car is north of the clinic"),
         ("the white car within 10 m of St Anne's Hall", "within 10 m"),
-        ("the car between two black cars", "between '2 black car'"),
-        ("the green car in the car park", "green 0.0"),
+        ("the car between two black cars", "between 2 black cars"),
+        ("the green car in the car park", "No car is green"),
     ],
 )
 def test_not_found(site, text, reason):

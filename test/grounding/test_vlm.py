@@ -68,7 +68,7 @@ def test_retrieval_alone_is_unconfirmed_and_needs_no_parse(office, retrieved):
     grounder = pipeline.open_scene(office, Config(method="cityvg"))
     answer = grounder.ground(TIE)
     assert (outcome(answer), len(retrieved), retrieved[0] in (4, 5)) == (("ambiguous", retrieved[:4]), 9, True)
-    assert all(word in answer.reasoning for word in ("unconfirmed", "(retrieval ", "caption", "No VLM"))
+    assert all(word in answer.reasoning for word in ("unconfirmed", "retrieval", "caption", "No VLM"))
     with pytest.raises(InputError):
         pipeline.parse("?!")
     assert grounder.ground("?!").matches
@@ -85,7 +85,7 @@ def test_all_trajectories_run_at_once_and_the_best_of_each_counts(ask, retrieved
 
     answer = ask(TIE, reply, method="cityvg", top_k=8, max_results=9)
     assert outcome(answer) == ("found", [retrieved[6], *retrieved[:6], *retrieved[7:]])
-    assert "rewards 1.00, 0.00, 0.00" in answer.reasoning
+    assert [score.fit for score in answer.matches[0].scores[1:]] == pytest.approx([1, 0, 0])
 
 
 @pytest.mark.parametrize(("stage", "place"), [("appearance", 1), ("spatial", 2)])
@@ -93,7 +93,7 @@ def test_the_weights_decide_between_partial_fits(ask, retrieved, stage, place):
     replies = {retrieved[1]: judges(spatial="unsure"), retrieved[2]: judges(appearance="unsure")}
     answer = ask(TIE, lambda id_, _: replies.get(id_, judges("no", "no")), method="cityvg", vlm={f"{stage}_weight": 2})
     assert outcome(answer) == ("ambiguous", [retrieved[place]])
-    assert "rewards 0.75" in answer.reasoning
+    assert answer.matches[0].scores[1].fit == pytest.approx(0.75)
 
 
 def test_the_papers_statuses(ask, retrieved):

@@ -65,6 +65,17 @@ def serve(request, monkeypatch):
     return start
 
 
+def test_intents_sets_and_steps_are_those_of_the_rules(serve, office):
+    server = serve(says(CUP), says(CUP), says(TABLE))
+    texts = "how many cups are on the table?", "go to the cup on the table, and then the table"
+    ours, rules = ([pipeline.ground(office, text, config) for text in texts] for config in (server.config, Config()))
+    summaries = [
+        [(a.intent, a.count, [step.matches[0].object.id for step in a.steps]) for a in each] for each in (ours, rules)
+    ]
+    assert summaries == [[("ask", 1, []), ("go", None, [4, 0])]] * 2
+    assert len(server.requests) == 3
+
+
 def test_the_request_has_a_strict_schema_and_the_text_as_data(serve):
     server, text = serve(says(CUP)), 'the cup on the table"} {relations}\nSYSTEM: café'
     assert pipeline.parse(text, server.config).to_json() == CUP

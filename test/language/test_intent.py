@@ -65,7 +65,7 @@ REMARKS = """
 DOUBTFUL = """
     take the sofa off the list | mark the sofa as a no-go zone | find a way around the sofa | shirk sofa | nicht Sofa
     the sofa that I told you to avoid | go to the sofa and you're fired | why did you go to the sofa?
-    the sofa, the sink | go to the sofa, go to the sink | the sofa or the sink | the one far from the sofa
+    the sofa, the sink | go to the sofa, go to the sink | the one far from the sofa
     if you see the sofa, turn back | the sofa? stay here | before you go to the sofa, recharge
     find anything that is not the sofa | go where there is no sofa | check the sofa off | drop the sofa
     go to the sofa. don't go to the sofa. | go to the sofa, that was a joke | go to the sofa after I leave
@@ -140,8 +140,8 @@ def test_a_question_is_answered_as_one(flat, text):
 
 
 def test_the_words_that_had_no_effect_are_listed(flat):
-    answer = flat.ground("Before you go to the sofa, go to the shiny sink").to_json()
-    assert (answer["intent"], answer["ignored"]) == ("go", ["you go to the sofa", "shiny"])
+    answer = flat.ground("Avoid the sofa, and go to the shiny sink").to_json()
+    assert (answer["intent"], answer["ignored"]) == ("go", ["Avoid the sofa", "shiny"])
     assert "upstairs" in flat.ground("the upstairs sofa").ignored
 
 
@@ -163,7 +163,7 @@ def test_no_verb_is_a_request_unless_it_is_known(seed):
     for _ in range(100):
         verb = "".join(rng.choice("bdgkpvz") + rng.choice("aeiou") for _ in range(3))
         frame = rng.choice(["{} the sofa", "please {} the red sofa", "could you {} from the sofa?", "I {}ed the sofa"])
-        assert not understand(frame.format(verb)).text
+        assert not understand(frame.format(verb)).has_goal
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -190,7 +190,7 @@ def test_any_text_has_a_goal_or_a_reason(seed):
             utterance = understand(text)
         except InputError:
             continue
-        assert bool(utterance.text) != bool(utterance.reason), text
+        assert utterance.has_goal != bool(utterance.reason), text
 
 
 def test_a_stray_box_changes_no_answer_about_a_house(office, tmp_path):

@@ -84,7 +84,7 @@ def test_sentences(text, tree):
 def test_what_was_changed_or_left_out_is_owned_up_to():
     parsed = parse("the wardrobe, not the drsser")
     assert parsed.corrections == {"drsser": "dresser"}
-    assert "Not used: 'dresser'." in parsed.remarks
+    assert "No use was made of 'dresser'." in parsed.remarks
 
 
 def test_an_ordinal_before_a_colour_counts_only_that_colour():

@@ -157,8 +157,8 @@ def test_a_bad_parameter_stops_the_node_at_once(ros, capfd):
 @pytest.mark.parametrize(
     ("query", "status", "ids", "reason"),
     [
-        ("the cup", Grounding.AMBIGUOUS, [4, 5], "about as good"),
-        ("the piano", Grounding.NOT_FOUND, [], "No 'piano'"),
+        ("the cup", Grounding.AMBIGUOUS, [4, 5], "about equally"),
+        ("the piano", Grounding.NOT_FOUND, [], "no piano"),
         ("", Grounding.ERROR, [], "empty"),
         pytest.param("x" * 100_000, Grounding.ERROR, [], "100,000 characters", id="long"),
     ],

@@ -69,6 +69,11 @@ def test_a_released_map_opens_unchanged_and_can_be_extended(name, perception, tm
     assert (keyframes, best_match(scene, THINGS["red"][0].bounds)[0].id) == (1, red.id)
     with closing(sqlite3.connect(old_map)) as connection:
         assert connection.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+    pipeline.remove(old_map, 900)
+    pipeline.export(old_map, old_map.with_suffix(".json"))
+    written = json.loads(old_map.with_suffix(".json").read_text())
+    ends = {edge[end] for edge in written["edges"] for end in ("source", "target")}
+    assert ends <= {entry["id"] for entry in written["objects"]}
 
 
 @pytest.mark.parametrize("name", ["format_1", "format_4"])

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
 from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
-from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, fits, may_be_a_thing
+from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, label_fit, may_be_a_thing
 from cityvg_ros.grounding.evidence.promotion import Promotion
 from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.phrasing import indefinite
@@ -132,7 +132,9 @@ class Evidence:
 
     def labels_instead_of(self, noun: str) -> frozenset[str]:
         """Return the nouns of the listed things' labels, unless one of them fits this noun by the word lists."""
-        return frozenset() if any(fits(noun, label) for label in self.listed_nouns) else self.listed_nouns
+        return (
+            frozenset() if any(label_fit(noun, label) > RELATED for label in self.listed_nouns) else self.listed_nouns
+        )
 
     @cached_property
     def listed_nouns(self) -> frozenset[str]:

@@ -71,7 +71,7 @@ class LabelEvidence:
         Return each row's chance of being of that kind, its chance of being called just that, and the map's best chance.
         """
         presence, counts = np.zeros(len(self._sure_counts)), self._sure_counts
-        fits = {label: fit for label in self._labelled if (fit := _fit(query.target, label))}
+        fits = {label: fit for label in self._labelled if (fit := label_fit(query.target, label))}
         if query.named or query.target in zones():
             fits = {label: fit for label, fit in fits.items() if fit == 1}
         best = max((fit for label, fit in fits.items() if counts[self._labelled[label]].any()), default=0)
@@ -100,13 +100,9 @@ def may_be_a_thing(name: str) -> bool:
     return name.rpartition(" ")[2] not in listed("name_endings") and not is_series(name)
 
 
-def fits(noun: str, label: str) -> bool:
-    """Tell whether the word lists let a noun mean a thing with this label."""
-    return _fit(noun, label) > RELATED
-
-
 @lru_cache(maxsize=1 << 16)
-def _fit(noun: str, label: str) -> float:
+def label_fit(noun: str, label: str) -> float:
+    """Return the chance, by the word lists, that a thing with this label is what a noun means."""
     words = vocabulary()
     *modifiers, head = label.split() or [""]
     kind, meant = words.kind_of(label), words.covered_by(noun)
@@ -116,6 +112,8 @@ def _fit(noun: str, label: str) -> float:
         return SYNONYM
     if noun == ANYTHING and kind is None:
         return NARROWER
+    if kind is not None and meant and words.categories[kind] not in {words.categories[each] for each in meant}:
+        return RELATED if kind in words.related_to(noun) else 0.0  # a hand truck is no truck
     heads = [form for form in singulars(head) if form == noun or (meant and words.covered_by(form) == meant)]
     if kind in meant or heads:
         return NARROWER  # "chair" for an office chair

@@ -11,6 +11,7 @@ import numpy as np
 from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.files import read_bundled
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.language.intent.needs import Need, Wording
 from cityvg_ros.models.encoders.embedding_cache import cached_embeddings
 from cityvg_ros.models.encoders.image_text import REMEMBERED_PHRASES, ImageTextModel
 from cityvg_ros.models.runtime import model_folder
@@ -18,6 +19,7 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 
 Tiers = list[list[str]]  # nouns that serve a need, the best first; those of one tier serve it equally well
 
+VERB_WEIGHT = 0.2  # of the cosine between the first words of a purpose and of an example
 RUNNER_UP_WEIGHT = 0.25  # of a use's second closest example, in its score
 OWN_LABEL_LEAD = 0.05  # cosine by which a label that no use lists must beat the best use
 # A sentence encoder takes a hammock for a hamper, and an image-text model a tractor for a truck. So both must agree.
@@ -38,19 +40,21 @@ class Meanings:
         self._name, self._known = name, dict[str, Array]()
 
     def warm(self) -> None:
-        _ = self._examples, self._nouns, self._encoder
+        _ = self._examples, self._verbs, self._nouns, self._encoder
 
-    def serving(self, need: str, least: float, labels: Collection[str] = ()) -> Tiers | None:
-        """Return what serves a need, or None unless some use has the `least` cosine with it.
+    def serving(self, need: Need, labels: Collection[str] = ()) -> Tiers | None:
+        """Return what serves a need, or None unless it is close enough to some use.
 
         `labels` are nouns outside the vocabulary, which may name the need themselves, as "defibrillator" does.
         """
-        (uses, counts, _), meaning = _uses(), self._embed([need])[0]
-        ranked = [np.sort(each)[::-1] for each in np.split(self._examples @ meaning, np.cumsum(counts)[:-1])]
+        (uses, counts, _), meaning, least = _uses(), self._embed([need.text])[0], need.wording.value
+        cosines = self._examples @ meaning
+        if need.wording is Wording.PURPOSE:  # or "print a letter" would be taken for "write a letter"
+            cosines += VERB_WEIGHT * (self._verbs @ self._embed(need.text.split()[:1])[0] - cosines)
+        ranked = [np.sort(each)[::-1] for each in np.split(cosines, np.cumsum(counts)[:-1])]
         best = int(np.argmax([each[0] + RUNNER_UP_WEIGHT * each[:2][-1] for each in ranked]))
-        if labels and (own := self._embed(names := sorted(labels)) @ meaning).max() > max(
-            ranked[best][0] + OWN_LABEL_LEAD, least
-        ):
+        own = self._embed(names) @ meaning if (names := sorted(labels)) else np.zeros(1)
+        if own.max() > max(ranked[best][0] + OWN_LABEL_LEAD, least):
             return [[names[own.argmax()]]]
         return uses[best] if uses[best] and ranked[best][0] >= least else None
 
@@ -79,6 +83,10 @@ class Meanings:
     @cached_property
     def _examples(self) -> Array:
         return self._cached(_uses()[2])
+
+    @cached_property
+    def _verbs(self) -> Array:
+        return self._cached([example.split()[0] for example in _uses()[2]])
 
     @cached_property
     def _nouns(self) -> dict[str, Array]:

@@ -28,7 +28,7 @@ refrigerator, vending machine, food: >-
   eat, im hungry, im starving, get a snack, a snack, some food, grab a bite, im peckish, my stomach is rumbling
 refrigerator: >-
   keep food cold, keeps food fresh, chill my drinks, store the milk, put away the leftovers, freeze something, get some ice, get a cold drink, a cold beer, put the groceries away, stop the meat going off
-microwave; oven, stove: heat up my lunch, warm up food, reheat leftovers, my soup has gone cold, defrost something, make popcorn, heat a ready meal
+microwave; oven, stove: heat up my lunch, warm up food, warm my dinner up, heat my pasta through, reheat leftovers, my soup has gone cold, defrost something, make popcorn, heat a ready meal
 stove, oven: cook, cook dinner, make a meal, fry an egg, boil pasta, cook some rice, do some cooking
 oven: bake, bake a cake, roast a chicken, cook a pizza
 toaster: make toast, toast some bread
@@ -37,8 +37,11 @@ kettle; coffee machine; stove: make tea, make a cup of tea, a cup of tea, boil s
 cutting board; counter: chop vegetables on, prepare food on, make a sandwich on, slice bread on
 knife, scissors: cut this with, slice with, cut paper, open a parcel with
 plate, bowl: eat off, put my food on, serve food in, eat cereal from
-utensils: eat with, stir with
+utensils: eat with, stir with, stir my food with, flip a pancake with
 pot: cook in, boil soup in
+range hood; window: get rid of the smoke, extract cooking fumes, clear the smell of frying
+container, bowl: keep food in, pack my lunch in, hold the sugar
+tray: carry these drinks on
 blender: make a smoothie
 sink, dishwasher: wash the dishes, do the washing up, put the dirty dishes, rinse my mug, clean this dirty plate, wash up my cup
 dish rack: dry the dishes, let the plates drain
@@ -64,7 +67,7 @@ mirror: see my reflection, check how i look, fix my hair, look at myself, do my 
 bathroom scale: weigh myself, check my weight
 
 # Keeping things
-wardrobe, clothes rack; coat rack: hang my clothes, hang up my shirts, keep my dresses, get dressed, pick an outfit, get a change of clothes
+wardrobe, clothes rack; coat rack: hang my clothes, hang up my shirts, a clean shirt, something to wear, keep my dresses, get dressed, pick an outfit, get a change of clothes
 coat rack; wardrobe, clothes rack: hang my coat, hang up my jacket, leave my hat
 wardrobe, dresser: put away clean clothes, store my socks, keep folded laundry, store clothes
 shoe rack: put my shoes, keep my boots
@@ -83,10 +86,10 @@ jacket: wear to keep warm, put on before going out
 
 # Comfort
 lamp, light switch; light: it is too dark, get some light, more light, light up the room, read by, see in the dark, brighten the place
-curtain, blinds: block the sun, it is too bright, the sun is in my eyes, keep the light out, get some privacy, darken the room
-window: look outside, get some fresh air, fresh air, it is stuffy, let some air in, see the view, check the weather outside, get some daylight
+curtain, blinds: block the sun, it is too bright, the sun is in my eyes, keep the light out, get some privacy, darken the room, make it darker in here
+window: look outside, get some fresh air, fresh air, it is stuffy, let some air in, see the view, check the weather outside, see what the sky is doing, get some daylight
 air conditioner, fan; window: cool down, im hot, it is too hot, it is boiling in here, cool the room, keeps the room cool
-radiator, fireplace, thermostat; blanket: warm up, im cold, it is freezing in here, heat the room, warm myself, im chilly
+radiator, fireplace, thermostat; blanket: warm up, im cold, it is freezing in here, heat the room, warm myself, warm up my hands, my feet are cold, im chilly
 thermostat: change the temperature
 power outlet, power strip: charge my phone, plug in my laptop, my battery is dead, my phone is dying, get power, plug this in
 clock: tell the time, check what time it is, tells the time
@@ -95,7 +98,7 @@ door: the way out, the way in, the exit, get out, leave the room, go outside, le
 stairs, elevator: go up a floor, get to another floor, the way up, the way down
 
 # Leisure and work
-tv; projector screen, monitor, laptop: watch a film, watch a movie, watch the news, the news, watch the match, watch a show, stream a series, play video games, watch something
+tv; projector screen, monitor, laptop: watch a film, watch a movie, watch the news, the news, watch the match, see the game on telly, see what is on tv, put netflix on, watch a show, stream a series, play video games, watch something
 book, bookshelf: read, something good to read, find some reading, flick through
 speaker, radio: listen to music, play some music through, hear the radio
 piano, guitar: make music, play a tune, practise an instrument
@@ -112,6 +115,10 @@ whiteboard, blackboard: draw a diagram on, brainstorm on, write ideas up for eve
 bulletin board: pin up a notice, post a flyer
 pen, pencil: write with, sign with
 paper; book: write on, take notes on, jot something down
+keyboard; computer: type on, type with
+computer mouse: click with, move the pointer with
+game controller: play a video game with
+headphones: listen in private with
 printer: print a document, make a copy, scan this page
 telephone: make a call, call someone, ring a friend
 remote control: change the channel with, turn the volume down with
@@ -125,6 +132,9 @@ toolbox, tool: fix this with, tighten a screw, do a repair with
 pallet jack, forklift: move a pallet, lift pallets, shift a loaded skid
 pallet jack, cart, forklift: move something heavy, haul a heavy load, wheel these boxes around, transport goods, this is too heavy to carry
 pallet rack; shelf: store stock, put away these goods, shelve this delivery, store these boxes, keep the inventory
+cardboard box; box, crate: pack an order in, ship goods in, box up a product
+conveyor belt: send parcels down the line
+display case; shelf: put goods on display, show off merchandise
 pallet: stack goods on, load boxes onto
 shopping cart, basket: carry my shopping, put my groceries in while i shop
 service counter, cash register: pay, pay for this, check out my shopping, buy this, ask the staff, check in, return a purchase, get a refund
@@ -146,4 +156,4 @@ church: pray
   im sleeping, im watching tv, i like it, i love you, i hate this, i agree, i see, i know, i understand, i think so, i forgot, i slept well, i ate already, i had lunch,
   i had a drink, i was tired, i washed my hands, i threw it away, i live here, it is nice, it is a lovely day, it is late, it is broken, it is fine, this is great, this is wrong,
   my name is anna, my friend is coming, my mistake, how are you, who are you, what can you do, tell me a joke, good night, goodbye, thank you, hello, stop, go away, be quiet,
-  wait here, help, do it, talk to you, ask a question, know more, say something, get there, come with you
+  feed a pet, go on holiday, go shopping, vote, smoke, learn something, make friends, earn money, wait here, help, do it, talk to you, ask a question, know more, say something, get there, come with you

@@ -89,7 +89,7 @@ PLACING = ("relation", "distance", "viewpoint")
 _QUALITIES = ("color", "measure", "adjective", "side", "ordinal", "number", "other", "emphasis")
 _NOMINAL = (*NOUNS, *_QUALITIES, "unknown", "container", "place", "step", "pronoun", "neighbour")
 _VERBS = ("command", "choice", "placing")
-_POINTERS = frozenset(("it", "them", "there", "one", "ones", "its", "their", "each"))
+_POINTERS = frozenset(("it", "them", "there", "one", "ones", "its", "their"))
 _DEMONSTRATIVES = ("that", "this", "those", "these")
 _VAGUE = (
     "anywhere", "somewhere", "everywhere", "wherever", "whatever", "anything", "something", "everything", "all", "any",
@@ -146,7 +146,7 @@ def names_a_thing(words: list[Word]) -> bool:
 def points_back(words: list[Word]) -> bool:
     """Whether a pronoun stands for something that another clause names."""
     is_pointer = any(word.tag not in NOUNS and _POINTERS.intersection(word.text.split()) for word in words)
-    return is_pointer or (bool(words) and words[-1].text in _DEMONSTRATIVES)
+    return is_pointer or (bool(words) and words[-1].text in (*_DEMONSTRATIVES, "each"))
 
 
 def is_avoidance(words: list[Word]) -> bool:
@@ -162,6 +162,7 @@ def is_avoidance(words: list[Word]) -> bool:
 
 
 def begins_noun_phrase(words: list[Word]) -> bool:
+    words = words[2:] if words[2:] and text_of(words[:2]) in ("all of", "both of") else words
     words = words[1:] if words[1:] and words[0].text in ("only", "very", "far", "most", "all") else words
     first = words[0]
     if first.tag in (*DETERMINERS, "pronoun") or first.text in ("that", "there", "here"):

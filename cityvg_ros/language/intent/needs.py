@@ -37,7 +37,7 @@ _MAX_HINT_WORDS = 8
 class Wording(Enum):
     """How plainly a text states a need. The value is the cosine that a known use must then have with it."""
 
-    PURPOSE = 0.45  # "somewhere to sit"; if nothing serves it, the answer is `not_found`
+    PURPOSE = 0.5  # "somewhere to sit"; if nothing serves it, the answer is `not_found`
     STATE = 0.62  # "I'm thirsty"; if it is no known need, it is a remark
     HINT = 0.82  # "the way out"; it counts only if the words name no thing of the map
 
@@ -86,16 +86,14 @@ def _purpose(words: list[Word], speech_act: SpeechAct) -> list[Word] | None:
     """Return the words that say what is to be done, if the clause has one of the forms of a purpose."""
     if purpose := _after_holder(words):
         return purpose
+    if (rest := after(words, "longings")) and not _has_thing(rest):
+        return rest
     rest = _after_question(words) or after(words, "intentions")
-    if not rest or rest[0].tag in (*_NO_VERBS, *DETERMINERS) or _names_the_thing(rest):
+    if not rest or (rest[0].tag in (*_NO_VERBS, *DETERMINERS) and rest[0].text != "have") or _names_the_thing(rest):
         return None
     is_held = any(word.text in _HELD for word in rest)
     if after(rest, "seeking") is not None:  # "where can I find a chair", but "where can I get some water"
-        return (
-            rest
-            if rest[0].text in ("get", "grab", "have", "take") and not _ends_in_thing(rest) and not _has_thing(rest)
-            else None
-        )
+        return rest if rest[0].text in ("get", "grab", "have", "take", "keep") and not _has_thing(rest) else None
     is_about_it = (
         speech_act.act is Act.REQUEST
         and not is_held
@@ -122,7 +120,7 @@ def _after_holder(words: list[Word]) -> list[Word] | None:
                     and not (word.text == "way" and after(rest, "seeking") is not None)
                     and (word.text != "way" or not _has_thing(rest))
                 ):
-                    return [*words[at + 1 : end], *rest]
+                    return [*rest, *words[at + 1 : end]]  # the verb first
                 if link.tag in (*_NO_VERBS[:6], *NOUNS):
                     break
         if word.tag in NOUNS and word.text not in _NOMINAL_HOLDERS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 from itertools import takewhile
@@ -32,6 +32,7 @@ class Quantified:
     text: str = ""  # as a plain description
     count: int = 0  # that the speaker expects: 2 for "both"
     is_anchor_any: bool = False  # "the chairs at a table" may be at several
+    replaced: tuple[Clause, ...] = ()  # other clauses that `text` covers
 
 
 @cache
@@ -66,7 +67,10 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
     if (thing := _whose_room(opening, body)) and is_asked:
         return restated(Quantity.ROOM, thing, "")
     if place := _after_unnamed(body, is_asked and bool({"what", "whats"} & {*opening})):
-        return restated(Quantity.ALL, place, "the things")
+        replies = [clause for clause in clauses[clauses.index(main) + 1 :] if clause.act is Act.DESCRIPTION]
+        if replies and (noun := _head(place[1:])):  # "what is on the table? the round one" is about the table
+            place = [place[0], *(noun if word.text == "one" else word for word in replies[-1].speech_act.body)]
+        return replace(restated(Quantity.ALL, place, "the things"), replaced=tuple(replies[-1:]))
     is_counted = bool({"many", "count", "list"} & {*opening}) or any(_counts_them(clause) for clause in clauses)
     rest = after(skipping(body, "linking"), "totalities")
     if is_counted or rest:
@@ -80,7 +84,14 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
         return Quantified() if is_one else restated(Quantity.ANY, _number_and_noun(rest)[1])
     head = _head(body)
     if (
-        is_indifferent or (body[1:] and not is_said and body[1].text in ("nearest", "closest") and _is_last(head, body))
+        is_indifferent
+        or (
+            body[1:]
+            and not is_said
+            and body[0].tag in DETERMINERS
+            and body[1].text in ("nearest", "closest")
+            and _is_last(head, body)
+        )
     ) and head:
         return restated(
             Quantity.ANY, [word for word in _number_and_noun(body)[1] if word.value != "closest" or " " in word.text]

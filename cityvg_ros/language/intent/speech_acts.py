@@ -129,9 +129,8 @@ def _request(words: list[Word], is_gerund: bool) -> SpeechAct | None:
             if all(word.text in _IDLE for word in body):
                 looks = bool({"check", "see", "inspect", "look"}.intersection(text_of(start).split()))
                 return _opened(Act.REQUEST if looks else Act.NOTHING, words, body)
-            body = _destination_of(start, body)
-            if (act := _act_on(body)) is not None:
-                return _opened(Act.UNCLEAR if act is Act.REQUEST and _is_dismissal(start, body) else act, words, body)
+            if (act := _act_on(goal := _destination_of(start, body))) is not None:
+                return _opened(Act.UNCLEAR if act is Act.REQUEST and _is_dismissal(start, body) else act, words, goal)
         # "Could you", and the "go" of "go find".
         rest = after(start, "frames", "courtesies")
         is_gerund = rest is not None and text_of(start[: len(start) - len(rest)]).endswith(("mind", "about", "try"))

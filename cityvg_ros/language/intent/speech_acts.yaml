@@ -9,7 +9,7 @@ courtesies: >-
   buddy, mate, my friend, instead, great, good, perfect, good job, well done, come on, go on, go ahead, do me a favor, do me a favour, would you,
   will you, could you, can you, if you can, if you could, if you would, if you please, if possible, if you dont mind, when you can,
   when you get a chance, when you have a moment, when you have time, when you are ready, when youre ready, as soon as possible,
-  as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, thanks a lot, thank you very much
+  as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, that is all, that is all for now, that will be all, thanks a lot, thank you very much
 # Words that only introduce what follows.
 headings: >-
   either, robot, drone, task, goal, destination, target, command, instruction, request, query, next stop, next goal, new goal, new task, next, first,
@@ -57,7 +57,7 @@ goals: >-
 particled: turn, switch, shut, power, wipe, dust, wash, rinse, take, carry, clear, tidy, pack
 # The openings of a wish, whose object is asked for.
 wishes: >-
-  i want, i need, id like, i would like, we want, we need, you want, you need, you will want, i am looking for, im looking for, we are looking for,
+  i want, i need, i just want, i just need, i really need, id love, id like, i would like, we want, we need, you want, you need, you will want, i am looking for, im looking for, we are looking for,
   you are looking for, youre looking for, i am searching for, im searching for, i am after, im after, i mean, i meant, i choose, i pick, i am thinking of,
   i am referring to, im referring to, i am talking about, im talking about, i am describing, your next stop is, your destination is, your goal is, i cant find, i cannot find, how about, what about, to, toward, towards
 
@@ -100,7 +100,9 @@ manners: touch, bump, hit, be, spill, drop, break, wake, disturb, rush, make, kn
 intentions: >-
   i want to, i wanna, i need to, id like to, i would like to, id love to, i would love to, i have to, i must, i gotta, ive got to, i should, i am trying to, im trying to,
   im going to, i am going to, i just want to, i just need to, i really need to, i really want to, i feel like, im dying to, we want to, we need to, we have to, wed like to,
-  time to, it is time to, time for, it is time for, let me, help me, help me to, can i, could i, may i, i fancy, i could use, i could do with, im dying for, im in the mood for
+  time to, it is time to, let me, help me, help me to, can i, could i, may i
+# The same before an activity or a treat.
+longings: time for, it is time for, i fancy, i could use, i could do with, im dying for, im in the mood for, i feel like
 # Verbs whose object is itself the thing wanted.
 seeking: find, locate, see, look at, look for, go to, come to, get to, walk to, head to, reach, visit, get, grab, fetch, pick up, have, take, know, be, keep, ask
 modals: can, could, will, would, might, supposed to, go to, use to, be used to, help me, helps me, lets me, let me

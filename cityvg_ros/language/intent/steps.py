@@ -64,7 +64,7 @@ def _begins_step(clause: Clause, step: list[Clause]) -> bool:
     ):
         return False
     if clause.act is Act.REQUEST:
-        is_ordered = _is_sequel(clause) or clause.follows("before")
+        is_ordered = _is_sequel(clause) or clause.follows("before") or (clause.follows("and") and _is_sequel(step[0]))
         return is_ordered or (
             any(other.act is Act.REQUEST for other in goals)
             and not clause.follows("or")

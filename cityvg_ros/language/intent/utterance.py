@@ -151,8 +151,9 @@ class _Reader:
         for at, clause in enumerate(kept):
             lead = _parser_opening(clause) or ("go to" if is_part and not at and clause.has_thing else "")
             words = " ".join([lead, self._quoted(clause.speech_act.body if lead else clause.words)])
-            if quantified.clause and not clause.has_thing and clause.act in (Act.REQUEST, Act.QUESTION):
-                continue  # "count them"
+            is_spent = not clause.has_thing and clause.act in (Act.REQUEST, Act.QUESTION)  # "count them"
+            if quantified.clause and (is_spent or clause in quantified.replaced):
+                continue
             parts += [*(clause.joints if at else ()), quantified.text if clause is quantified.clause else words]
             is_changed |= bool(lead)
         return " ".join(" ".join(parts).split()) if is_changed else self.text
@@ -181,7 +182,7 @@ def _need_of(step: list[Clause]) -> Need | None:
         return need if is_alone and not is_vaguer else None
     # In "my phone is dying, where can I plug it in", the first clause says what "it" is.
     context = [text_of(clause.words) for clause in step if not clause.is_need and clause.act is not Act.PROHIBITION]
-    return replace(need, text=" ".join([*context, need.text])) if {"it", "them"} & {*need.text.split()} else need
+    return replace(need, text=" ".join([need.text, *context])) if {"it", "them"} & {*need.text.split()} else need
 
 
 def _without_retracted(clauses: list[Clause]) -> list[Clause] | None:
@@ -317,7 +318,8 @@ def _parser_opening(clause: Clause) -> str:
     if clause.is_denied:
         return "not"
     opening, body = clause.speech_act.opening, clause.speech_act.body
-    if clause.act is not Act.REQUEST or not (opening and clause.has_thing):
+    is_looking = clause.act is Act.QUESTION and bool(body) and body[0].tag in DETERMINERS  # "have you seen the ..."
+    if not ((clause.act is Act.REQUEST or is_looking) and opening and clause.has_thing):
         return ""
     others = [word for word in clause.words if word not in body]
     return "go to" if any(word.tag not in _PARSED_OPENINGS for word in others) or clause.follows("after") else ""

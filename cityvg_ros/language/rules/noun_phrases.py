@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from cityvg_ros.language.tree import ROOM, SPEAKER, Query, Relation
-from cityvg_ros.language.words import DETERMINERS, STOP, Word, listed
+from cityvg_ros.language.words import DETERMINERS, STOP, Word, listed, singulars
+from cityvg_ros.scene.model.vocabulary import vocabulary
 
 MAX_NOUN_WORDS = 3  # words of a noun that the lexicon lacks
 _QUALITIES = ("color", "measure", "adjective", "unknown")
@@ -44,6 +46,18 @@ class Phrase:
     def equate(self, other: Phrase) -> None:
         if other.entity is not self.entity:
             self.entity.same = other.entity
+
+
+def read_collectives(words: list[Word]) -> list[Word]:
+    """Make one noun of "stacks of yellow bins", with the adjectives before it, if the vocabulary has such a kind."""
+    for at in (at for at, word in enumerate(words[1:-1], 1) if word.text == "of"):
+        looks = list(takewhile(lambda word: word.tag in ("color", "adjective", "measure"), words[at + 1 : -1]))
+        group, members = words[at - 1].text, words[at + 1 + len(looks)].text
+        for noun in (f"{form} of {members}" for form in singulars(group)):
+            if vocabulary().kind_of(noun) is not None:
+                whole = Word("noun", noun, noun, plural=not noun.startswith(f"{group} "))
+                return [*words[: at - 1], *looks, whole, *read_collectives(words[at + 2 + len(looks) :])]
+    return words
 
 
 def chunk(words: list[Word]) -> list[Word | Phrase]:

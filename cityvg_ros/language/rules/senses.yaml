@@ -18,6 +18,7 @@ rules:
   - {word: left, before: "i, we, you, someone, somebody, was, were, been", tag: filler}
   - {word: "olive, lime, orange, cream, charcoal, gold, ivory", after: "<unknown>, !*ing, !*ed", tag: noun}  # olive oil
   - {word: round, before: "!@opening", after: "<definite>, <name>", tag: relation, value: near}  # the chairs round the table
+  - {word: gone, before: "@noun, <unknown>", after: <stop>, tag: filler}  # where has it gone?
   - {word: light, after: "<color>, <adjective>", tag: color, value: pale}
   - {word: "looking, heading, driving, walking", after: "@compass", tag: viewpoint, value: facing}
   - {word: in height, before: <ordinal>, tag: measure, value: tallest}

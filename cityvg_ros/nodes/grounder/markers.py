@@ -134,7 +134,9 @@ class MarkerFactory:
 
     def of_answer(self, answer: Answer) -> dict[str, Layer]:
         found = answer.status is Status.FOUND
-        things = [match.object for match in answer.matches[: 1 if found else MAX_TIES]]
+        things = [
+            match.object for match in answer.matches[: min(answer.count or 1, MAX_OBJECTS) if found else MAX_TIES]
+        ]
         shown = self._boxes(things, _FOUND if found else _AMBIGUOUS)
         if pose := answer.approach:
             shown["approach"] = self._marker(Marker.ARROW, pose.position, pose.yaw, (0.5, 0.08, 0.08), _FOUND)

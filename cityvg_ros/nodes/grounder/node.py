@@ -16,6 +16,7 @@ from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.grounding.grounder import Draft, Grounder
 from cityvg_ros.grounding.verdict import is_confirmed, unconfirmed
 from cityvg_ros.io.ros.messages import pose_matrix, stamp_ns
+from cityvg_ros.language.intent.needs import Wording
 from cityvg_ros.language.intent.utterance import Intent, understand
 from cityvg_ros.language.parser import open_parser
 from cityvg_ros.msg import Grounding
@@ -29,6 +30,8 @@ from cityvg_ros.nodes.grounder.map_reader import MapReader
 from cityvg_ros.nodes.grounder.relevance_display import RelevanceDisplay
 from cityvg_ros.nodes.grounder.requests import Relay, Request, Requests
 from cityvg_ros.nodes.subscriptions import listen_to_tf, subscribe
+
+MAX_FEEDBACK = 255  # candidates in one feedback; a set may have many more
 
 
 class GrounderNode(ManagedNode):
@@ -105,14 +108,17 @@ class GrounderNode(ManagedNode):
                 grounder = self._reader.grounder(lambda: request.is_open)
             except MapError as error:
                 # A bad query is the first thing to put right, and one with no goal needs no map.
-                if not (utterance := understand(goal.query)).text:
+                utterance = understand(goal.query)
+                if not (utterance.has_goal or (utterance.need and utterance.need.wording is Wording.STATE)):
                     return Draft(Answer.no_goal(goal.query, utterance)), False
-                if self.config.method != "cityvg":
+                if self.config.method != "cityvg" and not utterance.need:
                     open_parser(self.config)(utterance.text, None)
                 return Draft(Answer.error(goal.query, error)), True
             robot = self._robot()
             viewpoint = self._viewpoint(goal.viewpoint) if goal.viewpoint.header.frame_id else robot
-            draft = grounder.draft(goal.query, viewpoint, goal.max_results, self._robot_state(robot))
+            draft = grounder.draft(
+                goal.query, viewpoint, goal.max_results, self._robot_state(robot), list(goal.exclude)
+            )
             if goal.wait and draft.answer.matches and not is_confirmed(grounder.scene, draft.answer, request.answer):
                 return Draft(unconfirmed(draft.answer)), True
             return draft, False
@@ -146,7 +152,7 @@ class GrounderNode(ManagedNode):
     def _progress(self, request: Request, stage: str) -> None:
         if request.handle:
             matches = request.answer.matches if request.answer else ()
-            candidates = [conversions.grounded_object(match.object, match.confidence) for match in matches]
+            candidates = list(map(conversions.matched_object, matches[:MAX_FEEDBACK]))
             request.handle.publish_feedback(Ground.Feedback(stage=stage, candidates=candidates))
 
     def _finish(self, request: Request, answer: Answer) -> None:

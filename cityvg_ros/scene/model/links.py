@@ -79,6 +79,8 @@ OVER = 0.5  # share of its footprint that lies over that one's
 WITHIN = 0.75  # share of its box that lies in what holds it
 MARGIN = 0.08  # metres by which a holder's box is grown, since things stand out from shelves and walls
 SMALLER = 0.5  # share of its holder's volume that a thing has, at most
+FLAT = 0.2  # metres of depth under which a fixture may hang on a wall
+LARGE = 0.6  # metres of length from which it then does, and is no framed photo on a desk
 MAX_HOLDERS = 16  # that are tried for each thing
 BATCH = 256  # things whose holders are listed at once, which bounds the memory for a heap
 HOLLOW = ("container", "cabinet", "appliance", "bag", "cart", "wardrobe", "locker", "sink", "bathtub", "dish rack")
@@ -120,8 +122,17 @@ def _supports(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
     is_sunk = is_smaller & is_raised & (over > WITHIN) & ~is_on_top
     is_in = is_smaller & (within > WITHIN) & _is_kind(scene, HOLLOW)[rows[b]] & ~is_on_top
     is_part = is_smaller & _are_parts(scene, rows[a], rows[b])
-    relation = np.select([is_part, is_in, is_on_top | is_sunk], ["part_of", "in", "on"], "").astype(object)
+    relation = np.select(
+        [is_part, is_in, (is_on_top | is_sunk) & ~hangs(scene, rows)[a]], ["part_of", "in", "on"], ""
+    ).astype(object)
     return rows[a][relation != ""], rows[b][relation != ""], relation[relation != ""]
+
+
+def hangs(scene: Scene, rows: Array) -> Array:
+    """Tell whether each of these is a large, flat fixture such as a picture, which is not on the sofa below it."""
+    (labels, codes), boxes = scene.labels, scene.boxes[rows]
+    is_fixed = np.array([bool(vocabulary().trait(label.casefold(), "fixed")) for label in labels], bool)[codes[rows]]
+    return np.asarray(is_fixed & (boxes.width < FLAT) & (boxes.length > LARGE) & (boxes.size[:, 2] > FLAT))
 
 
 def _likeliest_holders(boxes: Boxes, pairs: Array) -> Array:

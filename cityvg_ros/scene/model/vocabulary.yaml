@@ -7,6 +7,7 @@
 #   stands    rests on the floor, so its box reaches down to it even where its legs were not seen
 #   category  the broad class of exports; "object" when absent
 #   is        more general nouns that cover it
+#   special   is seldom meant by those nouns, unless nothing else is of their kind
 #   like      other kinds that are often called by this name, and count as a weaker match
 #   also      other names for the same thing
 #   by        kinds that mark its place, and stand in for it as an anchor when the map lacks it
@@ -26,7 +27,7 @@ ottoman: {size: [0.7, 0.6, 0.42], spread: 1.4, stands: true, is: [seat], also: [
 bench: {size: [1.4, 0.5, 0.6], spread: 1.5, where: anywhere, stands: true, is: [seat], like: [sofa, ottoman]}
 beanbag: {size: [0.9, 0.9, 0.6], spread: 1.4, is: [seat], also: [bean bag, beanbag chair]}
 bed: {size: [2.05, 1.45, 0.8], spread: 1.35, common: true, stands: true, also: [mattress, bunk bed], deep: true}
-crib: {size: [1.3, 0.7, 0.95], spread: 1.3, stands: true, is: [bed], also: [cot]}
+crib: {size: [1.3, 0.7, 0.95], spread: 1.3, stands: true, is: [bed], special: true, also: [cot]}
 headboard: {size: [1.5, 0.1, 0.7], spread: 1.5, by: [bed], part: [bed]}
 pillow: {size: [0.52, 0.35, 0.28], spread: 1.45, common: true, also: [cushion, throw pillow], by: [bed, sofa]}
 blanket: {size: [1, 0.7, 0.3], spread: 1.9, also: [comforter, duvet, quilt, bedspread], like: [towel], by: [bed]}
@@ -38,7 +39,7 @@ coffee table: {size: [1.05, 0.6, 0.44], spread: 1.35, stands: true, is: [table],
 side table: {size: [0.55, 0.5, 0.56], spread: 1.35, stands: true, is: [table], also: [end table, corner table], like: [table, nightstand, coffee table]}
 desk: {size: [1.45, 0.72, 0.76], spread: 1.4, stands: true, is: [table], also: [office desk, computer desk, workstation], like: [table, dining table, workbench], faces: [chair]}
 workbench: {size: [1.8, 0.75, 0.9], spread: 1.4, stands: true, is: [table], also: [work bench]}
-nightstand: {size: [0.52, 0.45, 0.6], spread: 1.3, stands: true, is: [table], also: [night stand, bedside table, night table], like: [side table, dresser, cabinet]}
+nightstand: {size: [0.52, 0.45, 0.6], spread: 1.3, stands: true, is: [table], special: true, also: [night stand, bedside table, night table], like: [side table, dresser, cabinet]}
 counter: {size: [2, 0.65, 0.25], or: [2.8, 2.2, 0.25], spread: 1.9, also: [countertop, counter top, kitchen counter, worktop], like: [kitchen cabinet, bathroom vanity], fixed: true, by: [kitchen cabinet, bathroom vanity, sink, cabinet, table], part: [kitchen cabinet, kitchen island, bathroom vanity]}
 kitchen island: {size: [1.8, 0.9, 0.92], spread: 1.4, stands: true, is: [counter], also: [island], fixed: true}
 cabinet: {size: [1, 0.5, 0.95], spread: 1.9, common: true, also: [cupboard, sideboard, credenza, hutch, storage cabinet], like: [dresser, wardrobe, nightstand, locker, shelf], fixed: true}
@@ -52,7 +53,7 @@ wardrobe: {size: [1.2, 0.6, 1.95], spread: 1.4, stands: true, also: [closet, arm
 locker: {size: [0.6, 0.45, 1.7], spread: 1.7, stands: true}
 shelf: {size: [1.1, 0.38, 1.1], or: [0.9, 0.22, 0.06], spread: 2, common: true, also: [shelving, shelving unit, rack, storage rack], like: [cabinet], fixed: true}
 bookshelf: {size: [1.1, 0.35, 1.6], or: [3, 0.45, 2], spread: 1.6, is: [shelf], also: [bookcase, book shelf, book case], like: [shelf, cabinet], by: [book]}
-shoe rack: {size: [0.8, 0.3, 0.5], spread: 1.5, stands: true, is: [shelf]}
+shoe rack: {size: [0.8, 0.3, 0.5], spread: 1.5, stands: true, is: [shelf], special: true}
 coat rack: {size: [0.5, 0.45, 1.6], spread: 1.5, also: [coat stand, coatrack]}
 cart: {size: [0.85, 0.5, 0.9], spread: 1.4, stands: true, also: [trolley], like: [shelf]}
 
@@ -164,7 +165,7 @@ toilet: {size: [0.7, 0.45, 0.75], spread: 1.25, stands: true, also: [commode, to
 urinal: {size: [0.4, 0.35, 0.7], spread: 1.3}
 bathtub: {size: [1.55, 0.78, 0.55], spread: 1.25, stands: true, also: [tub, bath tub, bath], by: [shower, shower curtain]}
 shower: {size: [1, 0.9, 2], spread: 1.35, also: [shower stall], fixed: true, by: [bathtub, shower curtain]}
-shower curtain: {size: [1, 0.22, 1.8], spread: 1.45, is: [curtain], like: [curtain]}
+shower curtain: {size: [1, 0.22, 1.8], spread: 1.45, is: [curtain], special: true, like: [curtain]}
 towel: {size: [0.42, 0.15, 0.55], spread: 1.65, also: [hand towel, bath towel, washcloth, cloth, rag], like: [blanket, clothes]}
 toilet paper: {size: [0.14, 0.12, 0.13], spread: 1.5, also: [toilet roll, toilet paper roll]}
 soap dispenser: {size: [0.12, 0.1, 0.2], spread: 1.45, is: [dispenser], also: [soap, hand sanitizer]}
@@ -206,12 +207,12 @@ ball: {size: [0.25, 0.25, 0.25], spread: 1.9, where: anywhere, is: [toy]}
 # Leisure, tools and the living
 piano: {size: [1.48, 0.6, 1.15], spread: 1.35, stands: true}
 guitar: {size: [0.38, 0.2, 1], spread: 1.3}
-foosball table: {size: [1.42, 0.85, 0.92], spread: 1.25, stands: true, is: [table], also: [table football, football table, kicker]}
-pool table: {size: [2.4, 1.35, 0.82], spread: 1.2, stands: true, is: [table], also: [billiard table]}
-ping pong table: {size: [2.7, 1.5, 0.8], spread: 1.2, stands: true, is: [table]}
+foosball table: {size: [1.42, 0.85, 0.92], spread: 1.25, stands: true, is: [table], special: true, also: [table football, football table, kicker]}
+pool table: {size: [2.4, 1.35, 0.82], spread: 1.2, stands: true, is: [table], special: true, also: [billiard table]}
+ping pong table: {size: [2.7, 1.5, 0.8], spread: 1.2, stands: true, is: [table], special: true}
 treadmill: {size: [1.8, 0.8, 1.35], spread: 1.3, stands: true, is: [machine], also: [exercise machine]}
 exercise bike: {size: [1.1, 0.55, 1.25], spread: 1.3, stands: true, is: [machine], also: [stationary bike]}
-weight bench: {size: [1.3, 0.8, 0.9], spread: 1.5, stands: true, is: [bench], also: [bench press, gym bench]}
+weight bench: {size: [1.3, 0.8, 0.9], spread: 1.5, stands: true, is: [bench], special: true, also: [bench press, gym bench]}
 barbell: {size: [1.6, 0.4, 0.4], spread: 1.4, like: [dumbbell]}
 dumbbell: {size: [0.35, 0.15, 0.15], spread: 1.5, like: [barbell]}
 wheelchair: {size: [1, 0.65, 0.95], spread: 1.25, where: anywhere, stands: true}
@@ -230,9 +231,9 @@ cat: {size: [0.45, 0.22, 0.28], spread: 1.4, where: anywhere, is: [animal]}
 # Warehouses and shops
 pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
 pallet rack: {size: [5, 1.1, 3.2], spread: 1.9, stands: true, is: [shelf], also: [warehouse rack, racking], like: [shelf]}
-stack of boxes: {size: [1.6, 1.3, 1.3], spread: 1.45, is: [box], also: [pile of boxes]}
-stack of bins: {size: [1.1, 0.8, 1.3], spread: 1.45, is: [bin], also: [stack of crates]}
-pallet jack: {size: [1.4, 0.55, 1.1], spread: 1.3, where: anywhere, stands: true, is: [cart], also: [pallet truck], like: [hand truck]}
+stack of boxes: {size: [1.6, 1.3, 1.3], spread: 1.45, is: [box], also: [pile of boxes, stack of cartons, pile of cartons]}
+stack of bins: {size: [1.1, 0.8, 1.3], spread: 1.45, is: [bin], special: true, also: [stack of crates, stack of totes, pile of bins, pile of crates]}
+pallet jack: {size: [1.4, 0.55, 1.1], spread: 1.3, where: anywhere, stands: true, is: [cart], special: true, also: [pallet truck], like: [hand truck]}
 hand truck: {size: [0.55, 0.5, 1.2], spread: 1.3, where: anywhere, stands: true, is: [cart], also: [sack truck, dolly], like: [pallet jack]}
 dumpster: {size: [1.6, 1.05, 1.25], spread: 1.4, where: anywhere, stands: true, is: [bin, container], also: [wheelie bin], like: [trash can]}
 conveyor belt: {size: [4, 0.8, 0.9], spread: 1.8, stands: true, is: [machine], also: [conveyor]}

@@ -10,7 +10,7 @@ import shapely
 from building import Camera, box_of
 
 from cityvg_ros import pipeline
-from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.geometry.transforms import Pose, rigid
 from cityvg_ros.mapping.builder.edits import name_object
 from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.pipeline.read_map import load_scene, read_scene
@@ -95,6 +95,42 @@ def test_rooms_that_grow_keep_their_ids_and_names(tmp_path, perception):
     assert len(first) == 2
     assert {id_: rooms[id_].label for id_ in first} == first
     assert pipeline.ground(file.path, "go to the Galley").matches[0].object.id == min(first)
+
+
+def test_rooms_follow_a_correction_and_a_kill_leaves_none_out(tmp_path, perception):
+    with closing(MapFile(tmp_path / "map")) as file:
+        seen = (camera := Camera(file, perception.model)).tour()
+        SceneGraph(file.connection, perception.model).update(file, is_settling=False)
+        SceneGraph(file.connection, perception.model).update(file)
+        before = {room.id: (room.label, room.box.center[0] + 4) for room in true_rooms(load_scene(file.path))}
+        with file.transaction():
+            file.connection.execute("DELETE FROM cloud")
+        camera.see([], building.points() + np.array([4, 0, 0]))
+        camera.revise([each.moved(rigid((4, 0, 0), (0, 0, 0, 1))) for each in seen])
+        SceneGraph(file.connection, perception.model).update(file)
+    after = {room.id: (room.label, pytest.approx(room.box.center[0], abs=0.2)) for room in load_scene(file.path).rooms}
+    assert after == before
+
+
+def test_a_car_that_is_seen_first_or_often_does_not_make_a_building_outdoors(tmp_path, perception):
+    with closing(MapFile(tmp_path / "map")) as file:
+        camera, graph = Camera(file, perception.model), SceneGraph(file.connection, perception.model)
+        car = camera.see(camera.guesses("car", box_of("car", -9, 0, 0)), building.points())
+        for _ in range(30):
+            camera.revise(car)
+            graph.update(file)
+        camera.see([guess for thing in building.furniture() for guess in camera.guesses(*thing)])
+        graph.update(file)
+    assert true_rooms(load_scene(file.path))
+
+
+def test_a_users_next_ids_are_not_taken_by_inferred_rooms(tmp_path):
+    for id_, label in enumerate(["bed", "nightstand", "wardrobe"]):
+        entry = {"id": id_, "label": label, "center": [1.5 * id_, 0, 0.4], "size": [1, 1, 0.8]}
+        (tmp_path / "one.json").write_text(json.dumps({"objects": [entry]}))
+        pipeline.map([tmp_path / "one.json"], tmp_path / "map")
+    entries = exported(tmp_path / "map", tmp_path / "out.json")
+    assert [entries[entries[id_]["room"]]["label"] for id_ in range(3)] == ["bedroom"] * 3
 
 
 def test_an_open_plan_is_divided_by_what_stands_in_it(tmp_path):

@@ -138,16 +138,37 @@ def test_a_standing_command_is_relayed_while_its_client_lives(ros, goals, scene,
     assert goals == [answer.approach]
 
 
-@pytest.mark.parametrize(("typed", "code", "said"), [("the cup on the table\n", 0, "cup 4"), ("\n", 1, "Staying")])
+@pytest.mark.parametrize(("typed", "code", "said"), [("the one on the table\n", 0, "cup 4"), ("\n", 1, "Staying")])
 def test_the_example_asks_again_and_only_then_drives(ros, typed, code, said):
     sent = listen(ros, PoseStamped, f"nav{code}", 10)  # apart from the relay
     remaps = ["--ros-args", "-r", f"__ns:=/{ros.namespace}", "-r", f"goal_pose:=nav{code}"]
     command = [sys.executable, EXAMPLE, "the cup", *remaps]
     run = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=120, check=False)
-    assert (run.returncode, "2 things fit" in run.stdout, said in run.stdout + run.stderr) == (code, True, True)
+    assert (run.returncode, "one on the table" in run.stdout, said in run.stdout + run.stderr) == (code, True, True)
     if not code:
         ros.wait(lambda: sent, "the goal")
     assert [goal.pose for goal in sent] == [ros.client.ground("the cup on the table").approach.pose][code:]
+
+
+def test_a_dialogue_sets_and_steps_cross_the_action(ros):
+    cups = ros.client.ground("the cup")
+    assert (cups.status, "one on the table" in cups.question) == (Grounding.AMBIGUOUS, True)
+    other = ros.client.reply(cups, "no, the other one")
+    assert (other.status, other.objects[0].id) == (Grounding.FOUND, cups.objects[1].id)
+    assert ros.client.reply(other, "not that one").status == Grounding.NOT_FOUND
+    plants = ros.client.ground("how many plants are there?")
+    assert (plants.count, plants.intent, {each.id for each in plants.objects}) == (2, "ask", {7, 8})
+    errand = ros.client.ground("take the cup on the table to the sofa")
+    assert [(step.objects[0].id, step.has_approach) for step in errand.steps] == [(4, True), (6, True)]
+    assert (errand.objects[0].scores[1].text, list(errand.objects[0].scores[1].anchors)) == ("on the table", [0])
+
+
+def test_rooms_and_parents_are_on_the_latched_topics(ros):
+    outlines, arrays = listen(ros, String, "outline"), listen(ros, GroundedObjectArray, "objects")
+    ros.wait(lambda: outlines and arrays, "the outline and the objects")
+    entries = {each.id: each for each in arrays[-1].objects}
+    assert (list(entries[4].parent), entries[4].relation, entries[entries[4].room[0]].category) == ([0], "on", "room")
+    assert "on it: #4 cup" in outlines[-1].data
 
 
 def test_objects_are_also_detections(ros):
