@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from commands import LEAST_IOU, Judge, ask, read_lines
 
 from cityvg_ros import pipeline
-from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.io.datasets.queries import read_queries
-from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN, score
+from cityvg_ros.pipeline.evaluate_queries import score
 
 LABELLED_BOXES = ("nr3d", "scanrefer", "sr3d", "scanrefer_predicted")
 # The street has no labelled sentences, so its answers are compared but not scored.
@@ -35,7 +35,6 @@ STREET_SENTENCES = (
     "a person",
     "the sofa",
 )
-LEAST_IOU = 0.25
 DIGITS = 3  # of metres, radians and confidences that are recorded
 LISTED_CHANGES = 10
 
@@ -59,13 +58,6 @@ def record(answer, is_present=None, is_right=None):
     }
 
 
-def ask(grounder, text):
-    try:
-        return grounder.ground(text)
-    except pipeline.CityVGError as error:
-        return pipeline.Answer.error(text, error)
-
-
 def answer_file(queries, scene, config):
     """Answer a queries file, and score it as `cityvg eval` does."""
     truths = [line.truth() for line in read_queries(queries)]
@@ -76,32 +68,12 @@ def answer_file(queries, scene, config):
 
 
 def answer_tour(sentences, truth_file, grounder):
-    """Answer sentences that name their truth by `any_of`, `all_of` or `room`."""
-    truth = json.loads(truth_file.read_text())
-    bounds = {t["id"]: np.add(t["center"], np.outer((-0.5, 0.5), t["size"])) for t in truth["objects"]}
-    rooms = {room["label"]: room for room in truth["rooms"]}
-
-    def fits(match, id_):
-        return bounds_iou(grown(match.object.bounds, LOOSE_MARGIN), grown(bounds[id_], LOOSE_MARGIN)) >= LEAST_IOU
-
-    def is_right(line, answer):
-        if line.get("any_of") == []:
-            return answer.status is pipeline.Status.NOT_FOUND
-        if not answer.matches:
-            return False
-        if "any_of" in line:
-            return any(fits(answer.matches[0], id_) for id_ in line["any_of"])
-        if "all_of" in line:
-            has_all = all(any(fits(match, id_) for match in answer.matches) for id_ in line["all_of"])
-            return has_all and len(answer.matches) == len(line["all_of"])
-        if answer.approach is None or answer.matches[0].object.to_json().get("category") != "room":
-            return False
-        place, room = answer.approach.position[:2], rooms[line["room"]]
-        return bool(((place >= room["min"]) & (place <= room["max"])).all())
-
-    lines = [json.loads(line) for line in sentences.read_text().splitlines()]
+    judge, lines = Judge(truth_file), read_lines(sentences)
     answers = [ask(grounder, line["query"]) for line in lines]
-    return [record(a, line.get("any_of") != [], is_right(line, a)) for line, a in zip(lines, answers, strict=True)]
+    pairs = zip(lines, answers, strict=True)
+    return [record(answer, line.get("any_of") != [], judge.is_right(line, answer)) for line, answer in pairs]
+        record(a, line.get("any_of") != [], judge.is_right(line, a)) for line, a in zip(lines, answers, strict=True)
+    ]
 
 
 def run_scene(name, options, maps, config):

@@ -74,7 +74,7 @@ class _Features:
     rows: Array  # of the candidates
 
     def of(self, at: int, noun: str) -> Iterator[str]:
-        """Yield phrases that fit one candidate and no other, the plainest first. A picture's colours come late, being slow."""
+        """Yield phrases that fit one candidate alone, the plainest first. Pictured colours are slow, so come late."""
         thing, is_pictured = self.scene.objects[self.rows[at]], bool(self.scene.info.image_text_model)
         if thing.name:
             yield thing.name

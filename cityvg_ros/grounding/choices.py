@@ -186,7 +186,7 @@ def _without_members(decision: Decision, reasons: Reasons) -> Decision:
 
 
 def _at_one_anchor(solution: Solution, query: Query, members: Array, is_hypothesis: Array) -> tuple[Array, list[int]]:
-    """Keep the members at the anchor that is meant, and list the anchors that may be. Each has some, if several are asked for."""
+    """Keep the members at the anchors that may be meant, and list those. "The chairs at the table" need two there."""
     relations = [r for r in query.relations if r.anchors and not r.negated]
     clause = next((c for c in solution.clauses if c.anchors is not None and c.anchors.shape[1] == 1), None)
     if (

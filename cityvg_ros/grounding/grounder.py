@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -16,16 +16,20 @@ from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer, Match, Status
-from cityvg_ros.grounding.asking_back import MAX_CANDIDATES
+from cityvg_ros.grounding.asking_back import MAX_CANDIDATES, question_about
 from cityvg_ros.grounding.destination import Destinations, Outcome, Request
 from cityvg_ros.grounding.reasoner import Decision
-from cityvg_ros.grounding.reasons import last_seen, unseen_words
+from cityvg_ros.grounding.reasons import last_seen, mention, unseen_words
+from cityvg_ros.grounding.search import Search
 from cityvg_ros.grounding.vlm.shortlist import Retriever
 from cityvg_ros.grounding.vlm.vlm_judge import ViewRenderer, VlmJudge
+from cityvg_ros.language.dialogue import with_reply, without_contrast
+from cityvg_ros.language.intent.quantities import Quantity
 from cityvg_ros.language.intent.utterance import Intent, Utterance, understand
 from cityvg_ros.language.parser import open_parser
+from cityvg_ros.language.phrasing import joined, ordinal, singular
 from cityvg_ros.language.tree import check_text
-from cityvg_ros.language.words import warm_words
+from cityvg_ros.language.words import noun_of, warm_words
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.models.encoders.image_text import ImageTextModel
@@ -35,16 +39,6 @@ from cityvg_ros.scene.model.scene import Scene
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch
-
-from collections.abc import Sequence
-
-from cityvg_ros.grounding.asking_back import question_about
-from cityvg_ros.grounding.reasons import mention
-from cityvg_ros.grounding.search import Search
-from cityvg_ros.language.dialogue import with_reply, without_contrast
-from cityvg_ros.language.intent.quantities import Quantity
-from cityvg_ros.language.phrasing import joined, ordinal, singular
-from cityvg_ros.language.words import noun_of
 
 MAX_TIES = 10  # tied objects that an answer lists, unless the caller sets a limit
 MAX_STEPS = 12  # destinations in one text
@@ -175,7 +169,7 @@ class Grounder:
         return Draft(answer, reviewed)
 
     def _answer(self, request: Request, outcome: Outcome, question: str = "") -> Answer:
-        """Turn a decision into an answer: check its doubts, list its matches, plan the approach or ask back, give reasons."""
+        """Turn a decision into an answer: weigh its doubts, plan the approach or ask back, and give reasons."""
         decision, utterance = self._destinations.weighed(request, outcome), request.utterance
         verdict, approach = decision.verdict, Approach(None)
         matches = decision.top(decision.count or request.limit or min(verdict.ties, MAX_TIES))
@@ -184,10 +178,11 @@ class Grounder:
         elif verdict.status is Status.AMBIGUOUS:
             question = question or self._question(request, outcome, decision)
         reasoning, ignored = self._explain(request, replace(outcome, decision=decision), matches, approach)
+        intent = Intent.ASK if utterance.intent is Intent.ASK else Intent.GO  # a hint at a need began with none
         return Answer(
             utterance.said, verdict.status, reasoning, matches, approach.pose, 0.0, decision.scene.info.crs,
-            outcome.parsed.query if outcome.parsed else None, Intent.GO if utterance.intent is not Intent.ASK else Intent.ASK,
-            ignored, decision.count, question=question if verdict.status is Status.AMBIGUOUS else "",
+            outcome.parsed.query if outcome.parsed else None, intent, ignored, decision.count,
+            question=question if verdict.status is Status.AMBIGUOUS else "",
         )  # fmt: skip
 
     def _question(self, request: Request, outcome: Outcome, decision: Decision) -> str:

@@ -67,10 +67,9 @@ class Reasons:
 
     def for_no_fit(self, present: Array) -> str:
         """Name what no thing of the kind is, or else what none is at once."""
-        failed = [test for test in self._tests if (np.minimum(test.sure, test.possible)[present] < FAILS).any()]
-        failed = [
-            test.phrase for test in [test for test in failed if (test.possible[present] < FAILS).all()][:1] or failed
-        ]
+        by_some = [test for test in self._tests if (np.minimum(test.sure, test.possible)[present] < FAILS).any()]
+        by_all = [test for test in by_some if (test.possible[present] < FAILS).all()]
+        failed = [test.phrase for test in by_all[:1] or by_some]
         lacking = [c.text for c in self.solution.clauses if c.fit is None and c.force is not Force.RANKS]
         noun = self._noun(lacking or failed)
         if lacking:
@@ -111,9 +110,11 @@ class Reasons:
         elif any(test.sure[best] < HOLDS for test in deciding):
             lead, phrases = f"Of {many}, this one fits best.", []
         elif not (np.min([test.sure[rivals] for test in deciding], 0) < FAILS).all():
-            lead = f"Of {many}, this one {_all_of(phrases)} more clearly than the {'others' if rivals[1:].size else 'other'}."
+            others = "others" if len(rivals) > 1 else "other"
+            lead = f"Of {many}, this one {_all_of(phrases)} more clearly than the {others}."
         else:
-            lead = f"Of {many}, {'' if all(test.is_comparison for test in deciding) else 'only '}this one {_all_of(phrases)}."
+            subject = "this one" if all(test.is_comparison for test in deciding) else "only this one"
+            lead = f"Of {many}, {subject} {_all_of(phrases)}."
         return [lead, *self.about(best, phrases)]
 
     def for_tie(self, tied: Array) -> list[str]:

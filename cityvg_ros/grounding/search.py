@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -11,29 +11,25 @@ from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Status
 from cityvg_ros.grounding.evidence import field_candidates
+from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
+from cityvg_ros.grounding.evidence.candidates import is_zone
+from cityvg_ros.grounding.evidence.meanings import open_meanings
 from cityvg_ros.grounding.field_query import FieldQuery, PartMatches, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
 from cityvg_ros.grounding.vlm.shortlist import Retriever, Shortlist
 from cityvg_ros.grounding.vlm.tie_break import break_tie
 from cityvg_ros.grounding.vlm.vlm_judge import VlmJudge
-from cityvg_ros.language.tree import Parse, Query
+from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROW, SPEAKER, Parse, Query
+from cityvg_ros.language.words import listed
 from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import ANYTHING
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.language.search import FieldSearch
-
-from collections.abc import Sequence
-
-from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
-from cityvg_ros.grounding.evidence.candidates import is_zone
-from cityvg_ros.grounding.evidence.meanings import open_meanings
-from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROW, SPEAKER
-from cityvg_ros.language.words import listed
-from cityvg_ros.scene.model.vocabulary import ANYTHING
 
 TOP_K_OUTDOORS = 8  # candidates that the VLM may be shown
 TOP_K_INDOORS = 4

@@ -1,4 +1,4 @@
-"""Turns a reply to a question into the next query. The grounder keeps no state, so the query carries all that was said."""
+"""Turns a reply to a question into the next query. The grounder keeps no state, so the query carries it all."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ def flat(path):
         ("I'm really thirsty", SINK, "go"),
         ("I'm sleepy", SOFA, "go"),
         ("the way out", DOOR, "go"),
-        ("somewhere to sit near the refrigerator", 5, "go"),
+        ("somewhere to sit near the microwave", 5, "go"),
         ("something to defibrillate with", 18, "go"),
     ],
 )

@@ -134,7 +134,8 @@ def _reranked(decision: Decision, tied: list[Votes]) -> Decision:
 
 def _vote_summary(decision: Decision, tied: list[Votes]) -> str:
     parts = [
-        f"{sum(tally.votes)} for and {tally.votes.count(False)} against the {ordinal(decision.rows.index(tally.row) + 1)}"
+        f"{sum(tally.votes)} for and {tally.votes.count(False)} against "
+        f"the {ordinal(decision.rows.index(tally.row) + 1)}"
         for tally in tied
         if tally.votes
     ]

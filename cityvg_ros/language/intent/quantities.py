@@ -68,8 +68,8 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
         return restated(Quantity.ROOM, thing, "")
     if place := _after_unnamed(body, is_asked and bool({"what", "whats"} & {*opening})):
         replies = [clause for clause in clauses[clauses.index(main) + 1 :] if clause.act is Act.DESCRIPTION]
-        if replies and (noun := _head(place[1:])):  # "what is on the table? the round one" is about the table
-            place = [place[0], *(noun if word.text == "one" else word for word in replies[-1].speech_act.body)]
+        if replies and (holder := _head(place[1:])):  # "what is on the table? the round one" is about the table
+            place = [place[0], *(holder if word.text == "one" else word for word in replies[-1].speech_act.body)]
         return replace(restated(Quantity.ALL, place, "the things"), replaced=tuple(replies[-1:]))
     is_counted = bool({"many", "count", "list"} & {*opening}) or any(_counts_them(clause) for clause in clauses)
     rest = after(skipping(body, "linking"), "totalities")

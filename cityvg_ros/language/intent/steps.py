@@ -9,7 +9,7 @@ from cityvg_ros.language.words import DETERMINERS, Word
 
 
 def ordered_steps(clauses: list[Clause]) -> list[list[Clause]]:
-    """Return the clauses of each destination, in the order of going. With no order, the others are marked as unclear."""
+    """Return the clauses of each destination, in order. With no order, the others are marked as unclear."""
     steps: list[list[Clause]] = [[]]
     for clause in clauses:
         if _begins_step(clause, steps[-1]):

@@ -1,4 +1,4 @@
-"""A small BERT sentence encoder in numpy. It loads in a fraction of a second, where sentence-transformers takes many."""
+"""A small BERT sentence encoder in numpy. It loads in under a second, where sentence-transformers takes several."""
 
 from __future__ import annotations
 

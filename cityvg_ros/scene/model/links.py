@@ -136,7 +136,7 @@ def hangs(scene: Scene, rows: Array) -> Array:
 
 
 def _likeliest_holders(boxes: Boxes, pairs: Array) -> Array:
-    """Keep those of (2, P) pairs of things and holders whose heights allow it, and for each thing only the nearest few."""
+    """Keep the (2, P) pairs of things and holders whose heights allow it, and for each thing only the nearest few."""
     a, b = pairs
     a, b = pairs = pairs[:, (a != b) & (boxes.bottom[a] < boxes.top[b] + CONTACT) & (boxes.top[a] > boxes.bottom[b])]
     order = np.lexsort((np.linalg.norm(boxes.center[a] - boxes.center[b], axis=1) / (boxes.span[b] + MARGIN), a))
