@@ -72,8 +72,6 @@ def answer_tour(sentences, truth_file, grounder):
     answers = [ask(grounder, line["query"]) for line in lines]
     pairs = zip(lines, answers, strict=True)
     return [record(answer, line.get("any_of") != [], judge.is_right(line, answer)) for line, answer in pairs]
-        record(a, line.get("any_of") != [], judge.is_right(line, a)) for line, a in zip(lines, answers, strict=True)
-    ]
 
 
 def run_scene(name, options, maps, config):

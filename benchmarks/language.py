@@ -72,6 +72,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         boxes(data / "indoor_boxes", Path(scratch))
         city_text(data / "city_text" / "descriptions.jsonl")
-        report = pipeline.evaluate(streets.write(scratch, range(1000, 1200)))
-        show("generated streets", report)
-        print(" ", report["kinds"])
+        for name, site_of in (("streets", streets.Site), ("houses", streets.Houses)):
+            report = pipeline.evaluate(streets.write(scratch, range(1000, 1200), site_of))
+            show(f"generated {name}", report)
+            print(" ", report["kinds"])

@@ -1,4 +1,4 @@
-"""Seeded car parks and streets as objects files, with questions whose answers are known by construction.
+"""Seeded car parks, streets and rows of houses as objects files, with questions whose answers are known.
 
 Each scene is turned at any angle and placed at UTM magnitudes.
 """
@@ -89,11 +89,61 @@ class Site:
         yield "absent", f"the {car['paint']} car next to Wexford Library", None
 
 
-def write(folder, seeds):
+WALLS = {"brown": (125, 80, 50), "white": PAINT["white"], "gray": (128, 128, 130), "red": PAINT["red"]}
+LAWNS = {"small": (6, 5, 0.1), "large": (10, 16, 0.1)}
+
+
+class Houses(Site):
+    """Two rows of houses that face each other over a road. Some have a lawn behind or in front."""
+
+    def __init__(self, seed):
+        self.rng, self.objects, self.rows = np.random.default_rng(seed), [], []
+        self.yaw, self.origin = self.rng.uniform(-np.pi, np.pi), self.rng.uniform((3e5, 4e6), (7e5, 6e6))
+        self._add("road", (55, 0), (150, 8, 0.1), name="Elm Street")
+        label = self.rng.choice(["building", "house"])
+        for side, count in zip((1, -1), self.rng.choice(np.arange(5, 9), 2, replace=False), strict=True):
+            row = [self._house(label, 14 * at + self.rng.normal(0, 0.6), side) for at in range(count)]
+            self.rows.append(row if np.cos(self.yaw) > 0 else row[::-1])
+
+    def _house(self, label, x, side):
+        paint, y, size = self.rng.choice(list(WALLS)), 18 + self.rng.normal(0, 0.8), self.rng.uniform(7, 11, 3)
+        lawn = [None, None, None, ("small", "behind"), ("large", "behind"), ("small", "in front of")][
+            self.rng.integers(6)
+        ]
+        if lawn:
+            away = (size[1] + LAWNS[lawn[0]][1]) / 2 + 0.5
+            self._add("lawn", (x, side * (y + away if lawn[1] == "behind" else y - away)), LAWNS[lawn[0]])
+        return self._add(label, (x, side * y), size.tolist(), color=WALLS[paint], paint=paint, lawn=lawn)
+
+    def questions(self):
+        row, houses = self.rows[self.rng.integers(2)], [house for row in self.rows for house in row]
+        place = int(self.rng.integers(1, len(row) - 1))
+        if abs(np.cos(self.yaw)) > 0.3:
+            yield "house ordinal", f"the {ORDINALS[place]} house from the left in the row of {len(row)}", row[place]
+            yield "house row", f"the house at the west end of the row of {len(row)} houses", row[0]
+            if abs(np.cos(self.yaw)) > 0.7:
+                side = "north" if (row is self.rows[0]) == (np.cos(self.yaw) > 0) else "south"
+                text = f"the {ORDINALS[place]} house from the left on the {side} side of Elm Street"
+                yield "house ordinal", text, row[place]
+        flanked = [
+            (r[i], r[i - 1]["paint"])
+            for r in self.rows
+            for i in range(1, len(r) - 1)
+            if r[i - 1]["paint"] == r[i + 1]["paint"]
+        ]
+        for house, paint in flanked:
+            if sum(other == paint for _, other in flanked) == 1:
+                yield "house neighbour", f"the house between two {paint} houses", house
+        for house in houses:
+            if house["lawn"] and sum(other["lawn"] == house["lawn"] for other in houses) == 1:
+                yield "house lawn", "the house with a {} lawn {} it".format(*house["lawn"]), house
+
+
+def write(folder, seeds, site_of=Site):
     """Returns the queries file."""
     lines = []
     for seed in seeds:
-        site = Site(seed)
+        site = site_of(seed)
         Path(folder, f"{seed}.json").write_text(json.dumps({"objects": site.objects}))
         for kind, text, thing in site.questions():
             lines.append(

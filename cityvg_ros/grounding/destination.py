@@ -11,6 +11,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding import choices
 from cityvg_ros.grounding.answer import Match, Status
+from cityvg_ros.grounding.evidence.meanings import Tiers
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import mention
 from cityvg_ros.grounding.search import Review, Search
@@ -21,8 +22,9 @@ from cityvg_ros.language.intent.utterance import Utterance
 from cityvg_ros.language.parser import Parser, parse
 from cityvg_ros.language.phrasing import indefinite, joined, sentence
 from cityvg_ros.language.tree import Parse, Query
+from cityvg_ros.language.words import noun_of
 from cityvg_ros.navigation.approach import ApproachPlanner, RobotState
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
 
@@ -141,24 +143,29 @@ class Destinations:
             verdict = Verdict(Status.NOT_FOUND, "Nothing in the map is known to serve for that.")
             return Outcome(Decision(search.scene, verdict)) if need.wording is Wording.PURPOSE else None
         place = parse(f"the thing{where}", nouns) if where else Parse(Query(""))
-        for tier in tiers if search.searched.objects else ():
-            queries = [replace(place.query, target=noun, excluded=request.excluded) for noun in tier]
-            decisions = [search.reasoner.decide(query, request.viewpoint) for query in queries]
-            served = {
-                m: q for q, d in zip(queries, decisions, strict=True) for m in choices.matches_of(d, choices.fitting(d))
-            }
-            if served:
-                options, why = self._nearest_first(request, choices.distinct(list(served)))
-                reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} serves for that")
-                reasoning += f" Of {len(options)} things that do, this one is {why}." if len(options) > 1 else ""
-                decision = Decision(search.searched, Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
-                return Outcome(
-                    decision, replace(place, query=served[options[0]]), doubts=tuple(self._on_places(place.query))
-                )
-        wanted = joined([indefinite(noun) for tier in tiers for noun in tier], "or")
-        return Outcome(
-            Decision(search.scene, Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows none{where}."))
-        )
+        if not (served := self._best_tier(request, tiers, place.query)):
+            wanted = joined([indefinite(noun) for tier in tiers for noun in tier], "or")
+            verdict = Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows none{where}.")
+            return Outcome(Decision(search.scene, verdict))
+        options, why = self._nearest_first(request, choices.distinct(list(served)))
+        reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} serves for that")
+        reasoning += f" Of {len(options)} things that do, this one is {why}." if len(options) > 1 else ""
+        decision = Decision(search.searched, Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
+        return Outcome(decision, replace(place, query=served[options[0]]), doubts=tuple(self._on_places(place.query)))
+
+    def _best_tier(self, request: Request, tiers: Tiers, place: Query) -> dict[Match, Query]:
+        """Return the things of the first tier that has a listed one, or else any, each with the query that found it."""
+        unlisted: dict[Match, Query] = {}
+        for tier in tiers if self.search.searched.objects else ():
+            served = {}
+            for query in (replace(place, target=noun, excluded=request.excluded) for noun in tier):
+                decision = self.search.reasoner.decide(query, request.viewpoint)
+                matches = choices.matches_of(decision, choices.fitting(decision))
+                served |= {match: query for match in matches if _serves_as(query.target, match.object)}
+            if any(match.object.id < FIRST_REGION_ID for match in served):
+                return served
+            unlisted = unlisted or served
+        return unlisted
 
     def _either(self, request: Request) -> Outcome:
         """Go to the nearest of the alternatives that are found, and list the others after it."""
@@ -185,3 +192,9 @@ class Destinations:
             return self.approaches.to(thing, request.robot_state, request.viewpoint).pose is not None
 
         return choices.nearest_first(options, request.start, has_way)
+
+
+def _serves_as(noun: str, thing: SceneObject) -> bool:
+    """A crib is a bed, but none for the speaker to sleep in."""
+    words, label = vocabulary(), noun_of(thing.label)
+    return not words.trait(label, "special") or words.kind_of(label) == words.kind_of(noun)

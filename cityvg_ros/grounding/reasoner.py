@@ -25,6 +25,7 @@ from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.scene.model.room_kinds import UNKNOWN_ROOM
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 
 
@@ -98,6 +99,8 @@ class Reasoner:
         room = int(self.evidence.rooms.room_of[row]) if self.evidence.nouns.places else -1
         if room < 0 or len(self.evidence.rooms.rows) < 2:
             return ""
+        if self.scene.objects[room].label == UNKNOWN_ROOM and not self.scene.objects[room].name:
+            return "There is one in a room that has no label."
         storey = (
             f", on storey {self.scene.objects[room].links.storey or 0}"
             if "upstairs" in self.evidence.nouns.places

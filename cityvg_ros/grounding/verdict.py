@@ -9,7 +9,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Status
 from cityvg_ros.grounding.evidence.embeddings import count_hypotheses, presence_in_a_large_map
-from cityvg_ros.grounding.reasons import Reasons
+from cityvg_ros.grounding.reasons import FAILS, Reasons
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import Query
@@ -111,6 +111,10 @@ def _is_unsure(solution: Solution, index: int) -> bool:
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
     doubtful = candidates.presence[index] < PRESENT or solution.placement(sure=True)[index] < DOUBTFUL
     doubtful |= candidates.guessed or (solution.is_guess and bool(solution.viewpoint))
+    stated = [c.fit if c.possible is None else c.possible for c in solution.clauses]
+    stated += [fit for word, fit in candidates.details.items() if not word.startswith("looks like ")]
+    fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]
+    doubtful |= len(fits) > 1 and max(fits) < FAILS  # one slip is excused, but not that all of several fail
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
 
 

@@ -8,9 +8,9 @@ relations:
     towards, among, amongst, amid, outside, outside of, past, not far from, in the vicinity of, diagonal to, diagonal from
   beside: >-
     next to, nest to, beside, besides, adjacent to, adjacent, adjoining, touching, touches, at, up to, attached to, connected to,
-    neighboring, neighbouring, side of, foot of, head of, edge of, into, tucked into, pushed into, pushed in, tucked in, bordering,
+    neighboring, neighbouring, side of, edge of, into, tucked into, pushed into, pushed in, tucked in, bordering,
     borders, next door to, side by side with, on one side, on the other side, on the other, on its other side, on one side of, flanking
-  against: against, up against, leaning on, backed up to, back to
+  against: against, up against, leaning on, backed up to, back to, with its back to, with their backs to
   along: along, alongside, along side, lining, parallel to
   closest: >-
     closest to, closes to, closet to, nearest to, closer to, nearer to, closest from, nearest, closest, closer, nearer, most close to,
@@ -55,7 +55,7 @@ relations:
   in_line: same wall as, same wall with, same side as, in line with, same row as, same line as, same side of the room as
   middle: middle of, center of, centre of
   corner: corner of, corner where, junction of, intersection of, intersection with, junction with
-  end: end of, ends of
+  end: end of, ends of, foot of, head of
   north: north of, north from, north side of, north bank of, north shore of, north edge of, north bank, northern side of, north end of, northern end of, its north
   south: south of, south from, south side of, south bank of, south shore of, south edge of, south bank, southern side of, south end of, southern end of, its south
   east: east of, east from, east side of, east bank of, east shore of, east edge of, east bank, eastern side of, east end of, eastern end of, its east
@@ -115,9 +115,9 @@ measures:
   narrow: narrow, thin, skinny, slim, slender
   narrowest: narrower, narrowest, thinner, thinnest, skinnier
   high: high, overhead, elevated, raised, high up, suspended
-  highest: higher, highest, upper, top, topmost, uppermost, top most, up top, higher up
+  highest: higher, highest, upper, top, topmost, uppermost, top most, up top, higher up, top of the pile, top of the stack, on top of the pile, on top of the stack
   low: low
-  lowest: lower, lowest, bottom, bottommost, bottom most
+  lowest: lower, lowest, bottom, bottommost, bottom most, bottom of the pile, bottom of the stack
   darkest: darker, darkest, blackest
   palest: lighter, lightest, paler, palest, brighter, brightest, whitest
   reddest: redder, reddest
@@ -153,7 +153,7 @@ adjectives: >-
   wooden, wood, metal, metallic, steel, stainless, plastic, glass, leather, fabric, wicker, marble, ceramic, brick, stone, concrete,
   curved, flat, empty, vacant, busy, crowded, packed, full, closed, striped, checkered, patterned, padded, cushioned, armless, frosted, shiny, clear, bright,
   colorful, multicolored, multi colored, soft, old, new, double, single, modern, plain, built in, residential, grassy, l shaped, u shaped,
-  wall mounted, floor to ceiling, floor standing, medium, twin, football, soccer, baseball, sports, training, paved, unpaved, deserted, unused
+  wall mounted, floor to ceiling, floor standing, medium, twin, football, soccer, baseball, sports, training, paved, unpaved, deserted, unused, seater
 
 cardinals: >-
   zero, one, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve, thirteen, fourteen, fifteen, sixteen, seventeen,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import capwords
 
-from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.model.vocabulary import ANYTHING
 
@@ -73,8 +73,8 @@ def noun_phrase(query: Query, article: str = "the") -> str:
     """Name what a query asks for, without its relations. The `article` is "the", "a" or none."""
     if query.named or query.target in (SPEAKER, *COMPASS_POINTS):
         return capwords(query.target) if query.named else "you" if query.target == SPEAKER else query.target
-    if query.target == ROW and query.count:
-        return f"the row of {query.count}"
+    if query.target in (ROW, GROUP) and query.count:
+        return f"the {query.target} of {query.count}"
     is_many, bounds = query.plural or query.count > 1, [word for word in query.attributes if word in BOUNDS]
     words = [word for word in query.attributes if word not in BOUNDS]
     noun = " ".join([*words, plural(query.target) if is_many else singular(query.target)])

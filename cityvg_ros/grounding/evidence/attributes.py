@@ -16,6 +16,7 @@ from cityvg_ros.scene.model.scene import Scene
 
 # A key orders candidates: it is least for the best, and a difference of 0.1 is clear. A belief is a chance.
 KEY_SOFTNESS = 0.05  # difference in key that is just noticeable
+LEVEL_SOFTNESS = 0.15  # the same for "highest" and "lowest", as a share of the things' own height
 PLAIN_TOLERANCE = 0.35  # difference in key from the best at which a plain adjective's fit falls to 1/e
 PLAIN_QUANTILE = 0.3  # among many candidates, the share that a plain adjective fits fully
 MANY = 3  # candidates, counted by belief, that are many for a plain adjective
@@ -107,7 +108,13 @@ def measure(word: str, boxes: Boxes, colors: Array, belief: Array, rank: int) ->
     if word == "alone" and belief.sum() > MANY_FOR_ALONE * belief.max():  # any that is lonelier than most
         return np.asarray(expit((np.median(key[belief > NEIGHBOUR_SHARE * belief.max()]) - key) / (2 * KEY_SOFTNESS)))
     if word not in PLAIN or rank > 1:
-        return rank_probability(key, KEY_SOFTNESS, belief, rank)
+        softness = KEY_SOFTNESS
+        if PLAIN.get(word, word) in (
+            "highest",
+            "lowest",
+        ):  # books in a pile are nearer in height than chairs can be told
+            softness = LEVEL_SOFTNESS * float(np.average(boxes.size[:, 2], weights=belief + 1e-9)) + 0.005
+        return rank_probability(key, softness, belief, rank)
     best = key[belief >= LIKELY_SHARE * belief.max()].min()
     if belief.sum() > MANY * belief.max():  # among many, a small one is any that is smaller than most
         order = np.argsort(key)

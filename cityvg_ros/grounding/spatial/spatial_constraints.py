@@ -101,7 +101,7 @@ def _geometry(
     if kind in COMPASS_POINTS:
         return relations.compass(things, others, kind, scene.east)
     if kind in SIDES:
-        return _side(context, kind, pairs)
+        return _side(context, kind, pairs, rows)
     if kind in ("own_left", "own_right"):
         return toward(things, others, side_direction(kind.removeprefix("own_"), unit(layout.fronts(pairs.rows))))
     if kind == "faces":
@@ -128,7 +128,7 @@ def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
     return np.asarray(clear * unit(fronts) * (anchors.boxes.reach(unit(fronts))[:, None] + 0.05))
 
 
-def _side(context: QueryContext, side: str, pairs: AnchorPairs) -> Array:
+def _side(context: QueryContext, side: str, pairs: AnchorPairs, rows: Array) -> Array:
     """Left and right are the viewer's. Front and back are the anchor's own, unless the text has a viewer."""
     things, others = pairs.things, pairs.others
     seen = toward(things, others, side_direction(side, context.view_of_each(pairs.rows, others)))
@@ -138,8 +138,12 @@ def _side(context: QueryContext, side: str, pairs: AnchorPairs) -> Array:
     own, clear = toward(things, others, side_direction(side, -unit(fronts))), np.linalg.norm(fronts, axis=-1)
     if context.viewpoint.stated or not context.scene.is_outdoors:
         return np.maximum(seen, OWN_FRONT * clear * own)
-    built = context.scene.categories[pairs.rows] == "building"
-    return np.maximum(clear * own, seen * np.where(clear > 0, VIEWER_FRONT * ~built, 1))
+    # A lawn has no front, so a house is in front of the lawn that is behind it.
+    thing_fronts = context.layout.fronts(rows)
+    has_lead = (clear == 0) & thing_fronts.any(-1)
+    led = toward(others, things, side_direction(side, unit(thing_fronts)))
+    viewers = VIEWER_FRONT * (context.scene.categories[np.where(has_lead, rows, pairs.rows)] != "building")
+    return np.maximum(np.where(has_lead, led, clear * own), seen * np.where(has_lead | (clear > 0), viewers, 1))
 
 
 def _closeness(pairs: AnchorPairs, holds: Array, belief: Array) -> Array:

@@ -58,6 +58,8 @@ def need_in(words: list[Word], speech_act: SpeechAct, typed: str) -> Need | None
         or any(w.tag == "negation" or w.text in ("no longer", "anymore") for w in words)
     ):
         return None
+    if words[0].text in ("this", "it", "that") and text_of(words[1:3]) in ("is a", "is an", "is the"):
+        return None  # "this is a place to sit" describes one
     words, place = _without_place(words, typed)
     if purpose := _purpose(_single(words), speech_act):
         return Need(text_of(_without_nearness(purpose)), Wording.PURPOSE, place)
@@ -143,6 +145,8 @@ def _after_question(words: list[Word]) -> list[Word] | None:
             words[at].text == "what" or has(rest, "seeking")
         )  # "what can you see"
         return None if is_asking_it else skipping(rest[2:], "modals")
+    if rest[0].text in _MODALS and text_of(rest[2:4]) == "of us":
+        return rest[4:]
     if words[at].text == "where" and rest[-1].text in ("go", "belong") and rest[0].text in (*_MODALS, "does"):
         return [replace(STOP, tag="unknown", text="put"), *(word for word in rest[1:-1] if word.text != "the")]
     if words[at].text == "what" and rest[0].text in ("can", "could", "will", "would"):

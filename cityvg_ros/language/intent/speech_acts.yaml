@@ -9,7 +9,7 @@ courtesies: >-
   buddy, mate, my friend, instead, great, good, perfect, good job, well done, come on, go on, go ahead, do me a favor, do me a favour, would you,
   will you, could you, can you, if you can, if you could, if you would, if you please, if possible, if you dont mind, when you can,
   when you get a chance, when you have a moment, when you have time, when you are ready, when youre ready, as soon as possible,
-  as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, that is all, that is all for now, that will be all, thanks a lot, thank you very much
+  in that order, in this order, one after the other, as soon as you can, as fast as you can, no rush, no hurry, dont worry, shall we, take your time, that is all, that is all for now, that will be all, thanks a lot, thank you very much
 # Words that only introduce what follows.
 headings: >-
   either, robot, drone, task, goal, destination, target, command, instruction, request, query, next stop, next goal, new goal, new task, next, first,
@@ -98,7 +98,7 @@ manners: touch, bump, hit, be, spill, drop, break, wake, disturb, rush, make, kn
 # Needs. Their forms are here, and what they mean is left to a sentence encoder.
 # What stands before something that the speaker means to do.
 intentions: >-
-  i want to, i wanna, i need to, id like to, i would like to, id love to, i would love to, i have to, i must, i gotta, ive got to, i should, i am trying to, im trying to,
+  i want to, i wanna, i need to, id like to, i would like to, id love to, i would love to, i have to, i must, i gotta, ive got to, weve got to, i should, i am trying to, im trying to,
   im going to, i am going to, i just want to, i just need to, i really need to, i really want to, i feel like, im dying to, we want to, we need to, we have to, wed like to,
   time to, it is time to, let me, help me, help me to, can i, could i, may i
 # The same before an activity or a treat.
@@ -109,7 +109,7 @@ modals: can, could, will, would, might, supposed to, go to, use to, be used to, 
 # The openings of a statement that may imply a need.
 states: i, im, ive, we, weve, my, our, it is, this, these, nature
 # What puts a need in the past, or gives it to another.
-past: was, were, had, used to, already, said, he, she, they
+past: was, were, had, used to, used, already, said, he, she, they
 
 # Quantities.
 # What asks for all of a kind, and what for any one.
@@ -128,7 +128,7 @@ indifference: >-
   will do, would do, is fine, would be fine, is ok, is okay, is good, works, works for me, any will do, any one will do, either will do, either is fine, any is fine, either one, any one, any of them,
   any kind, whichever, whichever one, whichever you like, whichever you want, whichever you prefer, whichever is closest, whichevers closest, whichever is nearest, whichevers nearest,
   whichever is closer, whichever is nearer, whichever is easiest, whichevers easiest, whichever is easier, you like, of your choice, your choice, you choose, you pick, up to you, or other,
-  i dont mind which, i dont mind which one, i dont care which, i dont care which one, dont care which, it doesnt matter which, it doesnt matter which one, doesnt matter which,
+  i dont mind, i dont care, i dont mind which, i dont mind which one, i dont care which, i dont care which one, dont care which, it doesnt matter which, it doesnt matter which one, doesnt matter which,
   doesnt matter which one, doesnt matter where, no matter which
 
 # Common words of other languages that an English dictionary may have too, or that are a slip away from an English one.

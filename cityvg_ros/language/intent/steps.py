@@ -11,8 +11,8 @@ from cityvg_ros.language.words import DETERMINERS, Word
 def ordered_steps(clauses: list[Clause]) -> list[list[Clause]]:
     """Return the clauses of each destination, in order. With no order, the others are marked as unclear."""
     steps: list[list[Clause]] = [[]]
-    for clause in clauses:
-        if _begins_step(clause, steps[-1]):
+    for at, clause in enumerate(clauses):
+        if _begins_step(clause, steps[-1], _is_joined_by(clauses[at:], "and", "then")):
             steps.append([])
         (_described_by(clause, steps) or steps[-1]).append(clause)
     stated = next((step for step in steps if any(map(_is_first, step))), None)
@@ -20,7 +20,8 @@ def ordered_steps(clauses: list[Clause]) -> list[list[Clause]]:
     for clause in (clause for clause in first if clause.follows("before") and clause.act is Act.REQUEST):
         clause.becomes(Act.UNCLEAR)  # whatever comes first, it is not this
     for step in steps[1:] if first is steps[0] and not stated else ():
-        if not (_is_sequel(step[0]) or step[0].follows("and", "before")):
+        is_added = _is_joined_by(clauses[clauses.index(step[0]) :], "and", "then")
+        if not (_is_sequel(step[0]) or is_added or step[0].follows("before")):
             step[0].becomes(Act.UNCLEAR)
     later = [step for step in steps if step is not first and step[0].act is not Act.UNCLEAR and not step[0].is_purpose]
     return [first, *later]
@@ -29,13 +30,10 @@ def ordered_steps(clauses: list[Clause]) -> list[list[Clause]]:
 def alternatives(clauses: list[Clause]) -> list[list[Clause]]:
     """Return the clauses of each choice in "the sofa or the table", or only all of them if they offer none."""
     choices: list[list[Clause]] = [[]]
-    for clause in clauses:
+    for at, clause in enumerate(clauses):
         is_other = clause.act is Act.REQUEST and has_object(clause) and not points_back(clause.speech_act.body)
-        is_listed = clause.follows("or") or (
-            clause.follows(",") and any(c.follows("or") for c in clauses[clauses.index(clause) :])
-        )
         if (
-            is_listed
+            _is_joined_by(clauses[at:], "or")
             and choices[-1]
             and (_is_listed(clause, choices[-1]) or (is_other and has_object(choices[-1][-1])))
         ):
@@ -49,7 +47,13 @@ def has_object(clause: Clause) -> bool:
     return clause.is_need or names_a_thing([word for word in clause.speech_act.body if word.tag != "room"])
 
 
-def _begins_step(clause: Clause, step: list[Clause]) -> bool:
+def _is_joined_by(rest: list[Clause], *conjunctions: str) -> bool:
+    """Whether the first clause follows a conjunction, or a comma that stands for the one that ends its list."""
+    last = next((clause for clause in rest if clause.joints != [","]), None)
+    return bool(last and last.follows(*conjunctions) and (last is rest[0] or not last.has_copula))
+
+
+def _begins_step(clause: Clause, step: list[Clause], is_added: bool) -> bool:
     goals = [other for other in step if other.act in (Act.REQUEST, Act.DESCRIPTION) and _has_goal(other, clause)]
     body = clause.speech_act.body
     # "Go two cars to the right" and "choose the chair on the left" start from the thing before.
@@ -71,7 +75,7 @@ def _begins_step(clause: Clause, step: list[Clause]) -> bool:
             and not (clause.is_need and not clause.follows("and"))
         )
     is_ordered = _is_sequel(clause) or _is_first(clause) or goals[0].follows("before", "after")
-    is_ordered |= clause.follows("and") and _is_listed(clause, step)
+    is_ordered |= is_added and _is_listed(clause, step)
     return clause.act is Act.DESCRIPTION and not clause.has_copula and is_ordered
 
 

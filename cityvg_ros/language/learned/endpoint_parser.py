@@ -69,7 +69,10 @@ class EndpointParser:
         self._settings, self._endpoint = settings, Endpoint(settings.url, settings.model, settings.max_tokens)
         self._schema, self._opening = reply_schema(), [_message("system", _prompt())]
         for text, query in _EXAMPLES.items():  # with every field, as the schema demands of a reply
-            self._opening += [_message("user", {"text": text}), _message("assistant", {"query": asdict(query)})]
+            self._opening += [
+                _message("user", {"text": text}),
+                _message("assistant", {"query": asdict(query, dict_factory=_stated)}),
+            ]
 
     def __call__(self, text: str, nouns: Nouns | None = None) -> Parse:
         """Parse a text, which is all that leaves the machine. A faulty reply is sent back to the model once."""
@@ -101,3 +104,8 @@ def _message(role: str, content: object) -> dict[str, Any]:
     if not isinstance(content, str):
         content = json.dumps(content, ensure_ascii=False)
     return {"role": role, "content": content.encode(errors="replace").decode()}
+
+
+def _stated(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keep the fields of a tree that come from its text."""
+    return {name: value for name, value in fields if name != "excluded"}

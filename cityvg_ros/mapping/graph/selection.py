@@ -115,6 +115,7 @@ def _select(
     first = count = len(settled_leaders)
     leaders, extents = np.empty(first + len(order), np.int64), np.empty((first + len(order), 2, 3))
     spans, fits, has_name = np.zeros((len(leaders), 2, 2)), np.zeros(len(leaders)), np.ones(len(leaders), np.bool_)
+    filled = np.zeros(len(leaders))  # the volume that each thing's pieces take, which its box may far exceed
     leaders[:first], extents[:first], owners = settled_leaders, settled_bounds, np.full(len(odds), -1)
     for i in order:
         is_taken, owner, host, cost = _compare(
@@ -125,7 +126,11 @@ def _select(
             span = _union(spans[host], _span(corners[i], yaws[lead]))
             fit = _size_fit(span, union, usual[lead], sigma[lead])
             slack = rules.join_slack if odds[i] > 0 else -MIN_JOIN_GAIN
-            if fit >= fits[host] - slack and _is_compact(union, bounds[i], host, extents[:count]):
+            own, common = common_volume(bounds[i], bounds[i]), common_volume(extents[host], bounds[i])
+            is_filled = common_volume(union, union) <= MAX_EMPTY * (filled[host] + own - common)
+            is_new = common <= MAX_PIECE_SHARE * own
+            if fit >= fits[host] - slack and is_new and is_filled and not _swallows(union, host, extents[:count], own):
+                filled[host] += own - common
                 extents[host], spans[host], fits[host], is_taken, owner = union, span, max(fit, fits[host]), True, host
         if is_named[i]:  # a name is never lost: its hypothesis is a thing by itself, unless it can give it to one
             is_taken = owner >= first and not has_name[owner]
@@ -134,7 +139,7 @@ def _select(
         elif not is_taken and (is_named[i] or odds[i] + favour[i] > cost):
             leaders[count], extents[count], spans[count] = i, bounds[i], _span(corners[i], yaws[i])
             fits[count], has_name[count] = _size_fit(spans[count], bounds[i], usual[i], sigma[i]), is_named[i]
-            owners[i], count = count, count + 1
+            filled[count], owners[i], count = common_volume(bounds[i], bounds[i]), count, count + 1
     return leaders[:count], extents[:count], spans[:count], owners
 
 
@@ -183,22 +188,16 @@ def _compare(
 
 
 @njit(cache=True, nogil=True)
-def _is_compact(union: Array, piece: Array, host: int, extents: Array) -> bool:
-    """Say whether the union of a thing and a piece is mostly theirs, is no mere scatter, and covers no other thing."""
+def _swallows(union: Array, host: int, extents: Array, added: float) -> bool:
+    """Say whether a thing, if it grew to these bounds by a piece of this volume, would cover much of a larger one."""
     old = extents[host]
-    volume, own, common = common_volume(old, old), common_volume(piece, piece), common_volume(old, piece)
-    if common > MAX_PIECE_SHARE * own or common_volume(union, union) > MAX_EMPTY * (volume + own - common):
-        return False
+    least = SWALLOWED * min(common_volume(old, old), added)
     for thing in range(len(extents)):
         other = extents[thing]
-        size = common_volume(other, other)
-        if (
-            thing != host
-            and size > SWALLOWED * volume
-            and common_volume(union, other) - common_volume(old, other) > SWALLOWED * size
-        ):
-            return False
-    return True
+        size, covered = common_volume(other, other), common_volume(union, other) - common_volume(old, other)
+        if thing != host and size > least and covered > SWALLOWED * size:
+            return True
+    return False
 
 
 @njit(cache=True, nogil=True)

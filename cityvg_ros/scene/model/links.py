@@ -81,6 +81,7 @@ MARGIN = 0.08  # metres by which a holder's box is grown, since things stand out
 SMALLER = 0.5  # share of its holder's volume that a thing has, at most
 FLAT = 0.2  # metres of depth under which a fixture may hang on a wall
 LARGE = 0.6  # metres of length from which it then does, and is no framed photo on a desk
+MAX_DEPTH = 1.3  # metres; a camera's cabinet that is deeper runs round a corner, so its box holds open floor
 MAX_HOLDERS = 16  # that are tried for each thing
 BATCH = 256  # things whose holders are listed at once, which bounds the memory for a heap
 HOLLOW = ("container", "cabinet", "appliance", "bag", "cart", "wardrobe", "locker", "sink", "bathtub", "dish rack")
@@ -120,7 +121,8 @@ def _supports(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
     is_on_top = is_raised & (over > OVER) & (boxes.bottom[a] > boxes.top[b] - CONTACT) & (within < 1)
     # A sofa's box is higher than its seat. But a chair under a table stands on the floor, and is not raised.
     is_sunk = is_smaller & is_raised & (over > WITHIN) & ~is_on_top
-    is_in = is_smaller & (within > WITHIN) & _is_kind(scene, HOLLOW)[rows[b]] & ~is_on_top
+    is_hollow = _is_kind(scene, HOLLOW)[rows] & ~(scene.seen_by("camera")[rows] & (boxes.width > MAX_DEPTH))
+    is_in = is_smaller & (within > WITHIN) & is_hollow[b] & ~is_on_top
     is_part = is_smaller & _are_parts(scene, rows[a], rows[b])
     relation = np.select(
         [is_part, is_in, (is_on_top | is_sunk) & ~hangs(scene, rows)[a]], ["part_of", "in", "on"], ""

@@ -91,7 +91,7 @@ rug: {size: [1.6, 1, 0.06], or: [3, 2.4, 0.06], spread: 1.9, category: ground, a
 
 # On walls
 picture: {size: [0.6, 0.06, 0.55], or: [0.2, 0.08, 0.2], spread: 1.9, common: true, also: [painting, photo, photograph, artwork, art, picture frame, portrait], like: [sign], fixed: true}
-poster: {size: [0.75, 0.06, 1], spread: 1.7, is: [picture], also: [banner], like: [picture, sign, bulletin board]}
+poster: {size: [0.75, 0.06, 1], spread: 1.7, is: [picture], also: [banner], like: [picture, sign, bulletin board], fixed: true}
 sign: {size: [0.35, 0.06, 0.28], spread: 2, where: anywhere, also: [notice, plaque, street sign, road sign, traffic sign], like: [poster], fixed: true}
 mirror: {size: [0.75, 0.07, 0.95], spread: 1.7, fixed: true}
 whiteboard: {size: [1.7, 0.08, 1.15], spread: 1.5, is: [board], also: [white board, dry erase board], like: [blackboard]}
