@@ -148,7 +148,7 @@ class Destinations:
             verdict = Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows none{where}.")
             return Outcome(Decision(search.scene, verdict))
         options, why = self._nearest_first(request, choices.distinct(list(served)))
-        reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} serves for that")
+        reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} will serve for that")
         reasoning += f" Of {len(options)} things that do, this one is {why}." if len(options) > 1 else ""
         decision = Decision(search.searched, Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
         return Outcome(decision, replace(place, query=served[options[0]]), doubts=tuple(self._on_places(place.query)))

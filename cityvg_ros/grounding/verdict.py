@@ -31,7 +31,7 @@ MISREAD_OUTDOORS = 0.01
 MISFIT = 0.1  # if a clause fits badly or cannot be checked
 UNDETECTED = 0.2  # because the detector that listed a room missed it
 UNDETECTED_IF_ALONE = 0.3  # share of that chance which remains if there is only one candidate
-SURE_KIND = 0.7  # the chance of being of the kind from which that adds no doubt
+SURE_KIND = 0.7  # the chance of being of the kind from which that adds no doubt, and which an unlisted thing needs
 FAILED = 0.1  # share of the best candidate's agreement under which a rival has failed a clause
 FAILED_WEIGHT = 0.3  # share of the best candidate's weight that all such rivals have together, at most
 
@@ -72,8 +72,9 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     sentences = reasons.for_tie(tied) if len(tied) > 1 else reasons.for_choice(best, present)
     listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
     confidence = _confidence(scene, solution, listed, ranked)
-    if unsure := _is_unsure(solution, best) or (len(tied) == 1 and confidence[0] < LIKELY):
-        is_kind_unsure = candidates.presence[best] < PRESENT or candidates.guessed
+    is_unlisted = scene.is_hypothesis[candidates.rows[best]] and confirmation[best] < CONFIRMED
+    is_kind_unsure = candidates.presence[best] < (SURE_KIND if is_unlisted else PRESENT) or candidates.guessed
+    if unsure := is_kind_unsure or _is_unsure(solution, best) or (len(tied) == 1 and confidence[0] < LIKELY):
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
@@ -105,12 +106,11 @@ def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) 
 
 
 def _is_unsure(solution: Solution, index: int) -> bool:
-    """Tell whether a candidate's kind, looks or place is doubtful, or nothing said of it could be checked."""
+    """Tell whether a candidate's looks or place is doubtful, or nothing said of it could be checked."""
     candidates = solution.candidates
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
-    doubtful = candidates.presence[index] < PRESENT or solution.placement(sure=True)[index] < DOUBTFUL
-    doubtful |= candidates.guessed or (solution.is_guess and bool(solution.viewpoint))
+    doubtful = solution.placement(sure=True)[index] < DOUBTFUL or (solution.is_guess and bool(solution.viewpoint))
     stated = [c.fit if c.possible is None else c.possible for c in solution.clauses]
     stated += [fit for word, fit in candidates.details.items() if not word.startswith("looks like ")]
     fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]

@@ -36,7 +36,6 @@ MAX_DESCRIPTION_GAIN = 3  # log units of that fit which count
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
 ECHO_LEEWAY = 1.0  # for a hypothesis beside a thing that is a candidate too
-LABEL_GAIN = 0.5  # strength that a camera's thing gains toward being present, if the noun covers its label
 
 # The weights of log-likelihoods in a candidate's log weight:
 LOOKS_WEIGHT = 0.6  # of the description's fit to the picture
@@ -184,6 +183,9 @@ class Evidence:
         kept = distinct_objects(scene, rows, log_weight, size_fit, self._promotion.are_labelled(query.target, rows))
         if scene.is_given_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
+        if self._embeddings:  # of several views of one thing, the best stays
+            rows[kept] = self._promotion.as_listed(rows[kept])
+            kept = kept[np.sort(np.unique(rows[kept], return_index=True)[1])]
         return Candidates(
             rows[kept],
             presence[kept],
@@ -199,15 +201,15 @@ class Evidence:
     def _pictured(self, embeddings: CameraEvidence, query: Query, rows: Array) -> tuple[Array, Array]:
         """Return the presence of a camera's objects, and their (4, R) strengths, size fits and two gains by looks.
 
-        A thing counts as its best view does. Any other hypothesis is a candidate of its own.
+        A thing whose label fits counts as its best view does. Any other hypothesis is a candidate of its own.
         """
         likeness, promotion = embeddings.read(query, rows), self._promotion
         scores = np.array([likeness.strength, likeness.size_fit, likeness.attributes, likeness.description])
         # A close match of the whole description also speaks for the kind.
         gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
-        best = promotion.best_views(rows, likeness.strength + LOOKS_WEIGHT * likeness.description)
-        gain = gain[best] + LABEL_GAIN * promotion.are_labelled(query.target, rows)
-        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain)) * (best >= 0)
+        merit = likeness.strength + LOOKS_WEIGHT * likeness.description
+        best = promotion.best_views(rows, merit, promotion.are_labelled(query.target, rows))
+        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain[best])) * (best >= 0)
         return np.maximum(presence, promotion.is_thing[rows] & (query.target == ANYTHING)), scores[:, best]
 
     def color_fit(self, words: list[str], rows: Array) -> Array:

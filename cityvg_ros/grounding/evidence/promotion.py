@@ -45,17 +45,22 @@ class Promotion:
         found[view[order]] = thing[order]  # the last, and so the best, stays
         return found
 
-    def best_views(self, rows: Array, merit: Array) -> Array:
+    def best_views(self, rows: Array, merit: Array, is_labelled: Array) -> Array:
         """Return for each of the ascending rows the position of what speaks for it: a thing's best view, or itself.
 
-        It is -1 for a view, which is no candidate of its own.
+        It is -1 for what is no candidate: the views of a thing whose label fits, and a thing whose label does not.
         """
         best, things = np.arange(len(rows)), self.thing_of[rows]
         at = np.minimum(np.searchsorted(rows, things), len(rows) - 1)
         views = np.flatnonzero(rows[at] == things)
         views = views[np.argsort(merit[views])]
-        best[at[views]], best[views] = views, -1
+        best[at[views]] = views
+        best[views[is_labelled[at[views]]]] = best[self.is_thing[rows] & ~is_labelled] = -1
         return best
+
+    def as_listed(self, rows: Array) -> Array:
+        """Put in the place of each view the thing that it shows."""
+        return np.where(self.thing_of[rows] >= 0, self.thing_of[rows], rows)
 
     def are_echoes(self, rows: Array) -> Array:
         """Tell whether each row is a hypothesis that lies by a thing among these rows, and has its label.

@@ -17,7 +17,7 @@ desk; table, counter: >-
 table, counter: >-
   put this down, set down my drink, put my cup down, a flat surface to put things on, leave my bag on, rest my plate on, set this heavy tray on
 dining table; table, counter: >-
-  sit down and eat, eat my dinner at, have a meal together, eat lunch at, serve dinner on, lay out breakfast, hold a meeting round, play cards or a board game
+  sit down and eat, eat together, eat my dinner at, have a meal together, eat lunch at, serve dinner on, lay out breakfast, hold a meeting round, play cards or a board game
 
 # Food and drink
 sink, faucet, water cooler; refrigerator, vending machine, bottle: >-

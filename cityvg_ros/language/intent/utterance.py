@@ -72,7 +72,8 @@ def understand(text: str, nouns: Nouns | None = None) -> Utterance:
     A text has a goal only if it is understood as a request, a question or a description, and is not taken back.
     """
     check_text(text)
-    text, is_indifferent = without_indifference(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace(" in order to ", " to ")
+    text, is_indifferent = without_indifference(text)
     typed, words = plain(text), tag(text, nouns)[0]
     if is_foreign(words):
         return Utterance(Intent.NONE, reason="It does not seem to be in English, the only language that is understood.")

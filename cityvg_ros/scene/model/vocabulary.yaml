@@ -62,7 +62,6 @@ wall: {size: [3, 0.12, 2.2], spread: 2.2, where: anywhere, category: structure}
 floor: {size: [3.5, 2.5, 0.08], spread: 2.4, where: anywhere, category: ground, also: [ground, flooring]}
 ceiling: {size: [3, 2, 0.1], spread: 2.4, category: structure}
 door: {size: [0.92, 0.14, 2], spread: 1.3, common: true, stands: true, also: [doorway, entrance, entry, exit door], like: [door frame, elevator], fixed: true}
-folding door: {size: [1.8, 0.14, 2.2], spread: 1.5, stands: true, is: [door], also: [sliding door, bifold door], like: [partition], fixed: true}
 door frame: {size: [1, 0.2, 2.05], spread: 1.4, also: [doorframe], like: [door], fixed: true, part: [door]}
 door handle: {size: [0.14, 0.07, 0.08], spread: 1.6, is: [handle], also: [doorknob, door knob], by: [door], part: [door, cabinet, wardrobe, refrigerator, dresser, window]}
 window: {size: [1.3, 0.2, 1.3], spread: 1.7, common: true, like: [blinds], fixed: true, by: [curtain, blinds, windowsill]}
