@@ -28,6 +28,7 @@ GOOD_IOU = 0.6  # from which a box counts fully
 HELD_COST = 0.4  # of a wrong thing, for one that lies in a true thing and has no truth of its own
 # Rendered pictures have no noise, so a score says less there than in a real room. Its weight is held at this or more.
 LEAST_SCORE_WEIGHT = 3.0
+LENIENCE = 0.7  # log-odds that are added to the fitted bias, since real rooms then lose fewer things
 START = Rules(0.1, 0.25, 0.3, 0.45, 2.5, 0.5, 0.4, 0.4, -2.0)
 STEPS = np.array([0.15, 0.05, 0.1, 0.15, 0.8, 0.6, 0.1, 0.2, 0.6])  # by which each rule is varied
 WEIGHT_STEP = 0.35  # log-odds per standard deviation of a feature
@@ -73,7 +74,7 @@ def soft_f1(case, weights, bias, rules):
     return 2 * credit[truth.is_seen[columns]].sum() / (costs.sum() + truth.is_seen.sum())
 
 
-def fit(cases, generations=40, children=32):
+def fit(cases, generations=80, children=32):
     """Return the weights of the features, the bias and the rules."""
     rng, everything = np.random.default_rng(0), np.vstack([features for _, features, _ in cases])
     mean, spread = everything.mean(0), everything.std(0)
@@ -102,7 +103,7 @@ def main():
     cases = [case for at in range(0, len(paths), 2) for case in copies(paths[at], Truth(paths[at + 1]), rng)]
     weights, bias, rules = fit(cases)
     print("BELIEF =", dict(zip(BELIEF, weights.round(2).tolist(), strict=True)))
-    print(f"BIAS = {bias:.2f}\nRULES = {Rules(*np.round(rules, 2).tolist())}")
+    print(f"BIAS = {bias + LENIENCE:.2f}\nRULES = {Rules(*np.round(rules, 2).tolist())}")
 
 
 if __name__ == "__main__":

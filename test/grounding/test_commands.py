@@ -88,11 +88,19 @@ def test_a_need_that_nothing_serves_is_not_found(flat, text):
     "text",
     [
         "I'm not thirsty", "I was hungry", "I'm delighted", "don't find me somewhere to sit", "she is tired",
+        "this item is used for sitting",
         "if I get tired, find somewhere to lie down", "I'm thirsty, never mind", "I need to sit down later",
     ],
 )  # fmt: skip
 def test_what_is_no_need_now_has_no_goal(flat, text):
     assert flat.ground(text).status == "no_goal"
+
+
+def test_a_special_kind_does_not_serve_for_the_plain_one(tmp_path):
+    things = [("crib", (0, 0, 0.5), (1.3, 0.7, 1), None), ("sofa", (4, 0, 0.4), (2, 0.9, 0.8), None)]
+    nursery = pipeline.open_scene(write(tmp_path / "nursery.json", things))
+    assert outcome(nursery.ground("somewhere to sleep")) == ("found", [1])
+    assert outcome(nursery.ground("somewhere to put the baby to sleep")) == ("found", [0])
 
 
 def test_a_need_fails_by_name_without_its_model_and_a_description_does_not_need_it(path):
@@ -172,6 +180,8 @@ def test_the_room_of_a_thing(flat):
         ("take the bowl to the sink", [8, SINK]),
         ("the sofa and then the sink", [SOFA, SINK]),
         ("go to the sofa and the tv", [SOFA, TV]),
+        ("visit the sofa, the tv and the sink, in that order", [SOFA, TV, SINK]),
+        ("go to the sink, the sofa, then the tv", [SINK, SOFA, TV]),
         ("grab the bowl and put it in the sink", [8, SINK]),
         ("before you go to the sofa, go to the sink", [SINK, SOFA]),
         ("first the tv, then the stove, and finally the door", [TV, STOVE, DOOR]),

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.box_kernels import overlapping
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.scene.model.objects import ObjectTable, Record
 from cityvg_ros.scene.model.scene import MARGIN, Scene
-from cityvg_ros.scene.model.vocabulary import IMPOSSIBLE_FIT, SHARPNESS, vocabulary
+from cityvg_ros.scene.model.vocabulary import IMPOSSIBLE_FIT, SHARPNESS, SIZE_PADDING, vocabulary
 from cityvg_ros.threads import one_blas_thread
 
 SURFACES = ("wall", "floor", "ceiling", "baseboard", "beam", "door frame", "windowsill")  # are never listed as things
@@ -25,7 +25,7 @@ ALIKE = (0.7, 0.9)  # cosines between two embeddings over which they go from unl
 INSIDE = (0.4, 0.85)  # shares of a box over which it goes from beside another to inside it
 LARGER = 2.5  # ratio of volumes from which one box is clearly the larger
 
-OWN_FEATURES = ("score", "likeness", "size fit", "surface", "part", "volume", "thickness", "on the floor")
+OWN_FEATURES = ("score", "likeness", "size fit", "surface", "part", "volume", "thickness", "on the floor", "too wide")
 SHARED_FEATURES = (
     "agreement",
     "overlap",
@@ -70,6 +70,7 @@ class Hypotheses:
         looks = np.rint(embeddings * (127 / np.abs(embeddings).max(1, keepdims=True).clip(1e-6)))
         is_leak = (softmax(cosines, 1) * np.exp(fits)).sum(1) < np.exp(IMPOSSIBLE_FIT)  # no such size for its look
         roots = np.sqrt(softmax(logits / TEMPERATURE, 1)).astype(np.float32)
+        widths = np.maximum(vocabulary().sizes, vocabulary().other_sizes)[:, 1]
         own = (
             np.log(scene.scores.clip(0.01)),
             logits[rows, best].clip(4, 16),
@@ -79,6 +80,7 @@ class Hypotheses:
             np.log(np.ptp(bounds, axis=1).prod(1)).clip(max=2),
             np.log(size.min(1).clip(0.05, 1)),
             np.exp(-np.nan_to_num(scene.bounds[:, 0, 2] - scene.floors, nan=1).clip(0) / ON_FLOOR),
+            np.log((scene.boxes.width + SIZE_PADDING) / (widths[best] + SIZE_PADDING)).clip(0),
         )
         return Hypotheses(
             table.ids.astype(np.int64), bounds, scene.boxes.footprint, scene.boxes.yaw, scene.floors, scene.scores,

@@ -1,8 +1,8 @@
 """Chooses things among overlapping hypotheses: greedily by belief, joining pieces whose union is of a likelier size.
 
 The weights and `Rules` are fitted by `benchmarks/fit_things.py` to tours of two simulated buildings (AWS RoboMaker's
-small house and small warehouse, by Amazon, MIT No Attribution). The weight of the score is set by hand from a real
-room, since renderings have no noise.
+small house and small warehouse, by Amazon, MIT No Attribution). The weight of the score and a part of the bias are
+chosen by looking at real rooms, since renderings have no noise.
 """
 
 from __future__ import annotations
@@ -22,35 +22,36 @@ from cityvg_ros.scene.model.vocabulary import OTHER_SIZE_PENALTY, SIZE_PADDING, 
 BELIEF = {  # log-odds that a hypothesis is a whole thing, per unit of each feature
     "score": 3.00,
     "likeness": 0.23,
-    "size fit": 0.99,
-    "surface": -6.38,
-    "part": -5.44,
-    "volume": -0.22,
-    "thickness": -0.46,
-    "on the floor": 0.30,
-    "agreement": 0.36,
-    "overlap": 1.63,
-    "in a thing": -1.57,
-    "in a like thing": -5.39,
-    "in like things": -2.21,
-    "in its kind": 8.59,
-    "holds its kind": 1.08,
+    "size fit": 1.07,
+    "surface": -6.47,
+    "part": -5.18,
+    "volume": -0.26,
+    "thickness": -0.05,
+    "on the floor": 0.33,
+    "too wide": -0.96,
+    "agreement": 0.89,
+    "overlap": 1.55,
+    "in a thing": -2.33,
+    "in a like thing": -3.51,
+    "in like things": -2.32,
+    "in its kind": 10.74,
+    "holds its kind": 1.35,
 }
-BIAS = 2.19
+BIAS = 2.81
 
 
 class Rules(NamedTuple):
     """How a hypothesis fares against the things that were chosen before it. Shares are of the smaller box."""
 
-    volume_priority: float = 0.24  # log-odds per log volume by which the larger goes first
-    same_iou: float = 0.28  # from which two boxes are one thing, whatever their kinds
-    same_share: float = 0.36  # the same for two of a kind
-    same_kind: float = 0.46  # the kinship from which they are of a kind
-    piece_cost: float = 3.05  # log-odds against a hypothesis that lies wholly in a thing and looks like it
-    neighbour_cost: float = 0.49  # against one that touches a thing of its kind
-    echo_cost: float = 0.39  # more, per log-odds by which that thing leads it beyond `ECHO_LEAD`
-    join_slack: float = 0.71  # log-likelihood by which a piece that could be a thing itself may worsen a thing's size
-    join_odds: float = -2.12  # log-odds that a piece needs to be joined
+    volume_priority: float = 0.14  # log-odds per log volume by which the larger goes first
+    same_iou: float = 0.26  # from which two boxes are one thing, whatever their kinds
+    same_share: float = 0.24  # the same for two of a kind
+    same_kind: float = 0.42  # the kinship from which they are of a kind
+    piece_cost: float = 3.23  # log-odds against a hypothesis that lies wholly in a thing and looks like it
+    neighbour_cost: float = 0.76  # against one that touches a thing of its kind
+    echo_cost: float = 0.42  # more, per log-odds by which that thing leads it beyond `ECHO_LEAD`
+    join_slack: float = 0.25  # log-likelihood by which a piece that could be a thing itself may worsen a thing's size
+    join_odds: float = -2.15  # log-odds that a piece needs to be joined
 
 
 RULES = Rules()
