@@ -276,3 +276,10 @@ def test_meaning_joins_a_noun_to_a_label_but_not_to_its_like(flat, tmp_path):
 def test_another_language_is_refused_as_such(flat, text):
     answer = flat.ground(text)
     assert (answer.status, "English" in answer.reasoning) == ("no_goal", True)
+
+
+def test_a_thing_of_which_nothing_that_was_said_holds_is_not_found(tmp_path):
+    things = [*FLAT, ("book", (5.5, 2, 0.02), (0.2, 0.3, 0.04), [120, 110, 130])]
+    flat = pipeline.open_scene(write(tmp_path / "book.json", things))
+    assert flat.ground("the book on the wall").status == "found"
+    assert flat.ground("the book on the wall, on the ceiling").status == "ambiguous"

@@ -172,3 +172,9 @@ def test_a_landmark_can_be_excluded_and_a_count_bounded(tmp_path):
         "the car park with more than five cars": [],
     }.items():
         assert [match.object.id for match in ground(text).matches] == ids, text
+
+
+def test_houses_are_found_by_their_row_their_neighbours_and_their_lawns(tmp_path):
+    kinds = pipeline.evaluate(streets.write(tmp_path, range(200, 230), streets.Houses))["kinds"]
+    assert len(kinds) == 4
+    assert min(kind["accuracy"] for kind in kinds.values()) > 0.85, kinds

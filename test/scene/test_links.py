@@ -54,3 +54,13 @@ def test_a_name_cannot_add_a_line_to_the_outline():
 def test_a_large_map_is_counted_and_only_its_landmarks_are_listed():
     cars = [thing(id_, "car", (5 * id_, 0, 1), (4, 2, 1.5), name="Ours" * (id_ == 7)) for id_ in range(MAX_LISTED + 1)]
     assert outline(Scene(cars)).splitlines()[-2:] == ['  #7 car "Ours" (35.0, 0.0, 1.0)', f"  {MAX_LISTED} x car"]
+
+
+def test_nothing_is_in_the_open_corner_of_cabinets_and_a_poster_is_not_on_the_sofa():
+    things = [
+        replace(thing(0, "kitchen cabinet", (0, 0, 0.5), (3, 3, 1)), source="camera"),
+        thing(1, "chair", (0.5, 0.5, 0.45), (0.5, 0.5, 0.9)),
+        thing(2, "sofa", (8, 0, 0.4), (2, 0.9, 0.8)),
+        thing(3, "poster", (8, 0.4, 1.4), (0.8, 0.05, 1.1)),
+    ]
+    assert [link.parent for link in links_of(Scene(things))] == [None] * 4
