@@ -157,7 +157,7 @@ class Destinations:
         """Return the things of the first tier that has a listed one, or else any, each with the query that found it."""
         unlisted: dict[Match, Query] = {}
         for tier in tiers if self.search.searched.objects else ():
-            served = {}
+            served: dict[Match, Query] = {}
             for query in (replace(place, target=noun, excluded=request.excluded) for noun in tier):
                 decision = self.search.reasoner.decide(query, request.viewpoint)
                 matches = choices.matches_of(decision, choices.fitting(decision))
