@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import Pose
@@ -13,19 +15,19 @@ from cityvg_ros.grounding import choices
 from cityvg_ros.grounding.answer import Match, Status
 from cityvg_ros.grounding.evidence.meanings import Tiers
 from cityvg_ros.grounding.reasoner import Decision
-from cityvg_ros.grounding.reasons import mention
+from cityvg_ros.grounding.reasons import mention, unseen_words
 from cityvg_ros.grounding.search import Review, Search
 from cityvg_ros.grounding.verdict import Verdict
 from cityvg_ros.language.intent.needs import Need, Wording
 from cityvg_ros.language.intent.quantities import Quantity
 from cityvg_ros.language.intent.utterance import Utterance
 from cityvg_ros.language.parser import Parser, parse
-from cityvg_ros.language.phrasing import indefinite, joined, sentence
+from cityvg_ros.language.phrasing import indefinite, joined, sentence, singular
 from cityvg_ros.language.tree import Parse, Query
 from cityvg_ros.language.words import noun_of
 from cityvg_ros.navigation.approach import ApproachPlanner, RobotState
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID, SceneObject
-from cityvg_ros.scene.model.vocabulary import vocabulary
+from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,8 @@ class Destinations:
         utterance, need = request.utterance, request.utterance.need
         if utterance.others:
             return self._either(request)
+        if utterance.quantity is Quantity.ANY and utterance.avoided:
+            request = replace(request, excluded=(*request.excluded, *set().union(*self._forbidden(request).values())))
         if need and need.wording is Wording.PURPOSE:
             served = self._serve(request, need)
             return served and replace(served, doubts=(*utterance.doubts, *served.doubts))
@@ -82,15 +86,25 @@ class Destinations:
 
     def weighed(self, request: Request, outcome: Outcome) -> Decision:
         """Make a found thing `ambiguous` if words that single it out were not checked, or if the text forbids it."""
-        decision, reasoner, doubts = outcome.decision, self.search.reasoner, list(outcome.doubts)
+        decision, doubts = outcome.decision, list(outcome.doubts)
         if decision.verdict.status is not Status.FOUND:
             return decision
+        for text, ids in self._forbidden(request).items():
+            if decision.top(1)[0].object.id in ids:
+                doubts.append(f"It may be what the text says to keep from: {text!r}.")
+        return decision.as_ambiguous(" ".join(doubts)) if doubts else decision
+
+    def _forbidden(self, request: Request) -> dict[str, set[int]]:
+        """Return the ids that each phrase to keep from may mean. A room means all that is in it too."""
+        reasoner, forbidden = self.search.reasoner, {}
         for text in request.utterance.avoided:
             with suppress(InputError):  # it names no object
-                forbidden = reasoner.decide(parse(text, reasoner.evidence.nouns).query, None)
-                if decision.top(1)[0].object in [match.object for match in forbidden.top(forbidden.verdict.ties)]:
-                    doubts.append(f"It may be what the text says to keep from: {text!r}.")
-        return decision.as_ambiguous(" ".join(doubts)) if doubts else decision
+                decision = reasoner.decide(parse(text, reasoner.evidence.nouns).query, None)
+                rows = decision.rows[: decision.verdict.ties]
+                if reasoner.scene.is_room[rows].any():
+                    rows += np.flatnonzero(np.isin(reasoner.evidence.rooms.room_of, rows)).tolist()
+                forbidden[text] = set(reasoner.scene.table.ids[rows].tolist())
+        return forbidden
 
     def _find(self, request: Request) -> Outcome:
         """Find the thing or things that an utterance describes."""
@@ -100,6 +114,8 @@ class Destinations:
         parsed = self.parser(utterance.text, search.reasoner.evidence.nouns)
         for query in (parsed.query, *(parsed.part or ())[:1]):
             query.excluded = request.excluded
+        if utterance.quantity is Quantity.ALL:
+            _except_from_the_set(parsed.query)
         decision = search.decide(parsed, request.viewpoint)
         if utterance.quantity is Quantity.ANY:
             decision = choices.any_one(decision, partial(self._nearest_first, request))
@@ -110,6 +126,9 @@ class Destinations:
         elif self.has_judge:
             decision, review = search.tie_break(utterance.text, parsed, decision)
         doubts = (*utterance.doubts_of(parsed.unused), *self._on_places(parsed.query))
+        unchecked = [*parsed.unused, *unseen_words(search.searched, parsed.query)]
+        if utterance.quantity in (Quantity.ANY, Quantity.ALL) and unchecked and not doubts:  # "how many beds are free"
+            doubts = (f"The words {joined([*map(repr, unchecked)])} may rule some out.",)
         return Outcome(decision, parsed, review, doubts, utterance.unchecked)
 
     def _retrieve(self, request: Request) -> Outcome:
@@ -142,13 +161,14 @@ class Destinations:
         if not tiers:
             verdict = Verdict(Status.NOT_FOUND, "Nothing in the map is known to serve for that.")
             return Outcome(Decision(search.scene, verdict)) if need.wording is Wording.PURPOSE else None
-        place = parse(f"the thing{where}", nouns) if where else Parse(Query(""))
+        place = parse(f"the {tiers[0][0]}{where}", nouns) if where else Parse(Query(""))  # each noun takes its turn
         if not (served := self._best_tier(request, tiers, place.query)):
             wanted = joined([indefinite(noun) for tier in tiers for noun in tier], "or")
-            verdict = Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows none{where}.")
+            none = "no other" if request.excluded else "none"
+            verdict = Verdict(Status.NOT_FOUND, f"That needs {wanted}, and the map shows {none}{where}.")
             return Outcome(Decision(search.scene, verdict))
         options, why = self._nearest_first(request, choices.distinct(list(served)))
-        reasoning = sentence(f"{indefinite(served[options[0]].target)}{where} will serve for that")
+        reasoning = sentence(f"the {singular(served[options[0]].target)}{where} will serve for that")
         reasoning += f" Of {len(options)} things that do, this one is {why}." if len(options) > 1 else ""
         decision = Decision(search.searched, Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
         return Outcome(decision, replace(place, query=served[options[0]]), doubts=tuple(self._on_places(place.query)))
@@ -198,3 +218,10 @@ def _serves_as(noun: str, thing: SceneObject) -> bool:
     """A crib is a bed, but none for the speaker to sleep in."""
     words, label = vocabulary(), noun_of(thing.label)
     return not words.trait(label, "special") or words.kind_of(label) == words.kind_of(noun)
+
+
+def _except_from_the_set(query: Query) -> None:
+    """In "what is on the table other than apples", the exception is to the things, and not to the table."""
+    for anchor in [anchor for relation in query.relations for anchor in relation.anchors if query.target == ANYTHING]:
+        query.relations += [relation for relation in anchor.relations if relation.type == "except"]
+        anchor.relations = [relation for relation in anchor.relations if relation.type != "except"]

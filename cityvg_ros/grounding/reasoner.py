@@ -96,7 +96,7 @@ class Reasoner:
 
     def _whereabouts(self, row: int) -> str:
         """Return a sentence on the room that an object is in, or "" if it is in none."""
-        room = int(self.evidence.rooms.room_of[row]) if self.evidence.nouns.places else -1
+        room = int(self.evidence.rooms.room_of[row])
         if room < 0 or len(self.evidence.rooms.rows) < 2:
             return ""
         if self.scene.objects[room].label == UNKNOWN_ROOM and not self.scene.objects[room].name:
@@ -128,4 +128,6 @@ class Reasoner:
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = make_verdict(self.scene, query, solution, rival)
         decision = Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution, query)
-        return decision.with_reasons(after=self._whereabouts(verdict.refuted)) if verdict.refuted >= 0 else decision
+        places = [anchor.target for r in query.relations if r.type == "inside" for anchor in r.anchors]
+        is_elsewhere = verdict.refuted >= 0 and not self.evidence.nouns.places.isdisjoint(places)
+        return decision.with_reasons(after=self._whereabouts(verdict.refuted)) if is_elsewhere else decision

@@ -76,7 +76,7 @@ class Reasons:
             return f"Nothing in the map shows that any {noun} {_all_of(lacking)}."
         if len(failed) == 1 and failed[0].startswith(("not ", "without ")):
             return f"Every {noun} {predicate(failed[0], is_denied=True)}."
-        return f"No {noun} {_all_of(failed) or 'fits the description'}."
+        return f"No {noun} {_all_of(failed) or 'fits the description'}.".replace("No thing ", "Nothing ")
 
     def _noun(self, phrases: list[str]) -> str:
         """Return the noun with those of its adjectives that the phrases do not say."""

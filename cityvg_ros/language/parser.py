@@ -17,7 +17,7 @@ from cityvg_ros.language.rules.coreference import choose_target, resolve_corefer
 from cityvg_ros.language.rules.link_reader import read_links
 from cityvg_ros.language.rules.noun_phrases import chunk, read_collectives
 from cityvg_ros.language.rules.numbers import read_numbers
-from cityvg_ros.language.rules.places import add_places, rooms_before_nouns, without_storey
+from cityvg_ros.language.rules.places import add_places, rooms_before_nouns, with_rooms_apart, without_storey
 from cityvg_ros.language.rules.proper_names import read_names
 from cityvg_ros.language.rules.tree_building import TreeBuilder, split_part
 from cityvg_ros.language.rules.word_senses import disambiguate
@@ -34,7 +34,7 @@ _loading = threading.Lock()
 def parse(text: str, nouns: Nouns | None = None) -> Parse:
     check_text(text)
     words, corrections = tag(text, nouns)
-    words, storey = without_storey(words)
+    words, storey = without_storey(with_rooms_apart(words, nouns or Nouns()))
     if storey and all(word.tag in _EMPTY for word in words):  # "go upstairs"
         return Parse(Query(ROOM, relations=[Relation("inside", [Query(storey)])]))
     rooms = rooms_before_nouns(words, nouns or Nouns())

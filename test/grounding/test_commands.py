@@ -88,12 +88,39 @@ def test_a_need_that_nothing_serves_is_not_found(flat, text):
     "text",
     [
         "I'm not thirsty", "I was hungry", "I'm delighted", "don't find me somewhere to sit", "she is tired",
-        "this item is used for sitting",
+        "this item is used for sitting", "I'm hungry, stay here", "I'm tired so I'm going home",
+        "neither the sofa nor the tv",
         "if I get tired, find somewhere to lie down", "I'm thirsty, never mind", "I need to sit down later",
     ],
 )  # fmt: skip
 def test_what_is_no_need_now_has_no_goal(flat, text):
     assert flat.ground(text).status == "no_goal"
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("somewhere to sit", 13),
+        ("somewhere to sit in the kitchen", 6),
+        ("somewhere to sit, in the kitchen", 6),
+        ("somewhere to sit, but not in the living room", 6),
+        ("find a chair, stay out of the living room", 6),
+        ("I need to sit down, the chair closest to the door is broken", SOFA),
+    ],
+)
+def test_a_need_keeps_to_its_place_and_from_what_is_forbidden(flat, text, meant):
+    assert outcome(flat.ground(text, IN_THE_EAST)) == ("found", [meant])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "how many chairs are broken", "how many legs does the sofa have", "any empty cup", "somewhere to sit upstairs",
+        "go to the sink, but don't go into the kitchen", "the fitting room",
+    ],
+)  # fmt: skip
+def test_words_that_do_not_surely_hold_keep_an_answer_from_being_found(flat, text):
+    assert flat.ground(text).status in ("ambiguous", "not_found")
 
 
 def test_a_special_kind_does_not_serve_for_the_plain_one(tmp_path):
@@ -150,6 +177,9 @@ def test_one_of_several_that_is_described_stays_ambiguous(flat, text):
         ("how many blue chairs do we have in total?", {6, 13}, "ask"),
         ("count the chairs in the kitchen", {5, 6}, "ask"),
         ("what is on the dining table?", {7, 8}, "ask"),
+        ("how many chairs are outside the kitchen", {13}, "ask"),
+        ("how many chairs does the kitchen have", {5, 6}, "ask"),
+        ("what is on the dining table other than cups", {8}, "ask"),
         ("what's in the kitchen", set(range(9)), "ask"),
     ],
 )
@@ -182,6 +212,9 @@ def test_the_room_of_a_thing(flat):
         ("go to the sofa and the tv", [SOFA, TV]),
         ("visit the sofa, the tv and the sink, in that order", [SOFA, TV, SINK]),
         ("go to the sink, the sofa, then the tv", [SINK, SOFA, TV]),
+        ("go to the sofa, but first the tv", [TV, SOFA]),
+        ("go to the tv, then the sofa, no wait, the sink", [TV, SINK]),
+        ("I need to wash my hands and then make popcorn", [SINK, MICROWAVE]),
         ("grab the bowl and put it in the sink", [8, SINK]),
         ("before you go to the sofa, go to the sink", [SINK, SOFA]),
         ("first the tv, then the stove, and finally the door", [TV, STOVE, DOOR]),
@@ -192,7 +225,8 @@ def test_the_room_of_a_thing(flat):
 def test_each_destination_is_a_step(flat, text, stops):
     answer = flat.ground(text)
     assert [outcome(step) for step in answer.steps] == [("found", [id_]) for id_ in stops]
-    assert (*outcome(answer), answer.query, answer.ignored) == ("found", stops[:1], text, ())
+    assert (*outcome(answer), answer.query) == ("found", stops[:1], text)
+    assert bool(answer.ignored) == ("no wait" in text)
 
 
 def test_a_destination_that_is_missing_or_not_taken_is_named(flat):

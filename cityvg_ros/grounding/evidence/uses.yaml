@@ -20,7 +20,7 @@ dining table; table, counter: >-
   sit down and eat, eat together, eat my dinner at, have a meal together, eat lunch at, serve dinner on, lay out breakfast, hold a meeting round, play cards or a board game
 
 # Food and drink
-sink, faucet, water cooler; refrigerator, vending machine, bottle: >-
+sink, faucet, water cooler; refrigerator, vending machine: >-
   drink, im thirsty, im parched, get a drink of water, a drink, some water, get a glass of water, my throat is dry, quench my thirst
 sink, faucet, water cooler: fill my water bottle, fill the kettle, fill a bucket with water, get running water, refill my glass
 cup: drink from, drink my coffee out of, pour my tea into, put my coffee in, hold a drink, pour some water in
@@ -138,7 +138,7 @@ display case; shelf: put goods on display, show off merchandise
 pallet: stack goods on, load boxes onto
 shopping cart, basket: carry my shopping, put my groceries in while i shop
 service counter, cash register: pay, pay for this, check out my shopping, buy this, ask the staff, check in, return a purchase, get a refund
-atm: get some cash, withdraw money
+atm: get some cash, some cash, withdraw money
 mailbox: post a letter, mail this
 parking lot: park, park my car, leave the car
 bicycle: ride, pedal

@@ -97,7 +97,9 @@ def _is_joint(before: list[Word], rest: list[Word]) -> bool:
     word, following = rest[0], rest[1] if rest[1:] else STOP
     if word.tag in ("stop", "comma") or word.text in _CONJUNCTIONS:
         return word.tag != "name" and text_of(before[-1:] + rest[:2]) != "be so kind"
-    if word.text in _CONDITIONS:  # but "tell me when you see" and "if you can" are one phrase each
+    if (
+        word.text in _CONDITIONS and word.tag != "noun"
+    ):  # but "tell me when you see" and "if you can" are one phrase each
         ends = after(without_courtesies([*before, *rest]), "locating", "asking", "frames")
         is_inside = bool(before) and ends is not None and len(ends) < len(rest)
         return not is_inside and after(rest, "courtesies") is None
@@ -106,7 +108,7 @@ def _is_joint(before: list[Word], rest: list[Word]) -> bool:
         return following.text in _PEOPLE or following.text.endswith("ing") or not (before or is_place)
     if (
         word.text == "to"
-        and following.tag not in (*NOUNS, "side")
+        and (following.tag == "name" or following.tag not in (*NOUNS, "side") or _is_series(rest[1:]))
         and not any(w.tag == "side" or w.value in ("left", "right") for w in rest[1:3])
     ):
         # "Go to the sink to wash the cup", "take the cup to the sink".
@@ -117,6 +119,10 @@ def _is_joint(before: list[Word], rest: list[Word]) -> bool:
         is_fetched = request.body[:1] != [] and request.body[0].text in ("the", "a", "an") and before[-1].tag in NOUNS
         return is_verb or (is_fetched and has(list(request.opening), "carrying") and not _is_ranking(before))
     return False
+
+
+def _is_series(words: list[Word]) -> bool:
+    return len(words) > 1 and words[1].text.isdigit()  # "bed 3"
 
 
 def _is_done(words: list[Word]) -> bool:
@@ -170,7 +176,7 @@ def _read(clause: Clause, before: Clause, is_alone: bool) -> None:
     elif _is_exception(clause, before):
         clause.becomes(Act.EXCLUSION if before.has_thing else Act.PROHIBITION)  # "anything but the sofa"
         clause.is_denied = True
-    elif not before.words and _is_negative_adverbial(words):
+    elif not before.words and (_is_negative_adverbial(words) or words[0].text == "neither"):
         clause.becomes(Act.PROHIBITION)
     elif clause.act is Act.ELABORATION and is_alone and all(word.tag not in ("relation", "relative") for word in words):
         clause.becomes(Act.REMARK)  # "the kids like the sofa"
@@ -197,6 +203,7 @@ def _read_need(clause: Clause, typed: str) -> None:
 def _is_exception(clause: Clause, before: Clause) -> bool:
     """Whether "but" means "except". It does not in "not the sofa but the sink", nor between sentences."""
     is_bare = clause.act is Act.DESCRIPTION and not (clause.has_copula or before.has_copula)
+    is_bare &= clause.words[0].text != "first"
     return clause.follows("but") and is_bare and before.act not in (Act.EXCLUSION, Act.PROHIBITION)
 
 

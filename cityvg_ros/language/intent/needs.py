@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from cityvg_ros.language.intent.grammar import NOUNS, after, has, skipping, text_of
 from cityvg_ros.language.intent.speech_acts import Act, SpeechAct, asks, without_courtesies
-from cityvg_ros.language.words import DETERMINERS, STOP, Word
+from cityvg_ros.language.words import DETERMINERS, STOP, Word, grouped
 
 _HOLDERS = ("somewhere", "someplace", "anywhere", "something", "anything", "whatever", "stuff")
 _NOMINAL_HOLDERS = (
@@ -29,7 +29,7 @@ _SPEAKERS = ("i", "we", "you", "one", "people")
 _MODALS = ("can", "could", "do", "should", "shall", "might", "would", "may", "am", "are")
 _HELD = ("my", "our", "this", "these", "some", "myself")
 _NO_VERBS = ("copula", "side", "negation", "relation", "distance", "viewpoint", "ordinal", "color", "measure", "stop")
-_PLACINGS = ("inside", "near", "beside", "closest", "farthest", "against", "below", "behind", "front", "left", "right")
+_PLACINGS = ("near", "beside", "closest", "farthest", "against", "below", "behind", "front", "left", "right")
 _MAX_HOLDER_WORDS = 2  # adjectives after "something"
 _MAX_HINT_WORDS = 8
 
@@ -156,12 +156,18 @@ def _after_question(words: list[Word]) -> list[Word] | None:
 
 def _without_place(words: list[Word], typed: str) -> tuple[list[Word], str]:
     """Take a last phrase such as "in the kitchen" or "near the window" off a clause."""
+    end = words[-1].span[1]
     for at, (word, following) in enumerate(pairwise(words)):
-        is_place = (
-            word.tag == "relation" and word.value in _PLACINGS and (following.text == "the" or following.tag == "name")
-        )
-        if at and is_place and words[-1].tag in NOUNS and (word.value != "inside" or words[-1].tag in ("room", "name")):
-            return words[:at], typed[word.span[0] : words[-1].span[1]]
+        verb, _, link = word.text.rpartition(" ")
+        is_inside = (word.tag == "relation" and word.value == "inside") or (word.tag != "relation" and link == "in")
+        is_beside = word.tag == "relation" and word.value in _PLACINGS and words[-1].tag in (*NOUNS, "unknown")
+        is_place = is_beside or (is_inside and words[-1].tag in ("room", "name"))
+        if is_place and word.tag != "relation" and verb:  # "sit in" is one word to the lexicon
+            return [*words[:at], replace(word, text=verb)], f"in {typed[following.span[0] : end]}"
+        if at and is_place and (following.text in ("the", "a", "an") or following.tag == "name"):
+            return words[:at], typed[word.span[0] : end]
+    if words[1:] and words[-1].text in grouped("levels"):
+        return words[:-1], words[-1].text
     return words, ""
 
 

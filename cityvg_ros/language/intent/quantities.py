@@ -15,6 +15,7 @@ from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.words import DETERMINERS, Word
 
 _UNNAMED = ("everything", "anything", "things", "stuff", "items", "objects", "else")
+_IN = Word("relation", "in", "inside")
 _SHOWING = ("show", "point", "locate", "find", "list", "go", "identify", "highlight", "mark")
 
 
@@ -61,7 +62,7 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
 
     def restated(quantity: Quantity, words: list[Word], lead: str = "the", count: int = 0) -> Quantified:
         words = _without_idle(words)
-        said = [typed[word.span[0] : word.span[1]] for word in words]
+        said = [typed[word.span[0] : word.span[1]] or word.text for word in words]
         return Quantified(quantity, main, " ".join([lead, *said]), count, any(w.tag == "indefinite" for w in words))
 
     if (thing := _whose_room(opening, body)) and is_asked:
@@ -75,7 +76,7 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
     rest = after(skipping(body, "linking"), "totalities")
     if is_counted or rest:
         count, noun = _number_and_noun(rest or body)
-        return restated(Quantity.ALL, noun, count=count or 2 * ("both" in text_of(body).split()))
+        return restated(Quantity.ALL, _with_owner_as_place(noun), count=count or 2 * ("both" in text_of(body).split()))
     body = skipping(body, "linking") if is_asked else body
     is_placed = any(word.tag in (*PLACING, "relative") for word in body)
     if rest := after(body, "anys"):
@@ -122,6 +123,14 @@ def _after_unnamed(body: list[Word], is_what: bool) -> list[Word] | None:
     ]
     is_bare = all(text in (*_UNNAMED, "all", "the", "what") for text in before) and before[-1:] != ["the"]
     return body[at:] if is_bare and (is_what or {*before} & {*_UNNAMED, "what"}) and before != ["anything"] else None
+
+
+def _with_owner_as_place(words: list[Word]) -> list[Word]:
+    """Read "sinks does the kitchen have" as "sinks in the kitchen". "This kitchen" is all that the map shows."""
+    at = next((at for at, word in enumerate(words) if word.text == "does"), 0)
+    if not (at and words[-1].text == "have" and words[-2].tag == "room"):
+        return words
+    return words[:at] if words[at + 1].text == "this" else [*words[:at], _IN, *words[at + 1 : -1]]
 
 
 def _counts_them(clause: Clause) -> bool:

@@ -99,7 +99,7 @@ manners: touch, bump, hit, be, spill, drop, break, wake, disturb, rush, make, kn
 # What stands before something that the speaker means to do.
 intentions: >-
   i want to, i wanna, i need to, id like to, i would like to, id love to, i would love to, i have to, i must, i gotta, ive got to, weve got to, i should, i am trying to, im trying to,
-  im going to, i am going to, i just want to, i just need to, i really need to, i really want to, i feel like, im dying to, we want to, we need to, we have to, wed like to,
+  i just want to, i just need to, i really need to, i really want to, i feel like, im dying to, we want to, we need to, we have to, wed like to,
   time to, it is time to, let me, help me, help me to, can i, could i, may i
 # The same before an activity or a treat.
 longings: time for, it is time for, i fancy, i could use, i could do with, im dying for, im in the mood for, i feel like
@@ -119,7 +119,7 @@ linking: is, are, me, us
 # Phrases after a noun that single nothing out.
 existence: >-
   are there, is there, there are, there is, do we have, do you have, do i have, we have, you have, i have, have we got, have you got, do you see, can you see, you can see, you see,
-  do you know of, you know of, did you see, have you seen, did you find, you can find, can you find, in total, altogether, in all, in the map, on the map
+  does this room have, does this place have, do you know of, you know of, did you see, have you seen, did you find, you can find, can you find, in total, altogether, in all, in the map, on the map
 hereabouts: >-
   here, in here, around here, round here, around, lying around, nearby, close by, near me, near here, anywhere, somewhere, in this room, in the room, in this place,
   in the house, in this house, in the whole house, in the building, in this building, in the whole building, in the apartment, in the flat, at home

@@ -58,6 +58,8 @@ def _begins_step(clause: Clause, step: list[Clause], is_added: bool) -> bool:
     body = clause.speech_act.body
     # "Go two cars to the right" and "choose the chair on the left" start from the thing before.
     goes_on = any(word.tag in ("ordinal", "other", "neighbour") for word in body[:-1]) or _starts_counting(body)
+    if goals and _is_sequel(clause) and clause.need and not (clause.has_thing or points_back(body)):
+        return True  # "wash my hands and then print something"
     goes_on |= (points_back(body) and text_of(body[:2]) != "one of") or any(
         word.text in ("choose", "select", "pick") for word in clause.speech_act.opening
     )

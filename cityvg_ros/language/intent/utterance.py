@@ -26,6 +26,9 @@ from cityvg_ros.language.words import DETERMINERS, Nouns, Word, plain, tag
 
 _GOAL_ACTS = (Act.REQUEST, Act.QUESTION, Act.DESCRIPTION, Act.ELABORATION, Act.UNCLEAR)
 _GENERAL_ACTS = (Act.POSTPONEMENT, Act.PROHIBITION, Act.UNCLEAR, Act.REMARK)  # which bear on every destination
+# Where any will do, a thing that such a clause mentions will not: "I need to sit down, the red chair is broken".
+_AGAINST = (Act.PROHIBITION, Act.EXCLUSION, Act.REMARK, Act.ELABORATION, Act.UNCLEAR)
+_STAYING = ("stay", "wait", "remain", "stop")
 _PARSED_OPENINGS = ("command", "choice", "placing", "filler", "link", "viewpoint", "copula")  # tags
 
 
@@ -130,20 +133,22 @@ class _Reader:
                 *(f"The map cannot tell which one {words!r} means." for words in unknown),
             ),
             unchecked=(*unclear, *unknown),
-            avoided=self._avoided(dropped),
+            avoided=self._avoided(dropped, *(_AGAINST if quantified.quantity is Quantity.ANY else [Act.PROHIBITION])),
             selective=frozenset(token for clause in kept for token in _selective_words(clause, kept)),
             quantity=quantified.quantity, count=quantified.count, is_anchor_any=quantified.is_anchor_any,
             need=need, said=said,
         )  # fmt: skip
 
     def _with_need(self, step: list[Clause], clauses: list[Clause], need: Need, said: str) -> Utterance:
-        dropped = [clause for clause in clauses if clause not in step or not clause.need]
+        places = [c for c in step if c.act is Act.FRAGMENT and c.has_thing and not c.need]
+        need = replace(need, place=" ".join([need.place, *(self._quoted(c.words) for c in places)]).strip())
+        dropped = [clause for clause in clauses if (clause not in step or not clause.need) and clause not in places]
         unknown = uncheckable_phrases([tag(need.place, self.nouns)[0]], self.nouns)
         return Utterance(
             _intent([clause for clause in step if clause.is_need]),
             ignored=tuple(self._quoted(clause.words) for clause in dropped),
             doubts=tuple(f"The map cannot tell which one {words!r} means." for words in unknown),
-            avoided=self._avoided(dropped), quantity=Quantity.ANY, need=need, said=said,
+            avoided=self._avoided(dropped, *_AGAINST), quantity=Quantity.ANY, need=need, said=said,
         )  # fmt: skip
 
     def _for_parser(self, kept: list[Clause], quantified: Quantified, is_part: bool, is_cut: bool) -> str:
@@ -159,8 +164,10 @@ class _Reader:
             is_changed |= bool(lead)
         return " ".join(" ".join(parts).split()) if is_changed else self.text
 
-    def _avoided(self, dropped: list[Clause]) -> tuple[str, ...]:
-        return tuple(self._quoted(_thing_of(c)) for c in dropped if c.act is Act.PROHIBITION and c.has_thing)
+    def _avoided(self, dropped: list[Clause], *acts: Act) -> tuple[str, ...]:
+        """Quote the things of the clauses with these acts. Of "the red chair is broken", that is the subject."""
+        things = [_thing_of(clause) for clause in dropped if clause.act in acts and clause.has_thing]
+        return tuple(self._quoted([w[0], *takewhile(lambda word: word.tag != "copula", w[1:])]) for w in things)
 
     def _quoted(self, words: list[Word]) -> str:
         return self.typed[words[0].span[0] : words[-1].span[1]]
@@ -172,6 +179,7 @@ def _need_of(step: list[Clause]) -> Need | None:
     others = [clause for clause in step if not clause.need]
     is_named = any(c.act in (Act.REQUEST, Act.QUESTION) and has_object(c) for c in others)
     is_held_back = any(c.act is Act.POSTPONEMENT or (c.act is Act.PROHIBITION and not c.has_thing) for c in others)
+    is_held_back |= any(c.act is Act.NOTHING and text_of(c.words).startswith(_STAYING) for c in others)
     if not needs or is_named or is_held_back:
         return None
     need = min(needs, key=lambda need: need.wording.value)
@@ -179,8 +187,9 @@ def _need_of(step: list[Clause]) -> Need | None:
         is_alone = all(
             c.act is Act.NOTHING or (c.act in (Act.REQUEST, Act.QUESTION) and not c.has_thing) for c in others
         )
-        is_vaguer = any(c.need and c.need is not need and c.act is Act.REQUEST and c.has_thing for c in step)
-        return need if is_alone and not is_vaguer else None
+        rivals = [c for c in step if c.need and c.need is not need]
+        is_rivalled = any(c.act is not Act.REQUEST or c.has_thing for c in rivals)  # "I'm tired so I'm going home"
+        return need if is_alone and not is_rivalled else None
     # In "my phone is dying, where can I plug it in", the first clause says what "it" is.
     context = [text_of(clause.words) for clause in step if not clause.is_need and clause.act is not Act.PROHIBITION]
     return replace(need, text=" ".join([need.text, *context])) if {"it", "them"} & {*need.text.split()} else need
@@ -201,10 +210,15 @@ def _without_retracted(clauses: list[Clause]) -> list[Clause] | None:
             # In "the red chair, no, the blue one", the first still lends its noun.
             lenders = [other for other in standing if other.has_thing and other.act in _GOAL_ACTS][:1]
             later[0].is_asked |= any(other.act is Act.QUESTION for other in standing)
-            standing = lenders if "one" in text_of(later[0].words).split() else []
-            for lender in standing:
+            lenders = lenders if "one" in text_of(later[0].words).split() else []
+            for lender in lenders:
                 lender.becomes(Act.EXCLUSION)
                 lender.is_denied = True
+            # In "the printer then the sofa, no wait, the fridge", only the last step is taken back.
+            last = max((at for at, other in enumerate(standing) if other.follows("then")), default=0)
+            if last and not lenders:
+                later[0].joints = ["then"]
+            standing = lenders or standing[:last]
         if rest != []:
             standing.append(clause)
     return standing

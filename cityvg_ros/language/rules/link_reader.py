@@ -277,10 +277,13 @@ def _read_room(cursor: Cursor, phrase: Phrase) -> None:
     endings = (" ".join(phrase.text.split()[start:]) for start in range(len(phrase.text.split())))
     if zone := next((form for ending in endings for form in singulars(ending) if form in zones()), ""):
         phrase.tag, phrase.query.target = "thing", zone
-    elif phrase.text.endswith(f" {ROOM}") and not (cursor.open or cursor.has_subject):
+    elif phrase.text.endswith((f" {ROOM}", f" {ROOM}s")) and not (cursor.open or cursor.has_subject):
         after = cursor.next()
-        if after.text == "with" or (isinstance(after, Word) and after.value in ("near", "beside", *DISTANCES)):
+        is_related = isinstance(after, Word) and after.value in ("near", "beside", *DISTANCES)
+        if after.text == "with" or is_related or phrase.query.plural:
             phrase.tag, phrase.head = "thing", "noun"
+        elif phrase.query.attributes:  # "the fitting room", unless the text names a thing too
+            phrase.tag, phrase.query.target = "thing", f"{phrase.query.attributes.pop()} {ROOM}"
 
 
 def _counts_steps(cursor: Cursor, phrase: Phrase) -> bool:

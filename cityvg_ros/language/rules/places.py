@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cityvg_ros.language.tree import Query, Relation
 from cityvg_ros.language.words import STOP, Nouns, Word, grouped
+from cityvg_ros.scene.model.vocabulary import vocabulary
 
 
 def without_storey(words: list[Word]) -> tuple[list[Word], str]:
@@ -18,6 +21,21 @@ def without_storey(words: list[Word]) -> tuple[list[Word], str]:
             is_before_noun = words[at + length :] and words[at + length].tag in ("noun", "room", "color", "adjective")
             return words[: at if is_before_noun else start] + words[at + length :], storey
     return words, ""
+
+
+def with_rooms_apart(words: list[Word], nouns: Nouns) -> list[Word]:
+    """Part "kitchen sink" into a room and a noun if the scene has that room. "Outside" a room is not in it."""
+    parted: list[Word] = []
+    for at, word in enumerate(words):
+        room, _, noun = word.text.partition(" ")
+        kind = vocabulary().kind_of(noun) if word.tag == "noun" and room in nouns.rooms else None
+        if kind is not None and kind == vocabulary().kind_of(word.value):
+            parted += [Word("room", room, room), replace(word, text=noun, value=noun)]
+        elif word.text in ("outside", "outside of") and "room" in [other.tag for other in words[at + 1 : at + 3]]:
+            parted += [Word("negation", "not", "not"), replace(word, value="inside")]
+        else:
+            parted.append(word)
+    return parted
 
 
 def rooms_before_nouns(words: list[Word], nouns: Nouns) -> set[str]:

@@ -17,6 +17,7 @@ rules:
   - {word: right, before: "!@determiner, !<link>, !<measure>", after: <relation>, tag: filler}  # right next to
   - {word: left, before: "i, we, you, someone, somebody, was, were, been", tag: filler}
   - {word: "olive, lime, orange, cream, charcoal, gold, ivory", after: "<unknown>, !*ing, !*ed", tag: noun}  # olive oil
+  - {word: cream, before: ice, tag: unknown, value: cream}
   - {word: round, before: "!@opening", after: "<definite>, <name>", tag: relation, value: near}  # the chairs round the table
   - {word: gone, before: "@noun, <unknown>", after: <stop>, tag: filler}  # where has it gone?
   - {word: light, after: "<color>, <adjective>", tag: color, value: pale}

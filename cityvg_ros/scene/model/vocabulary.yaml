@@ -238,7 +238,7 @@ dumpster: {size: [1.6, 1.05, 1.25], spread: 1.4, where: anywhere, stands: true, 
 conveyor belt: {size: [4, 0.8, 0.9], spread: 1.8, stands: true, is: [machine], also: [conveyor]}
 shopping cart: {size: [0.95, 0.55, 1], spread: 1.25, where: anywhere, stands: true, is: [cart], also: [shopping trolley]}
 service counter: {size: [2.4, 0.8, 1.05], spread: 1.5, stands: true, is: [counter], also: [checkout counter, checkout, reception desk, front desk], like: [desk]}
-cash register: {size: [0.4, 0.38, 0.35], spread: 1.4, is: [machine, device]}
+cash register: {size: [0.4, 0.38, 0.35], spread: 1.4, is: [machine, device], also: [till]}
 display case: {size: [1.3, 0.6, 1.2], spread: 1.6, stands: true, is: [cabinet], also: [showcase, display cabinet]}
 clothes rack: {size: [1.3, 0.55, 1.55], spread: 1.4, stands: true, also: [clothing rack, clothes rail]}
 mannequin: {size: [0.5, 0.35, 1.75], spread: 1.25, stands: true}
