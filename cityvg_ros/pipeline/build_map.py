@@ -28,7 +28,7 @@ from cityvg_ros.mapping.builder.edits import add_given_objects, add_landmarks
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
-from cityvg_ros.mapping.graph.scene_graph import SceneGraph
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph, resolve_if_older
 from cityvg_ros.pipeline.map_bag import map_bag, placement, validated_replay
 from cityvg_ros.pipeline.map_lidar import read_sweep_files
 from cityvg_ros.scene.storage import keyframe_store, object_store, thing_store
@@ -80,6 +80,7 @@ def build_map(
         survey = AerialMapper(surveys, output, crs, scratch, config, progress) if scratch else None
         file, networks, fed = stack.enter_context(closing(MapFile(output))), Networks(config), Counter[str]()
 
+        resolve_if_older(file)
         if listed:
             add_given_objects(file, listed)
         if survey:

@@ -61,8 +61,8 @@ def test_a_batch_answers_every_line_in_order(cityvg, office):
     lines = [
         {"scene": office.name, "query": "the sofa"},
         "{oops",
-        {"scene": "gone\0" * 99, "query": "a cup"},
-        {"query": "a cup"},
+        {"scene": "gone\0" * 99, "query": "the cup"},
+        {"query": "the cup"},
     ]
     batch = write_lines(office.with_name("batch.jsonl"), lines)
     for extra, expected in (((), "found error error error"), (("--scene", office), "found error ambiguous ambiguous")):
@@ -98,7 +98,8 @@ def test_objects_pass_through_a_map_unchanged(cityvg, office, tmp_path):
     for _ in range(2):  # adding the same objects again changes nothing
         assert "14 objects" in cityvg("map", office, "-o", tmp_path / "map").stdout
     assert cityvg("export", tmp_path / "map", tmp_path / "out.json").returncode == 0
-    exported = json.loads((tmp_path / "out.json").read_text())["objects"]
+    *exported, room = json.loads((tmp_path / "out.json").read_text())["objects"]
+    assert (room["id"], room["category"]) == (14, "room")
     for given, written in zip(json.loads(office.read_text())["objects"], exported, strict=True):
         assert given.items() <= written.items()
         assert (len(written["footprint"]), written["holes"], written["category"]) == (4, [], "object")
@@ -111,7 +112,7 @@ def test_extending_a_map_never_replaces_an_object(office, tmp_path):
         pipeline.map([write_lines(tmp_path / "more.json", [{"objects": [box, box | {"id": 4}]}])], tmp_path / "map")
     for _ in range(2):
         assert pipeline.map([write_lines(tmp_path / "more.json", [{"objects": [box]}])], tmp_path / "map").objects == 15
-    assert pipeline.ground(tmp_path / "map", "the bin").matches[0].object.id == 14
+    assert pipeline.ground(tmp_path / "map", "the bin").matches[0].object.id == 15  # the room has 14
 
 
 def test_a_mapped_scene_exports_in_every_format(garage_map, tmp_path):
@@ -122,7 +123,7 @@ def test_a_mapped_scene_exports_in_every_format(garage_map, tmp_path):
     assert f"element vertex {len(scene.cloud)}".encode() in header
     assert np.array_equal(np.frombuffer(data, [("xyz", "<f8", 3), ("rgb", "u1", 3)])["xyz"], scene.cloud)
     rings = [f["geometry"]["coordinates"][0] for f in json.loads((tmp_path / "out.geojson").read_text())["features"]]
-    assert [ring[0] == ring[-1] for ring in rings] == [True] * len(scene.objects)
+    assert [ring[0] == ring[-1] for ring in rings] == [True] * (len(scene.objects) + len(scene.rooms))
     assert pipeline.ground(tmp_path / "out.json", "the motorcycle").status.value == "found"
 
 

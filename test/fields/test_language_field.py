@@ -23,6 +23,7 @@ from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervisio
 from cityvg_ros.fields.language.training import LEVELS, SLOTS, LiftedMasks
 from cityvg_ros.fields.radiance.base import Weights
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.pipeline.draw_relevance import highlight
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.sensor_data import Masks
@@ -184,6 +185,8 @@ def test_the_default_method_asks_the_field_for_what_no_object_covers(garage, gar
         objects = object_store.read_objects(file.connection, grown(truth.bounds[:, :2], 99))
         gone = [thing.id for thing in objects if bounds_iou(thing.bounds, truth.bounds) > 0.003]
         object_store.remove_objects(file.connection, revision, dict.fromkeys(gone))
+    with closing(MapFile(path)) as file:
+        SceneGraph(file.connection).update(file)
     done = cityvg("ground", path, "the motorcycle", "--json", "--picture", tmp_path / "views.png")
     found = json.loads(done.stdout)["objects"][0]
     assert found["id"] >= FIRST_REGION_ID

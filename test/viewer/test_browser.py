@@ -160,7 +160,7 @@ def test_a_map_is_followed_and_named_while_it_is_written(page, yard):
         with file.transaction() as revision:
             object_store.add_objects(file.connection, revision, [thing("car", (7, 0, 0.7), (2, 4, 1.4))])
         expect(page.locator("#vg-answer")).to_contain_text("1. car #1")
-        expect(page.locator("#vg-answer")).to_contain_text(f"[{ODD} #0]")
+        expect(page.locator("#vg-answer")).to_contain_text(f"{ODD} #0")
     assert not page.locator("img[src='x']").count()
 
 

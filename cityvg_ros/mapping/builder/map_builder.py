@@ -32,7 +32,7 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate, Sensor, sensor_of
 from cityvg_ros.mapping.builder.reading_queue import Queued, ReadingQueue
 from cityvg_ros.mapping.builder.saved_readings import SavedReadings
-from cityvg_ros.mapping.graph.scene_graph import SceneGraph
+from cityvg_ros.mapping.graph.scene_graph import SceneGraph, resolve_if_older
 from cityvg_ros.mapping.lidar.appearance import View
 from cityvg_ros.mapping.lidar.mapper import MOST_CROPS, SAME_MOMENT_NS, LidarMapper
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
@@ -89,10 +89,12 @@ class MapBuilder:
         self._field_views: dict[str, Frame] = {}  # each camera's latest picture, with the LiDAR's depth
         self._is_selector_stale = False  # it knows a view by a pose that the map will not have
         self._swept_ns, self._crop_due = 0, 0.0
+        self._may_be_older = True  # until the first step has looked
 
     def step(self, attempt: Callable[[Step], bool] = lambda step: step()) -> bool:
         """Do one round of work, and say whether there was any. `attempt` runs each step, and may survive its errors."""
         steps = (
+            self._resolve_older_map,
             self._check_origin,
             self._close_loops,
             self._renew_selector,
@@ -188,6 +190,12 @@ class MapBuilder:
         survey.add_to(self.file, self.networks.model, landmarks, ray)
 
     # The steps.
+
+    def _resolve_older_map(self) -> bool:
+        if self._may_be_older:
+            resolve_if_older(self.file, self.networks.model)
+            self._may_be_older = False
+        return False
 
     def _check_origin(self) -> bool:
         """Compare new readings with the map, oldest first. While a sensor disagrees, those of all are dropped."""

@@ -175,6 +175,12 @@ class SceneGraph:
         return RoomTracker(self._new_id)
 
 
+def resolve_if_older(file: MapFile, model: ImageTextModel | None = None) -> None:
+    """Write the things that readers have seen in a map of an older format, so that a change keeps their ids."""
+    if thing_store.read_resolved(file.connection) is None and thing_store.has_news(file.connection, 0):
+        SceneGraph(file.connection, model).update(file)
+
+
 def resolved_in_memory(connection: Connection, stored: Scene) -> Scene:
     """Give the scene of a map of an older format its things and rooms, with the ids that a writer will give them."""
     made = Scene.of([thing.entry for thing in SceneGraph(connection).advance()], stored.info)

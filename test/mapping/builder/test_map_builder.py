@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 from roadside import STREET, lidar_pose, sweep
 from room import orbit
-from rooms import load_hypotheses
 
 from cityvg_ros.config import Config
 from cityvg_ros.errors import MapError
@@ -15,6 +14,7 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.origin_check import OriginGate
 from cityvg_ros.mapping.lidar.tracking import Tracker
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.storage.database import MapFile
 
 
@@ -46,12 +46,12 @@ def test_a_sweep_that_meets_a_full_disk_stays_queued_and_is_mapped_as_if_nothing
     file.connection.execute("PRAGMA max_page_count = 1")
     with pytest.raises(MapError, match="full"):
         builder.add(seen(0))
-    assert (len(builder.queue), len(load_hypotheses(file.path).objects)) == (1, 0)
+    assert (len(builder.queue), len(load_scene(file.path).objects)) == (1, 0)
     file.connection.execute("PRAGMA max_page_count = 1000000")
     builder.drain()
     with closing(MapFile(tmp_path / "other")) as other:
         MapBuilder(other, Config()).add(seen(0))
-    ours, expected = ([o.to_json() for o in load_hypotheses(each.path).objects] for each in (file, other))
+    ours, expected = ([o.to_json() for o in load_scene(each.path).objects] for each in (file, other))
     assert ours == expected != []
 
 

@@ -120,7 +120,8 @@ def test_a_pose_that_has_slid_along_the_wall_removes_no_poster(after):
 def test_the_new_rug_is_mapped_in_the_old_ones_place(known, tmp_path, perception):
     other = ROOM | {"rug": (RUG, (170, 60, 30))}
     later = [*frames(other, 100, 2), *frames(other, 110, 2)]
-    rug = found(extend(shutil.copy(known, tmp_path / "map") and tmp_path / "map", later, perception)[0], "rug")
+    extend(path := shutil.copy(known, tmp_path / "map"), later, perception)
+    rug = found(load_hypotheses(path), "rug")
     assert rug
     assert all(thing.color[0] > thing.color[1] for thing in rug)
     assert not {o.id for o in rug} & {o.id for o in found(load_hypotheses(known), "rug")}

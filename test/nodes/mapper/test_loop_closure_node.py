@@ -13,7 +13,7 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Path
 from rgbd_maps import SLIP
 from room import THINGS, orbit
-from rooms import matches, strays
+from rooms import load_hypotheses, matches, strays
 from running_nodes import count, link, says
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
@@ -47,7 +47,7 @@ def test_a_jump_and_a_path_correct_the_map_and_another_origin_is_refused(tmp_pat
         def is_right(keyframes, corrections):
             ros.wait(lambda: count(ros, "corrections") == corrections, "the correction")
             ros.wait_until_mapped(keyframes)
-            return not strays(load_scene(path), THINGS)
+            return not strays(load_hypotheses(path), THINGS)
 
         send(frames[::2], np.eye(4))
         send(frames[1:2], SLIP)
