@@ -32,7 +32,7 @@ microwave; oven, stove: heat up my lunch, warm up food, warm my dinner up, heat 
 stove, oven: cook, cook dinner, make a meal, fry an egg, boil pasta, cook some rice, do some cooking
 oven: bake, bake a cake, roast a chicken, cook a pizza
 toaster: make toast, toast some bread
-coffee machine; kettle: make coffee, get a coffee, a coffee, need caffeine, some caffeine, brew an espresso
+coffee machine; kettle: make coffee, get a coffee, a coffee, need caffeine, some caffeine, brew an espresso, a cappuccino, a latte
 kettle; coffee machine; stove: make tea, make a cup of tea, a cup of tea, boil some water, get hot water, make a hot drink
 cutting board; counter: chop vegetables on, prepare food on, make a sandwich on, slice bread on
 knife, scissors: cut this with, slice with, cut paper, open a parcel with

@@ -26,7 +26,7 @@ from cityvg_ros.language.rules.numbers import read_numbers
 from cityvg_ros.language.spelling import is_english
 from cityvg_ros.language.words import DETERMINERS, STOP, Word
 
-_IDLE = ("me", "us", "here", "down", "back", "still", "a", "look", "seat")  # all that may follow a verb with no goal
+_IDLE = ("me", "us", "here", "down", "back", "still", "a", "look")  # all that may follow a verb with no goal
 _VERB_PARTICLES = ("me", "us", "up", "down", "out", "over", "back", "on", "in", "at", "for")
 _DENIALS = ("cannot", "cant", "mustnt", "shouldnt", "wont", "wouldnt", "neednt", "none", "stop", "quit", "cease")
 _LONGEST_COURTESY = 6  # words
@@ -216,5 +216,6 @@ def _need(words: list[Word]) -> SpeechAct | None:
     """Read a statement of what a thing needs done, such as "the plant needs watering", as a request."""
     at = next((at for at, word in enumerate(words) if word.text in ("needs", "need", "requires")), 0)
     wanted = next((word for word in words[at + 1 :] if word.text not in ("to", "be", "a", "some")), STOP)
-    is_need = at and verb_of(wanted.text) and _act_on(words[:at]) is Act.REQUEST
+    is_agent = text_of(words[at + 1 : at + 3]) == f"to {wanted.text}"  # "someone needs to fix the sink"
+    is_need = at and verb_of(wanted.text) and not is_agent and _act_on(words[:at]) is Act.REQUEST
     return SpeechAct(Act.REQUEST, words[:at], tuple(words[at:])) if is_need else None

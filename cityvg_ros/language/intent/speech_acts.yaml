@@ -42,7 +42,7 @@ reaching: >-
   take a closer look at, have a peek at, keep an eye on, go check, go see, where is, have
 # Verbs of going and staying, which need one of `goals` before the place.
 going: >-
-  go, come, drive, move, walk, head, navigate, proceed, travel, roll, ride, run, rush, hurry, dash, race, zoom, scoot, pop, swing, fly, cruise, steer, advance,
+  go, come, drive, move, walk, head, navigate, proceed, travel, roll, ride, run, rush, hurry, dash, race, zoom, scoot, wander, trundle, stroll, amble, nip, hop, shuffle, wheel, mosey, pop, swing, fly, cruise, steer, advance,
   continue, carry on, return, get, make your way, find your way, find the way, find a way, find a path, find a route, plan a path, plan a route, set a course,
   plot a course, set off, show me the way, lead the way, relocate, report, arrive, pull, draw, turn, point, look, stand, sit, lie, wait, stay, remain, stop, halt, pause,
   park, dock, land, hover, position yourself, park yourself, take me, take us, bring me, bring us, lead me, lead us, guide me, guide us, walk me, walk us,

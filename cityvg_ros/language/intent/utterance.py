@@ -17,6 +17,7 @@ from cityvg_ros.language.intent.grammar import (
     text_of,
 )
 from cityvg_ros.language.intent.needs import Need, Wording
+from cityvg_ros.language.intent.paraphrases import in_plain_words
 from cityvg_ros.language.intent.quantities import Quantified, Quantity, read_quantity, without_indifference
 from cityvg_ros.language.intent.speech_acts import Act, asks, read_clause
 from cityvg_ros.language.intent.steps import alternatives, has_object, ordered_steps
@@ -75,8 +76,7 @@ def understand(text: str, nouns: Nouns | None = None) -> Utterance:
     A text has a goal only if it is understood as a request, a question or a description, and is not taken back.
     """
     check_text(text)
-    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace(" in order to ", " to ")
-    text, is_indifferent = without_indifference(text)
+    text, is_indifferent = without_indifference(in_plain_words(text))
     typed, words = plain(text), tag(text, nouns)[0]
     if is_foreign(words):
         return Utterance(Intent.NONE, reason="It does not seem to be in English, the only language that is understood.")
