@@ -40,11 +40,11 @@ class Judge:
         self._bounds = {t["id"]: np.add(t["center"], np.outer((-0.5, 0.5), t["size"])) for t in truth["objects"]}
         self._rooms = {room["label"]: room for room in truth.get("rooms", ())}
 
-    def _fits(self, match, id_):
+    def fits(self, match, id_):
         return bounds_iou(grown(match.object.bounds, LOOSE_MARGIN), grown(self._bounds[id_], LOOSE_MARGIN)) >= LEAST_IOU
 
     def _leads_with(self, answer, ids):
-        return bool(answer.matches) and any(self._fits(answer.matches[0], id_) for id_ in ids)
+        return bool(answer.matches) and any(self.fits(answer.matches[0], id_) for id_ in ids)
 
     def is_right(self, line, answer):
         """Tell whether the answer has the right things first, be it `found` or `ambiguous`."""
@@ -61,7 +61,7 @@ class Judge:
         if not answer.matches:
             return False
         if "all_of" in line:
-            fits = np.array([[self._fits(match, id_) for id_ in line["all_of"]] for match in answer.matches])
+            fits = np.array([[self.fits(match, id_) for id_ in line["all_of"]] for match in answer.matches])
             return fits[linear_sum_assignment(fits, maximize=True)].sum() == max(fits.shape)
         if answer.approach is None or answer.matches[0].object.to_json().get("category") != "room":
             return False

@@ -11,7 +11,6 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Match, Score, Status
 from cityvg_ros.grounding.evidence.attributes import COLORS
-from cityvg_ros.grounding.evidence.candidates import ECHO_LEEWAY
 from cityvg_ros.grounding.evidence.labels import RELATED, label_fit
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import HOLDS, Reasons, mention, scores_of
@@ -172,7 +171,7 @@ def _is_count_in_doubt(scene: Scene, solution: Solution, query: Query, members: 
     is_seen, is_member = scene.seen_by("camera")[found.rows], np.isin(np.arange(len(found.rows)), members)
     is_weak = (scene.table.ids[found.rows] >= FIRST_REGION_ID) & (len(members) > 1)
     is_weak |= (scene.scores[found.rows] < SURE_THING) & ~scene.is_hypothesis[found.rows]
-    is_rival = _are_as_described(scene, solution, query) & (found.presence >= DOUBTED) & (found.leeway != ECHO_LEEWAY)
+    is_rival = _are_as_described(scene, solution, query) & (found.presence >= DOUBTED)
     return bool((is_seen & np.where(is_member, is_weak, is_rival)).any())
 
 

@@ -18,6 +18,7 @@ from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Answer, Match, Status
 from cityvg_ros.grounding.asking_back import MAX_CANDIDATES, question_about
 from cityvg_ros.grounding.destination import Destinations, Outcome, Request
+from cityvg_ros.grounding.evidence.second_look import SecondLook
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import last_seen, mention, unseen_words
 from cityvg_ros.grounding.search import Search
@@ -65,6 +66,7 @@ class Grounder:
         retriever: Callable[[], Retriever | None] = lambda: None,
         render_views: ViewRenderer | None = None,
         edge_points: Callable[[], Array] = no_edge_points,
+        second_look: SecondLook | None = None,
     ) -> None:
         """Pass `model` to share one between scenes. It, `field` and `retriever` are used only when needed.
 
@@ -72,9 +74,9 @@ class Grounder:
         """
         self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
-        self._search = search = Search(scene, config, self._model, field, retriever)
+        self._search = search = Search(scene, config, self._model, field, retriever, second_look)
         self.stored, self.scene, self.field, self.retriever = scene, search.scene, field, retriever
-        self.kind_scores, self._reasoner = search.kind_scores, search.reasoner
+        self.kind_scores, self._reasoner, self._second_look = search.kind_scores, search.reasoner, second_look
         self.approaches = ApproachPlanner(search.searched, config.robot_radius, config.robot_height, edge_points)
         self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
         parser = None if config.method == "cityvg" else open_parser(config)
@@ -99,6 +101,9 @@ class Grounder:
         elif self._search.searched.objects:
             warm_words(self._reasoner.evidence.nouns)
             self._reasoner.warm()
+            if self._second_look and len(self.scene.hypotheses):
+                with suppress(ModelError):  # only some queries need it, and they will say why it is missing
+                    self._second_look.warm()
 
     def warm_drawing(self) -> None:
         if self._judge and self.scene.objects:

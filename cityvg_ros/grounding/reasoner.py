@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 
+from cityvg_ros.errors import MapError, ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes, horizontal_gap
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.grounding.answer import Match, Status
 from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.evidence.recognition import Looks
 from cityvg_ros.grounding.reasons import mention, scores_of
 from cityvg_ros.grounding.spatial.layout import Layout
 from cityvg_ros.grounding.spatial.query_context import QueryContext
@@ -27,6 +30,10 @@ from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.room_kinds import UNKNOWN_ROOM
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
+
+MAX_SECOND_LOOKS = 2  # candidates for one noun phrase
+THIN = (0.25, 0.9)  # the chances of being of the kind between which a candidate is looked at again
+LookAt = Callable[[list[int]], list[Array | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +78,9 @@ def warm_kernels() -> None:
 
 
 class Reasoner:
-    def __init__(self, scene: Scene, model: ImageTextModel) -> None:
-        self.scene, self.evidence = scene, Evidence(scene, model)
+    def __init__(self, scene: Scene, model: ImageTextModel, look_at: LookAt | None = None) -> None:
+        """`look_at` takes a second look at the objects in some rows of the scene."""
+        self.scene, self.evidence, self._look_at = scene, Evidence(scene, model), look_at
         self._layout = Layout(scene, self.evidence)
 
     def warm(self) -> None:
@@ -118,16 +126,33 @@ class Reasoner:
                 )
         return self._decide_among(None, query, pose)
 
+    def _second_looks(self, solution: Solution) -> Looks:
+        """Look again at the leading candidates that a camera saw, unless their kind is clear or clearly another."""
+        found, leading = solution.candidates, np.argsort(-solution.weight, kind="stable")[:MAX_SECOND_LOOKS]
+        rows = [
+            int(found.rows[at]) for at in leading if found.is_recognised(at) and THIN[0] < found.presence[at] < THIN[1]
+        ]
+        looks = zip(rows, self._look_at(rows), strict=True) if rows and self._look_at else ()
+        return {row: look for row, look in looks if look is not None}
+
     def _decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:
         """Solve a query among the landmarks and these rows of the scene, or among all rows if None."""
         viewpoint, height = Viewpoint.default(self.scene, pose), float(pose.position[2]) if pose else None
         context = QueryContext(self.scene, self._layout, viewpoint, self.evidence, rows, height)
         (solution, after), rival = solve(context, query), -1
+        try:
+            looks, problem = self._second_looks(solution), ""
+        except (MapError, ModelError) as error:
+            looks, problem = {}, f"It needs a second look, which failed: {error}."
+        if looks:
+            solution, after = solve(context := replace(context, looks=looks), query)
         if after.was_narrowed and len(solution.candidates.rows):
             broad, _ = solve(replace(context, is_literal=False), query)
             rival = int(broad.candidates.rows[broad.weight.argmax()])
         verdict = make_verdict(self.scene, query, solution, rival)
         decision = Decision(self.scene, verdict, solution.candidates.rows[verdict.ranked].tolist(), solution, query)
+        if problem:
+            decision = decision.as_ambiguous(problem) if decision.rows else decision.with_reasons(after=problem)
         places = [anchor.target for r in query.relations if r.type == "inside" for anchor in r.anchors]
         is_elsewhere = verdict.refuted >= 0 and not self.evidence.nouns.places.isdisjoint(places)
         return decision.with_reasons(after=self._whereabouts(verdict.refuted)) if is_elsewhere else decision

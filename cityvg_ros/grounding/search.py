@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cityvg_ros.config import Config
@@ -14,6 +14,7 @@ from cityvg_ros.grounding.evidence import field_candidates
 from cityvg_ros.grounding.evidence.attributes import COLORS, is_measure
 from cityvg_ros.grounding.evidence.candidates import is_zone
 from cityvg_ros.grounding.evidence.meanings import open_meanings
+from cityvg_ros.grounding.evidence.second_look import SecondLook
 from cityvg_ros.grounding.field_query import FieldQuery, PartMatches, find_part, is_on
 from cityvg_ros.grounding.reasoner import Decision, Reasoner
 from cityvg_ros.grounding.verdict import PRESENT_IF_CONFIRMED, Verdict
@@ -40,12 +41,15 @@ _NO_THINGS = (ANYTHING, ROW, GROUP, SPEAKER, *COMPASS_POINTS)
 class Search:
     def __init__(
         self, stored: Scene, config: Config, model: ImageTextModel, field: Callable[[], FieldSearch | None],
-        retriever: Callable[[], Retriever | None],
+        retriever: Callable[[], Retriever | None], second_look: SecondLook | None = None,
     ) -> None:  # fmt: skip
         self.stored, self._config, self._model, self.field, self.retriever = stored, config, model, field, retriever
         self.scene = stored.in_map_frame(config.datum)
         self.searched = self.scene.searchable()
-        self.reasoner, self.meanings = Reasoner(self.searched, model), open_meanings(config.models.sentences)
+        self._stored_searched = self.searched if stored is self.scene else stored.searchable()
+        look_at = partial(second_look.at, self._stored_searched.objects) if second_look else None
+        self.reasoner = Reasoner(self.searched, model, look_at)
+        self.meanings = open_meanings(config.models.sentences)
 
     def decide(self, parsed: Parse, pose: Pose | None) -> Decision:
         """Decide a parsed description without a VLM. Nouns that are joined to labels are noted in `parsed`."""
@@ -132,10 +136,6 @@ class Search:
             if search
             else None
         )
-
-    @cached_property
-    def _stored_searched(self) -> Scene:
-        return self.searched if self.stored is self.scene else self.stored.searchable()
 
     def tie_break(self, text: str, parsed: Parse, decision: Decision) -> tuple[Decision, Review | None]:
         """Set up the VLM's review, which only a tie between a few of the map's own objects gets."""

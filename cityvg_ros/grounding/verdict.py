@@ -1,4 +1,4 @@
-"""Turns scores into a status and confidences, and says whether an answer is sure enough to end a standing query."""
+"""Turns scores into a status, and says whether an answer is sure enough to end a standing query."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.answer import Answer, Status
-from cityvg_ros.grounding.evidence.embeddings import count_hypotheses, presence_in_a_large_map
+from cityvg_ros.grounding.confidence import SURE_KIND, confidences
+from cityvg_ros.grounding.evidence.embeddings import count_hypotheses
+from cityvg_ros.grounding.evidence.recognition import presence_in_a_large_map
 from cityvg_ros.grounding.reasons import FAILS, Reasons
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.language.phrasing import indefinite
@@ -24,16 +26,7 @@ DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
 CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
 TIE = 0.6  # share of the best candidate's belief from which another ties with it
 LIKELY = 0.5  # the least confidence of an answer that is found
-
-# The chances that the thing meant is none of the candidates:
-MISREAD_INDOORS = 0.03  # because the text was misread
-MISREAD_OUTDOORS = 0.01
-MISFIT = 0.1  # if a clause fits badly or cannot be checked
-UNDETECTED = 0.2  # because the detector that listed a room missed it
-UNDETECTED_IF_ALONE = 0.3  # share of that chance which remains if there is only one candidate
-SURE_KIND = 0.7  # the chance of being of the kind from which that adds no doubt, and which an unlisted thing needs
-FAILED = 0.1  # share of the best candidate's agreement under which a rival has failed a clause
-FAILED_WEIGHT = 0.3  # share of the best candidate's weight that all such rivals have together, at most
+LIKELY_BY_CAMERA = 0.6  # the same where it also covers recognition and the box
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +64,11 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     tied, best = ranked[is_tied], ranked[0]
     sentences = reasons.for_tie(tied) if len(tied) > 1 else reasons.for_choice(best, present)
     listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
-    confidence = _confidence(scene, solution, listed, ranked)
-    is_unlisted = scene.is_hypothesis[candidates.rows[best]] and confirmation[best] < CONFIRMED
-    is_kind_unsure = candidates.presence[best] < (SURE_KIND if is_unlisted else PRESENT) or candidates.guessed
-    if unsure := is_kind_unsure or _is_unsure(solution, best) or (len(tied) == 1 and confidence[0] < LIKELY):
+    confidence = confidences(scene, solution, listed, np.where(np.isin(listed, ranked), 1, REFUTED))
+    is_seen, presence = candidates.is_recognised(best), candidates.presence[best]
+    is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen else LIKELY)
+    is_kind_unsure = presence < (SURE_KIND if is_seen and is_unlikely else PRESENT) or candidates.guessed
+    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best):
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
@@ -82,27 +76,6 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
         sentences.append(f"Sides are as seen {solution.viewpoint}.")
     status = Status.AMBIGUOUS if len(tied) > 1 or unsure else Status.FOUND
     return Verdict(status, " ".join(sentences), listed, confidence, len(tied))
-
-
-def _confidence(scene: Scene, solution: Solution, listed: Array, ranked: Array) -> Array:
-    """Compute the chance that each is the thing meant: its share of the weight, less the chance that none is.
-
-    Among given boxes outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
-    """
-    weight = solution.weight[listed] / solution.weight[listed[0]] * np.where(np.isin(listed, ranked), 1, REFUTED)
-    weight = np.minimum.accumulate(weight) ** (2 if scene.is_given_outdoors else 1)
-    # That the speaker is wrong is one chance, however many things would then fit.
-    failed = solution.agreement[listed] < FAILED * solution.agreement[listed[0]]
-    shared = weight * FAILED_WEIGHT / max(weight[failed].sum(), FAILED_WEIGHT)
-    weight, best = np.minimum.accumulate(np.where(failed, shared, weight)), listed[0]
-    misread = MISREAD_OUTDOORS if scene.is_outdoors else MISREAD_INDOORS + MISFIT * (1 - solution.agreement[best])
-    if any(clause.fit is None for clause in solution.clauses):
-        misread += MISFIT
-    missed = 0.0
-    if not (scene.is_ground_truth or scene.is_outdoors or scene.seen_by("camera").any()):
-        missed = UNDETECTED if len(listed) > 1 else UNDETECTED * UNDETECTED_IF_ALONE
-    real = min(solution.candidates.presence[best] / SURE_KIND, 1)
-    return np.asarray(weight / weight.sum() * (1 - misread) * (1 - missed) * real)
 
 
 def _is_unsure(solution: Solution, index: int) -> bool:

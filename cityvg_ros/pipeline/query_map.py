@@ -18,6 +18,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.geometry.transforms import Pose, apply, invert
 from cityvg_ros.grounding.answer import Answer
+from cityvg_ros.grounding.evidence.second_look import KnownLooks, SecondLook
 from cityvg_ros.grounding.grounder import Grounder
 from cityvg_ros.grounding.retrieval.index import Retriever, open_retriever
 from cityvg_ros.io.captures.capture import Capture
@@ -51,6 +52,7 @@ class Grounders:
         self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._latest: Retriever | None = None
         self._edge_points = EdgePoints()
+        self._looks: KnownLooks = {}
 
     def of(self, path: Path, scene: Scene, field: Callable[[], FieldSearch | None] | None = None) -> Grounder:
         config, render_views = self._config, None
@@ -61,7 +63,8 @@ class Grounders:
         field = field or cache(partial(open_field, path, config, self._model))
         retriever = cache(partial(self._retriever, path, scene))
         edge_points = partial(self._edge_points_of, path, scene.info.crs)
-        return Grounder(scene, config, self._model, field, retriever, render_views, edge_points)
+        second_look = SecondLook(self._model, path, scene.info.uuid, self._looks) if config.method == "fused" else None
+        return Grounder(scene, config, self._model, field, retriever, render_views, edge_points, second_look)
 
     def _edge_points_of(self, path: Path, crs: str) -> Array:
         points, datum = self._edge_points.of(path), self._config.datum
@@ -164,8 +167,7 @@ class Batch:
             if self._config.method == "spatial_reasoner":
                 train_field(built, self._config, self._progress)
             grounder = self._grounders.of(built, load_scene(built))
-            if self._config.vlm.model or self._config.method == "cityvg":  # which read captions and points later
-                weakref.finalize(grounder, scratch.pop_all().close)
-            grounder.field()  # while the file is there
+            weakref.finalize(grounder, scratch.pop_all().close)  # it reads keyframes and captions as it answers
+            grounder.field()  # so that the first answer is not timed with these
             grounder.approaches.warm()
             return grounder

@@ -16,9 +16,17 @@ from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
-from cityvg_ros.grounding.evidence.embeddings import SHARPNESS_OF_PRESENCE, CameraEvidence, CropEvidence, phrases
+from cityvg_ros.grounding.evidence.embeddings import CameraEvidence, CropEvidence, EmbeddingScores, phrases
 from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, label_fit, may_be_a_thing
 from cityvg_ros.grounding.evidence.promotion import Promotion
+from cityvg_ros.grounding.evidence.recognition import (
+    LOOKS_WEIGHT,
+    RECOGNITION,
+    Looks,
+    Recognizer,
+    chances,
+    kind_strength,
+)
 from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import ROOM, Query
@@ -31,15 +39,12 @@ CACHED_NOUNS = 64  # results that each cache keeps
 MIN_PRESENCE = 0.02  # the chance of being of the kind that a candidate needs
 MIN_PRESENCE_BY_CROP = 0.3  # the same, where only a picture from afar speaks for it
 LANDMARK_PRESENCE = 0.5  # the same, for an ordinary object to stand for a proper name
-DESCRIPTION_GAIN = 0.5  # strength that the kind gains, per log unit by which the whole description fits better
-MAX_DESCRIPTION_GAIN = 3  # log units of that fit which count
+MIN_STRENGTH = -2.6  # that a camera's object needs to be a candidate
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
-ECHO_LEEWAY = 1.0  # for a hypothesis beside a thing that is a candidate too
 
 # The weights of log-likelihoods in a candidate's log weight:
-LOOKS_WEIGHT = 0.6  # of the description's fit to the picture
-LOOKS_ALONE_WEIGHT = 1.2  # the same, if the text says nothing else
+LOOKS_ALONE_WEIGHT = 1.2  # of the description's fit to the picture, if the text says nothing else
 COLOR_WEIGHT = 1.0
 EXACT_COLOR_WEIGHT = 1.3  # where colours are given
 SIZE_WEIGHT = 0.4
@@ -68,18 +73,17 @@ class Candidates:
     details: dict[str, Array]  # the fit of each attribute, from 0 to 1 or NaN, for the reasons
     narrowed: bool = False  # some count for less because of their label's wording
     guessed: bool = False  # no label fits, and a picture from afar is all that speaks for the kind
-    leeway: Array | float = LEEWAY
+    leeway: float = LEEWAY
+    cues: Array | None = None  # (N, F) by which a camera's were recognised; NaN for any other
 
     def __getitem__(self, kept: Array) -> Candidates:
-        columns = (self.rows, self.presence, self.weight, self.suitability, self.contradicted)
-        details, leeway = (
-            {word: fit[kept] for word, fit in self.details.items()},
-            np.broadcast_to(self.leeway, len(self.rows)),
-        )
-        rows, presence, weight, suitability, contradicted = (column[kept] for column in columns)
-        return Candidates(
-            rows, presence, weight, suitability, contradicted, details, self.narrowed, self.guessed, leeway[kept]
-        )
+        columns = {name: column[kept] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+        columns["details"] = {word: fit[kept] for word, fit in self.details.items()}
+        return replace(self, **columns)
+
+    def is_recognised(self, index: int) -> bool:
+        """Tell whether a candidate is one that a camera saw, and was judged by its looks."""
+        return self.cues is not None and not np.isnan(self.cues[index, 0])
 
     @staticmethod
     def certain(rows: Array) -> Candidates:
@@ -108,21 +112,25 @@ class Evidence:
         self.instances: Callable[[str], Array] = weak_lru_cache(self._find_instances)
 
     @cached_property
-    def _embeddings(self) -> CameraEvidence | None:
-        return CameraEvidence(self._scene, self._model) if self._scene.seen_by("camera").any() else None
+    def _recognizer(self) -> Recognizer | None:
+        if not self._scene.seen_by("camera").any():
+            return None
+        return Recognizer(self._scene, self._model, CameraEvidence(self._scene, self._model), self._promotion)
 
     @cached_property
     def _dehazed(self) -> Array:
         return dehazed_colors(self._scene)
 
     def warm(self) -> None:
-        _ = self._embeddings, self._dehazed, self._promotion.thing_of, self.rooms.room_of if self.nouns.places else None
+        _ = self._recognizer, self._dehazed, self._promotion.thing_of, self.rooms.room_of if self.nouns.places else None
         with suppress(ModelError):  # only some queries need the model, and they will say why it is missing
             self._crops.warm()
 
     def prepare(self, query: Query) -> None:
-        if self._embeddings:
-            self._embeddings.prepare([thing for thing in query.walk() if not (self.named(thing) or is_zone(thing))])
+        if self._recognizer:
+            self._recognizer.embeddings.prepare(
+                [thing for thing in query.walk() if not (self.named(thing) or is_zone(thing))]
+            )
 
     def _find_instances(self, noun: str) -> Array:
         """Find the scene rows of the things that surely are of a kind."""
@@ -144,7 +152,9 @@ class Evidence:
     def lacks_landmark(self, query: Query) -> bool:
         return query.named and not (self.candidates(replace(query, relations=[])).presence > LANDMARK_PRESENCE).any()
 
-    def candidates(self, query: Query, literal: int = 0, among: Array | None = None) -> Candidates:
+    def candidates(
+        self, query: Query, literal: int = 0, among: Array | None = None, looks: Looks | None = None
+    ) -> Candidates:
         """Find the distinct objects that a noun phrase may mean, best first.
 
         If `literal` objects or more have the noun itself as their label, other labels count for less.
@@ -167,13 +177,19 @@ class Evidence:
             seen_as = self._crops.presence(query.target, rows)
             is_seen = seen_as > MIN_PRESENCE_BY_CROP
             presence, guessed = np.maximum(presence, seen_as * is_seen), bool(is_seen.any())
-        pictured = np.zeros((4, len(rows)))
-        if self._embeddings and is_thing:
+        pictured, recognizer = (
+            np.zeros((len(EmbeddingScores._fields), len(rows))),
+            self._recognizer if is_thing else None,
+        )
+        if recognizer:
             seen = scene.seen_by("camera")[rows]
-            presence[seen], pictured[:, seen] = self._pictured(self._embeddings, query, rows[seen])
+            proposed, is_candidate = recognizer.propose(query, rows[seen])
+            is_candidate &= kind_strength(proposed) > MIN_STRENGTH
+            is_candidate |= self._promotion.is_thing[rows[seen]] & (query.target == ANYTHING)
+            presence[seen], pictured[:, seen] = is_candidate, proposed
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
-        strength, size_fit, attributes, description = pictured.take(at, 1)
+        strength, size_fit, attributes, description = proposed = EmbeddingScores(*pictured.take(at, 1))
         # A LiDAR track's score says how often it was seen, which tells little of whether it is meant.
         score = np.where(scene.seen_by("lidar", "survey")[rows], np.sqrt(scene.scores[rows]), scene.scores[rows] ** 2)
         strength = np.where(scene.seen_by("camera")[rows], strength, np.log(np.maximum(presence**2 * score, 1e-9)))
@@ -183,10 +199,10 @@ class Evidence:
         kept = distinct_objects(scene, rows, log_weight, size_fit, self._promotion.are_labelled(query.target, rows))
         if scene.is_given_outdoors and not contradicted[kept].all():  # nothing excuses a wrong colour there
             kept = kept[~contradicted[kept]]
-        if self._embeddings:  # of several views of one thing, the best stays
+        if recognizer:  # of several views of one thing, the best stays
             rows[kept] = self._promotion.as_listed(rows[kept])
             kept = kept[np.sort(np.unique(rows[kept], return_index=True)[1])]
-        return Candidates(
+        found = Candidates(
             rows[kept],
             presence[kept],
             np.exp(log_weight[kept]),
@@ -195,22 +211,14 @@ class Evidence:
             {word: fit[kept] for word, fit in details.items()},
             bool((aptness < 1)[presence > RELATED].any()),
             guessed,
-            np.where(self._promotion.are_echoes(rows[kept]), ECHO_LEEWAY, AERIAL_LEEWAY if scene.is_aerial else LEEWAY),
+            AERIAL_LEEWAY if scene.is_aerial else LEEWAY,
         )
-
-    def _pictured(self, embeddings: CameraEvidence, query: Query, rows: Array) -> tuple[Array, Array]:
-        """Return the presence of a camera's objects, and their (4, R) strengths, size fits and two gains by looks.
-
-        A thing whose label fits counts as its best view does. Any other hypothesis is a candidate of its own.
-        """
-        likeness, promotion = embeddings.read(query, rows), self._promotion
-        scores = np.array([likeness.strength, likeness.size_fit, likeness.attributes, likeness.description])
-        # A close match of the whole description also speaks for the kind.
-        gain = DESCRIPTION_GAIN * np.clip(likeness.description, 0, MAX_DESCRIPTION_GAIN)
-        merit = likeness.strength + LOOKS_WEIGHT * likeness.description
-        best = promotion.best_views(rows, merit, promotion.are_labelled(query.target, rows))
-        presence = expit(SHARPNESS_OF_PRESENCE * (scores[0, best] + gain[best])) * (best >= 0)
-        return np.maximum(presence, promotion.is_thing[rows] & (query.target == ANYTHING)), scores[:, best]
+        if not (recognizer and (seen := scene.seen_by("camera")[found.rows]).any()):
+            return found
+        cues = np.full((len(seen), len(RECOGNITION)), np.nan)
+        cues[seen] = recognizer.cues(query, found.rows[seen], proposed.at(kept[seen]), looks or {})
+        is_certain = ~seen | (self._promotion.is_thing[found.rows] & (query.target == ANYTHING))
+        return replace(found, presence=np.where(is_certain, found.presence, chances(cues)), cues=cues)
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""

@@ -9,9 +9,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.grounding.evidence.attributes import COLORS, HUES, SHAPES, is_measure
@@ -27,23 +28,23 @@ from cityvg_ros.threads import one_blas_thread, share
 LIKENESS_WEIGHT = 0.3  # of the noun's log-likelihood
 SCORE_WEIGHT = 1.4  # of the log of the object's score
 UNKNOWN_SIZE_FIT = -1.5  # log-likelihood that stands in for the size prior of a noun outside the vocabulary
-SHARPNESS_OF_PRESENCE = 1.5  # log-odds of being of a kind, for each unit of strength
 CHANCE_STRENGTH = -2.54  # log units: the strength that one unrelated hypothesis reaches by chance
 CHANCE_TAIL = 0.45  # log units: the scale of the exponential tail of that strength
 MIN_HYPOTHESES = 40  # a smaller map is judged as if it had this many
-MAX_HYPOTHESES = 1000  # and a larger one likewise, or things would fade from a map as it grows
 RELATED_KIND = 0.3  # the chance that a thing of a related kind is called by the noun
 MAX_ATTRIBUTES = 5  # adjectives in a phrase that is embedded
 MAX_PARTS = 3  # things after "with" in such a phrase
 BLOCK = 512  # objects whose products stay in a core's cache
 
 
-@dataclass(frozen=True, eq=False)
-class EmbeddingScores:
-    strength: Array  # (N,) log-odds that each object is a whole thing of the noun's kind
+class EmbeddingScores(NamedTuple):
+    strength: Array  # (N,) ranks the objects as whole things of the noun's kind, in log units
     size_fit: Array  # (N,) log-likelihood of its size for that kind
     attributes: Array  # (N,) how much better "red crate" fits than "crate", in log units; 0 with no attributes
     description: Array  # (N,) the same for "red crate with plastic bag"
+
+    def at(self, rows: Array) -> EmbeddingScores:
+        return EmbeddingScores(*(column[rows] for column in self))
 
 
 def is_look(relation: Relation) -> bool:
@@ -143,13 +144,7 @@ def count_hypotheses(scene: Scene) -> int:
 
 def best_by_chance(hypotheses: int) -> float:
     """Return the expected best strength of so many unrelated hypotheses, which grows with the log of their number."""
-    return CHANCE_STRENGTH + CHANCE_TAIL * math.log(min(max(hypotheses, MIN_HYPOTHESES), MAX_HYPOTHESES))
-
-
-def presence_in_a_large_map(presence: float, hypotheses: int) -> float:
-    """Convert the chance that an object is of a kind to what it would be among `MAX_HYPOTHESES`."""
-    rise = best_by_chance(MAX_HYPOTHESES) - best_by_chance(hypotheses)
-    return float(expit(logit(presence) - SHARPNESS_OF_PRESENCE * rise))
+    return CHANCE_STRENGTH + CHANCE_TAIL * math.log(max(hypotheses, MIN_HYPOTHESES))
 
 
 def _blocks(part: slice, count: int) -> list[slice]:

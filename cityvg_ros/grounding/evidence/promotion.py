@@ -7,15 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import bounds_iou, bounds_overlap, grown
+from cityvg_ros.geometry.boxes import bounds_iou, grown
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import MARGIN, Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 VIEW_IOU = 0.5  # from which a hypothesis is a view of a thing
 LABELLED_VIEW_IOU = 0.2  # the same, if they have one label
-ECHO_REACH = 0.7  # metres around a thing within which a hypothesis may be its echo
-MAX_ECHOED = 64  # best candidates whose echoes are looked for
 
 
 class Promotion:
@@ -61,18 +59,6 @@ class Promotion:
     def as_listed(self, rows: Array) -> Array:
         """Put in the place of each view the thing that it shows."""
         return np.where(self.thing_of[rows] >= 0, self.thing_of[rows], rows)
-
-    def are_echoes(self, rows: Array) -> Array:
-        """Tell whether each row is a hypothesis that lies by a thing among these rows, and has its label.
-
-        A close-up shows what is around its mask, so the floor by a sofa often passes for another sofa.
-        """
-        scene, are_echoes = self._scene, np.zeros(len(rows), bool)
-        at, things = np.flatnonzero(scene.is_hypothesis[rows]), rows[self.is_thing[rows]][:MAX_ECHOED]
-        if len(at) and len(things):
-            is_near = bounds_overlap(scene.bounds[rows[at], None], grown(scene.bounds[things], ECHO_REACH)) > 0
-            are_echoes[at] = (is_near & (scene.labels[1][rows[at], None] == scene.labels[1][things])).any(1)
-        return are_echoes
 
     def are_labelled(self, noun: str, rows: Array) -> Array:
         """Tell whether each row is a thing whose label the noun covers."""

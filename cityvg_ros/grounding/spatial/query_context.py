@@ -11,6 +11,7 @@ from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.evidence.candidates import Evidence
+from cityvg_ros.grounding.evidence.recognition import Looks
 from cityvg_ros.grounding.spatial.layout import Groups, Layout
 from cityvg_ros.grounding.spatial.relations import NORTH, Viewpoint, bearing, facing_all
 from cityvg_ros.grounding.spatial.solution import Anchors, Solution
@@ -57,6 +58,7 @@ class QueryContext:
     evidence: Evidence
     among: Array | None = None  # the scene rows that are looked at, if not all
     height: float | None = None  # the speaker's z, if a pose is known
+    looks: Looks | None = None  # of the objects that were looked at again
     is_literal: bool = True  # a noun favours the objects that have just that label over narrower kinds
     was_narrowed: bool = False  # that has made a difference to some noun
     unbroken: bool = False  # an empty bay ends a row

@@ -76,7 +76,9 @@ def _find_candidates(
 ) -> tuple[Solution, QueryContext]:
     if query.target not in (ROW, GROUP):
         literal = 1 if is_anchor else 2  # words that tell one chair from another imply that there are several
-        candidates = context.evidence.candidates(query, literal if context.is_literal else 0, context.among)
+        candidates = context.evidence.candidates(
+            query, literal if context.is_literal else 0, context.among, context.looks
+        )
         candidates = _without(candidates, query.excluded, context.scene) if query.excluded else candidates
         context = replace(context, was_narrowed=context.was_narrowed or candidates.narrowed)
         return Solution(candidates, context.scene.boxes[candidates.rows]), context

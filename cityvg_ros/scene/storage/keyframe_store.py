@@ -150,12 +150,26 @@ def decode_depth(png: bytes) -> Array:
 
 def read_best_views(connection: sqlite3.Connection, id_: int) -> list[tuple[int, int]]:
     """Return the keyframe and mask of each best view of a thing, or of a hypothesis that an answer has promoted."""
-    if id_ >= FIRST_REGION_ID:
-        id_ -= FIRST_PROMOTED_ID  # which leaves a region of the field no valid id
-    elif row := connection.execute("SELECT members FROM things WHERE id = ?", (id_,)).fetchone():
-        id_ = next(iter(json.loads(row[0])), -1)
-    rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (id_,))
+    leader = next(iter(_hypotheses_of(connection, id_)), -1)
+    rows = connection.execute("SELECT witnesses FROM hypotheses WHERE id = ?", (leader,))
     return [(keyframe, mask) for (best_views,) in rows for keyframe, mask, _ in json.loads(best_views)]
+
+
+def list_sightings(connection: sqlite3.Connection, id_: int, limit: int) -> list[tuple[int, Camera, Array]]:
+    """Return the id, camera and pose of the latest keyframes that have a mask of such a thing or hypothesis."""
+    query = """SELECT id, camera, world_from_camera FROM keyframes WHERE id IN (
+        SELECT keyframe FROM observations WHERE hypothesis IN (SELECT value FROM json_each(?))
+    ) ORDER BY id DESC LIMIT ?"""
+    rows = connection.execute(query, (json.dumps(_hypotheses_of(connection, id_)), limit))
+    return [(keyframe, Camera(*json.loads(camera)), _pose(pose)) for keyframe, camera, pose in rows]
+
+
+def _hypotheses_of(connection: sqlite3.Connection, id_: int) -> list[int]:
+    """List the hypotheses behind an id of an answer, the leading one first. A region of the field has none."""
+    if id_ >= FIRST_REGION_ID:
+        return [id_ - FIRST_PROMOTED_ID] if id_ >= FIRST_PROMOTED_ID else []
+    row = connection.execute("SELECT members FROM things WHERE id = ?", (id_,)).fetchone()
+    return list(json.loads(row[0])) if row else [id_]
 
 
 def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
