@@ -20,9 +20,12 @@ class _Section(BaseModel):
 
 class ModelsConfig(_Section):
     image_text: str = Field(
-        default="google/siglip2-base-patch16-224", description="A SigLIP or SigLIP 2 model: hub name or folder."
+        default="google/siglip2-base-patch16-224",
+        description="A CLIP-family model for open_clip or transformers: hub name or folder.",
     )
-    sam: str = Field(default="facebook/sam-vit-base", description="The SAM model: hub name or folder.")
+    sam: str = Field(
+        default="facebook/sam-vit-base", description="SAM or SAM 2: hub name or folder; or an official SAM `.pth` file."
+    )
     sentences: str = Field(
         default="sentence-transformers/all-MiniLM-L6-v2",
         description="The encoder of needs and captions: hub name or folder.",

@@ -1,9 +1,12 @@
 # The settings that the two papers state. Add `method: cityvg` or `method: spatial_reasoner`, or pass one with --set.
-# These models are downloaded on first use, and need a GPU. They have not been run with this package.
+# These models are downloaded on first use, and need a GPU. docs/models.md says which of them have been run.
 /**:
   ros__parameters:
     top_k: 0  # 8 outdoors, 4 indoors
     models:
+      # SpatialReasoner cites OpenAI's CLIP and SAM, and gives no sizes. These are ViT-B/16, and SAM's own default.
+      image_text: timm/vit_base_patch16_clip_224.openai  # needs the `clip` extra
+      sam: facebook/sam-vit-huge
       sentences: BAAI/bge-large-en-v1.5
       parser_base: TinyLlama/TinyLlama-1.1B-Chat-v1.0
     mapping:

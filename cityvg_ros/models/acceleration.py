@@ -49,12 +49,12 @@ class CudaGraphed:
     If a graph cannot be captured, or does not give what an eager call gives, the function runs eagerly from then on.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]], device: str) -> None:
-        """Wrap a function that neither reads a tensor's values on the host nor makes one from the host's."""
+    def __init__(self, function: Callable[..., Sequence[Tensor]], device: str, is_capturable: bool = True) -> None:
+        """Wrap a function. It is capturable if it neither reads a tensor on the host nor makes one from the host's."""
         self._function, self._device, self._lock = function, device, Lock()
         self._graphs: dict[tuple[tuple[int, ...], ...], _Graph] = {}
         self._kept: list[torch.cuda.CUDAGraph] = []  # all that were made, failed ones too
-        self._stream = None if device == "cpu" else self._own_stream()
+        self._stream = self._own_stream() if is_capturable and device != "cpu" else None
         self._uses_graphs = self._stream is not None
 
     @torch.no_grad()

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -75,7 +76,12 @@ def probe(device: str, dtype: torch.dtype) -> list[Array]:
     return [output.float().cpu().numpy() for output in outputs]
 
 
-_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
+_SETTINGS = ["*.json", "*.model", "*.txt", "*.jinja"]  # a model's files other than its weights
+_EXTRAS = {"open_clip": "clip", "segment_anything": "sam"}  # the extra that installs each of these libraries
+CHECKPOINT_SUFFIXES = (".pth", ".pt")  # of a model that is one file of torch's, as SAM's official ones are
+# The files that hold a model's weights, the preferred first. torch reads a .bin as tensors alone.
+_OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_TRANSFORMERS_WEIGHTS = ("model.safetensors", "model*-of-*.safetensors", "pytorch_model.bin")
 EMBEDDING_TOLERANCE = 0.25  # the relative error of an embedding on a GPU: a cosine of 0.97 with the CPU's
 _picked: dict[str, str] = {}  # the latest device that each request got
 T = TypeVar("T")
@@ -162,8 +168,12 @@ def model_folder(name: str) -> Path:
         if folder := cached_folder(name):
             return folder
         # The weights come last, so their presence means that the download is whole.
-        snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*.safetensors")
-        return Path(snapshot_download(name, allow_patterns=["model.safetensors", "model*-of-*.safetensors"]))
+        folder = Path(snapshot_download(name, allow_patterns=_SETTINGS))
+        for pattern in _weight_patterns(folder):
+            snapshot_download(name, allow_patterns=pattern)
+            if any(folder.glob(pattern)):
+                break
+        return folder
     except Exception as error:
         raise ModelError(
             f"model {name!r} is no folder, is not cached, and cannot be downloaded: {one_line(error)[:200]}"
@@ -174,10 +184,34 @@ def cached_folder(name: str, cache: Path | None = None) -> Path | None:
     """Return the folder where a hub model lies whole in that cache, or in the user's."""
     from huggingface_hub import try_to_load_from_cache
 
-    if isinstance(weights := try_to_load_from_cache(name, "model.safetensors", cache_dir=cache), str):
-        return Path(weights).parent
+    for file in (*_OPEN_CLIP_WEIGHTS, *_TRANSFORMERS_WEIGHTS):
+        if "*" not in file and isinstance(weights := try_to_load_from_cache(name, file, cache_dir=cache), str):
+            return Path(weights).parent
     index = try_to_load_from_cache(name, "model.safetensors.index.json", cache_dir=cache)
     return Path(index).parent if isinstance(index, str) and _has_shards(Path(index)) else None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Return the files that a model's weights are read from; none if it has none."""
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _weight_patterns(folder))), [])
+
+
+def is_for_open_clip(folder: Path) -> bool:
+    return any(path.name in _OPEN_CLIP_WEIGHTS for path in weight_files(folder))
+
+
+def model_type(name: str) -> str:
+    """Return the architecture that a model's configuration for transformers names, or "" if it has none."""
+    try:
+        return str(json.loads((model_folder(name) / "config.json").read_text())["model_type"])
+    except (OSError, ValueError, KeyError, TypeError):  # whatever then loads the model names the fault
+        return ""
+
+
+def _weight_patterns(folder: Path) -> tuple[str, ...]:
+    if (folder / "open_clip_config.json").exists():
+        return *_OPEN_CLIP_WEIGHTS, *_TRANSFORMERS_WEIGHTS
+    return _TRANSFORMERS_WEIGHTS
 
 
 def _has_shards(index: Path) -> bool:
@@ -202,6 +236,15 @@ def quiet_transformers() -> Iterator[None]:
         yield
 
 
+def import_extra(module: str, model: str) -> Any:
+    """Import a library that only some models need, and that one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError, RuntimeError) as error:  # a torchvision for another torch raises the last
+        fix = f"`pip install '.[{_EXTRAS[module]}]'`"
+        raise ModelError(f"model {model!r} needs {module}, which {fix} installs: {one_line(error)[:200]}") from error
+
+
 def load(class_name: str, name: str, **options: Any) -> Any:
     """Call `transformers.<class_name>.from_pretrained` on local files only."""
     folder = model_folder(name)
@@ -218,7 +261,7 @@ def load_weights(class_name: str, name: str) -> Any:
     """Load a whole network, in float32 on the CPU."""
     import torch
 
-    network, report = load(class_name, name, dtype=torch.float32, use_safetensors=True, output_loading_info=True)
+    network, report = load(class_name, name, dtype=torch.float32, weights_only=True, output_loading_info=True)
     if report["missing_keys"]:
         # transformers would fill them with random numbers.
         raise ModelError(f"model {name!r} is not a {class_name}: {len(report['missing_keys'])} weights are missing")

@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import one_line
-from cityvg_ros.files import as_path
+from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.models.runtime import cached_folder, fallbacks, pick_device, pick_precision
-from cityvg_ros.models.weights_cache import check_weights, needed_models, size_of
+from cityvg_ros.models.weights_cache import check_library, check_weights, needed_models, own_path, size_of
 
 ENOUGH_SHARED_BYTES = 256 * 2**20  # a segment of 64 MB each for a driver, the two nodes and RViz
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "torch", "transformers", "viser")
@@ -124,11 +123,15 @@ def _precision(requested: str) -> Finding:
 
 
 def _model(name: str) -> Finding:
-    folder = as_path(name) if as_path(name).is_dir() else cached_folder(name)
+    folder = own_path(name) or cached_folder(name)
     if folder is None:
         fix = "Run `cityvg download`, with the same settings. With no network, add --from FOLDER."
         return Finding("warning", "is not cached, so its first use needs the network", fix)
     check_weights(name, folder)
+    try:
+        check_library(name, folder)
+    except ModelError as error:
+        return Finding("problem", one_line(error)[:300], "Install that extra, in the checkout.")
     return Finding("ok", f"{size_of(folder) / 1e6:,.0f} MB on disk")
 
 

@@ -10,7 +10,7 @@ from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError
 from cityvg_ros.files import as_path
 from cityvg_ros.models.runtime import cached_folder, model_folder
-from cityvg_ros.models.weights_cache import check_weights, copy_model, needed_models
+from cityvg_ros.models.weights_cache import check_weights, copy_model, needed_models, own_path
 from cityvg_ros.progress import shown
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,12 @@ def download(
         raise InputError(f"{source}: is not a folder")
     names, folders = list(dict.fromkeys([*needed_models(config), *models])), {}
     for name in shown(names, "Models", len(names), progress):
-        is_own = as_path(name).is_dir()
-        folder = model_folder(name) if is_own or source is None else _take(name, as_path(source))
+        own = own_path(name)
+        folder = own or (model_folder(name) if source is None else _take(name, as_path(source)))
         check_weights(name, folder)
-        if to is not None and is_own:
-            log.warning("%s is a folder of your own, and is not copied; carry it over yourself", name)
-        folders[name] = folder if to is None or is_own else copy_model(folder, as_path(to))
+        if to is not None and own:
+            log.warning("%s is your own, and is not copied; carry it over yourself", name)
+        folders[name] = folder if to is None or own else copy_model(folder, as_path(to))
     if to is None:
         from cityvg_ros.pipeline.warm_up import warm_up  # numba takes a second to import
 

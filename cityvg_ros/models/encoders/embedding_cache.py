@@ -12,13 +12,14 @@ from tempfile import NamedTemporaryFile
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.models.runtime import model_folder
+from cityvg_ros.models.runtime import model_folder, weight_files
 
 
 def cached_embeddings(model: str, texts: list[str], embed: Callable[[], Array]) -> Array:
     """Return what `embed` gives for these texts, unless an earlier run with the same weights has stored it."""
-    weights = (model_folder(model) / "model.safetensors").resolve()
-    version = weights.stat().st_mtime_ns if weights.exists() else 0
+    folder = model_folder(model)
+    weights = next(iter(weight_files(folder)), folder).resolve()
+    version = weights.stat().st_mtime_ns
     key = hashlib.sha256(repr((str(weights), version, texts)).encode()).hexdigest()[:24]
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cityvg" / f"embeddings-{key}.npy"
     with suppress(OSError, ValueError, EOFError):

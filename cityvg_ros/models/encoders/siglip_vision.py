@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,10 +12,10 @@ from torch.nn import functional
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.acceleration import CudaGraphed, padded
 from cityvg_ros.models.encoders import int8
+from cityvg_ros.models.encoders.patch_grid import grid_for, mask_cover, resized, stretched_positions
 from cityvg_ros.models.encoders.siglip_tower import Tower
 from cityvg_ros.threads import spread
 
-PATCHES = 425  # per frame; SigLIP's patch features degrade when it is run much larger than it was trained
 CPU_BATCH = 2  # crops at a time, which stay in one core's cache
 CUDA_BATCH = 32  # the same on a GPU
 
@@ -37,8 +36,8 @@ class VisionTower(Tower):
         side, size = self._grid * self._patch, CPU_BATCH if self.device == "cpu" else CUDA_BATCH
 
         def embed(first: int) -> Array:
-            pixels = np.stack([_resized(image, side, side) for image in images[first : first + size]])
-            cover = np.stack([_cover(mask, self._grid) for mask in masks[first : first + size]])
+            pixels = np.stack([resized(image, side, side) for image in images[first : first + size]])
+            cover = np.stack([mask_cover(mask, self._grid) for mask in masks[first : first + size]])
             count = len(pixels) if self.device == "cpu" else 2 ** (len(pixels) - 1).bit_length()
             return self._crops(padded(pixels, count), padded(cover, count))[0][: len(pixels)]
 
@@ -48,9 +47,8 @@ class VisionTower(Tower):
 
     def embed_patches(self, image: Array) -> Array:
         """Return the (h, w, D) embeddings of a picture's patches, from one pass over all of it."""
-        columns = min(max(round((PATCHES * image.shape[1] / image.shape[0]) ** 0.5), 1), PATCHES)
-        rows = round(PATCHES / columns)
-        pixels = _resized(image, columns * self._patch, rows * self._patch)
+        rows, columns = grid_for(image)
+        pixels = resized(image, columns * self._patch, rows * self._patch)
         return self._patches(pixels[None])[0].reshape(rows, columns, -1)
 
     def _pool(self, pixels: Tensor, cover: Tensor) -> list[Tensor]:
@@ -79,10 +77,7 @@ class VisionTower(Tower):
         patches = pixels.view(count, rows, self._patch, columns, self._patch, 3).permute(0, 1, 3, 5, 2, 4)
         patches = (patches.reshape(count, rows * columns, -1) / 127.5 - 1).to(self.dtype)
         weight, bias = (self.weights[f"embeddings.patch_embedding.{x}"] for x in ("weight", "bias"))
-        places = self.weights["embeddings.position_embedding.weight"]
-        if (rows, columns) != (self._grid, self._grid):
-            grid = places.view(1, self._grid, self._grid, -1).permute(0, 3, 1, 2).float()
-            places = functional.interpolate(grid, (rows, columns), mode="bicubic")[0].flatten(1).T.to(self.dtype)
+        places = stretched_positions(self.weights["embeddings.position_embedding.weight"], rows, columns)
         return self.norm(self._encoder(functional.linear(patches, weight.flatten(1), bias) + places), "post_layernorm")
 
     def _finish(self, values: Tensor) -> Tensor:
@@ -90,14 +85,3 @@ class VisionTower(Tower):
         return functional.normalize(
             (pooled + self.mlp(self.norm(pooled, "head.layernorm"), "head.mlp")).float(), dim=-1
         )
-
-
-def _resized(image: Array, width: int, height: int) -> Array:
-    return cv2.resize(
-        image, (width, height), interpolation=cv2.INTER_AREA if image.shape[1] > width else cv2.INTER_CUBIC
-    )
-
-
-def _cover(mask: Array, grid: int) -> Array:
-    """Return the (grid * grid,) share of each patch that lies in the mask."""
-    return cv2.resize(mask.astype(np.float32), (grid, grid), interpolation=cv2.INTER_AREA).ravel()
