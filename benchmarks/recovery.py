@@ -26,22 +26,33 @@ from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
 FRAMES = 10
 
 
-def recovered(keyframe):
-    view = View(keyframe)
-    bounds = measure([[(view, mask)] for mask in np.flatnonzero(view.placed)]).bounds
-    return bounds_iou(grown(bounds, LOOSE_MARGIN)[:, None], truth).max(0, initial=0) >= 0.25
+def true_bounds(capture):
+    return grown(pipeline.open_scene(capture / "truth.json").scene.bounds, LOOSE_MARGIN)
 
 
-def ours(frame, perception):
+def few(frames):
+    return [frames[index] for index in np.linspace(0, len(frames), FRAMES + 2).astype(int)[1:-1]]
+
+
+def recovered(keyframes, truth):
+    """Say for each true object whether a mask of some keyframe recovers it."""
+    found = np.zeros(len(truth), bool)
+    for view in map(View, keyframes):
+        bounds = measure([[(view, mask)] for mask in np.flatnonzero(view.placed)]).bounds
+        found |= bounds_iou(grown(bounds, LOOSE_MARGIN)[:, None], truth).max(0, initial=0) >= 0.25
+    return found
+
+
+def ours(frame, perception, config):
     surface, found, *_ = perception.perceive(frame, config.mapping.max_depth)
     return Keyframe(surface.camera, frame.world_from_camera, 0, found.depth, found.masks, None)
 
 
-def theirs(frame):
+def theirs(frame, generator, config):
     """With the sensor's own depth, as the papers lift them."""
-    surface = Surface.of(frame, config.mapping.max_depth)
+    surface, device = Surface.of(frame, config.mapping.max_depth), generator.predictor.device.type
     height, width = surface.depth.shape
-    with torch.autocast(generator.predictor.device.type, torch.bfloat16, is_halved):
+    with torch.autocast(device, torch.bfloat16, pick_precision(device) == torch.bfloat16):
         masks = stock_masks(generator, frame)
     small = [cv2.resize(mask.astype(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST) for mask in masks]
     superpixels = np.arange(height * width, dtype=np.uint16).reshape(height, width)
@@ -49,21 +60,17 @@ def theirs(frame):
     return Keyframe(surface.camera, frame.world_from_camera, 0, surface.depth, known, None)
 
 
-capture, config = arguments(__doc__)
-truth = grown(pipeline.open_scene(capture / "truth.json").scene.bounds, LOOSE_MARGIN)
-frames, generator = list(open_source(capture)), stock_generator(config)
-settings = flatten(config.model_dump())
-perceptions = {name: Perception.of(Config.of(settings | {"mapping.segmenter": name})) for name in ("geometric", "sam")}
-is_halved = pick_precision(generator.predictor.device.type) == torch.bfloat16
-generator.predictor.model.mask_decoder.register_forward_hook(lambda _, __, outputs: [x.float() for x in outputs])
-sets = {name: np.zeros(len(truth), bool) for name in ("stock", *perceptions)}
-for index in np.linspace(0, len(frames), FRAMES + 2).astype(int)[1:-1]:
-    frame = frames[index]
-    for name, perception in perceptions.items():
-        sets[name] |= recovered(ours(frame, perception))
-    sets["stock"] |= recovered(theirs(frame))
-    print(f"to frame {index}:", {name: np.flatnonzero(has).tolist() for name, has in sets.items()}, flush=True)
-sets["geometric, all frames"] = np.any([recovered(ours(frame, perceptions["geometric"])) for frame in frames], 0)
-for name in list(sets)[1:]:
-    both = (sets[name] & sets["stock"]).sum()
-    print(f"{name}: {sets[name].sum()} of {len(truth)}, and {both} of the stock generator's {sets['stock'].sum()}")
+def main():
+    capture, config = arguments(__doc__)
+    truth, frames, generator = true_bounds(capture), list(open_source(capture)), stock_generator(config)
+    generator.predictor.model.mask_decoder.register_forward_hook(lambda _, __, outputs: [x.float() for x in outputs])
+    stock = recovered((theirs(frame, generator, config) for frame in few(frames)), truth)
+    for segmenter, shown in (("geometric", few(frames)), ("sam", few(frames)), ("geometric", frames)):
+        perception = Perception.of(Config.of(flatten(config.model_dump()) | {"mapping.segmenter": segmenter}))
+        found = recovered((ours(frame, perception, config) for frame in shown), truth)
+        both = f"{(found & stock).sum()} of the stock generator's {stock.sum()}"
+        print(f"{segmenter}, {len(shown)} frames: {found.sum()} of {len(truth)}, and {both}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -28,18 +28,24 @@ RENAMES = {
 }
 
 
-def stock_generator(config):
-    """segment-anything's own, with its default 32x32 prompts."""
+def official_weights(name):
+    """Return the weights of a SAM in transformers' format, as its official checkpoint has them."""
     from safetensors.torch import load_file
-    from segment_anything import SamAutomaticMaskGenerator, sam_model_registry
 
     weights = {}
-    for name, tensor in load_file(model_folder(config.models.sam) / "model.safetensors").items():
+    for key, tensor in load_file(model_folder(name) / "model.safetensors").items():
         for pattern, replacement in RENAMES.items():
-            name = re.sub(pattern, replacement, name)
-        weights[name] = tensor
+            key = re.sub(pattern, replacement, key)
+        weights[key] = tensor
+    return weights
+
+
+def stock_generator(config):
+    """segment-anything's own, with its default 32x32 prompts."""
+    from segment_anything import SamAutomaticMaskGenerator, sam_model_registry
+
     sam = sam_model_registry["vit_b"]()
-    sam.load_state_dict(weights)
+    sam.load_state_dict(official_weights(config.models.sam))
     return SamAutomaticMaskGenerator(sam.to(pick_device(config.device)))
 
 

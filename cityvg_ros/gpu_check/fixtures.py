@@ -59,6 +59,25 @@ def write_siglip(folder: Path, is_small: bool) -> None:
     _save(SiglipModel(SiglipConfig(text_config=size | words, vision_config=dict(size))), folder)
 
 
+def write_clip(folder: Path, _: bool) -> None:
+    """OpenAI's CLIP in transformers' format, always tiny."""
+    from transformers import CLIPConfig, CLIPModel
+
+    words = {"vocab_size": _WORDS, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": 1}
+    _save(CLIPModel(CLIPConfig(text_config=_TINY | words, vision_config=dict(_TINY), projection_dim=48)), folder)
+    (folder / "preprocessor_config.json").write_text('{"image_processor_type": "CLIPImageProcessor"}')
+    _end_texts(folder)
+
+
+def write_sam2(folder: Path, _: bool) -> None:
+    """SAM 2 with Hiera-T, the smallest, at a quarter of its side."""
+    from transformers import Sam2Config, Sam2Model
+
+    backbone = {"model_type": "sam2_hiera_det_model", "image_size": [256, 256]}
+    vision = {"backbone_config": backbone, "backbone_feature_sizes": [[x, x] for x in (64, 32, 16)]}
+    _save(Sam2Model(Sam2Config(vision_config=vision, prompt_encoder_config={"image_size": 256})), folder)
+
+
 def write_sam(folder: Path, is_small: bool) -> None:
     from transformers import SamConfig, SamModel
 
@@ -112,6 +131,15 @@ def _save(network: Any, folder: Path) -> None:
             weight.normal_(0, 1 if is_table else weight[0].numel() ** -0.5, generator=random)
     network.save_pretrained(folder)
     _save_tokenizer(folder)
+
+
+def _end_texts(folder: Path) -> None:
+    """Have the tokenizer end each text with the token at which CLIP pools."""
+    from tokenizers import Tokenizer, processors
+
+    tokenizer = Tokenizer.from_file(path := str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    tokenizer.save(path)
 
 
 def _save_tokenizer(folder: Path) -> None:

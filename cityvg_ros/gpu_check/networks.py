@@ -18,8 +18,10 @@ from cityvg_ros.gpu_check.fixtures import (
     Run,
     picture,
     write_bert,
+    write_clip,
     write_qwen,
     write_sam,
+    write_sam2,
     write_siglip,
     write_t5,
 )
@@ -27,6 +29,7 @@ from cityvg_ros.models.acceleration import MOST_GRAPHS
 from cityvg_ros.models.chat.calls import Patience, Question
 from cityvg_ros.models.chat.constrained_decoding import LocalChat
 from cityvg_ros.models.chat.text_to_text import TextToText
+from cityvg_ros.models.encoders.library_towers import LibraryText, library_vision
 from cityvg_ros.models.encoders.sentences import SentenceEncoder
 from cityvg_ros.models.encoders.siglip_tower import TextTower
 from cityvg_ros.models.encoders.siglip_vision import VisionTower
@@ -65,10 +68,28 @@ def text(bench: Fixtures, device: str) -> Run:
     return lambda: {"embeddings": tower.encode(PHRASES)}
 
 
+def clip(bench: Fixtures, device: str) -> Run:
+    """Embed close-ups, patches and phrases with a model that its library runs."""
+    name, image = bench.model(write_clip), picture(640, 480)
+    vision, words = library_vision(name, device), LibraryText(name, device)
+    return lambda: {
+        "crops": vision.embed_crops([image], [image[..., 0] > 100]),
+        "patches": vision.embed_patches(image),
+        "phrases": words.encode(PHRASES),
+    }
+
+
 def sam(bench: Fixtures, device: str) -> Run:
+    return _segmenting(SamModel(bench.model(write_sam), device))
+
+
+def sam2(bench: Fixtures, device: str) -> Run:
+    return _segmenting(SamModel(bench.model(write_sam2), device))
+
+
+def _segmenting(model: SamModel) -> Run:
     """Random weights give masks whose edges are everywhere, so their areas are compared and not their pixels."""
-    model, image = SamModel(bench.model(write_sam), device), picture(640, 480)
-    prompts = np.random.default_rng(0).uniform(size=(8, 2))
+    image, prompts = picture(640, 480), np.random.default_rng(0).uniform(size=(8, 2))
 
     def run() -> dict[str, Array]:
         masks, predicted, _ = model.predict(image, prompts, 256, 192)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from cityvg_ros.errors import ModelError, one_line
+from cityvg_ros.errors import ModelError
 from cityvg_ros.models.acceleration import attend
 from cityvg_ros.models.runtime import CHECKPOINT_SUFFIXES, import_extra, load_weights, model_type
 
@@ -101,8 +101,8 @@ def _read_checkpoint(name: str) -> Any:
     builders = import_extra("segment_anything", name).sam_model_registry
     try:
         weights = torch.load(Path(name).expanduser(), map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise ModelError(f"{name}: {error.strerror or one_line(error)}") from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise ModelError(f"{name}: {error.strerror}") from error
     except Exception as error:  # each kind of damage has its own
         raise ModelError(f"{name}: is damaged, or holds more than tensors ({type(error).__name__})") from error
     try:

@@ -22,6 +22,7 @@ from cityvg_ros.models.weights_cache import check_library, check_weights, needed
 ENOUGH_SHARED_BYTES = 256 * 2**20  # a segment of 64 MB each for a driver, the two nodes and RViz
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "torch", "transformers", "viser")
 _REINSTALL = "Run `make setup`, or `pip install .` in the checkout, again."
+_OPEN3D = "Run `pip install '.[icp]'`, and install the system's libusb-1.0, libGL and libEGL."
 _TOOLKIT = "Install the CUDA {} toolkit, set CUDA_HOME, and run `cityvg download`. Until then Gaussians use the CPU."
 
 
@@ -43,6 +44,7 @@ def doctor(config: Config | None = None) -> dict[str, Finding]:
             f"model {name}": (partial(_model, name), "Correct its name, or delete its folder and download it again.")
             for name in needed_models(config)
         },
+        "open3d": (_open3d, _OPEN3D),
         "ros": (_ros, "Use the Python that this ROS was built for, and its numpy: source ROS, then `make setup`."),
         "/dev/shm": (partial(check_shared_memory, Path("/dev/shm")), ""),
     }
@@ -133,6 +135,14 @@ def _model(name: str) -> Finding:
     except ModelError as error:
         return Finding("problem", one_line(error)[:300], "Install that extra, in the checkout.")
     return Finding("ok", f"{size_of(folder) / 1e6:,.0f} MB on disk")
+
+
+def _open3d() -> Finding:
+    from cityvg_ros.mapping.rgbd.icp import open3d_problem  # numba may be what is broken
+
+    if cause := open3d_problem():
+        return Finding("warning", f"{cause[:200]}; without ICP, a pose's slip is found only within 0.8 m", _OPEN3D)
+    return Finding("ok", "ICP realigns poses that have slipped")
 
 
 def _ros() -> Finding:

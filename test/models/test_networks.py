@@ -17,7 +17,8 @@ from cityvg_ros.models.encoders import int8, siglip_vision
 from cityvg_ros.models.encoders import siglip_tower as towers
 from cityvg_ros.models.encoders.siglip_vision import VisionTower
 from cityvg_ros.models.runtime import load_weights
-from cityvg_ros.models.sam import SamModel, _attend
+from cityvg_ros.models.sam import SamModel
+from cityvg_ros.models.sam_networks import fused_attention
 from cityvg_ros.scene.model.sensor_data import Masks
 from cityvg_ros.threads import spread
 
@@ -58,7 +59,7 @@ def test_sams_attention_needs_no_table_of_biases(device, layer):
     side = len(attention.rel_pos_h) // 2 + 1
     tokens = torch.randn(1, side, side, 768, generator=torch.Generator().manual_seed(0)).to(device) / 4
     with torch.no_grad():
-        torch.testing.assert_close(_attend(attention, tokens)[0], attention(tokens)[0], atol=2e-3, rtol=1e-3)
+        torch.testing.assert_close(fused_attention(attention, tokens), attention(tokens)[0], atol=2e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("device", DEVICES)

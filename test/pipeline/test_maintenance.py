@@ -182,3 +182,10 @@ def test_every_imported_library_is_declared():
     rest = imported - sys.stdlib_module_names - for_rosdep - optional - {"cityvg_ros"}
     names = {module: [name.lower().replace("_", "-") for name in owners.get(module, [module])] for module in rest}
     assert [module for module in rest if not any(f'"{name}' in for_pip for name in names[module])] == []
+
+
+def test_an_open_clip_model_is_carried_too(carried, tmp_path):
+    weights = next(carried.rglob("*.safetensors"))
+    weights.rename(weights.with_name("open_clip_model.safetensors")).with_name("open_clip_config.json").write_text("{}")
+    folder = pipeline.download(Config.of(TINY), source=carried, to=tmp_path / "second")["acme/tiny"]
+    assert sorted(path.name for path in folder.iterdir()) == ["open_clip_config.json", "open_clip_model.safetensors"]

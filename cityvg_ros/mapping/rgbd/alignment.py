@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import invert
+from cityvg_ros.mapping.rgbd.icp import icp_poses
 from cityvg_ros.mapping.rgbd.visibility import THROUGH, UNSEEN, DepthView, classify_point
 
 SHIFT_STEP = 0.1  # metres between the shifts that are tried
@@ -60,7 +61,7 @@ def misfit(other: DepthView, depth_view: DepthView, poses: Array) -> Array:
 
 
 def nearby_poses(pose: Array) -> Array:
-    """Return (T, 4, 4) trial poses, shifted and turned about the vertical. The first is the pose itself."""
+    """Return (T, 4, 4) trial poses, shifted and turned about the vertical."""
     turns, shifts = _trials()
     poses = np.repeat(pose[None], len(turns), 0)
     poses[:, :3, :3], poses[:, :3, 3] = turns @ pose[:3, :3], pose[:3, 3] + shifts
@@ -68,12 +69,15 @@ def nearby_poses(pose: Array) -> Array:
 
 
 def realigned_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array | None:
-    """Search a grid for the nearest pose that resolves a view's conflicts. A room that has changed has none."""
+    """Return the nearest pose that resolves a view's conflicts. A room that has changed has none.
+
+    ICP's poses are exact and reach far, and a grid of nearby ones has those that ICP slides past.
+    """
     now = tally(others, depth_view, depth_view.pose[None])
     agree, conflict = now.agree[0], now.conflict[0]
     if agree + conflict < LEAST_POINTS or conflict < MIN_CONFLICT * (agree + conflict):
         return None
-    poses = nearby_poses(depth_view.pose)
+    poses = np.concatenate([nearby_poses(depth_view.pose), icp_poses(others, depth_view)])
     then = tally(others, depth_view, poses)
     fits = np.flatnonzero(
         (then.conflict < MAX_CONFLICT_LEFT * conflict) & (then.agree > agree + MIN_CONFLICT_RESOLVED * conflict)
@@ -81,15 +85,21 @@ def realigned_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array 
     if not len(fits):
         return None
     error = then.error[fits] / then.compared[fits]
-    return np.asarray(poses[fits[np.argmax(error < error.min() + ERROR_SLACK)]])
+    best = poses[fits[error < error.min() + ERROR_SLACK]]
+    return np.asarray(best[_distances(best, depth_view.pose).argmin()])
+
+
+def _distances(poses: Array, pose: Array) -> Array:
+    """Return the (T,) metres from a pose to others, in which a turn counts too."""
+    turns = Rotation.from_matrix(poses[:, :3, :3] @ pose[:3, :3].T).magnitude()
+    return np.asarray(np.hypot(np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1), METRES_PER_RADIAN * turns))
 
 
 @cache
 def _trials() -> tuple[Array, Array]:
-    """Return the trial rotations and shifts, the smallest first."""
+    """Return the trial rotations and shifts."""
     steps = SHIFT_STEP * np.arange(-SHIFT_STEPS, SHIFT_STEPS + 1)
     trials = np.array([(x, y, 0, turn) for x in steps for y in steps for turn in TURNS] + [(0, 0, z, 0) for z in steps])
-    trials = trials[np.argsort(np.linalg.norm(trials * (1, 1, 1, METRES_PER_RADIAN), axis=1), kind="stable")]
     return Rotation.from_rotvec(trials[:, 3:] * (0, 0, 1)).as_matrix(), trials[:, :3]
 
 
