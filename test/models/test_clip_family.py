@@ -19,6 +19,7 @@ from cityvg_ros.models.encoders.calibration import REFERENCE, TOLERANCE, calibra
 from cityvg_ros.models.encoders.clip_libraries import load_clip
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.encoders.library_towers import LibraryText, TokenVision, WindowVision, library_vision
+from cityvg_ros.models.encoders.siglip_tower import TextTower
 from cityvg_ros.models.encoders.siglip_vision import VisionTower
 
 VIT = {"image_size": 64, "patch_size": 16, "width": 64, "layers": 2, "head_width": 32}
@@ -151,3 +152,11 @@ def test_a_missing_extra_and_another_kind_of_model_are_named(tmp_path, monkeypat
     assert (finding.status, "[clip]" in finding.detail) == ("problem", True)
     with pytest.raises(ModelError, match="is a BertModel, which is no image-text model"):
         LibraryText(Config().models.sentences, "cpu")
+
+
+def test_siglip_through_transformers_agrees_with_the_fast_towers(tmp_path):
+    write_siglip(tmp_path, is_small=True)
+    (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "SiglipImageProcessor"}')
+    name, crop = str(tmp_path), ([picture(224, 224)], [np.ones((5, 5), bool)])
+    assert (library_vision(name, "cpu").embed_crops(*crop) * VisionTower(name, "cpu").embed_crops(*crop)).sum() > 0.99
+    assert (LibraryText(name, "cpu").encode(["a chair"]) * TextTower(name, "cpu").encode(["a chair"])).sum() > 0.99
