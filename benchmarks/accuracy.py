@@ -24,7 +24,7 @@ from cityvg_ros.pipeline.evaluate_queries import LOOSE_MARGIN, score
 from cityvg_ros.scene.storage.database import MapFile
 
 GAINS = (0.98, 0.96, 0.94)
-FIGURES = ("acc@0.25", "acc@0.5", "absent_refused", "found_precision")
+FIGURES = ("success", "wrong_of_found", "acc@0.25", "acc@0.5", "absent_refused", "calibration_error")
 
 
 def cause(grounder, answer, target):
@@ -34,7 +34,7 @@ def cause(grounder, answer, target):
     def fits(bounds):
         return bounds_iou(grown(bounds, LOOSE_MARGIN), truth) >= 0.25
 
-    if not fits(grounder.scene.bounds).any():
+    if not fits(grounder.scene.searchable().bounds).any():
         return "segmentation"
     if answer.matches:
         given = grown(answer.matches[0].object.bounds, LOOSE_MARGIN)

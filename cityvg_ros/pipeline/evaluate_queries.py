@@ -69,7 +69,7 @@ def evaluate(
     present = np.array([truth.target is not None for truth in truths])
     ranks = np.array([_rank(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
     kinds = np.array([_kind(answer, truth) for answer, truth in zip(answers, truths, strict=True)])
-    is_right = overlap >= LEAST_IOU
+    is_right, is_found = overlap >= LEAST_IOU, np.array([answer.status is Status.FOUND for answer in answers])
     reliability = _reliability(answers, is_right)
     gaps = [band["answers"] * abs(band["mean_confidence"] - band["accuracy"]) for band in reliability]
     milliseconds = [1000 * answer.seconds for answer in answers]
@@ -79,6 +79,8 @@ def evaluate(
 
     return {
         "queries": len(lines),
+        "success": share((is_found & is_right)[present]),
+        "wrong_of_found": share(~is_right[is_found]),
         "accuracy": share(is_right),
         "present": int(present.sum()),
         "acc@0.25": share(overlap[present] >= 0.25),
@@ -86,7 +88,7 @@ def evaluate(
         **{f"recall@{k}": share(ranks[present] <= k) for k in RECALLS if 1 < config.max_results >= k},
         "absent": int((~present).sum()),
         "absent_refused": share(overlap[~present] > 0),
-        "found_precision": share(is_right[[answer.status is Status.FOUND for answer in answers]]),
+        "found_precision": share(is_right[is_found]),
         "statuses": dict(Counter(answer.status.value for answer in answers)),
         "median_ms": round(float(np.median(milliseconds)), 2),
         "p95_ms": round(float(np.percentile(milliseconds, 95)), 2),

@@ -86,6 +86,7 @@ def test_eval_scores_each_kind_of_target(cityvg, office, tmp_path):
     ]
     report = json.loads(cityvg("eval", write_lines(tmp_path / "q.jsonl", lines), "--scene", office, "--json").stdout)
     assert (report["acc@0.25"], report["acc@0.5"], report["absent_refused"]) == (0.6, 0.4, 0.5)
+    assert (report["success"], report["wrong_of_found"]) == (0.6, 0.5)
 
 
 def test_eval_maps_a_capture_first(garage_capture):

@@ -61,7 +61,7 @@ def test_a_cameras_evidence_is_that_of_plain_products_among_any_rows(query, mode
     scene, words = Scene(list(city(1500, "camera", 15, model))), vocabulary()
     read, rows = partial(embeddings.CameraEvidence(scene, model).read, query), np.arange(3, 1500, 7)
     whole, some = read(np.arange(1500)), read(rows)
-    for name, values in vars(some).items():
+    for name, values in some._asdict().items():
         assert np.allclose(values, getattr(whole, name)[rows], atol=1e-3)
 
     vectors = SHARPNESS * np.array([thing.embedding for thing in scene.objects], np.float64)

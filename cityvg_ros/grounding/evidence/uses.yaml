@@ -24,7 +24,7 @@ sink, faucet, water cooler; refrigerator, vending machine: >-
   drink, im thirsty, im parched, get a drink of water, a drink, some water, get a glass of water, my throat is dry, quench my thirst
 sink, faucet, water cooler: fill my water bottle, fill the kettle, fill a bucket with water, get running water, refill my glass
 cup: drink from, drink my coffee out of, pour my tea into, put my coffee in, hold a drink, pour some water in
-refrigerator, vending machine, food: >-
+refrigerator, vending machine, food, fruit: >-
   eat, im hungry, im starving, get a snack, a snack, some food, grab a bite, im peckish, my stomach is rumbling
 refrigerator: >-
   keep food cold, keeps food fresh, chill my drinks, store the milk, put away the leftovers, freeze something, get some ice, get a cold drink, a cold beer, put the groceries away, stop the meat going off
@@ -43,7 +43,7 @@ range hood; window: get rid of the smoke, extract cooking fumes, clear the smell
 container, bowl: keep food in, pack my lunch in, hold the sugar
 tray: carry these drinks on
 blender: make a smoothie
-sink, dishwasher: wash the dishes, do the washing up, put the dirty dishes, rinse my mug, clean this dirty plate, wash up my cup
+sink, dishwasher: wash the dishes, do the washing up, wash up, put the dirty dishes, rinse my mug, clean this dirty plate, wash up my cup
 dish rack: dry the dishes, let the plates drain
 
 # Washing and cleaning
@@ -89,7 +89,7 @@ lamp, light switch; light: it is too dark, get some light, more light, light up 
 curtain, blinds: block the sun, it is too bright, the sun is in my eyes, keep the light out, get some privacy, darken the room, make it darker in here
 window: look outside, get some fresh air, fresh air, it is stuffy, let some air in, see the view, check the weather outside, see what the sky is doing, get some daylight
 air conditioner, fan; window: cool down, im hot, it is too hot, it is boiling in here, cool the room, keeps the room cool
-radiator, fireplace, thermostat; blanket: warm up, im cold, it is freezing in here, heat the room, warm myself, warm up my hands, my feet are cold, im chilly
+radiator, fireplace, thermostat; blanket: warm up, im cold, im freezing, turn the heating up, it is freezing in here, heat the room, warm myself, warm up my hands, my feet are cold, im chilly
 thermostat: change the temperature
 power outlet, power strip: charge my phone, plug in my laptop, my battery is dead, my phone is dying, get power, plug this in
 clock: tell the time, check what time it is, tells the time

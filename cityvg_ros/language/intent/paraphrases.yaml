@@ -21,9 +21,16 @@ rules:
   # The robot goes for another person as it does for the speaker.
   - ['<start><person> (?:needs?|wants?|would like|(?:is|are) looking for)(?= (?:an?|some\w*|to (?:sit|lie)) )', I need]
   - ['\b(take|bring|lead|guide|escort|walk|show|direct) (?:him|her|<person>) (?=(?:over )?to )', "take me "]
+  - ['\b(show|bring|get|fetch|give|hand|pass|find) (?:him|<person>) (?=(?:the|an?|some|any|where) )', '\1 me ']
   - ['\b(?:i|we)(?:''ve| have)(?: got)? no(thing|where) to\b', 'I need some\1 to']
   - ['\b(some(?:where|thing) \w+) and (\w+ to)\b', '\1 \2']
   - ['\b(with (?:the|a|its) \w+) on<end>', '\1']
+  # A verb's particle says nothing of its object.
+  - ['\b((?:take|bring|carry|move|return|push|pull|drag) the \w[\w ]*?) (?:over|across|back|along|up|down|through) (?=to (?:the|an?) )', '\1 ']
+  - ['\b((?:push|pull|tuck|bring|fill|pick|tidy|clean|wipe|stack|empty) (?:all |both |each |every )?(?:of )?(?:the )?\w+(?: \w+)?) (?:in|out|up|down)<end>', '\1']
+  - ['\bturn (the \w+(?: \w+)?) (?:up|down)<end>', 'adjust \1']
+  - ['\b(with (?:the |a )?(?:\w+ )?(?:pattern|logo|print|writing|text|stripe|dot|spot)s?) on it\b', '\1']
+  - ['\bgo (?:round|around|through) (?=each|every|all)', "visit "]
   - [',? while (?:i|we) wait<end>', ""]
   - ['\b(can|could|will|would) u\b', '\1 you']
   - ['<start>(?:would you )?be (?:a dear|a pal|a star|so good) and ', ""]
@@ -35,6 +42,7 @@ rules:
   - ['\bwhere did (?:the|my) (\w[\w ]*?) (?:end up|go|get to)<end>', 'where is the \1']
   - ['\bany old\b', any]
   - ['<start>either of\b', one of]
+  - ['(?<=\w)\?? ?(?<=[?,.] )(?:either|any)(?: one)?(?:''s| is) (?:fine|ok|okay|good)<end>', ", any will do"]
   - ['\bwhichever (\w[\w ]*?)(?: is|''s) (?:closest|nearest|closer|nearer|easiest)<end>', 'any \1']
   - ['\bround up\b', gather]
   # Counts and lists.
