@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numba import njit
+from scipy.ndimage import maximum_filter1d
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.graph.height_grid import CELL
@@ -64,6 +65,8 @@ def _root(parent: Array, cell: int) -> int:
 UNKNOWN_ODDS = 2.5  # log-odds that a room's contents must reach for its kind to be named
 OPENING_COST = 0.25  # log-odds for each metre along which two rooms have no wall between them
 MIN_ZONE_AREA = 6.0  # square metres of a room in an open plan
+CORNER_GAIN = 0.15  # log-odds for each metre by which the space is wider just beside a cut, as at a corner or a jamb
+CORNER_REACH = 3  # cells that count as just beside it
 MARK_DISTANCE = 0.1  # log-odds for each metre between a boundary and the nearest thing, which centres it in a gap
 MAX_MARK_DISTANCE = 1.5  # metres of that which count
 
@@ -116,11 +119,12 @@ def _best_cut(cells: Array, marks: Marks, normal: Array) -> tuple[float, Array, 
         (before.argmax(1) == after.argmax(1)) | (np.minimum(before.max(1), after.max(1)) < UNKNOWN_ODDS)
     ] = -np.inf
     opening = CELL * np.convolve(counts, (0.25, 0.5, 0.25), "same") if len(counts) > 2 else CELL * counts
+    corner = maximum_filter1d(opening, 2 * CORNER_REACH + 1) - opening
     gain, area = explained[passed] - OPENING_COST * opening, CELL**2 * np.cumsum(counts)
     gain[np.minimum(area, area[-1] - area) < MIN_ZONE_AREA] = -np.inf
     sides = np.concatenate([[-np.inf], at[order], [np.inf]])
     apart = np.minimum(CELL * np.minimum(offsets - sides[passed], sides[passed + 1] - offsets), MAX_MARK_DISTANCE)
-    best = int((gain + MARK_DISTANCE * apart).argmax())
+    best = int((gain + CORNER_GAIN * corner + MARK_DISTANCE * apart).argmax())
     return float(gain[best]), normal, float(offsets[best])
 
 
