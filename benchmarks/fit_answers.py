@@ -3,8 +3,8 @@
     python benchmarks/fit_answers.py MAP TRUTH SENTENCES [MAP TRUTH SENTENCES ...]
 
 Both are logistic regressions, in `grounding/evidence/recognition.py` and `grounding/confidence.py`. The verdict is
-fitted to SENTENCES and to those that `sentences.py` writes, with equal weight. Some of the tours should have blurred
-pictures, holes in their depth and noisy poses, or the weights suit real rooms less well.
+fitted to SENTENCES and to those that `sentences.py` writes, with equal weight. Some of the tours should have been through
+`degrade.py`, or the weights suit real rooms less well.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from cityvg_ros.pipeline.read_map import load_scene
 
 ABSENT_SHARE = 0.3  # of the weight of the present nouns, for all absent ones
 ASKED_FOR = 0.8  # log-odds that are added to the bias of recognition, since people mostly ask for what is there
-START = {"strength": 1.5}  # from which recognition's weights are held; any other is held from 0
+START = {"strength": 1.5, "out of place": -2.5}  # from which recognition's weights are held; any other is held from 0
 PENALTIES = 4, 1  # per square of a standardised weight, for recognition and for the verdict
 DESCRIBING = ("plain", "relation", "room", "elsewhere", "absent")  # the kinds of sentence that are about one thing
 

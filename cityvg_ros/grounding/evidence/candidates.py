@@ -115,7 +115,8 @@ class Evidence:
     def _recognizer(self) -> Recognizer | None:
         if not self._scene.seen_by("camera").any():
             return None
-        return Recognizer(self._scene, self._model, CameraEvidence(self._scene, self._model), self._promotion)
+        embeddings = CameraEvidence(self._scene, self._model)
+        return Recognizer(self._scene, self._model, embeddings, self._promotion, self.rooms)
 
     @cached_property
     def _dehazed(self) -> Array:

@@ -16,6 +16,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_overlap, bounds_volume, grown
 from cityvg_ros.grounding.evidence.embeddings import UNKNOWN_SIZE_FIT, CameraEvidence, EmbeddingScores, best_by_chance
 from cityvg_ros.grounding.evidence.promotion import Promotion
+from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.scene import MARGIN, Scene
@@ -31,6 +32,7 @@ RECOGNITION = {  # log-odds per unit of each cue
     "echo": -0.26,  # the strength by which it trails a candidate near it
     "volume": -0.18,  # in log cubic metres
     "second look": 0.71,  # what that adds to its likeness
+    "out of place": -2.5,  # it belongs in another kind of room; set by hand, as neither building has a bathroom
 }
 LOOKS_WEIGHT = 0.6  # of the description's fit to a picture, in log weight
 DESCRIPTION_GAIN = 0.5  # strength that the kind gains, per log unit by which the whole description fits better
@@ -66,6 +68,7 @@ class Recognizer:
     model: ImageTextModel
     embeddings: CameraEvidence
     promotion: Promotion
+    rooms: RoomEvidence
 
     def propose(self, query: Query, rows: Array) -> tuple[EmbeddingScores, Array]:
         """Score a camera's objects, whose rows ascend, and tell which are candidates.
@@ -96,6 +99,7 @@ class Recognizer:
             echo,
             np.log(bounds_volume(bounds)).clip(-5, 1),
             np.nan_to_num(gains - USUAL_GAIN),
+            self.rooms.is_out_of_place(query.target, rows),
         ])  # fmt: skip
 
     def _gain_by(self, look: Array, query: Query, row: int) -> float:

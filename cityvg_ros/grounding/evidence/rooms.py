@@ -15,6 +15,7 @@ from cityvg_ros.scene.model.scene import Scene
 
 MAY_BE = 0.12  # the chance that a room is of a kind which no room's label has: enough to doubt, never to confirm
 LEAST_CHANCE = 0.7  # that a room is what its label says
+BELONGS = 3.0  # log-odds as a mark of a kind of room, from which a thing is seldom anywhere else
 BASEMENT = -1.5  # metres; a floor under this height may be below the ground floor
 
 
@@ -57,6 +58,15 @@ class RoomEvidence:
         is_mark = (kinds.marks(map(noun_of, labels))[:, kind] >= 1)[codes] & ~self._scene.is_hypothesis
         is_marked = np.isin(self.rows, self.room_of[is_mark]) & self._scene.seen_by("inferred")[self.rows]
         return np.asarray(MAY_BE * (is_marked | (np.array(self._nouns) == UNKNOWN_ROOM)))
+
+    def is_out_of_place(self, noun: str, rows: Array) -> Array:
+        """Tell for each row whether a kind belongs in a walled room, as a toilet does, and the row is in another."""
+        kinds = room_kinds()
+        own = np.flatnonzero(kinds.is_walled & (kinds.marks([noun])[0] >= BELONGS))
+        if not (len(own) and len(self.rows)):
+            return np.zeros(len(rows), bool)
+        is_other = [kinds.kind_of(label) not in (None, *own) for label in self._nouns]
+        return np.isin(self.room_of[rows], self.rows[is_other])
 
     @cached_property
     def room_of(self) -> Array:

@@ -30,6 +30,7 @@ rules:
   - ['\b((?:push|pull|tuck|bring|fill|pick|tidy|clean|wipe|stack|empty) (?:all |both |each |every )?(?:of )?(?:the )?\w+(?: \w+)?) (?:in|out|up|down)<end>', '\1']
   - ['\bturn (the \w+(?: \w+)?) (?:up|down)<end>', 'adjust \1']
   - ['\b(with (?:the |a )?(?:\w+ )?(?:pattern|logo|print|writing|text|stripe|dot|spot)s?) on it\b', '\1']
+  - ['(?<=\w) on (?=(?:wheels|casters|castors|legs)\b)', " with "]
   - ['\bgo (?:round|around|through) (?=each|every|all)', "visit "]
   - [',? while (?:i|we) wait<end>', ""]
   - ['\b(can|could|will|would) u\b', '\1 you']

@@ -81,6 +81,7 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
     is_placed = any(word.tag in (*PLACING, "relative") for word in body)
     if rest := after(body, "anys"):
         is_loose = is_said and is_placed and body[0].text in ("a", "an", "some") and not is_indifferent
+        is_loose &= not _is_only_in_a_room(body)
         is_one = is_loose or any(word.tag in ("ordinal", "other") for word in rest[:1])
         return Quantified() if is_one else restated(Quantity.ANY, _number_and_noun(rest)[1])
     head = _head(body)
@@ -102,6 +103,12 @@ def read_quantity(clauses: list[Clause], typed: str, is_indifferent: bool) -> Qu
         count, noun = _number_and_noun(body)
         return restated(Quantity.ALL, noun, count=count)
     return Quantified()
+
+
+def _is_only_in_a_room(words: list[Word]) -> bool:
+    """Whether all that places a thing is a kind of room, as in "a chair in the kitchen", which singles none out."""
+    placings = [word.value for word in words if word.tag in (*PLACING, "relative")]
+    return placings == ["inside"] and words[-1].tag == "room" and words[-1].text != "room"
 
 
 def _whose_room(opening: list[str], body: list[Word]) -> list[Word] | None:

@@ -152,7 +152,10 @@ def _score(thing: Phrase, roles: dict[Phrase, str], links: list[Link], picks_one
         word in grouped("measures") or word in grouped("colors") for word in thing.text.split()
     )
     noun = _HEADS.get(thing.head, _UNKNOWN_HEAD["definite" if is_described else thing.determiner])
-    noun = _HEADS["noun"] if query.target in ROOFS and role not in _IN_PASSING and not before else noun
+    # A part that is the only topic, and of nothing, is a thing itself: "the frame on the desk".
+    is_alone = sum(other not in _IN_PASSING for other in roles.values()) == 1 and not pointing
+    is_alone &= thing.head == "part" and all(link.text != "of" for link in links if link.owner is thing)
+    noun = _HEADS["noun"] if (query.target in ROOFS or is_alone) and role not in _IN_PASSING and not before else noun
     return float(_ROLES[role] + noun + sum(weight for weight, holds in cues if holds))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import cv2
@@ -136,6 +136,7 @@ class FloorRooms:
         marks_in = self._label_at(grown_into(spaces, spaces == 0, 2 * WALL_SHARE), self._marks.places)
         for space, cut in enumerate(find_objects(spaces), 1):
             own, marks = spaces[cut] == space, self._marks[marks_in == space]
+            marks = replace(marks, odds=marks.odds * ~room_kinds().is_walled)
             cells = np.argwhere(own)[:, ::-1] + (cut[1].start, cut[0].start)
             is_mixed = len(set(marks.odds.argmax(1).tolist())) > 1
             for part in split_open_plan(cells, marks, wall_yaw(np.pad(own, 4))) if is_mixed else [cells]:

@@ -26,6 +26,7 @@ class RoomKinds:
         self.indoor_nouns = frozenset(
             w for w, kind in self._kind.items() if not entries[self.names[kind]].get("outdoors")
         )
+        self.is_walled = np.array([entry.get("walled", False) for entry in entries.values()])
         self._marks = np.zeros((len(words.names), len(entries)))  # (K, R) log-odds
         for room, entry in enumerate(entries.values()):
             for noun, weight in entry["marks"].items():

@@ -1,6 +1,7 @@
 # Kinds of room, and the things that mark each (model-written from general knowledge, fitted to no data set).
 #   also      other names for the same room
 #   marks     nouns of the vocabulary, each with the log-odds that one or more such things add for this kind
+#   walled    is never a part of an open plan
 #   outdoors  its names also mean a building or a yard, so the parser does not take them for a room
 kitchen:
   also: [kitchenette]
@@ -11,6 +12,7 @@ bedroom:
   marks: {bed: 5, nightstand: 1.5, wardrobe: 1.5, dresser: 1, headboard: 1, desk: 0.7, tv: 0.5, pillow: 0.3}
 bathroom:
   also: [restroom, washroom, lavatory, wc]
+  walled: true
   marks: {toilet: 5, urinal: 4, bathtub: 4, shower: 3, shower curtain: 2, bathroom vanity: 2, sink: 1, toilet paper: 1, towel: 0.5,
           soap dispenser: 0.5, washing machine: 1.5}
 living room:

@@ -130,7 +130,7 @@ refrigerator: {size: [0.8, 0.7, 1.7], spread: 1.35, stands: true, is: [appliance
 mini fridge: {size: [0.52, 0.5, 0.75], spread: 1.3, stands: true, is: [refrigerator, appliance], like: [refrigerator]}
 stove: {size: [0.75, 0.65, 0.9], or: [0.75, 0.52, 0.1], spread: 1.4, is: [appliance], also: [cooker, stovetop, stove top, cooktop, hob], like: [oven]}
 oven: {size: [0.65, 0.45, 0.7], spread: 1.45, is: [appliance], like: [stove]}
-range hood: {size: [0.78, 0.48, 0.35], or: [0.9, 0.5, 0.9], spread: 1.5, is: [appliance], also: [hood, extractor hood], by: [stove]}
+range hood: {size: [0.78, 0.48, 0.35], or: [0.9, 0.5, 0.9], spread: 1.5, is: [appliance], also: [hood, extractor hood, extractor fan, cooker hood], by: [stove]}
 microwave: {size: [0.54, 0.36, 0.32], spread: 1.3, is: [appliance], also: [microwave oven]}
 dishwasher: {size: [0.62, 0.4, 0.82], spread: 1.35, stands: true, is: [appliance, machine], also: [dish washer]}
 washing machine: {size: [0.66, 0.64, 0.92], spread: 1.3, stands: true, is: [appliance, machine], also: [washer, dryer, clothes dryer]}
@@ -142,7 +142,7 @@ kettle: {size: [0.22, 0.17, 0.24], spread: 1.3, is: [appliance], also: [teapot]}
 blender: {size: [0.2, 0.18, 0.4], spread: 1.3, is: [appliance]}
 water cooler: {size: [0.36, 0.34, 1.2], spread: 1.3, stands: true, is: [machine], also: [water dispenser, water fountain]}
 vending machine: {size: [1, 0.8, 1.85], spread: 1.25, stands: true, is: [machine]}
-dish rack: {size: [0.45, 0.35, 0.2], spread: 1.3}
+dish rack: {size: [0.45, 0.35, 0.2], spread: 1.3, also: [plate rack, drying rack, dish drainer]}
 cutting board: {size: [0.38, 0.26, 0.06], spread: 1.4, also: [chopping board]}
 pot: {size: [0.3, 0.26, 0.18], spread: 1.5, also: [pan, saucepan, frying pan]}
 plate: {size: [0.24, 0.24, 0.06], spread: 1.35, also: [dish, saucer]}
@@ -192,7 +192,7 @@ shoe: {size: [0.3, 0.2, 0.13], spread: 1.45, also: [sneaker, boot, slipper, sand
 hat: {size: [0.26, 0.22, 0.14], spread: 1.4, also: [cap, helmet]}
 umbrella: {size: [0.15, 0.12, 0.8], spread: 1.8, where: anywhere}
 book: {size: [0.27, 0.2, 0.15], spread: 1.9, common: true, also: [notebook, textbook, magazine, binder], like: [paper]}
-paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, leaflet, flyer]}
+paper: {size: [0.3, 0.21, 0.08], spread: 1.7, also: [document, sheet of paper, paper sheet, leaflet, flyer]}
 keys: {size: [0.08, 0.06, 0.06], spread: 1.4, also: [key]}
 plant: {size: [0.65, 0.6, 0.95], spread: 2, common: true, where: anywhere, also: [potted plant, houseplant, house plant, indoor plant], like: [flower pot]}
 flower pot: {size: [0.35, 0.35, 0.38], spread: 1.7, where: anywhere, also: [planter, plant pot], part: [plant]}
