@@ -3,8 +3,8 @@
     python benchmarks/fit_answers.py MAP TRUTH SENTENCES [MAP TRUTH SENTENCES ...]
 
 Both are logistic regressions, in `grounding/evidence/recognition.py` and `grounding/confidence.py`. The verdict is
-fitted to SENTENCES and to those that `sentences.py` writes, with equal weight. Some of the tours should have been through
-`degrade.py`, or the weights suit real rooms less well.
+fitted to SENTENCES and to those that `sentences.py` writes, with equal weight. Some of the tours should have been
+through `degrade.py`, or the weights suit real rooms less well.
 """
 
 import argparse

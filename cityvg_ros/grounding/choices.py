@@ -16,6 +16,7 @@ from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import HOLDS, Reasons, mention, scores_of
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.grounding.verdict import PRESENT, Verdict
+from cityvg_ros.language.intent.utterance import Intent, Utterance
 from cityvg_ros.language.phrasing import counted, indefinite, joined, plural, sentence
 from cityvg_ros.language.tree import Query
 from cityvg_ros.language.words import noun_of
@@ -30,6 +31,7 @@ UNLABELLED = 0.8  # labelled otherwise or not listed, and nothing else fits
 MISLABELLED = 0.95  # a listed thing of an unrelated label, beside others that fit
 DOUBTED = 0.6  # left out, to cast doubt on a count
 SURE_THING = 0.7  # the score that each of a camera's things needs for a count to be sure
+SURE_SET = 0.6  # the chance that all of them are of the kind, which it needs too
 MIN_SCORE = 0.35  # that an object of any other source needs
 MIN_COLOR_FIT = 0.3  # where colours are all that shows how things look
 MIN_SUITABILITY = 0.2  # share of the best one's, that a thing's attributes must fit
@@ -136,15 +138,15 @@ def any_one(decision: Decision, order: Callable[[list[Match]], tuple[list[Match]
     return replace(decision, verdict=Verdict(Status.FOUND, reasoning, ties=1), matches=tuple(options))
 
 
-def all_of(decision: Decision, expected: int, is_anchor_any: bool) -> Decision:
-    """List every thing that fits. `expected` is the number that the speaker has stated, or 0."""
+def all_of(decision: Decision, utterance: Utterance) -> Decision:
+    """List every thing that fits."""
     scene, solution, query = decision.scene, decision.solution, decision.query
     if not (solution and query):
         return decision
     if not len(members := fitting(decision, LABELLED_MEMBER)):
         return _without_members(decision, Reasons(scene, query, solution))
     everywhere = members
-    if not is_anchor_any:
+    if not utterance.is_anchor_any:
         members, anchors = _at_one_anchor(solution, query, members, scene.is_hypothesis)
         if len(anchors) > 1:
             matches = tuple(Match(scene.objects[row], 1 / len(anchors)) for row in anchors)
@@ -156,8 +158,11 @@ def all_of(decision: Decision, expected: int, is_anchor_any: bool) -> Decision:
         reasoning = f"{reasoning.removesuffix('.')}: {_inventory(matches)}."
     verdict = Verdict(Status.FOUND, reasoning, ties=len(matches))
     decision = replace(decision, verdict=verdict, matches=matches, count=len(matches))
-    if expected not in (0, len(matches)):
-        return decision.as_ambiguous(f"That is not the {expected} that were asked for.")
+    if utterance.count not in (0, len(matches)):
+        return decision.as_ambiguous(f"That is not the {utterance.count} that were asked for.")
+    is_lone = len(matches) == 1 and matches[0].object.source == "camera" and query.target != ANYTHING
+    if is_lone and query.plural and utterance.intent is Intent.GO:
+        return decision.as_ambiguous("But several were asked for, so the map may lack some.")
     if query.target != ANYTHING and _is_count_in_doubt(scene, solution, query, everywhere):
         return decision.as_ambiguous(
             "But other things may be among them, or not all of these, so the count is not sure."
@@ -172,7 +177,8 @@ def _is_count_in_doubt(scene: Scene, solution: Solution, query: Query, members: 
     is_weak = (scene.table.ids[found.rows] >= FIRST_REGION_ID) & (len(members) > 1)
     is_weak |= (scene.scores[found.rows] < SURE_THING) & ~scene.is_hypothesis[found.rows]
     is_rival = _are_as_described(scene, solution, query) & (found.presence >= DOUBTED)
-    return bool((is_seen & np.where(is_member, is_weak, is_rival)).any())
+    is_unlikely = found.presence[is_seen & is_member].prod() < SURE_SET
+    return bool(is_unlikely or (is_seen & np.where(is_member, is_weak, is_rival)).any())
 
 
 def _without_members(decision: Decision, reasons: Reasons) -> Decision:

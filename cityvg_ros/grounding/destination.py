@@ -120,7 +120,7 @@ class Destinations:
         if utterance.quantity is Quantity.ANY:
             decision = choices.any_one(decision, partial(self._nearest_first, request))
         elif utterance.quantity is Quantity.ALL:
-            decision = choices.all_of(decision, utterance.count, utterance.is_anchor_any)
+            decision = choices.all_of(decision, utterance)
         elif utterance.quantity is Quantity.ROOM and decision.scene is search.searched and decision.rows:
             decision = choices.room_of(decision, search.reasoner.evidence.rooms.room_of)
         elif self.has_judge:
