@@ -33,6 +33,7 @@ INSTANCE_SIZE = 12  # of an instance feature
 OCTAVES = 8  # of scale that are encoded
 SMALLEST = 0.04  # metres, the scale at which they begin
 MARGIN = 1.0  # between the instance features of different masks
+PUSH = 2.0  # the weight of that margin; masks contradict each other, so at 1 the features of neighbours collapse
 
 
 class Heads(nn.Module):
@@ -76,7 +77,7 @@ class Heads(nn.Module):
         cosine = (normalize(language.float(), dim=-1) * embedding[:, None]).sum(-1)
         instance = (self.instance(inputs) * weight).sum(2).float()
         apart = ((instance[:, :count, None] - instance[:, None]).square().sum(-1) + 1e-6).sqrt()  # (M, R, 2 R)
-        return -cosine.mean(), apart[..., :count].mean() + (MARGIN - apart[..., count:]).relu().mean()
+        return -cosine.mean(), apart[..., :count].mean() + PUSH * (MARGIN - apart[..., count:]).relu().mean()
 
 
 def _network(inputs: int, width: int, outputs: int) -> nn.Module:

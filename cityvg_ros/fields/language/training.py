@@ -21,13 +21,13 @@ from cityvg_ros.models.runtime import pick_precision
 REPLAY = 8192  # masks in the replay buffer
 RAYS = 96  # kept inside each mask, and as many outside
 SAMPLES = 2  # on each ray
-CPU_MASKS = 128  # in one step on a CPU
+CPU_MASKS = 256  # in one step on a CPU
 CUDA_MASKS = 1024  # in one step on a GPU
-STEP_RAYS = 8  # of each mask in one step
+STEP_RAYS = 4  # of each mask in one step
 FIRST_RATE = 1e-2  # the learning rate at the start of the offline schedule
 LAST_RATE = 1e-3  # the one at its end
 ONLINE_RATE = 3e-3  # the one while mapping
-INSTANCE_WEIGHT = 0.05  # the language loss spans about that much
+INSTANCE_WEIGHT = 0.1  # of the instance loss, against 1 for the language loss
 SCALE_JITTER = 0.3  # in log units, so that scales between those of the masks are defined too
 MIN_RAY_WEIGHT = 0.2  # the rendering weight that a ray's samples must have together
 OUTSIDE_GAP = 2  # pixels from a mask beyond which a ray is outside it
