@@ -1,41 +1,66 @@
-"""Each back end of the field on a capture with every eighth view held out, the ablations, and a relevance view."""
+"""The field on held-out views: its kinds of features, its ablations, the other methods, and a relevance view.
 
+Without --map, the capture is mapped without every eighth view, and those are the held-out ones. A line of the queries
+has a `target` box, or `any_of`: boxes, or ids in the capture's truth.json.
+"""
+
+import argparse
 import json
-import shutil
 import time
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from common import arguments
 
 from cityvg_ros import pipeline
-from cityvg_ros.config import Config, flatten
-from cityvg_ros.fields.language.builder import FieldBuilder
+from cityvg_ros.config import Config
 from cityvg_ros.fields.language.field import read_radiance
-from cityvg_ros.fields.language.relevance import CANONICAL, LiftedFeatures, Relevance, odds_of
+from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
 from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.io.datasets.queries import read_queries
 from cityvg_ros.io.sources import open_source
-from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import pick_device
-from cityvg_ros.pipeline.draw_relevance import RelevanceMap
-from cityvg_ros.scene.storage.database import MapFile, snapshot
-from cityvg_ros.scene.storage.learned_store import write_field
+from cityvg_ros.pipeline.draw_relevance import highlight
+from cityvg_ros.scene.storage.database import snapshot
 
-capture, config = arguments(__doc__)
-device, queries, held_out = pick_device(config.device), capture / "queries.jsonl", list(open_source(capture))[4::8]
+MARGIN = 0.05  # metres by which both boxes are grown
+LEAST_IOU = 0.25
+THIN = 0.12  # metres along a flat thing's shortest side, at most
+WIDE = 0.4  # metres along its other sides, at least
+DRAWS = 4000  # of the bootstrap
+VARIANTS = {
+    "whole": {},
+    "heads alone": {"fields.features": "trained"},
+    "lifted masks alone": {"fields.features": "lifted"},
+    "no instance graph": {"fields.instance_graph": False},
+    "no instance field": {"fields.instance_field": False},
+    "fused": {"method": "fused"},
+    "cityvg": {"method": "cityvg"},
+}
 
 
-def with_settings(**fields):
-    changes = {"method": "spatial_reasoner"} | {f"fields.{key}": value for key, value in fields.items()}
-    return Config.of(flatten(config.model_dump()) | changes)
+class Result(NamedTuple):
+    """The columns of a sentence's row. For an absent thing, `is_right` means that it was refused."""
+
+    hits: int
+    views: int
+    iou: float
+    is_right: bool  # `found`, and at the least IoU
 
 
-def map_training_views(folder):
+def read_cases(path, capture):
+    """Each sentence with the boxes that it may mean. Those about sets and rooms are left out."""
+    things, cases = {thing["id"]: thing for thing in json.loads((capture / "truth.json").read_text())["objects"]}, []
+    for line in map(json.loads, path.read_text().splitlines()):
+        if "target" in line or "any_of" in line:
+            meant = [things[x] if isinstance(x, int) else x for x in line.get("any_of", [line.get("target")])]
+            cases.append((line["query"], [Boxes.of(x["center"], x["size"], x.get("yaw", 0)) for x in meant if x]))
+    return cases
+
+
+def map_training_views(capture, folder, config):
     document = json.loads((capture / "transforms.json").read_text())
     document["frames"] = [
         frame | {key: str(capture.resolve() / frame[key]) for key in ("file_path", "depth_file_path")}
@@ -43,18 +68,10 @@ def map_training_views(folder):
         if index % 8 != 4
     ]
     (folder / "transforms.json").write_text(json.dumps(document))
-    pipeline.map([folder], folder / "objects", config)
-    return folder / "objects"
-
-
-def radiance_of(path):
-    with snapshot(path) as connection:
-        return read_radiance(connection, device)
-
-
-def psnr(radiance):
-    pictures = [radiance.render(frame.camera, frame.world_from_camera).color.cpu().numpy() for frame in held_out]
-    return np.mean([-10 * np.log10(np.mean((p - f.color / 255) ** 2)) for p, f in zip(pictures, held_out, strict=True)])
+    pipeline.map([folder], folder / "map", config)
+    started = time.perf_counter()
+    print(f"{pipeline.fields(folder / 'map', config)} in {time.perf_counter() - started:.0f} s")
+    return folder / "map"
 
 
 def outline(box, frame):
@@ -69,81 +86,113 @@ def outline(box, frame):
     return cv2.convexHull(pixels[1:].astype(np.float32))
 
 
-def localisation(path, settings):
-    """Over each query with each held-out view of its target. A view without any relevance is a miss."""
-    grounder, radiance, hits = pipeline.open_scene(path, settings), radiance_of(path), []
-    for line in read_queries(queries):
-        if (target := line.truth().target) is None:
-            continue
-        shading = RelevanceMap(grounder, line.question()[0])
-        for frame in held_out:
-            if (hull := outline(target.geometry()[0], frame)) is not None:
-                heat = shading.view(radiance, frame.camera, frame.world_from_camera)
+def localised(shades, cases, radiance, views):
+    """Count each sentence's hits, and the views of its target. A view without any relevance is a miss."""
+    counts = np.zeros((len(cases), 2), int)
+    for frame in views:
+        hulls = [[hull for box in boxes if (hull := outline(box, frame)) is not None] for _, boxes in cases]
+        if shown := [row for row, each in enumerate(hulls) if each]:
+            heats = radiance.paint(shades[:, shown], frame.camera, frame.world_from_camera).clamp(0, 1).cpu().numpy()
+            for row, heat in zip(shown, heats.transpose(2, 0, 1), strict=True):
                 v, u = np.unravel_index(heat.argmax(), heat.shape)
-                hits.append(heat.max() > 0 and cv2.pointPolygonTest(hull, (int(u), int(v)), False) >= 0)
-    return f"localisation {np.mean(hits):.3f} of {len(hits)}"
+                is_in = any(cv2.pointPolygonTest(hull, (int(u), int(v)), False) >= 0 for hull in hulls[row])
+                counts[row] += (heat.max() > 0 and is_in, 1)
+    return counts
 
 
-def show(name, path, **fields):
-    report = pipeline.evaluate(queries, path, settings := with_settings(**fields))
-    figures = (f"{key} {report[key]}" for key in ("acc@0.25", "acc@0.5", "absent_refused", "median_ms"))
-    print(f"{name}: {localisation(path, settings)},", *figures, flush=True)
+def best_iou(bounds, boxes):
+    return max((np.max(bounds_iou(grown(bounds, MARGIN), grown(box.bounds, MARGIN))) for box in boxes), default=0)
 
 
-def retrain_heads(path, settings):
-    with closing(MapFile(path)) as file:
-        builder = FieldBuilder(read_radiance(file.connection, device), settings.fields)
-        marks = [time.perf_counter()]
-        builder.lift_all(file.connection, lambda *_: None)
-        marks.append(time.perf_counter())
-        builder.train_heads(file.connection, settings.fields.seconds, lambda *_: None)
-        print("lifting {:.1f} s, heads {:.0f} s".format(*np.diff([*marks, time.perf_counter()])))
-        write_field(file, "gaussians", builder.snapshot(file.connection))
+def measure(path, config, cases, radiance, views):
+    """Return a row of `Result` for each sentence, and the median seconds of an answer."""
+    grounder, counts, rows, shades, seconds = pipeline.open_scene(path, config), np.zeros((len(cases), 2)), [], [], []
+    for text, boxes in cases:
+        answer = grounder.ground(text)
+        iou = best_iou(answer.matches[0].object.bounds, boxes) if answer.matches else 0
+        is_found = answer.status is pipeline.Status.FOUND and iou >= LEAST_IOU
+        rows.append((iou, is_found if boxes else answer.status is pipeline.Status.NOT_FOUND))
+        seconds.append(answer.seconds)
+        if config.method == "spatial_reasoner":
+            shades.append(highlight(grounder.field(), answer))
+    if shades:
+        counts = localised(torch.stack(shades, 1), cases, radiance, views)
+    return np.column_stack([counts, rows]), np.median(seconds)
 
 
-def relevance_view(path):
-    """For a phrase that is embedded but not yet scored, against rendering whole embeddings that are ready."""
-    field, radiance = pipeline.open_scene(path, config).field().field, radiance_of(path)
-    features, model = LiftedFeatures(field), ImageTextModel(config.models.image_text, config.device)
-    texts = torch.as_tensor(model.embed_phrases(["chair", *CANONICAL]), device=device)
-    scale, dense = (
-        Relevance.of(features, field.table, texts[0], texts[1:]).scale,
-        texts.new_zeros(len(field.seen), texts.shape[1]),
-    )
-    dense[field.solid] = features.cosines(scale, torch.eye(texts.shape[1], device=device))
+def figures(rows):
+    """Turn (..., N, 4) results into their (..., 5) figures in per cent."""
+    each = Result(*np.moveaxis(rows, -1, 0))
+    means = [x.mean(-1) for x in (each.iou >= LEAST_IOU, each.iou >= 0.5, each.iou, each.is_right)]
+    return 100 * np.stack([each.hits.sum(-1) / np.maximum(each.views.sum(-1), 1), *means], -1)
 
-    def ours(*view):
-        shades = torch.zeros_like(field.seen)
-        shades[field.solid] = Relevance.of(features, field.table, texts[0], texts[1:]).odds.sigmoid()
-        return radiance.paint(shades[:, None], *view)
 
-    def theirs(*view):
-        return odds_of(radiance.paint(dense, *view).flatten(0, 1) @ texts.T).sigmoid()
+def compared(rows, whole):
+    """Give the figures, each with the 95% interval of what `whole` gains, by a paired bootstrap over sentences."""
+    draws = np.random.default_rng(0).integers(len(rows), size=(DRAWS, len(rows)))
+    gains = np.percentile(figures(whole[draws]) - figures(rows[draws]), (2.5, 97.5), 0).T
+    names = ("localisation", "acc@0.25", "acc@0.5", "mean IoU", "found and right")
+    shown = [
+        f"{n} {x:.1f} [{low:+.1f} {high:+.1f}]" for n, x, (low, high) in zip(names, figures(rows), gains, strict=True)
+    ]
+    return ", ".join(shown if rows[:, 1].any() else shown[1:])
 
-    medians = []
-    for render in (ours, theirs):
-        seconds = []
-        for frame in held_out:
+
+def subsets(cases, scene):
+    """Say which sentences are about things that are there, about flat ones, and about ones without a hypothesis."""
+    present = np.array([bool(boxes) for _, boxes in cases])
+    flat = [all(np.sort(box.size)[0] <= THIN and np.sort(box.size)[1] >= WIDE for box in boxes) for _, boxes in cases]
+    unmapped = [best_iou(scene.searchable().bounds, boxes) < LEAST_IOU for _, boxes in cases]
+    return {"all": present, "flat": present & flat, "without a hypothesis": present & unmapped}
+
+
+def relevance_view(radiance, views, size):
+    """Time rendering one relevance for each primitive, against rendering whole embeddings of this size."""
+    for channels in (1, size):
+        values, seconds = torch.ones(len(radiance.primitives()), channels, device=radiance.device), []
+        for frame in views[:5]:
             started = time.perf_counter()
-            render(frame.camera, frame.world_from_camera).cpu()
+            radiance.paint(values, frame.camera, frame.world_from_camera).cpu()
             seconds.append(time.perf_counter() - started)
-        medians.append(1000 * np.median(seconds))
-    quick, slow = medians
-    print(f"view of {len(dense)} Gaussians: {quick:.1f} ms; dense {slow:.1f} ms; {slow / quick:.1f}x")
+        print(f"view of {len(values)} primitives with {channels} channels: {1000 * np.median(seconds):.0f} ms")
 
 
-with TemporaryDirectory() as folder:
-    objects = map_training_views(Path(folder))
-    print("objects alone: acc@0.25", pipeline.evaluate(queries, objects, config)["acc@0.25"])
-    for backend in ("gaussians", "ngp", "nerf"):
-        path, started = shutil.copy(objects, Path(folder, backend)), time.perf_counter()
-        summary = pipeline.fields(path, with_settings(backend=backend))
-        print(f"{backend}: {summary} in {time.perf_counter() - started:.0f} s, PSNR {psnr(radiance_of(path)):.1f}")
-        show("  trained", path)
-        show("  lifted", path, features="lifted")
-        if backend == "gaussians":
-            show("  no instance graph", path, instance_graph=False)
-            show("  no instance field", path, instance_field=False)
-            relevance_view(path)
-            retrain_heads(path, with_settings(visual_properties=False))
-            show("  no visual properties", path)
+def psnr(radiance, views):
+    pictures = (radiance.render(frame.camera, frame.world_from_camera).color.cpu().numpy() for frame in views)
+    return np.mean([-10 * np.log10(np.mean((p - f.color / 255) ** 2)) for p, f in zip(pictures, views, strict=True)])
+
+
+def main(folder):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("capture", type=Path, help="a folder with transforms.json and truth.json")
+    parser.add_argument("--queries", type=Path, help="by default the capture's queries.jsonl")
+    parser.add_argument("--map", type=Path, help="a map with a field, which has not seen every eighth of the views")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=[*VARIANTS], help="the first is compared")
+    parser.add_argument("--rendering", action="store_true", help="also report the PSNR and the time of a view")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    settings = dict(setting.split("=", 1) for setting in options.set)
+    config, views = Config.of(settings), list(open_source(options.capture))[4::8]
+    path = options.map or map_training_views(options.capture, folder, config)
+    cases = read_cases(options.queries or options.capture / "queries.jsonl", options.capture)
+    with snapshot(path) as connection:
+        radiance = read_radiance(connection, pick_device(config.device))
+    mapped, first = pipeline.open_scene(path, config), None
+    kinds = subsets(cases, mapped.stored)
+    if options.rendering:
+        print(f"PSNR {psnr(radiance, views):.1f}")
+        relevance_view(radiance, views, mapped.field().field.table.embedding.shape[1])
+    for name in options.variants:
+        variant = Config.of(settings | {"method": "spatial_reasoner"} | VARIANTS[name])
+        rows, seconds = measure(path, variant, cases, radiance, views)
+        first, absent = rows if first is None else first, rows[~kinds["all"], 3]
+        print(f"{name}: {absent.sum():.0f} of {len(absent)} absent things refused, median {1000 * seconds:.0f} ms")
+        for kind, chosen in kinds.items():
+            if chosen.any():
+                sizes = f"{chosen.sum()} sentences, {rows[chosen, 1].sum():.0f} pairs"
+                print(f"  {kind} ({sizes}): {compared(rows[chosen], first[chosen])}", flush=True)
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))

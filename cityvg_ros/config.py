@@ -192,12 +192,12 @@ class FieldsConfig(_Section):
     max_primitives: int = Field(
         default=0, ge=0, le=8_000_000, description="Gaussians or surface voxels. 0: the default for the device."
     )
-    features: Literal["auto", "lifted", "trained"] = Field(
-        default="auto", description="What queries use. `auto`: `trained` for `spatial_reasoner`, else `lifted`."
+    features: Literal["auto", "lifted", "trained", "combined"] = Field(
+        default="auto", description="What queries use. `auto`: `combined` for `spatial_reasoner`, else `lifted`."
     )
     visual_properties: bool = Field(default=True, description="Train the heads on opacity and colour too.")
     instance_field: bool = Field(default=True, description="Tell touching things of one kind apart by it.")
-    instance_graph: bool = Field(default=True, description="Merge the candidates that show one thing.")
+    instance_graph: bool = Field(default=True, description="Complete each candidate to the whole thing.")
 
 
 class AdaptConfig(_Section):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cityvg_ros.fields.language.field import Field, Heads, Table
+from cityvg_ros.fields.language.relevance import CANONICAL
 from cityvg_ros.fields.language.search import FieldSearch
 from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
 from cityvg_ros.fields.language.training import HeadTrainer, LiftedMasks
@@ -95,7 +96,10 @@ def search(bench: Fixtures, device: str) -> Run:
     table = Table(*(torch.as_tensor(column, device=device) for column in (*columns, np.zeros(MASKS, np.int64))))
     points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
     field = Field(ORIGIN, points, lifted.seen, lifted.key.flatten(1), lifted.weight.flatten(1), table, heads)
-    model: Any = SimpleNamespace(embed_phrases=lambda _: EMBEDDINGS[[0, *range(MASKS, 2 * MASKS)]])
+    model: Any = SimpleNamespace(
+        embed_phrases=lambda phrases: EMBEDDINGS[[MASKS if phrase in CANONICAL else 0 for phrase in phrases]],
+        kinds=EMBEDDINGS[MASKS:],
+    )
 
     def run() -> dict[str, Array]:
         results = {}
@@ -104,7 +108,7 @@ def search(bench: Fixtures, device: str) -> Run:
                 fields=SimpleNamespace(features=kind, instance_field=True, instance_graph=True)
             )
             found = FieldSearch(field, model, config)
-            results[f"{kind} relevance"] = found.relevance("the first").odds.cpu().numpy()
+            results[f"{kind} relevance"] = found.relevance("the first").cpu().numpy()
             regions = found.regions("the first")
             if kind == "lifted":
                 results["region"] = regions[0].points.mean(0)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 PART_MARGIN = 0.1  # metres by which a part may stand out from its whole's box
 MAX_PART_SHARE = 0.5  # share of the whole's volume that a part may fill
 MAX_WHOLES = 6  # tied wholes that are searched for a part
-PART_THRESHOLD = 4.0  # log-odds at which a region is as likely the part as not; a small mask resembles many things
+PART_THRESHOLD = 4.0  # log-odds at which a region is as likely the part as not; a small region resembles many things
 PartMatches = list[tuple[SceneObject, float]]  # each with the belief that it is such a part
 
 
@@ -120,7 +120,7 @@ class FieldQuery:
     def part(self, part: Query, noun: str, whole: SceneObject) -> PartMatches:
         """Search the field for a part inside the bounds of `whole`, which the text calls `noun`."""
         bounds = grown(self.stored.bounds[self.objects.scene.objects.index(whole)], PART_MARGIN)
-        found = self.search.part(" ".join([*part.attributes, noun, part.target]), noun, bounds)
+        found = self.search.part(" ".join([*part.attributes, noun, part.target]), bounds)
         return (
             [(self._as_objects([found[0]], part.target)[0], float(expit(found[1] - PART_THRESHOLD)))] if found else []
         )

@@ -35,7 +35,7 @@ def highlight(search: FieldSearch, answer: Answer, map_from_stored: Array | None
     """
     field = search.field
     shades = torch.zeros_like(field.seen)
-    if answer.tree is None or not len(odds := search.relevance(phrases(answer.tree)[0]).odds):
+    if answer.tree is None or not len(odds := search.relevance(phrases(answer.tree)[0])):
         return shades
     shade = odds.sigmoid() * (FLOOR + (1 - FLOOR) * (1 + (odds - odds.max()) / SPAN).clamp(min=0))
     if answer.matches:

@@ -17,8 +17,8 @@ from cityvg_ros.config import Config, FieldsConfig
 from cityvg_ros.errors import InputError, MapError, ModelError
 from cityvg_ros.fields.language.builder import FieldBuilder
 from cityvg_ros.fields.language.field import Field, Table, read_field
-from cityvg_ros.fields.language.relevance import LiftedFeatures, Relevance, TrainedFeatures
-from cityvg_ros.fields.language.search import find_regions
+from cityvg_ros.fields.language.regions import Voxels, find_groups, pooled
+from cityvg_ros.fields.language.relevance import CANONICAL, KINDS_SHARE, LiftedFeatures, Rivals, TrainedFeatures
 from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
 from cityvg_ros.fields.language.training import LEVELS, SLOTS, LiftedMasks
 from cityvg_ros.fields.radiance.base import Weights
@@ -103,59 +103,73 @@ def test_each_primitive_keeps_its_best_masks_at_each_level(seed):
 
 
 @pytest.mark.parametrize("kind", ["lifted", "trained"])
-def test_relevance_is_equation_2_of_the_whole_embeddings(room_field, kind):
-    field, lifted = room_field, LiftedFeatures(room_field)
-    features = lifted if kind == "lifted" else TrainedFeatures(field, field.heads)
-    texts = 0.1 * field.table.embedding[:5]
-    relevance = Relevance.of(features, field.table, texts[0], texts[1:])
-    rows = torch.arange(0, len(field.solid), 50)
+def test_log_odds_are_those_of_the_whole_embeddings(room_field, kind):
+    field, rows = room_field, torch.arange(0, len(room_field.solid), 50)
+    texts = 0.1 * field.table.embedding[: len(CANONICAL) + 4]
+
+    def odds_of(embeddings):
+        own, canonical, kinds = (SHARPNESS * embeddings @ texts.T).tensor_split([1, 1 + len(CANONICAL)], 1)
+        return own[:, 0] - (1 - KINDS_SHARE) * canonical.amax(1) - KINDS_SHARE * kinds.exp().sum(1).log()
+
     if kind == "lifted":
-        whole = (field.table.embedding[lifted.slot[rows]] * lifted.shares(relevance.scale, rows)[..., None]).sum(1)
+        features = LiftedFeatures(field, Rivals(texts[1:]))
+        expected = (odds_of(field.table.embedding)[features.slot[rows]] * features.shares(0.5, rows)).sum(1)
     else:
-        inputs = field.heads.at_scale(
-            field.heads.encode(field.points[field.solid[rows]]), torch.tensor(relevance.scale)
-        )
-        whole = torch.nn.functional.normalize(field.heads.embedding(field.heads.language(inputs)), dim=1)
-    likelihood = (SHARPNESS * whole @ texts.T).exp()
-    expected = (likelihood[:, :1] / (likelihood[:, :1] + likelihood[:, 1:])).amin(1)
-    assert expected.max() - expected.min() > 0.1
-    assert torch.allclose(relevance.odds[rows].sigmoid(), expected, atol=0.02)  # bfloat16 has 8 bits
+        features, heads = TrainedFeatures(field, field.heads, Rivals(texts[1:])), field.heads
+        inputs = heads.at_scale(heads.encode(field.points[field.solid[rows]]), torch.tensor(0.5))
+        expected = odds_of(torch.nn.functional.normalize(heads.embedding(heads.language(inputs)), dim=1))
+    assert expected.max() - expected.min() > 0.4
+    assert torch.allclose(features.odds(0.5, texts[0])[rows], expected, atol=0.1)  # bfloat16 has 8 bits
+
+
+def groups_of(field, features, odds, is_completed=True):
+    voxels = Voxels.of(field.points[field.solid, :3].numpy(), features.instances(0.5).numpy(), 0.5)
+    return [group.rows for group in find_groups(voxels, odds.numpy(), is_completed)]
+
+
+def iou_of(rows, others):
+    return len(np.intersect1d(rows, others)) / len(np.union1d(rows, others))
 
 
 def test_lifted_masks_part_two_things_that_touch():
-    points = torch.cartesian_prod(torch.arange(0, 1, 0.02), torch.arange(0, 0.5, 0.02), torch.zeros(1))
-    slot, ones = (points[:, :1] >= 0.5).int(), torch.ones(len(points))
-    center = torch.tensor([[0.25, 0.25, 0], [0.75, 0.25, 0]])
+    points = torch.cartesian_prod(torch.arange(-0.5, 0.5, 0.02), torch.arange(0, 0.5, 0.02), torch.zeros(1))
+    slot, ones = (torch.arange(1250)[:, None] >= 625).int(), torch.ones(len(points))
+    center = torch.tensor([[-0.25, 0.25, 0], [0.25, 0.25, 0]])
     table = Table(torch.arange(2), torch.eye(2), torch.full((2,), 0.4), center, torch.ones(2), center, torch.zeros(2))
     field = Field(FAR, points, ones, slot, ones[:, None], table, None)
-    for is_on, sizes in ((True, [625, 625]), (False, [1250])):
-        regions = find_regions(field, LiftedFeatures(field), Relevance(0.4, ones), FieldsConfig(instance_field=is_on))
-        assert [len(rows) for rows in regions] == sizes
+    groups = groups_of(field, LiftedFeatures(field, Rivals(torch.eye(2))), ones)
+    assert sorted(sorted(rows) for rows in groups) == [[*range(625)], [*range(625, 1250)]]
 
 
 def test_the_trained_instance_field_parts_two_things_that_touch(room_field):
-    features = TrainedFeatures(room_field, room_field.heads)
+    features = TrainedFeatures(room_field, room_field.heads, Rivals(room_field.table.embedding))
     red, blue = (within(room_field, box, 0.03) for box, _ in THINGS.values())
     odds = torch.full((len(room_field.solid),), -9.0)
     odds[red] = odds[blue] = 5
-
-    def best_share(config):
-        regions = find_regions(room_field, features, Relevance(0.5, odds), config)
-        return max(len(np.intersect1d(rows, red)) / len(np.union1d(rows, red)) for rows in regions)
-
-    assert best_share(FieldsConfig()) > 0.8
-    assert best_share(FieldsConfig(instance_field=False)) < 0.65
+    assert max(iou_of(rows, red) for rows in groups_of(room_field, features, odds)) > 0.7
 
 
-def test_the_instance_graph_joins_the_pieces_of_one_thing(room_field):
-    red, odds = within(room_field, THINGS["red"][0], 0.03), torch.full((len(room_field.solid),), -9.0)
-    height = room_field.points[room_field.solid[red], 2]
-    odds[red[(height - (height.max() + height.min()) / 2).abs() > 0.15]] = 5
-    counts = [
-        len(find_regions(room_field, LiftedFeatures(room_field), Relevance(0.7, odds), FieldsConfig(instance_graph=on)))
-        for on in (True, False)
-    ]
-    assert counts[0] == 1 < counts[1]
+@pytest.mark.parametrize("kind", ["lifted", "trained"])
+def test_the_instance_graph_completes_a_thing_of_which_only_the_top_is_relevant(room_field, kind):
+    field, rivals = room_field, Rivals(room_field.table.embedding)
+    features = LiftedFeatures(field, rivals) if kind == "lifted" else TrainedFeatures(field, field.heads, rivals)
+    red, odds = within(field, THINGS["red"][0], 0.03), torch.full((len(field.solid),), -9.0)
+    height = field.points[field.solid[red], 2]
+    odds[red[height > height.max() - 0.1]] = 5
+    completed, alone = (max(iou_of(rows, red) for rows in groups_of(field, features, odds, on)) for on in (True, False))
+    assert completed > 0.7
+    assert alone < 0.5
+
+
+def test_relevance_peaks_within_a_thing_and_not_on_a_brighter_speck_beside_it():
+    points = np.mgrid[:40, :20, :1].reshape(3, -1).T * 0.03
+    is_thing = points[:, 0] < 0.59
+    odds = np.where(is_thing, 3.0, -6.0)
+    odds[410] = 4
+    voxels = Voxels.of(points, is_thing[:, None].astype(np.float32), 0.4)
+    peak = points[pooled(odds, [*find_groups(voxels, odds, True)]).argmax()]
+    assert not is_thing[odds.argmax()]
+    assert np.linalg.norm(peak - points[is_thing].mean(0)) < 0.05
 
 
 @pytest.mark.parametrize("backend", ["gaussians", "ngp", "nerf"])
@@ -164,7 +178,7 @@ def test_every_back_end_finds_the_motorcycle_and_refuses_a_giraffe(garage, tmp_p
     if backend != "gaussians":
         pipeline.fields(path, Config.of(QUICK | {"fields.backend": backend}))
     truth = pipeline.ground(path, "the motorcycle").matches[0].object
-    for kind in ("trained", "lifted"):
+    for kind in ("trained", "lifted", "combined"):
         grounder = pipeline.open_scene(path, Config.of(PAPER | {"fields.features": kind}))
         answer = grounder.ground("the motorcycle")
         assert answer.matches[0].object.id >= FIRST_REGION_ID
@@ -245,7 +259,7 @@ def test_running_out_of_gpu_memory_loses_nothing(garage, tmp_path, monkeypatch):
         pipeline.fields(path, Config.of(QUICK))
     with snapshot(path) as copy, snapshot(garage) as original:
         assert read_field_info(copy) == read_field_info(original)
-    monkeypatch.setattr(Relevance, "of", fail)
+    monkeypatch.setattr(LiftedFeatures, "odds", fail)
     grounder = pipeline.open_scene(path)
     assert grounder.ground("the motorcycle").matches
     assert "The field was not asked: the GPU is out of memory" in grounder.ground("the giraffe").reasoning

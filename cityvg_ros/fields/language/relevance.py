@@ -5,9 +5,10 @@ Neither ever makes a whole embedding for each primitive. Rows count the field's 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -18,28 +19,36 @@ from cityvg_ros.models.runtime import pick_precision
 from cityvg_ros.scene.model.vocabulary import SHARPNESS
 
 SCALE_SPREAD = 0.45  # the log of the ratio of scales at which a mask counts half
-REMEMBERED_SCALES = 6
+REMEMBERED_SCALES = 7
 CPU_CHUNK = 4096  # primitives at a time, which stay in a CPU's cache
 CUDA_CHUNK = 1 << 18  # the same on a GPU
-HOLDER_SHARE = 0.1  # of a mask's greatest weight, from which a primitive lies in it
+CANONICAL = ("object", "things", "stuff", "texture", "wall", "floor", "ceiling")  # the paper's four, and backdrops
+KINDS_SHARE = 0.5  # of the vocabulary in the level that a phrase must beat; the canonical phrases have the rest
+CENTER_GAIN = 1.5  # of a lifted instance feature, per scale by which the centres of two masks are apart
+LIFTED_SHARE = 0.4  # of the lifted log-odds in the combined ones
 
 
-class Tolerance(NamedTuple):
-    """The distances between instance features up to which they are of one thing."""
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """What a phrase must beat: the canonical phrases, as in the paper's equation 2, and all kinds of the vocabulary.
 
-    step: float  # from one place to the next
-    seed: float  # from a candidate's mean
-    edge: float  # between two candidates
+    Against the canonical phrases alone, whatever is near a thing or akin to it is relevant too.
+    """
+
+    texts: Tensor  # (C + K, D) the embeddings of `CANONICAL`, then those of the kinds
+
+    def level(self, cosines: Tensor) -> Tensor:
+        """Turn (N, C + K) cosines with the rivals into the (N,) log-likelihood at which a phrase has even odds."""
+        canonical, kinds = (SHARPNESS * cosines.float()).tensor_split([len(CANONICAL)], 1)
+        return torch.lerp(canonical.amax(1), kinds.logsumexp(1), KINDS_SHARE)
 
 
 class Features(Protocol):
-    tolerance: Tolerance
+    def odds(self, scale: float, phrase: Tensor) -> Tensor:
+        """Return the (S,) log-odds that each primitive shows a (D,) phrase."""
 
-    def cosines(self, scale: float, texts: Tensor) -> Tensor:
-        """Return the (S, T) cosines between each primitive's language feature and (T, D) embeddings."""
-
-    def instances(self, scale: float, rows: Tensor) -> Tensor:
-        """Return (R, I) features that differ between two things."""
+    def instances(self, scale: float) -> Tensor:
+        """Return (S, I) features that differ by about 1 between two things."""
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
         """Return the (D,) mean language feature."""
@@ -48,17 +57,24 @@ class Features(Protocol):
 class LiftedFeatures:
     """A primitive's features are the weighted means over its masks of about that scale."""
 
-    tolerance = Tolerance(0.35, 2.0, 0.45)
-
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, rivals: Rivals) -> None:
         self._table, self.slot, self._weight = field.table, field.slot[field.solid], field.weight[field.solid]
+        self.rivals = rivals
 
-    def cosines(self, scale: float, texts: Tensor) -> Tensor:
-        return self._mean(self._table.embedding @ texts.T, scale, slice(None))
+    @cached_property
+    def _levels(self) -> Tensor:
+        return self.rivals.level(self._table.embedding @ self.rivals.texts.T)
 
-    def instances(self, scale: float, rows: Tensor) -> Tensor:
+    def mask_odds(self, phrase: Tensor) -> Tensor:
+        """Return the (M,) log-odds that each row of the table shows a (D,) phrase."""
+        return self._table.embedding @ (SHARPNESS * phrase) - self._levels
+
+    def odds(self, scale: float, phrase: Tensor) -> Tensor:
+        return self._mean(self.mask_odds(phrase)[:, None], scale)[:, 0]
+
+    def instances(self, scale: float) -> Tensor:
         """Use the centres of masks as instance features, since those of one thing are about the same."""
-        return self._mean(self._table.center / scale, scale, rows)
+        return self._mean(self._table.center * (CENTER_GAIN / scale), scale)
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
         return normalize(self.masks(scale, rows) @ self._table.embedding, dim=0)
@@ -79,11 +95,6 @@ class LiftedFeatures:
     def _masses(self, rows: Tensor | slice) -> Tensor:
         return torch.bincount(self.slot[rows].flatten(), self._weight[rows].flatten(), len(self._table.key))
 
-    def holders(self, mask: int) -> Tensor:
-        """Return the primitives that lie mostly in a row of the table."""
-        weight = (self._weight * (self.slot == mask)).amax(1)
-        return torch.nonzero(weight > HOLDER_SHARE * weight.max())[:, 0]
-
     def shares(self, scale: float, rows: Tensor) -> Tensor:
         """Return the (R, slots) weights of the primitives' masks at a scale, which sum to 1."""
         return normalize(self._weight[rows] * self._nearness(scale)[self.slot[rows]], 1, 1, 1e-20)
@@ -92,71 +103,75 @@ class LiftedFeatures:
         """Weigh the (M,) masks by their scale. The tails are heavy, so that the nearest serve where none fits."""
         return 1 / (1 + (torch.log(self._table.scale / scale) / SCALE_SPREAD) ** 4)
 
-    def _mean(self, values: Tensor, scale: float, rows: Tensor | slice) -> Tensor:
+    def _mean(self, values: Tensor, scale: float) -> Tensor:
         """Return each primitive's weighted mean of its masks' (M, C) values, in one gather."""
         weighted = pad(values, (0, 1), value=1.0) * self._nearness(scale)[:, None]
-        sums = embedding_bag(self.slot[rows], weighted, mode="sum", per_sample_weights=self._weight[rows])
+        sums = embedding_bag(self.slot, weighted, mode="sum", per_sample_weights=self._weight)
         return sums[:, :-1] / sums[:, -1:]
 
 
 class TrainedFeatures:
-    tolerance = Tolerance(0.5, 0.5, 0.9)
+    """A primitive's features are what the heads give for it at that scale."""
 
-    def __init__(self, field: Field, heads: Heads) -> None:
-        self._field, self._heads = field, heads
+    def __init__(self, field: Field, heads: Heads, rivals: Rivals) -> None:
+        self._field, self._heads, self._rivals = field, heads, rivals
         self._narrow = lru_cache(REMEMBERED_SCALES)(self._language)
 
     @cached_property
     def _encoded(self) -> Tensor:
         return self._heads.encode(self._field.points[self._field.solid])
 
-    def _inputs(self, scale: float, rows: Tensor | slice) -> Tensor:
-        return self._heads.at_scale(self._encoded[rows], self._encoded.new_tensor(scale))
+    def _inputs(self, scale: float) -> Iterator[Tensor]:
+        for encoded in self._encoded.split(CPU_CHUNK if self._encoded.device.type == "cpu" else CUDA_CHUNK):
+            yield self._heads.at_scale(encoded, encoded.new_tensor(scale))
 
-    def _language(self, scale: float) -> Tensor:
-        """Return the last layer's (S, WIDTH) input, scaled so that its output would be of unit length."""
-        count, matrix, device = len(self._encoded), self._heads.embedding.weight, self._encoded.device
-        gram, step = matrix.T @ matrix, CPU_CHUNK if device.type == "cpu" else CUDA_CHUNK
-        result = self._encoded.new_empty(count, len(gram), dtype=pick_precision(str(device)))
-        with torch.autocast(device.type, result.dtype, result.dtype != torch.float32):
-            for start in range(0, count, step):
-                narrow = self._heads.language(self._inputs(scale, slice(start, start + step)))
+    def _language(self, scale: float) -> tuple[Tensor, Tensor]:
+        """Return the last layer's (S, WIDTH) input, scaled for an output of unit length, and the rivals' (S,) level."""
+        matrix = self._heads.embedding.weight
+        gram, rivals, dtype = matrix.T @ matrix, matrix.T @ self._rivals.texts.T, pick_precision(str(matrix.device))
+        features, levels = [], []
+        with torch.autocast(matrix.device.type, dtype, dtype != torch.float32):
+            for inputs in self._inputs(scale):
+                narrow = self._heads.language(inputs)
                 squared = ((narrow @ gram) * narrow).sum(1, keepdim=True, dtype=torch.float32)
-                result[start : start + step] = narrow * squared.clamp(min=1e-12).rsqrt()
-        return result
+                features.append((narrow * squared.clamp(min=1e-12).rsqrt()).to(dtype))
+                levels.append(self._rivals.level(features[-1] @ rivals))
+        return torch.cat(features), torch.cat(levels)
 
-    def cosines(self, scale: float, texts: Tensor) -> Tensor:
-        narrow = self._narrow(scale)
-        return (narrow @ (texts @ self._heads.embedding.weight).T.to(narrow.dtype)).float()
+    def odds(self, scale: float, phrase: Tensor) -> Tensor:
+        narrow, levels = self._narrow(scale)
+        return SHARPNESS * (narrow @ (phrase @ self._heads.embedding.weight).to(narrow.dtype)).float() - levels
 
-    def instances(self, scale: float, rows: Tensor) -> Tensor:
-        return self._heads.instance(self._inputs(scale, rows))
+    def instances(self, scale: float) -> Tensor:
+        return torch.cat([self._heads.instance(inputs) for inputs in self._inputs(scale)])
 
     def embedding(self, scale: float, rows: Tensor) -> Tensor:
-        return normalize(self._heads.embedding(self._narrow(scale)[rows].float().mean(0)), dim=0)
+        return normalize(self._heads.embedding(self._narrow(scale)[0][rows].float().mean(0)), dim=0)
 
 
-CANONICAL = ("object", "things", "stuff", "texture")
+class CombinedFeatures:
+    """Joins the heads, which are smooth but lose small things, to the lifted masks, which are sharp but noisy."""
+
+    def __init__(self, trained: TrainedFeatures, lifted: LiftedFeatures) -> None:
+        self._trained, self._lifted = trained, lifted
+
+    def odds(self, scale: float, phrase: Tensor) -> Tensor:
+        return torch.lerp(self._trained.odds(scale, phrase), self._lifted.odds(scale, phrase), LIFTED_SHARE)
+
+    def instances(self, scale: float) -> Tensor:
+        return self._trained.instances(scale)
+
+    def embedding(self, scale: float, rows: Tensor) -> Tensor:
+        return self._trained.embedding(scale, rows)
+
+
 BEST_MASKS = 8  # the masks most like a phrase, whose median scale is its scale
-STEPS_PER_OCTAVE = 2  # scales are rounded, so that the features at each can be kept
+OCTAVES = (-1, 0, 1)  # around that scale, at which the phrase is sought too
 
 
-@dataclass(frozen=True, eq=False)
-class Relevance:
-    scale: float  # metres
-    odds: Tensor  # (S,) for the solid primitives: the logit of the paper's equation 2
-
-    @staticmethod
-    def of(features: Features, table: Table, phrase: Tensor, canonical: Tensor) -> Relevance:
-        """Choose a scale for a (D,) phrase, and rate the primitives there against the (4, D) `CANONICAL` phrases."""
-        texts = torch.cat([phrase[None], canonical])
-        # A part often looks more like the thing than the whole does, but is less often confirmed.
-        likeness = odds_of(table.embedding @ texts.T) + table.score.clamp(min=1e-9).log()
-        best = likeness.topk(min(BEST_MASKS, len(likeness))).indices
-        scale = 2 ** (round(STEPS_PER_OCTAVE * float(table.scale[best].log2().median())) / STEPS_PER_OCTAVE)
-        return Relevance(scale, odds_of(features.cosines(scale, texts)))
-
-
-def odds_of(cosines: Tensor) -> Tensor:
-    """Turn (N, 1 + R) cosines with a phrase and its rivals into log-odds against the closest rival."""
-    return SHARPNESS * (cosines[:, 0] - cosines[:, 1:].amax(1))
+def scales_of(table: Table, odds: Tensor) -> list[float]:
+    """Choose the scales in metres for a phrase from its (M,) log-odds. As powers of 2, their features can be kept."""
+    # A part often looks more like the thing than the whole does, but is less often confirmed.
+    likeness = odds + table.score.clamp(min=1e-9).log()
+    best = likeness.topk(min(BEST_MASKS, int(likeness.isfinite().sum()))).indices
+    return [2.0 ** (round(float(table.scale[best].log2().median())) + octave) for octave in OCTAVES]
