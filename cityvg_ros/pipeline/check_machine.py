@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cityvg_ros.config import Config
-from cityvg_ros.errors import one_line
-from cityvg_ros.files import as_path
+from cityvg_ros.errors import ModelError, one_line
 from cityvg_ros.models.runtime import cached_folder, fallbacks, pick_device, pick_precision
-from cityvg_ros.models.weights_cache import check_weights, needed_models, size_of
+from cityvg_ros.models.weights_cache import check_library, check_weights, needed_models, own_path, size_of
 
 ENOUGH_SHARED_BYTES = 256 * 2**20  # a segment of 64 MB each for a driver, the two nodes and RViz
 _LIBRARIES = ("numpy", "scipy", "numba", "cv2", "torch", "transformers", "viser")
 _REINSTALL = "Run `make setup`, or `pip install .` in the checkout, again."
+_OPEN3D = "Run `pip install '.[icp]'`, and install the system's libusb-1.0, libGL and libEGL."
 _TOOLKIT = "Install the CUDA {} toolkit, set CUDA_HOME, and run `cityvg download`. Until then Gaussians use the CPU."
 
 
@@ -44,6 +44,7 @@ def doctor(config: Config | None = None) -> dict[str, Finding]:
             f"model {name}": (partial(_model, name), "Correct its name, or delete its folder and download it again.")
             for name in needed_models(config)
         },
+        "open3d": (_open3d, _OPEN3D),
         "ros": (_ros, "Use the Python that this ROS was built for, and its numpy: source ROS, then `make setup`."),
         "/dev/shm": (partial(check_shared_memory, Path("/dev/shm")), ""),
     }
@@ -124,12 +125,24 @@ def _precision(requested: str) -> Finding:
 
 
 def _model(name: str) -> Finding:
-    folder = as_path(name) if as_path(name).is_dir() else cached_folder(name)
+    folder = own_path(name) or cached_folder(name)
     if folder is None:
         fix = "Run `cityvg download`, with the same settings. With no network, add --from FOLDER."
         return Finding("warning", "is not cached, so its first use needs the network", fix)
     check_weights(name, folder)
+    try:
+        check_library(name, folder)
+    except ModelError as error:
+        return Finding("problem", one_line(error)[:300], "Install that extra, in the checkout.")
     return Finding("ok", f"{size_of(folder) / 1e6:,.0f} MB on disk")
+
+
+def _open3d() -> Finding:
+    from cityvg_ros.mapping.rgbd.icp import open3d_problem  # numba may be what is broken
+
+    if cause := open3d_problem():
+        return Finding("warning", f"{cause[:200]}; without ICP, a pose's slip is found only within 0.8 m", _OPEN3D)
+    return Finding("ok", "ICP realigns poses that have slipped")
 
 
 def _ros() -> Finding:
