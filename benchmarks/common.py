@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from cityvg_ros.config import Config
+from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import Networks
@@ -56,6 +57,18 @@ def as_the_node_maps(builder, frames):
     while builder.queue:
         builder.step()
     return builder.keyframes - before
+
+
+def outline(box, frame):
+    """The true box in a view; None unless its centre is in the picture, and the sensor saw nothing before it there."""
+    local = apply(invert(frame.world_from_camera), np.vstack([box.center, box.corners]))
+    if (local[:, 2] < 0.1).any():
+        return None
+    pixels = frame.camera.project(local)
+    u, v = pixels[0].round().astype(int)
+    if not (0 <= u < frame.camera.width and 0 <= v < frame.camera.height) or 0 < frame.depth[v, u] < local[:, 2].min():
+        return None
+    return cv2.convexHull(pixels[1:].astype(np.float32))
 
 
 def spread(seconds):

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from common import outline
 
 from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.fields.language.field import read_radiance
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
-from cityvg_ros.geometry.transforms import apply, invert
 from cityvg_ros.io.sources import open_source
 from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.pipeline.draw_relevance import highlight
@@ -72,18 +72,6 @@ def map_training_views(capture, folder, config):
     started = time.perf_counter()
     print(f"{pipeline.fields(folder / 'map', config)} in {time.perf_counter() - started:.0f} s")
     return folder / "map"
-
-
-def outline(box, frame):
-    """The true box in a view; None unless its centre is in the picture, and the sensor saw nothing before it there."""
-    local = apply(invert(frame.world_from_camera), np.vstack([box.center, box.corners]))
-    if (local[:, 2] < 0.1).any():
-        return None
-    pixels = frame.camera.project(local)
-    u, v = pixels[0].round().astype(int)
-    if not (0 <= u < frame.camera.width and 0 <= v < frame.camera.height) or 0 < frame.depth[v, u] < local[:, 2].min():
-        return None
-    return cv2.convexHull(pixels[1:].astype(np.float32))
 
 
 def localised(shades, cases, radiance, views):
