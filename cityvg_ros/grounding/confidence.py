@@ -8,17 +8,17 @@ candidate's share of the weight, less the chance that none is meant.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import bounds_overlap, grown
+from cityvg_ros.geometry.boxes import bounds_overlap, gap, grown
 from cityvg_ros.grounding.evidence.recognition import RECOGNITION
 from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.scene.model.scene import Scene
 
 VERDICT = {  # log-odds that a camera's best candidate is the thing meant, and its box right, per unit of each cue
     "bias": 0.59,
-    "kind": 0.09,  # the log-odds of its recognition
+    "kind": 0.09,  # the log of the chance that it is of the kind
     "size fit": 0.47,
     "listed": 0.39,
     "lead": 0.36,  # its log weight over that of all the others
@@ -26,6 +26,7 @@ VERDICT = {  # log-odds that a camera's best candidate is the thing meant, and i
     "piece": -0.55,  # the chance that another of the kind touches it
     "agreement": 1.01,  # the log of its fit to all clauses
     "confirmed": 1.05,  # its fit to a clause that bears out its kind
+    "far": -0.9,  # the log of 1 plus its metres from what it is closest to, within which the map may lack another
 }
 TOUCHING = 0.2  # metres between two boxes
 NONE_WEIGHT = 0.5  # share of the best one's weight with which "none of them" competes for the remaining chance
@@ -75,9 +76,10 @@ def cues_of(scene: Scene, solution: Solution, best: int) -> Array:
         scene.bounds[found.rows],
     )
     touches = bounds_overlap(grown(bounds[best], TOUCHING / 2), grown(bounds, TOUCHING / 2)) > 0
+    closest = [row for c in solution.clauses if c.text.startswith("closest") for row in c.anchors_of(best)]
     return np.array([
         1,
-        logit(np.clip(found.presence[best], 0.05, 0.995)),
+        np.log(max(found.presence[best], 0.05)),
         found.cues[best, [*RECOGNITION].index("size fit")],
         not scene.is_hypothesis[found.rows[best]],
         np.log(weight[best] / (weight @ is_other + 1e-9) + 1e-9).clip(-2, 4),
@@ -85,4 +87,5 @@ def cues_of(scene: Scene, solution: Solution, best: int) -> Array:
         (found.presence * touches * is_other).max(),
         np.log(solution.agreement[best] + 0.05),
         solution.confirmation[best],
+        np.log1p(gap(solution.boxes[best], scene.boxes[np.array(closest, int)]).max(initial=0)),
     ])  # fmt: skip

@@ -32,7 +32,8 @@ from cityvg_ros.scene.model.room_kinds import UNKNOWN_ROOM
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 
 MAX_SECOND_LOOKS = 2  # candidates for one noun phrase
-THIN = (0.25, 0.9)  # the chances of being of the kind between which a candidate is looked at again
+CONTENDER = 0.5  # share of the best one's standing, its kind apart, that the second needs to be looked at
+THIN = (0.1, 0.9)  # the chances of being of the kind between which a candidate is looked at again
 LookAt = Callable[[list[int]], list[Array | None]]
 
 
@@ -129,10 +130,12 @@ class Reasoner:
     def _second_looks(self, solution: Solution) -> Looks:
         """Look again at the leading candidates that a camera saw, unless their kind is clear or clearly another."""
         found, leading = solution.candidates, np.argsort(-solution.weight, kind="stable")[:MAX_SECOND_LOOKS]
-        rows = [
-            int(found.rows[at]) for at in leading if found.is_recognised(at) and THIN[0] < found.presence[at] < THIN[1]
-        ]
-        looks = zip(rows, self._look_at(rows), strict=True) if rows and self._look_at else ()
+        if not (self._look_at and found.cues is not None):
+            return {}
+        is_open = (found.presence > THIN[0]) & (found.presence < THIN[1])
+        is_open &= solution.belief > CONTENDER * found.presence
+        rows = [int(found.rows[at]) for at in leading if found.is_recognised(at) and is_open[at]]
+        looks = zip(rows, self._look_at(rows), strict=True) if rows else ()
         return {row: look for row, look in looks if look is not None}
 
     def _decide_among(self, rows: Array | None, query: Query, pose: Pose | None) -> Decision:

@@ -10,6 +10,7 @@ from cityvg_ros import pipeline
 from cityvg_ros.config import Config
 from cityvg_ros.errors import InputError, ModelError
 from cityvg_ros.geometry.transforms import Pose
+from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.dialogue import follow_up
 from cityvg_ros.language.parser import parse
 from cityvg_ros.navigation.approach import RobotState
@@ -150,6 +151,11 @@ def test_any_one_is_the_nearest(flat, text):
     assert outcome(flat.ground(text, Pose(np.array([0.4, 3.6, 0]), 0))) == ("found", [5])
 
 
+def test_one_that_is_placed_only_by_its_room_is_any_one_there(flat):
+    answer = flat.ground("a chair in the kitchen")
+    assert (answer.status, answer.matches[0].object.id) in (("found", 5), ("found", 6))
+
+
 def test_any_one_must_fit_and_be_within_reach(flat, tmp_path):
     assert outcome(flat.ground("any red chair", IN_THE_EAST)) == ("found", [5])
     assert outcome(flat.ground("a green chair")) == ("not_found", [])
@@ -192,6 +198,16 @@ def test_a_set_has_every_member(flat, text, members, intent):
 def test_a_set_that_is_empty_or_not_as_stated_is_not_found(flat):
     answers = [flat.ground(text) for text in ("how many pianos?", "what is on the sofa?", "both plants")]
     assert [(each.status, each.count) for each in answers] == [("not_found", 0), ("not_found", 0), ("ambiguous", None)]
+
+
+def test_one_that_a_camera_saw_is_not_surely_all_of_several(garage_map):
+    answer = pipeline.ground(garage_map, "go to all the motorcycles")
+    assert (answer.status, "the map may lack some" in answer.reasoning) == ("ambiguous", True)
+
+
+def test_a_toilet_is_out_of_place_in_a_kitchen_and_a_cup_is_not(flat):
+    rooms, rows = RoomEvidence(flat.scene.searchable()), np.array([SINK])
+    assert [rooms.is_out_of_place(noun, rows)[0] for noun in ("toilet", "cup")] == [True, False]
 
 
 def test_the_room_of_a_thing(flat):

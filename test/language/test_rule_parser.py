@@ -26,6 +26,7 @@ def brief(query):
     ("text", "tree"),
     [
         ("kettle", "KETTLE"),
+        ("the frame on the desk", "FRAME on(DESK)"),
         ("any car except the white one", "CAR except(white CAR)"),
         ("hover over the stretch of water east of the stadium", "WATER east(STADIUM)"),
         ("inspect the roof of the big church", "large CHURCH"),

@@ -77,9 +77,10 @@ class Candidates:
     cues: Array | None = None  # (N, F) by which a camera's were recognised; NaN for any other
 
     def __getitem__(self, kept: Array) -> Candidates:
-        columns = {name: column[kept] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
-        columns["details"] = {word: fit[kept] for word, fit in self.details.items()}
-        return replace(self, **columns)
+        columns: dict[str, Any] = {
+            name: each[kept] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return replace(self, details={word: fit[kept] for word, fit in self.details.items()}, **columns)
 
     def is_recognised(self, index: int) -> bool:
         """Tell whether a candidate is one that a camera saw, and was judged by its looks."""

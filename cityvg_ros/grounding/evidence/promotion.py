@@ -8,6 +8,7 @@ import numpy as np
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_iou, grown
+from cityvg_ros.grounding.evidence.labels import RELATED, label_fit
 from cityvg_ros.scene.model.objects import FIRST_REGION_ID
 from cityvg_ros.scene.model.scene import MARGIN, Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
@@ -69,3 +70,9 @@ class Promotion:
         return np.asarray(
             np.array([words.kind_of(label) in kinds for label in labels], bool)[codes[rows]] & self.is_thing[rows]
         )
+
+    def are_related(self, noun: str, rows: Array) -> Array:
+        """Tell whether each row is a thing of a kind that is near the noun's, or more general."""
+        labels, codes = self._scene.labels
+        near = [code for code in np.unique(codes[rows]).tolist() if label_fit(noun, labels[code]) == RELATED]
+        return np.asarray(np.isin(codes[rows], near) & self.is_thing[rows])

@@ -29,6 +29,7 @@ RECOGNITION = {  # log-odds per unit of each cue
     "strength": 1.06,  # of its best view
     "size fit": 0.34,
     "labelled": 0.92,  # it is a thing whose label the noun covers
+    "related": 0.0,  # it is a thing whose label is often said for the noun, as "cabinet" is for a wardrobe
     "echo": -0.26,  # the strength by which it trails a candidate near it
     "volume": -0.18,  # in log cubic metres
     "second look": 0.71,  # what that adds to its likeness
@@ -96,6 +97,7 @@ class Recognizer:
             strength,
             vocabulary().size_fit(sizes, kinds).max(1).clip(-5, 0) if kinds else np.full(len(rows), UNKNOWN_SIZE_FIT),
             is_labelled,
+            self.promotion.are_related(query.target, rows),
             echo,
             np.log(bounds_volume(bounds)).clip(-5, 1),
             np.nan_to_num(gains - USUAL_GAIN),

@@ -47,6 +47,7 @@ TRUSTED_FIT = 0.5  # presence and placement from which an anchor is trusted full
 TRUSTED_AGREEMENT = 0.7  # share of the best anchor's agreement from which one is trusted fully
 TRUSTED_BELIEF = 0.25  # the same for its belief
 ANCHOR_BELIEF_POWER = 0.8  # flattens the anchors' beliefs, so that a weaker one can still win by its place
+SEEN_BELIEF_POWER = 2  # sharpens them for a camera's, where much looks a little like any kind
 EXCLUDED_BELIEF = 0.7  # belief from which "except" rules an object out
 
 
@@ -135,11 +136,11 @@ def _as_anchors(solution: Solution, is_strict: bool) -> Anchors | None:
         for c in solution.clauses
         if c.anchors is not None and c.fit is not None
     ]
-    share = belief[order] / belief.max()
+    share, power = belief[order] / belief.max(), ANCHOR_BELIEF_POWER if candidates.cues is None else SEEN_BELIEF_POWER
     return Anchors(
         candidates.rows[order],
         solution.boxes[order],
-        share**ANCHOR_BELIEF_POWER,
+        share**power,
         trust[order] * np.minimum(share / TRUSTED_BELIEF, 1),
         np.hstack([np.empty((len(belief), 0), int), *taken])[order],
         solution.groups,

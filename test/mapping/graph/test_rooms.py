@@ -12,9 +12,11 @@ from building import Camera, box_of
 from cityvg_ros import pipeline
 from cityvg_ros.geometry.transforms import Pose, rigid
 from cityvg_ros.mapping.builder.edits import name_object
+from cityvg_ros.mapping.graph.room_segmentation import Marks, split_open_plan
 from cityvg_ros.mapping.graph.scene_graph import SceneGraph
 from cityvg_ros.pipeline.read_map import load_scene, read_scene
 from cityvg_ros.scene.model.links import links_of
+from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.storage.database import MapFile
 
 
@@ -147,6 +149,15 @@ def test_an_open_plan_is_divided_by_what_stands_in_it(tmp_path):
     kitchen, lounge = sorted(read_scene(path).rooms, key=lambda room: room.label)
     assert (kitchen.label, lounge.label, kitchen.links.adjacent) == ("kitchen", "living room", (lounge.id,))
     assert pipeline.ground(path, "the sofa in the kitchen").status == "not_found"
+
+
+def test_an_open_plan_is_cut_at_its_corner_and_not_where_furniture_narrows_it():
+    is_floor = np.ones((80, 120), bool)
+    is_floor[40:, :45] = is_floor[:8, 20:26] = False
+    odds = room_kinds().marks(["stove", "refrigerator", "sink", "bed", "wardrobe"])
+    marks = Marks(np.array([[5, 12], [5, 20], [5, 28], [115, 20], [115, 60]]), np.arange(5), odds)
+    parts = split_open_plan(np.argwhere(is_floor)[:, ::-1], marks, 0)
+    assert sorted(part[:, 0].max() for part in parts) == pytest.approx([45, 119], abs=3)
 
 
 @pytest.mark.parametrize(
