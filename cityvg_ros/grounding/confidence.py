@@ -17,16 +17,16 @@ from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.scene.model.scene import Scene
 
 VERDICT = {  # log-odds that a camera's best candidate is the thing meant, and its box right, per unit of each cue
-    "bias": 0.59,
-    "kind": 0.09,  # the log of the chance that it is of the kind
-    "size fit": 0.47,
-    "listed": 0.39,
-    "lead": 0.36,  # its log weight over that of all the others
-    "rival": -1.25,  # the best other one's belief, as a share of its own
-    "piece": -0.55,  # the chance that another of the kind touches it
-    "agreement": 1.01,  # the log of its fit to all clauses
-    "confirmed": 1.05,  # its fit to a clause that bears out its kind
-    "far": -0.9,  # the log of 1 plus its metres from what it is closest to, within which the map may lack another
+    "bias": 1.74,
+    "kind": 1.54,  # the log of the chance that it is of the kind
+    "size fit": 0.7,
+    "listed": 1.34,
+    "lead": 0.06,  # its log weight over that of all the others
+    "rival": -1.94,  # the best other one's belief, as a share of its own
+    "piece": -0.93,  # the chance that another of the kind touches it
+    "agreement": 0.99,  # the log of its fit to all clauses
+    "confirmed": 0.8,  # its fit to a clause that bears out its kind
+    "far": -0.86,  # the log of 1 plus its metres from what it is closest to, within which the map may lack another
 }
 TOUCHING = 0.2  # metres between two boxes
 NONE_WEIGHT = 0.5  # share of the best one's weight with which "none of them" competes for the remaining chance

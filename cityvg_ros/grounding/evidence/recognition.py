@@ -25,14 +25,14 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 Looks = Mapping[int, Array]  # by scene row: the embedding from a second look
 
 RECOGNITION = {  # log-odds per unit of each cue
-    "bias": -0.15,
+    "bias": -0.58,
     "strength": 1.06,  # of its best view
-    "size fit": 0.34,
-    "labelled": 0.92,  # it is a thing whose label the noun covers
-    "related": 0.0,  # it is a thing whose label is often said for the noun, as "cabinet" is for a wardrobe
-    "echo": -0.26,  # the strength by which it trails a candidate near it
+    "size fit": 0.29,
+    "labelled": 1.31,  # it is a thing whose label the noun covers
+    "related": 1.23,  # it is a thing whose label is often said for the noun, as "cabinet" is for a wardrobe
+    "echo": -0.25,  # the strength by which it trails a candidate near it
     "volume": -0.18,  # in log cubic metres
-    "second look": 0.71,  # what that adds to its likeness
+    "second look": 0.69,  # what that adds to its likeness
     "out of place": -2.5,  # it belongs in another kind of room; set by hand, as neither building has a bathroom
 }
 LOOKS_WEIGHT = 0.6  # of the description's fit to a picture, in log weight
