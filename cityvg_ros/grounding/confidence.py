@@ -17,16 +17,16 @@ from cityvg_ros.grounding.spatial.solution import Solution
 from cityvg_ros.scene.model.scene import Scene
 
 VERDICT = {  # log-odds that a camera's best candidate is the thing meant, and its box right, per unit of each cue
-    "bias": 1.74,
-    "kind": 1.54,  # the log of the chance that it is of the kind
-    "size fit": 0.7,
-    "listed": 1.34,
-    "lead": 0.06,  # its log weight over that of all the others
-    "rival": -1.94,  # the best other one's belief, as a share of its own
-    "piece": -0.93,  # the chance that another of the kind touches it
-    "agreement": 0.99,  # the log of its fit to all clauses
-    "confirmed": 0.8,  # its fit to a clause that bears out its kind
-    "far": -0.86,  # the log of 1 plus its metres from what it is closest to, within which the map may lack another
+    "bias": 2.1,
+    "kind": 1.88,  # the log of the chance that it is of the kind
+    "size fit": 0.54,
+    "listed": 1.16,  # as a thing of the kind, or of a related one
+    "lead": 0.03,  # its log weight over that of all the others
+    "rival": -2.12,  # the best other one's belief, as a share of its own
+    "piece": -1.35,  # the chance that another of the kind touches it
+    "agreement": 1.01,  # the log of its fit to all clauses
+    "confirmed": 0.71,  # its fit to a clause that bears out its kind
+    "far": -0.93,  # the log of 1 plus its metres from what it is closest to, within which the map may lack another
 }
 TOUCHING = 0.2  # metres between two boxes
 NONE_WEIGHT = 0.5  # share of the best one's weight with which "none of them" competes for the remaining chance
@@ -77,11 +77,12 @@ def cues_of(scene: Scene, solution: Solution, best: int) -> Array:
     )
     touches = bounds_overlap(grown(bounds[best], TOUCHING / 2), grown(bounds, TOUCHING / 2)) > 0
     closest = [row for c in solution.clauses if c.text.startswith("closest") for row in c.anchors_of(best)]
+    recognition = dict(zip(RECOGNITION, found.cues[best], strict=True))
     return np.array([
         1,
         np.log(max(found.presence[best], 0.05)),
-        found.cues[best, [*RECOGNITION].index("size fit")],
-        not scene.is_hypothesis[found.rows[best]],
+        recognition["size fit"],
+        max(recognition["labelled"], recognition["related"]),
         np.log(weight[best] / (weight @ is_other + 1e-9) + 1e-9).clip(-2, 4),
         min((belief * is_other).max() / belief[best], 2),
         (found.presence * touches * is_other).max(),

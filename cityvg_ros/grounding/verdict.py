@@ -72,6 +72,8 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
+    elif unsure := is_seen and solution.implies_others and len(present) == 1:
+        sentences.append("The words imply several, so the map may lack the one meant.")
     if solution.viewpoint:
         sentences.append(f"Sides are as seen {solution.viewpoint}.")
     status = Status.AMBIGUOUS if len(tied) > 1 or unsure else Status.FOUND

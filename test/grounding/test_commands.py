@@ -205,6 +205,11 @@ def test_one_that_a_camera_saw_is_not_surely_all_of_several(garage_map):
     assert (answer.status, "the map may lack some" in answer.reasoning) == ("ambiguous", True)
 
 
+def test_one_that_a_camera_saw_is_not_surely_the_leftmost_but_is_the_nearest(garage_map):
+    left, nearest = (pipeline.ground(garage_map, f"the {word} motorcycle") for word in ("leftmost", "nearest"))
+    assert (left.status, "The words imply several" in left.reasoning, nearest.status) == ("ambiguous", True, "found")
+
+
 def test_a_toilet_is_out_of_place_in_a_kitchen_and_a_cup_is_not(flat):
     rooms, rows = RoomEvidence(flat.scene.searchable()), np.array([SINK])
     assert [rooms.is_out_of_place(noun, rows)[0] for noun in ("toilet", "cup")] == [True, False]

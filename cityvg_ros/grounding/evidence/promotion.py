@@ -14,7 +14,7 @@ from cityvg_ros.scene.model.scene import MARGIN, Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
 VIEW_IOU = 0.5  # from which a hypothesis is a view of a thing
-LABELLED_VIEW_IOU = 0.2  # the same, if they have one label
+LABELLED_VIEW_IOU = 0.35  # the same, if they have one label
 
 
 class Promotion:

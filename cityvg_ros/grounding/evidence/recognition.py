@@ -25,14 +25,14 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 Looks = Mapping[int, Array]  # by scene row: the embedding from a second look
 
 RECOGNITION = {  # log-odds per unit of each cue
-    "bias": -0.58,
-    "strength": 1.06,  # of its best view
-    "size fit": 0.29,
-    "labelled": 1.31,  # it is a thing whose label the noun covers
-    "related": 1.23,  # it is a thing whose label is often said for the noun, as "cabinet" is for a wardrobe
-    "echo": -0.25,  # the strength by which it trails a candidate near it
-    "volume": -0.18,  # in log cubic metres
-    "second look": 0.69,  # what that adds to its likeness
+    "bias": -0.51,
+    "strength": 1.03,  # of its best view
+    "size fit": 0.3,
+    "labelled": 1.3,  # it is a thing whose label the noun covers
+    "related": 1.07,  # it is a thing whose label is often said for the noun, as "cabinet" is for a wardrobe
+    "echo": -0.21,  # the strength by which it trails a candidate near it
+    "volume": -0.17,  # in log cubic metres
+    "second look": 0.67,  # what that adds to its likeness
     "out of place": -2.5,  # it belongs in another kind of room; set by hand, as neither building has a bathroom
 }
 LOOKS_WEIGHT = 0.6  # of the description's fit to a picture, in log weight
@@ -45,6 +45,7 @@ USUAL_GAIN = -0.5  # log units that a second look adds on average, since its cro
 MAX_COMPARED = 48  # best candidates that are compared with their neighbours
 ECHO_REACH = 0.6  # metres within which a close-up shows a neighbour too, so that the floor by a sofa passes for one
 LABEL_LEAD = 2.0  # strength that a label counts for, when two candidates are compared
+RELATED_SIZE_FIT = -1.5  # under which a related label does not count, so that a long sofa is no chair
 MAX_LAG = 4.0  # strength by which a candidate counts as trailing another, at most
 
 
@@ -92,12 +93,13 @@ class Recognizer:
         top = np.argsort(-rank)[:MAX_COMPARED]
         is_near = bounds_overlap(bounds[top, None], grown(bounds[top], ECHO_REACH)) > 0
         echo[top] = (is_near * np.clip(rank[top] - rank[top, None], 0, MAX_LAG)).max(1)
+        size_fit = vocabulary().size_fit(sizes, kinds).max(1) if kinds else np.full(len(rows), UNKNOWN_SIZE_FIT)
         return np.column_stack([
             np.ones(len(rows)),
             strength,
-            vocabulary().size_fit(sizes, kinds).max(1).clip(-5, 0) if kinds else np.full(len(rows), UNKNOWN_SIZE_FIT),
+            size_fit.clip(-5, 0),
             is_labelled,
-            self.promotion.are_related(query.target, rows),
+            self.promotion.are_related(query.target, rows) & (size_fit > RELATED_SIZE_FIT),
             echo,
             np.log(bounds_volume(bounds)).clip(-5, 1),
             np.nan_to_num(gains - USUAL_GAIN),

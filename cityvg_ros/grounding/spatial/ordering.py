@@ -17,6 +17,7 @@ from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, 
 from cityvg_ros.language.phrasing import phrase_of
 from cityvg_ros.language.tree import COMPASS_POINTS, Relation
 
+RIVAL_BELIEF = 0.3  # share of the best one's belief from which another is in the running
 ANY_CORNER = 0.7  # share of the fit of "in the corner" that any corner of a room earns, however good the others
 CORNER_REACH = 0.6  # metres farther from a corner than the best candidate at which that falls to 1/e
 LIKELY_ANCHOR = 0.6  # share of the best anchor's belief from which one is measured to
@@ -53,8 +54,9 @@ def by_place(context: QueryContext, relation: Relation, solution: Solution, coun
             in_row = _inner_or_outer(kind, solution.candidates.rows, counting)
     elif kind == "corner":
         key = _from_corner(context, solution)
-    elif context.viewpoint.position is None:
-        return Clause(phrase_of(relation), None)
+    elif context.viewpoint.position is None:  # the only one is the nearest from anywhere
+        is_alone = kind == "closest" and counting.rank == 1 and (belief > RIVAL_BELIEF * belief.max()).sum() == 1
+        return Clause(phrase_of(relation), np.ones(len(belief)) if is_alone else None)
     else:
         key = np.linalg.norm(places - context.viewpoint.position, axis=1) * (1 if kind == "closest" else -1)
     fit = rank_probability(key, _softness(solution), belief, counting.rank)

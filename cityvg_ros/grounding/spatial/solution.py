@@ -74,6 +74,7 @@ class Solution:
     clauses: list[Clause] = field(default_factory=list)
     viewpoint: str = ""  # described, if any clause used one
     is_guess: bool = False  # the text states a viewpoint that the map does not have
+    implies_others: bool = False  # the text picks one of several, as "the farthest" and "the second" do
 
     @property
     def agreement(self) -> Array:

@@ -49,6 +49,7 @@ TRUSTED_BELIEF = 0.25  # the same for its belief
 ANCHOR_BELIEF_POWER = 0.8  # flattens the anchors' beliefs, so that a weaker one can still win by its place
 SEEN_BELIEF_POWER = 2  # sharpens them for a camera's, where much looks a little like any kind
 EXCLUDED_BELIEF = 0.7  # belief from which "except" rules an object out
+_CONTRASTS = ("farthest", "left", "right")  # people say "the closest" of a kind without knowing how many there are
 
 
 def solve(context: QueryContext, query: Query, noun: str = "") -> tuple[Solution, QueryContext]:
@@ -64,6 +65,7 @@ def solve(context: QueryContext, query: Query, noun: str = "") -> tuple[Solution
     context = _apply_filters(context, plan, solution)
     for word in filter(is_measure, plan.attributes):
         solution.clauses.append(by_measure(context, word, solution, plan))
+    solution.implies_others = plan.rank > 1 or any(relation.type in _CONTRASTS for relation in plan.orderings)
     for relation in plan.orderings:
         clause, context = _order(context, relation, solution, plan)
         solution.clauses.append(_negate(relation, clause))

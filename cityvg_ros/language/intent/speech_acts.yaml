@@ -109,7 +109,7 @@ modals: can, could, will, would, might, supposed to, go to, use to, be used to, 
 # The openings of a statement that may imply a need.
 states: i, im, ive, we, weve, my, our, it is, this, these, nature
 # What puts a need in the past, or gives it to another.
-past: was, were, had, used to, used, already, said, he, she, they
+past: was, were, had, used to, used, already, said, he, she, they, i left, ive left, we left, i lost, i forgot
 
 # Quantities.
 # What asks for all of a kind, and what for any one.

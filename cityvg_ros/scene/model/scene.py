@@ -231,6 +231,7 @@ SAME_SPACE = 0.25  # share of the smaller box that two of a camera's hypotheses 
 CONTAINED = 0.65  # the same for a detector's boxes, which are mostly whole things, and for a part in its whole
 MIN_WHOLE_RATIO = 1.3  # a whole's volume over its part's
 WHOLE_ADVANTAGE = 0.5  # log units by which a whole may be weaker than its part, and still replace it
+SURE_LEAD = 1.0  # merit that being sure counts for
 VOLUME_PRIORITY = 0.1  # merit per log volume, so that the larger of two like hypotheses is kept
 
 
@@ -238,7 +239,7 @@ def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array, i
     """Suppress non-maxima: return the positions in `rows`, best first, of objects that overlap no better one.
 
     A sofa's seat often looks more like a sofa than the whole does, so wholes go before their parts. Those that
-    are marked as sure go before all others, and stay.
+    are marked as sure have a lead, and stay even if a better one overlaps them.
     """
     mapped = scene.seen_by("camera")[rows]
     uncertain, keep = (
@@ -247,14 +248,13 @@ def distinct_objects(scene: Scene, rows: Array, merit: Array, size_fit: Array, i
     )
     is_sure = np.zeros(len(rows), bool) if is_sure is None else is_sure
     if len(uncertain) > 1:
-        keep[uncertain] = _non_maximum_suppression(
-            scene, *(each[uncertain] for each in (rows, merit, size_fit, is_sure))
-        )
+        columns = rows, merit + SURE_LEAD * is_sure, size_fit
+        keep[uncertain] = _non_maximum_suppression(scene, *(each[uncertain] for each in columns))
     kept = np.flatnonzero(keep | is_sure)
     return kept[np.argsort(-merit[kept], kind="stable")]
 
 
-def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array, is_sure: Array) -> Array:
+def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: Array) -> Array:
     from cityvg_ros.geometry.box_kernels import non_maximum_suppression, overlapping  # numba is slow to import
 
     mapped, bounds = scene.seen_by("camera")[rows], grown(scene.bounds.take(rows, 0), MARGIN)
@@ -268,7 +268,6 @@ def _non_maximum_suppression(scene: Scene, rows: Array, merit: Array, size_fit: 
     is_part &= (merit[large] > merit[small] - WHOLE_ADVANTAGE) & (size_fit[large] > size_fit[small])
     priority = merit + VOLUME_PRIORITY * np.log(volume) * mapped
     priority[small[is_part]] -= 100
-    priority[is_sure] += 1000
 
     same = share > np.where(mapped[small] & mapped[large], SAME_SPACE, CONTAINED)
     small, large = small[same], large[same]
