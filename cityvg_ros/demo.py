@@ -46,10 +46,10 @@ def show_town(picture: Path) -> None:
 
 QUERIES = (
     "Go to the red motorcycle",
-    "the wooden bench",
+    "the bench behind the motorcycle",
     "where is the headlight?",
     "the cardboard boxes above the red storage bin",
-    "the door behind the bench",
+    "the motorcycle in front of the bench",
     "Is there a piano in here?",
 )
 

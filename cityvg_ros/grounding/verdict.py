@@ -26,7 +26,7 @@ DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
 CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
 TIE = 0.6  # share of the best candidate's belief from which another ties with it
 LIKELY = 0.5  # the least confidence of an answer that is found
-LIKELY_BY_CAMERA = 0.6  # the same where it also covers recognition and the box
+LIKELY_BY_CAMERA = 0.7  # the same where it also covers recognition and the box
 
 
 @dataclass(frozen=True, eq=False)

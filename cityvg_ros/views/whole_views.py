@@ -22,6 +22,7 @@ MAX_DECODED = 5  # best of those, which are then ranked by what their depth show
 NEAREST = 0.1  # metres in front of the camera from which a point is in view
 HALF_SHARE = 0.03  # share of the picture at which an object's size halves a view's worth
 TOLERANCE = 0.02  # metres outside the box at which a point still belongs to it
+MAX_HIDDEN = 0.35  # share of its outline that nearer things may cover, or a crop shows those instead
 REACH = 0.9  # from a crop's middle to its edge, as a share of the object's side
 MIN_ASPECT = 0.6  # a crop's shorter side over its longer one
 RING = (255, 0, 0)  # RGB
@@ -71,7 +72,7 @@ def _view(connection: Connection, id_: int, box: Boxes, framing: float, extent: 
     (left, top), (right, bottom) = (extent * depth.shape[::-1]).astype(int)
     framed = depth[top : bottom + 1, left : right + 1]
     hidden = ((framed > 0) & (framed < nearest - TOLERANCE)).sum() / max(framed.size, 1)
-    return _View(framing * _by_size(float(mask.mean())) * (1 - hidden), id_, extent, mask)
+    return _View(framing * _by_size(float(mask.mean())) * (1 - hidden) * (hidden < MAX_HIDDEN), id_, extent, mask)
 
 
 def _crop(color: Array, view: _View) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """The installed executables, each in its own process, over real DDS."""
 
+import itertools
 from contextlib import closing
 from dataclasses import replace
 
@@ -135,9 +136,11 @@ def test_a_model_that_cannot_load_is_named_and_a_full_queue_skips_frames(ros, ga
         replace(f, color=f.color[::4, ::4], depth=f.depth[::4, ::4], camera=f.camera.resized(80, 60)) for f in frames
     ]
 
+    seconds = itertools.count(100, 5)  # in which a robot can drive from each pose to the next
+
     def stream():
         for frame in small:
-            camera.publish(frame, ros.node.get_clock().now().to_msg())
+            camera.publish(frame, Time(sec=next(seconds)))
             ros.spin(0.05)
         return count(ros, "frames_skipped") >= 3
 

@@ -178,7 +178,7 @@ def test_every_imported_library_is_declared():
                 imported |= {module.partition(".")[0] for module in modules}
     for_rosdep = {entry.text for entry in ElementTree.parse(ROOT / "package.xml").getroot() if "depend" in entry.tag}
     for_pip, owners = (ROOT / "setup.py").read_text().partition('"dev"')[0], packages_distributions()
-    optional = {"ray", "pye57", "vision_msgs"}
+    optional = {"ray", "open3d", "pye57", "vision_msgs"}
     rest = imported - sys.stdlib_module_names - for_rosdep - optional - {"cityvg_ros"}
     names = {module: [name.lower().replace("_", "-") for name in owners.get(module, [module])] for module in rest}
     assert [module for module in rest if not any(f'"{name}' in for_pip for name in names[module])] == []

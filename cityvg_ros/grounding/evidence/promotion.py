@@ -63,13 +63,14 @@ class Promotion:
 
     def are_labelled(self, noun: str, rows: Array) -> Array:
         """Tell whether each row is a thing whose label the noun covers."""
+        return np.asarray(self.is_thing[rows] & (noun == ANYTHING or self.have_label(noun, rows)))
+
+    def have_label(self, noun: str, rows: Array) -> Array:
+        """Tell whether each row is a thing, or a region of the field, whose label the noun covers."""
         (labels, codes), words = self._scene.labels, vocabulary()
-        if noun == ANYTHING:
-            return np.asarray(self.is_thing[rows])
         kinds = words.covered_by(noun)
-        return np.asarray(
-            np.array([words.kind_of(label) in kinds for label in labels], bool)[codes[rows]] & self.is_thing[rows]
-        )
+        is_covered = np.array([words.kind_of(label) in kinds for label in labels], bool)
+        return np.asarray(is_covered[codes[rows]] & ~self._scene.is_hypothesis[rows])
 
     def are_related(self, noun: str, rows: Array) -> Array:
         """Tell whether each row is a thing of a kind that is near the noun's, or more general."""

@@ -84,7 +84,8 @@ class Recognizer:
 
     def cues(self, query: Query, rows: Array, proposed: EmbeddingScores, looks: Looks) -> Array:
         """Return the (N, len(RECOGNITION)) cues of distinct candidates, as they are listed."""
-        is_labelled, gains = self.promotion.are_labelled(query.target, rows), np.full(len(rows), np.nan)
+        is_labelled = self.promotion.are_labelled(query.target, rows) | self.promotion.have_label(query.target, rows)
+        gains = np.full(len(rows), np.nan)
         kinds, sizes = vocabulary().covered_by(query.target), self.scene.boxes.size[rows]
         for at in np.flatnonzero(np.isin(rows, [*looks])):
             gains[at] = self._gain_by(looks[rows[at]], query, rows[at])
