@@ -46,8 +46,8 @@ def show_town(picture: Path) -> None:
 
 QUERIES = (
     "Go to the red motorcycle",
-    "the bench behind the motorcycle",
-    "where is the headlight?",
+    "what is on the workbench?",
+    "how many motorcycles are there?",
     "the cardboard boxes above the red storage bin",
     "the motorcycle in front of the bench",
     "Is there a piano in here?",

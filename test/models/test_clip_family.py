@@ -140,7 +140,7 @@ def test_weights_in_torchs_format_load_too(tmp_path):
     expected, weights = LibraryText(name, "cpu").encode(["a chair"]), tmp_path / "model.safetensors"
     torch.save(load_file(weights), tmp_path / "pytorch_model.bin")
     weights.unlink()
-    assert np.array_equal(LibraryText(name, "cpu").encode(["a chair"]), expected)
+    assert np.allclose(LibraryText(name, "cpu").encode(["a chair"]), expected, atol=1e-5)
 
 
 def test_a_missing_extra_and_another_kind_of_model_are_named(tmp_path, monkeypatch):

@@ -42,6 +42,7 @@ COMPARED_STRENGTHS = (-5, 4)  # between which the two looks are compared
 USUAL_SCORE = 0.4  # of a hypothesis, at which they are
 LARGE_MAP = 1000  # hypotheses
 USUAL_GAIN = -0.5  # log units that a second look adds on average, since its crops are wider
+MAX_GAIN = 2.0  # log units of it that count, since a wide crop may show such a thing beside the candidate
 MAX_COMPARED = 48  # best candidates that are compared with their neighbours
 ECHO_REACH = 0.6  # metres within which a close-up shows a neighbour too, so that the floor by a sofa passes for one
 LABEL_LEAD = 2.0  # strength that a label counts for, when two candidates are compared
@@ -84,8 +85,7 @@ class Recognizer:
 
     def cues(self, query: Query, rows: Array, proposed: EmbeddingScores, looks: Looks) -> Array:
         """Return the (N, len(RECOGNITION)) cues of distinct candidates, as they are listed."""
-        is_labelled = self.promotion.are_labelled(query.target, rows) | self.promotion.have_label(query.target, rows)
-        gains = np.full(len(rows), np.nan)
+        is_labelled, gains = self.promotion.are_labelled(query.target, rows), np.full(len(rows), np.nan)
         kinds, sizes = vocabulary().covered_by(query.target), self.scene.boxes.size[rows]
         for at in np.flatnonzero(np.isin(rows, [*looks])):
             gains[at] = self._gain_by(looks[rows[at]], query, rows[at])
@@ -94,6 +94,8 @@ class Recognizer:
         top = np.argsort(-rank)[:MAX_COMPARED]
         is_near = bounds_overlap(bounds[top, None], grown(bounds[top], ECHO_REACH)) > 0
         echo[top] = (is_near * np.clip(rank[top] - rank[top, None], 0, MAX_LAG)).max(1)
+        # The field lists nothing, so a region counts as a thing if no better one is near it.
+        is_labelled = is_labelled | (self.promotion.have_label(query.target, rows) & (echo == 0))
         size_fit = vocabulary().size_fit(sizes, kinds).max(1) if kinds else np.full(len(rows), UNKNOWN_SIZE_FIT)
         return np.column_stack([
             np.ones(len(rows)),
@@ -103,7 +105,7 @@ class Recognizer:
             self.promotion.are_related(query.target, rows) & (size_fit > RELATED_SIZE_FIT),
             echo,
             np.log(bounds_volume(bounds)).clip(-5, 1),
-            np.nan_to_num(gains - USUAL_GAIN),
+            np.nan_to_num(gains - USUAL_GAIN).clip(max=MAX_GAIN),
             self.rooms.is_out_of_place(query.target, rows),
         ])  # fmt: skip
 
