@@ -123,7 +123,9 @@ class FieldSearch:
             return self._region(inside[best.rows], scale, masks), best.odds
 
     def _groups(self, voxels: Voxels, odds: Array) -> list[Group]:
-        return [*find_groups(voxels, odds, self._config.instance_field and self._config.instance_graph)]
+        """Only a learned instance feature completes a group, since the centres of masks let it leak over the floor."""
+        is_completed = self._config.instance_field and self._config.instance_graph and self.kind != "lifted"
+        return [*find_groups(voxels, odds, is_completed)]
 
     def _instances(self, scale: float) -> Array:
         """Return the (S, I) instance features, which are all the same if the instance field is off."""
