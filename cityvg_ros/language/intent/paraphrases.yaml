@@ -39,6 +39,8 @@ rules:
   - ['\bbring over (?=the|either|an?|one|all|both)', "bring "]
   - ['\b(?:pop|stick) (?=(?:this|that|these|it|them)\b[\w ]* (?:in|into|on) the )', "put "]
   - ['<start>try (?=the )', "check "]
+  - ['\bgive (the \w[\w ]*?) an? (?:quick |good )?(?:wipe|clean|scrub|dust|polish|rinse|wash|sweep|check)<end>', 'clean \1']
+  - ['\b(?:get rid of|take away|make(?= the bed\b)) (?=the|that|those)', "clear "]
   - ['\bwhatever(?:''s| is)(?: lying| sitting| standing)? (?=<place> the )', "the thing "]
   # To find out the state of a thing, the robot goes to it.
   - ['\b(?:go (?:and )?(?:see|check) (?:if|whether)|make sure(?: that)?) ((?:the|every|all the) \w[\w ]*?)(?:''s| is| are)(?: still)? <state><end>', 'check \1']
@@ -68,7 +70,8 @@ rules:
   # What any thing of its kind is for singles none out.
   - ['\b((?:an?|any) (?!place|spot|surface)\w+(?: \w+)?) (?:that )?(?:i|we) (?:can|could) (?:sit|lie|use|read|scan|borrow|have|take|drink)(?: on| in| from| at)?<end>', '\1']
   - ['\bthe (?:thing|one|machine|appliance) (?:that )?(?:you|i|we|people) (?:use to )?(\w+ \w[\w ]*?) (?:with|in|on)<end>', 'something to \1']
-  - ['(?<=sit down|lie down) for (?:an?|a few|\w+) (?:minutes?|hours?|moment|while|bit)<end>', ""]
+  - ['(?<=sit down|lie down) for (?:an?|a few|\w+) (?:minutes?|hours?)<end>', ""]
+  - ['(?<=\w) for a (?:sec|second|moment|while|bit)<end>', ""]
   - ['\bi could (?:murder|kill for|really use|really go for)\b', I could use]
   - ['\b(?:take|have) a seat\b', sit down]
 # These part a clause in two, which would cut short the reach of a negation. They are skipped in a text that has one.

@@ -166,7 +166,7 @@ def _objects(words: list[Word]) -> list[list[Word]]:
         rest = after(rest, "particles", "courtesies")
     if (rest := after(words, "reaching", "wishes")) is not None:
         is_nominal = words[0].tag in (*NOUNS, "adjective", "measure")  # "empty box", "water bottle"
-        if not is_nominal or (rest and rest[0].tag in (*DETERMINERS, "pronoun")):
+        if not is_nominal or (rest and (rest[0].tag in (*DETERMINERS, "pronoun") or rest[0].text == "both")):
             while rest and rest[0].text in _VERB_PARTICLES:
                 rest = rest[1:]
             bodies.append(rest)

@@ -118,7 +118,7 @@ anys: a, an, any, some, either, whichever, one of, any one, at least one
 linking: is, are, me, us
 # Phrases after a noun that single nothing out.
 existence: >-
-  are there, is there, there are, there is, do we have, do you have, do i have, we have, you have, i have, have we got, have you got, do you see, can you see, you can see, you see,
+  are there, is there, there are, there is, do we have, do we own, do you have, do i have, we have, you have, i have, have we got, have you got, do you see, can you see, you can see, you see,
   does this room have, does this place have, do you know of, you know of, did you see, have you seen, did you find, you can find, can you find, in total, altogether, in all, in the map, on the map
 hereabouts: >-
   here, in here, around here, round here, around, lying around, nearby, close by, near me, near here, anywhere, somewhere, in this room, in the room, in this place,

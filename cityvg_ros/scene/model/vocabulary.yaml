@@ -230,7 +230,7 @@ cat: {size: [0.45, 0.22, 0.28], spread: 1.4, where: anywhere, is: [animal]}
 # Warehouses and shops
 pallet: {size: [1.2, 0.9, 0.15], spread: 1.3}
 pallet rack: {size: [5, 1.1, 3.2], spread: 1.9, stands: true, is: [shelf], also: [warehouse rack, racking], like: [shelf]}
-stack of boxes: {size: [1.6, 1.3, 1.3], spread: 1.45, is: [box], also: [pile of boxes, stack of cartons, pile of cartons]}
+stack of boxes: {size: [1.6, 1.3, 1.3], spread: 1.45, is: [box], also: [stack of cardboard boxes, pile of cardboard boxes, pile of boxes, stack of cartons, pile of cartons]}
 stack of bins: {size: [1.1, 0.8, 1.3], spread: 1.45, is: [bin], special: true, also: [stack of crates, stack of totes, pile of bins, pile of crates]}
 pallet jack: {size: [1.4, 0.55, 1.1], spread: 1.3, where: anywhere, stands: true, is: [cart], special: true, also: [pallet truck], like: [hand truck]}
 hand truck: {size: [0.55, 0.5, 1.2], spread: 1.3, where: anywhere, stands: true, is: [cart], also: [sack truck, dolly], like: [pallet jack]}
