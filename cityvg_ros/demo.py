@@ -46,7 +46,7 @@ def show_town(picture: Path) -> None:
 
 QUERIES = (
     "Go to the red motorcycle",
-    "what is on the workbench?",
+    "find a cardboard box",
     "how many motorcycles are there?",
     "the cardboard boxes above the red storage bin",
     "the motorcycle in front of the bench",

@@ -40,7 +40,7 @@ rules:
   - ['\b(?:pop|stick) (?=(?:this|that|these|it|them)\b[\w ]* (?:in|into|on) the )', "put "]
   - ['<start>try (?=the )', "check "]
   - ['\bgive (the \w[\w ]*?) an? (?:quick |good )?(?:wipe|clean|scrub|dust|polish|rinse|wash|sweep|check)<end>', 'clean \1']
-  - ['\b(?:get rid of|take away|make(?= the bed\b)) (?=the|that|those)', "clear "]
+  - ['\b(?:take away|make(?= the bed\b)) (?=the|that|those)', "clear "]
   - ['\bwhatever(?:''s| is)(?: lying| sitting| standing)? (?=<place> the )', "the thing "]
   # To find out the state of a thing, the robot goes to it.
   - ['\b(?:go (?:and )?(?:see|check) (?:if|whether)|make sure(?: that)?) ((?:the|every|all the) \w[\w ]*?)(?:''s| is| are)(?: still)? <state><end>', 'check \1']
