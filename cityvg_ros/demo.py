@@ -46,10 +46,7 @@ def show_town(picture: Path) -> None:
 
 QUERIES = (
     "Go to the red motorcycle",
-    "find a cardboard box",
-    "how many motorcycles are there?",
     "the cardboard boxes above the red storage bin",
-    "the motorcycle in front of the bench",
     "Is there a piano in here?",
 )
 
