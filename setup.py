@@ -45,6 +45,7 @@ setup(
         "tokenizers>=0.21",
         "torch>=2.4",
         "transformers>=5.0,<6",
+        "trimesh>=4.6",
         "typer>=0.12",
         "viser>=1.1,<2",
         "websockets>=13.1",

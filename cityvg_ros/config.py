@@ -157,7 +157,7 @@ class CloudConfig(_Section):
         default=0.0, ge=0, description="Metres in one unit of such files, as 0.3048 for feet. 0: metres, checked."
     )
     up: Literal["auto", "x", "y", "z", "-x", "-y", "-z"] = Field(
-        default="auto", description="The axis that is up in such files. `auto`: z, checked."
+        default="auto", description="The axis that is up in such files. `auto`: z, or y in a mesh; checked."
     )
 
 

@@ -31,6 +31,7 @@ from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.graph.scene_graph import SceneGraph, resolve_if_older
 from cityvg_ros.pipeline.map_bag import map_bag, placement, validated_replay
 from cityvg_ros.pipeline.map_lidar import read_sweep_files
+from cityvg_ros.pipeline.map_scan import map_scans, read_scans
 from cityvg_ros.scene.storage import keyframe_store, object_store, thing_store
 from cityvg_ros.scene.storage.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.storage.edge_store import update_edges
@@ -73,6 +74,7 @@ def build_map(
     named = {path: _read_landmarks(path, crs, config) for path in landmarks}
     places = [landmark for found in named.values() for landmark in found]
     sweeps, surveys = read_sweep_files(clouds, crs, config)
+    scans, surveys = read_scans(surveys, crs, config)
     with ExitStack() as stack:
         paths = [source.path for source in opened if isinstance(source, BagPath)]
         bags = [validated_replay(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
@@ -90,6 +92,7 @@ def build_map(
         for bag in bags:
             fed += map_bag(file, bag, config, networks, progress)
         keyframes = fed["keyframes"] + (map_captures(file, captures, config, networks, progress) if captures else 0)
+        keyframes += map_scans(file, scans, crs, config, networks, progress) if scans else 0
         outside = add_landmarks(file, places) if places else []
         SceneGraph(file.connection, networks.model).update(file)
         update_edges(file)

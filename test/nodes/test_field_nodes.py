@@ -199,7 +199,7 @@ def test_views_beside_a_lidar_leave_its_objects_alone(tmp_path, perception):
         before, frame = load_scene(file.path), picture(STREET, pose @ MOUNTS["color"])
         for _ in range(2):  # the second mapper finds the view in the file
             mapper = RgbdMapper(file, Config().mapping, perception)
-            mapper.add_field_view(replace(frame, depth=street.depth_of(frame)), CONFIG.lidar.max_range)
+            mapper.add_field_view(replace(frame, depth=street.depth_of(frame)[0]), CONFIG.lidar.max_range)
         assert (keyframe_store.count_keyframes(file.connection), mapper.fusion.backlog) == (1, 0)
         assert [o.to_json() for o in load_scene(file.path).searchable().objects] == [
             o.to_json() for o in before.objects

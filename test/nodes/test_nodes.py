@@ -131,16 +131,18 @@ def test_poses_come_from_tf_and_bad_frames_are_explained(ros, tmp_path):
 def test_a_model_that_cannot_load_is_named_and_a_full_queue_skips_frames(ros, garage_map):
     ros.start("mapper", {"models.image_text": "no/model", "mapping.queue": 2})
     ros.start("grounder", {"models.image_text": "no/model", "map": garage_map})
-    camera, frames = FramePublisher(ros.node, qos=qos_profile_sensor_data), orbit()
+    camera, frames = FramePublisher(ros.node, qos=qos_profile_sensor_data), orbit(24)
     small = [
         replace(f, color=f.color[::4, ::4], depth=f.depth[::4, ::4], camera=f.camera.resized(80, 60)) for f in frames
     ]
-
-    seconds = itertools.count(100, 5)  # in which a robot can drive from each pose to the next
+    quarters = itertools.count(
+        400
+    )  # of a second: a frame that waits for a lost pose must not outlast the others' poses
 
     def stream():
-        for frame in small:
-            camera.publish(frame, Time(sec=next(seconds)))
+        for frame in small + small[::-1]:
+            second, quarter = divmod(next(quarters), 4)
+            camera.publish(frame, Time(sec=second, nanosec=quarter * 250_000_000))
             ros.spin(0.05)
         return count(ros, "frames_skipped") >= 3
 

@@ -99,7 +99,8 @@ def _number(word: str) -> float:
         return math.nan
 
 
-SUFFIXES = (".las", ".laz", ".copc", ".ply", ".pcd", ".cdr", ".bin", ".e57")
+MESH_SUFFIXES = (".glb", ".gltf", ".obj")
+SUFFIXES = (".las", ".laz", ".copc", ".ply", ".pcd", ".cdr", ".bin", ".e57", *MESH_SUFFIXES)
 CHUNK_POINTS = 1_000_000
 
 
@@ -129,10 +130,10 @@ class Cloud:
         if config.crs or config.unit:
             with reading(self.path):
                 cloud._georeference = self._table.georeference_in(config.crs, config.unit or None)
-        if config.up not in ("auto", "z"):
+        if (up := self._table.up if config.up == "auto" and not cloud.crs else config.up) not in ("auto", "z"):
             if cloud.crs:
                 raise InputError(f"{self.path}: z is up in {cloud.crs[:60]}, so cloud.up cannot be {config.up}")
-            cloud._levelling = levelling(axis_named(config.up))
+            cloud._levelling = levelling(axis_named(up))
         return cloud
 
     @property
@@ -195,6 +196,10 @@ def _open_table(path: Path) -> Table:
         from cityvg_ros.io.clouds.e57 import E57  # pye57 is optional
 
         return E57(path)
+    if suffix in MESH_SUFFIXES:
+        from cityvg_ros.io.clouds.mesh import Mesh  # trimesh is slow to import
+
+        return Mesh(path)
     if suffix == ".cdr":
         from cityvg_ros.io.ros.cdr import CloudMessage  # rosbags is slow to import
 

@@ -24,6 +24,7 @@ class Table(ABC):
 
     count: int
     georeference = Georeference()
+    up = "z"  # the axis that is up, unless the settings name another
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Columns]:

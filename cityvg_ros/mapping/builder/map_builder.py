@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -36,7 +36,7 @@ from cityvg_ros.mapping.graph.scene_graph import SceneGraph, resolve_if_older
 from cityvg_ros.mapping.lidar.appearance import View
 from cityvg_ros.mapping.lidar.mapper import MOST_CROPS, SAME_MOMENT_NS, LidarMapper
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, same_view, spaced_for_outdoors
 from cityvg_ros.mapping.rgbd.mapper import PREFETCHED, RgbdMapper
 from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage import keyframe_store, object_store
@@ -87,6 +87,7 @@ class MapBuilder:
         self._lidar = _Cached(partial(LidarMapper, file, config.lidar, self._crops))
         self._graph = _Cached(lambda: SceneGraph(file.connection, self.networks.model))
         self._field_views: dict[str, Frame] = {}  # each camera's latest picture, with the LiDAR's depth
+        self._outdoor_poses: dict[str, list[Array]] = {}  # of the last picture of each that got depth outdoors
         self._is_selector_stale = False  # it knows a view by a pose that the map will not have
         self._swept_ns, self._crop_due = 0, 0.0
         self._may_be_older = True  # until the first step has looked
@@ -264,7 +265,7 @@ class MapBuilder:
         return bool(count)
 
     def _attach_pictures(self) -> bool:
-        """Give the LiDAR's objects their colours and crops, once the sweep of each picture's moment is mapped."""
+        """Give the LiDAR's objects colours and crops, and pictures depth, once the sweep of their moment is mapped."""
         count = 0
         while waiting := self.queue.next_picture():
             arrived, picture, distortion = waiting
@@ -393,11 +394,27 @@ class MapBuilder:
         with self._lidar as lidar:
             if not lidar.add_picture(frame := rectified(picture.frame, distortion)):
                 return False
-            if self.wants_field_views and not picture.has_depth:
-                self.networks.request_perception()
-                if not self._rgbd.mapper or self._rgbd.mapper.wants_field_view(frame):
-                    self._field_views[frame.sensor] = replace(frame, depth=lidar.depth_of(frame))
+            if not picture.has_depth:
+                self._give_depth(frame, lidar)
         return True
+
+    def _give_depth(self, picture: Frame, lidar: LidarMapper) -> None:
+        """Queue a plain camera's picture as a frame with the LiDAR's depth.
+
+        Outdoors, where robots are faster, fewer are taken, and the field gets views that reach as far as the LiDAR.
+        """
+        self.networks.request_perception()
+        pose, rgbd = picture.world_from_camera, self._rgbd.mapper
+        last = self._outdoor_poses.get(picture.sensor, [])
+        if not lidar.is_indoors and same_view(last, pose, spaced_for_outdoors(self.config.mapping)).any():
+            return
+        far, near = lidar.depth_of(picture)
+        if not lidar.is_indoors:
+            self._outdoor_poses[picture.sensor] = [pose]
+            if self.wants_field_views and (not rgbd or rgbd.wants_field_view(picture)):
+                self._field_views[picture.sensor] = replace(picture, depth=far)
+        with suppress(NoDepthError):
+            self.queue.put_frame(replace(picture, depth=near), ())
 
     def _embed_close_ups(self, limit: int) -> bool:
         with self._rgbd as rgbd:

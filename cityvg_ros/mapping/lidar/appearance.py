@@ -26,7 +26,6 @@ MIN_PIXELS = 20  # pixels across that it must have there
 ENOUGH_PIXELS = 300  # pixels across from which a larger view is no better
 BETTER = 1.25  # the factor by which a view must beat the last
 CROP_PIXELS = 320  # the longer side of a stored crop, at most
-DEPTH_PIXELS = 640  # the width of a sparse depth image, at most
 MIN_WORTH = 50.0  # of a view that may give a finer label
 LABEL_MARGIN = 2.5  # the log-likelihood by which a finer label must beat the geometric one
 # What a picture may make of each label.
@@ -75,18 +74,6 @@ def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]
         if across >= MIN_PIXELS and worth > BETTER * track.worth:
             x, y = pixels[rows].round().astype(int).T
             yield track, _view(frame.color, worth, _color(frame.color[y, x], sweep.height[rows], track), pixels[rows])
-
-
-def sparse_depth(frame: Frame, sweep: Sweep, left_out: list[Detection]) -> Array:
-    """Project a sweep into a picture, as (h, w) metres of depth that are 0 between its points."""
-    width = min(frame.camera.width, DEPTH_PIXELS)
-    camera = frame.camera.resized(width, round(frame.camera.height * width / frame.camera.width))
-    pixels, metres, visible = _projected(sweep, camera, frame.world_from_camera)
-    for detection in left_out:
-        visible[detection.rows] = False
-    depth, (x, y) = np.full((camera.height, width), np.inf, np.float32), pixels[visible].round().astype(int).T
-    np.minimum.at(depth, (y, x), metres[visible])
-    return np.nan_to_num(depth, posinf=0)
 
 
 def finer_label(track: Track, kinds: Array) -> str:

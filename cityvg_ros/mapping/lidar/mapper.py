@@ -10,14 +10,16 @@ import shapely
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.mapping.lidar.accumulation import SweepAccumulator
-from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label, sparse_depth
+from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label
 from cityvg_ros.mapping.lidar.clustering import thinned
 from cityvg_ros.mapping.lidar.detection import Detection
 from cityvg_ros.mapping.lidar.indoors import SweepDetector
 from cityvg_ros.mapping.lidar.local_map import LocalObjects, LocalVoxels
+from cityvg_ros.mapping.lidar.picture_depth import GatheredPoints
 from cityvg_ros.mapping.lidar.sweep import Sweep
-from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, padded
+from cityvg_ros.mapping.lidar.tracking import MOBILE, SECOND, Changes, Track, Tracker, padded
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage import keyframe_store, object_store
@@ -28,6 +30,7 @@ RECENT_SWEEPS = 12  # that are kept for pictures which come late
 SAME_MOMENT_NS = SECOND // 8  # between a picture and a sweep, for the picture to show things that may be moving
 SAME_SCENE_NS = SECOND  # the same for things that stand still
 MOST_CROPS = 256  # that wait to be embedded; the worst are dropped
+INDOOR_BODY = 0.6  # metres around the LiDAR within which points are the body of a robot that fits indoors
 _Recent = tuple[int, Sweep, list[tuple[Track, Detection]]]  # with its stamp, and what it saw
 
 
@@ -41,6 +44,7 @@ class LidarMapper:
         self._recent: deque[_Recent] = deque(maxlen=RECENT_SWEEPS)
         self._window, self._detector = SweepAccumulator(config), SweepDetector()
         self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
+        self._gathered, self.is_indoors = GatheredPoints(), False
         self._crops = {} if crops is None else crops
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
@@ -50,6 +54,9 @@ class LidarMapper:
         sweep = Sweep.of(points, world_from_sensor, self._config, enclosure.head_room if enclosure else np.inf)
         if sweep is None:
             return False
+        self.is_indoors = enclosure is not None
+        body = min(self._config.min_range, INDOOR_BODY) if enclosure else self._config.min_range
+        self._gathered.add(points.xyz, world_from_sensor, stamp_ns, body, self._config.max_range)
         rows = thinned(sweep)
         self._follow_edits()
         self._local.move_to(sweep.origin)
@@ -90,13 +97,19 @@ class LidarMapper:
                 del self._crops[id_]
         return True
 
-    def depth_of(self, frame: Frame) -> Array:
-        """Project the nearest sweep into a picture that `add_picture` has used, except points that may have moved."""
+    def depth_of(self, frame: Frame) -> tuple[Array, Array]:
+        """Return two depth images for a picture that `add_picture` has used.
+
+        The first is for the field, and lacks what may have moved since the sweep. The second is for the camera's
+        mapper, and lacks all vehicles and people, whom this mapper follows.
+        """
         nearest = self._nearest(frame)
         assert nearest
-        stamp_ns, sweep, seen = nearest
-        is_late = abs(stamp_ns - frame.stamp_ns) >= SAME_MOMENT_NS
-        return sparse_depth(frame, sweep, [part for track, part in seen if is_late and not track.has_settled(stamp_ns)])
+        stamp_ns, _, seen = nearest
+        depth, is_late = self._gathered.depth_of(frame), abs(stamp_ns - frame.stamp_ns) >= SAME_MOMENT_NS
+        mobile = [(track, part) for track, part in seen if track.family in MOBILE]
+        moved = [part for track, part in mobile if is_late and not track.has_settled(stamp_ns)]
+        return _without(depth, frame, moved), _without(depth, frame, [part for _, part in mobile])
 
     @property
     def backlog(self) -> int:
@@ -164,3 +177,14 @@ class LidarMapper:
         if intensity is not None:
             intensity = intensity[rows[kept]] / max(np.percentile(intensity[::16], 75), 1e-6)
         self._voxels.add(Points(xyz[kept], intensity=intensity))
+
+
+def _without(depth: Array, frame: Frame, parts: list[Detection]) -> Array:
+    """Blank the depth of the pixels whose points lie over these detections' outlines."""
+    if not parts:
+        return depth
+    points = frame.camera.resized(*depth.shape[::-1]).unproject(depth).reshape(-1, 3)
+    covered = shapely.union_all([padded(part.outline) for part in parts])
+    shapely.prepare(covered)
+    is_covered = shapely.contains_xy(covered, apply(frame.world_from_camera, points)[:, :2])
+    return np.where(is_covered.reshape(depth.shape), np.float32(0), depth)

@@ -1,4 +1,4 @@
-"""Depth for posed pictures, rendered from Gaussians that were fitted to them, or spread from a LiDAR's points."""
+"""Depth for posed pictures, rendered from Gaussians that were fitted to them."""
 
 from __future__ import annotations
 
@@ -10,17 +10,14 @@ import numpy as np
 
 from cityvg_ros.config import Config
 from cityvg_ros.fields.language.builder import shot_of
-from cityvg_ros.fields.radiance import base
 from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import Radiance, Shot
 from cityvg_ros.fields.radiance.stereo import estimate_depth
-from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.model.sensor_data import Frame
 
 EDGE = 0.05  # the relative step in depth that smoothing keeps
 BLUR = 0.011  # the reach of smoothing, in image widths
-BEAM_REACH = 0.02  # radians: over half the gap between the beams of a 16-beam LiDAR
 WINDOW = 20  # pictures that are matched with one another
 LEAST_MATCHED = 0.1  # the share of a picture that stereo must have found, or its depth would be a guess
 STEPS = 15  # of refinement for each picture, at most
@@ -40,13 +37,6 @@ def smoothed(depth: Array) -> Array:
     for _ in range(2):
         logs = cv2.bilateralFilter(logs, 2 * round(2 * reach) + 1, EDGE, reach)
     return np.asarray(np.exp(logs) * (depth > 0))
-
-
-def fill_between_beams(frame: Frame) -> Frame:
-    """Close the gaps in a LiDAR's depth, so that it can be segmented."""
-    reach = max(BEAM_REACH * frame.camera.fx * frame.depth.shape[1] / frame.camera.width, 1)
-    depth = base.filled(frame.depth) * filters.grow(frame.depth > 0, reach)
-    return replace(frame, depth=smoothed(depth.astype(np.float32)))
 
 
 @dataclass(eq=False)

@@ -29,6 +29,8 @@ CHANGE_INTERVAL_NS = 2_000_000_000  # between two keyframes of known views
 CHANGE_BURST = 30  # keyframes of known views in a row, after which they slow down
 BUSY_INTERVAL_NS = 30_000_000_000  # between two of them from then on
 RETAKE_NS = 60_000_000_000  # before an unchanged view is taken again; each time it is four times as long
+OUTDOOR_DISTANCES = 10  # times mapping.keyframe_distance between two views with a LiDAR's depth outdoors
+OUTDOOR_ANGLES = 2  # times mapping.keyframe_angle between two such views
 
 
 class NoDepthError(InputError):
@@ -47,6 +49,11 @@ def same_view(others: Sequence[Array] | Array, pose: Array, config: MappingConfi
     poses = np.reshape(others, (-1, 4, 4))
     near = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) < config.keyframe_distance
     return np.asarray(near & (poses[:, :3, 2] @ pose[:3, 2] > np.cos(config.keyframe_angle)))
+
+
+def spaced_for_outdoors(config: MappingConfig) -> MappingConfig:
+    distance, angle = OUTDOOR_DISTANCES * config.keyframe_distance, OUTDOOR_ANGLES * config.keyframe_angle
+    return config.model_copy(update={"keyframe_distance": distance, "keyframe_angle": angle})
 
 
 class KeyframeSelector:

@@ -14,7 +14,7 @@ from cityvg_ros.geometry.transforms import displacement
 from cityvg_ros.mapping.loop_closure.drift import Views
 from cityvg_ros.mapping.rgbd.alignment import misfit
 from cityvg_ros.mapping.rgbd.fusion import Fusion
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, OutdatedView
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, OutdatedView, spaced_for_outdoors
 from cityvg_ros.mapping.rgbd.pose_update import correct
 from cityvg_ros.mapping.rgbd.track_store import crop
 from cityvg_ros.mapping.rgbd.visibility import DepthView
@@ -29,8 +29,6 @@ from cityvg_ros.threads import spread, workers
 PREFETCHED = 4  # keyframes that are perceived ahead of the one being fused
 STILL_METRES = 0.005  # a correction that moves a keyframe less leaves it alone
 FIELD_METRES = 0.08  # a correction that moves a keyframe more drops the field
-FIELD_VIEW_DISTANCES = 10  # times mapping.keyframe_distance between two views beside a LiDAR, which sees far
-FIELD_VIEW_ANGLES = 2  # times mapping.keyframe_angle between two such views
 
 
 class RgbdMapper:
@@ -110,20 +108,14 @@ class RgbdMapper:
         return self._field_view_selector().is_new(frame.world_from_camera)
 
     def add_field_view(self, frame: Frame, max_depth: float) -> None:
-        """Keep a picture with a LiDAR's sparse depth for the field, if its view is new. It makes no objects."""
-        from cityvg_ros.mapping.rgbd.depth_estimation import fill_between_beams  # torch takes seconds to import
-
+        """Keep a picture with a LiDAR's far depth for the field, if its view is new. It makes no objects."""
         if self.wants_field_view(frame) and frame.depth.any():
-            self.fusion.add_field_view(frame, self._perception.perceive(fill_between_beams(frame), max_depth))
+            self.fusion.add_field_view(frame, self._perception.perceive(frame, max_depth))
             self._field_view_selector().add(frame)
 
     def _field_view_selector(self) -> KeyframeSelector:
         if self._field_views is None:
-            wider = {
-                "keyframe_distance": FIELD_VIEW_DISTANCES * self._config.keyframe_distance,
-                "keyframe_angle": FIELD_VIEW_ANGLES * self._config.keyframe_angle,
-            }
-            self._field_views = KeyframeSelector.of_map(self._config.model_copy(update=wider), self._connection)
+            self._field_views = KeyframeSelector.of_map(spaced_for_outdoors(self._config), self._connection)
         return self._field_views
 
     def _read(self) -> None:
