@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,14 +50,14 @@ def builder_of(file, config, perception, is_live=False):
 
 def as_the_node_maps(builder, frames):
     """Feed a live builder so that its queue is never empty, and return the number of new keyframes."""
-    before = builder.keyframes
+    before = builder.counts["new_keyframes"]
     for frame in frames:
         builder.offer(frame)
         while len(builder.queue) > PREFETCHED:
             builder.step()
     while builder.queue:
         builder.step()
-    return builder.keyframes - before
+    return builder.counts["new_keyframes"] - before
 
 
 def outline(box, frame):
@@ -74,3 +75,7 @@ def outline(box, frame):
 def spread(seconds):
     median, p95 = np.percentile(np.multiply(seconds, 1000), [50, 95])
     return f"median {median:.1f} ms, p95 {p95:.1f} ms, n={len(seconds)}"
+
+
+def resident_megabytes(pid="self"):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6

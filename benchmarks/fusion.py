@@ -40,7 +40,7 @@ with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as fi
                 PatchEmbeddings(embeddings[index], model.kinds),
             )
             found = segmenter.segment(frame, surface, patches)
-            ratings = rate_masks(surface, found.masks, patches)
+            ratings = rate_masks(surface, found.masks, patches, 1.0)
             masked = time.perf_counter()
             fusion.add_keyframe(frame, SegmentedFrame(surface, found, ratings, segmenter.name))
             masking[lap, index], fusing[lap, index] = masked - started, time.perf_counter() - masked

@@ -40,7 +40,7 @@ def segmented(frame):
         PatchEmbeddings(unit(RNG.normal(size=(14, 14, 64))).astype(np.float32), KINDS),
     )
     found = GeometricSegmenter().segment(frame, surface, patches)
-    return frame, SegmentedFrame(surface, found, rate_masks(surface, found.masks, patches), "geometric")
+    return frame, SegmentedFrame(surface, found, rate_masks(surface, found.masks, patches, 1.0), "geometric")
 
 
 def session(path, keyframes, acknowledge):
@@ -80,7 +80,7 @@ def is_whole(path, revision, keyframes):
         return revision == 0
     scene = load_scene(path)
     with snapshot(path) as connection:
-        stamps = [keyframe.stamp_ns for keyframe in keyframe_store.read_keyframes(connection)]
+        stamps = [keyframe_store.read_keyframe(connection, id_).stamp_ns for id_ in keyframe_store.list_ids(connection)]
         hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.best_views}
         is_sound = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     has_all = scene.info.revision >= revision and len(stamps) >= keyframes and stamps == list(range(len(stamps)))

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.scene.model.sensor_data import Frame, Points
 
 CAMERA = Camera(320, 240, 260.0, 260.0, 159.5, 119.5)
 THINGS = {
@@ -26,17 +26,30 @@ def look(position, target):
     return pose
 
 
+def cast(origin, rays, things=THINGS):
+    """The multiple of each (..., 3) ray at which it hits, and the colour there."""
+    depth = _crossings(Boxes.of((1, 0, 1.4), (8, 9, 2.8)), origin, rays)[1]
+    color = np.where((origin[2] + depth * rays[..., 2] < 0.01)[..., None], (150, 120, 90), (215, 215, 210))
+    for box, paint in things.values():
+        enter, leave = _crossings(box, origin, rays)
+        hit = (enter < leave) & (enter > 0) & (enter < depth)
+        depth[hit], color[hit] = enter[hit], paint
+    return depth, color
+
+
+def sweep(place, things=THINGS):
+    """One turn of a level LiDAR with 32 beams and 1 cm of noise: its points about it, and its pose."""
+    up, around = np.meshgrid(np.radians(np.linspace(-22.5, 22.5, 32)), np.radians(np.arange(0, 360, 0.4)))
+    rays = np.stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)], -1).reshape(-1, 3)
+    pose, ranges = np.eye(4), cast(np.array(place), rays, things)[0]
+    pose[:3, 3] = place
+    return Points(rays * (ranges + np.random.default_rng(0).normal(0, 0.01, len(rays)))[:, None]), pose
+
+
 def render(pose, things=THINGS, stamp_ns=0, offset=(0, 0, 0)):
     """`offset` moves the whole world, camera included."""
     rays = CAMERA.unproject(np.ones((CAMERA.height, CAMERA.width))) @ pose[:3, :3].T
-    room = Boxes.of((1, 0, 1.4), (8, 9, 2.8))
-    depth = _crossings(room, pose[:3, 3], rays)[1]
-    on_floor = (pose[2, 3] + depth * rays[..., 2] < 0.01)[..., None]
-    color = np.where(on_floor, (150, 120, 90), (215, 215, 210))
-    for box, paint in things.values():
-        enter, leave = _crossings(box, pose[:3, 3], rays)
-        hit = (enter < leave) & (enter > 0) & (enter < depth)
-        depth[hit], color[hit] = enter[hit], paint
+    depth, color = cast(pose[:3, 3], rays, things)
     noise = np.random.default_rng(0)
     color = np.clip(color + noise.normal(0, 2, color.shape), 0, 255).astype(np.uint8)
     moved = pose.copy()

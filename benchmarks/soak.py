@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py DATA/lounge [--minutes 30]
 
-Prints whether every goal got a result, and both nodes' resident memory over time. Exits with 1 if a goal got none, or
-if a node grew by more than 5% over the last half of the time since the mapper caught up with the room.
+Prints whether every goal got a result, and both nodes' resident memory over time. Exits with 1 if a goal got none, if
+a frame was refused, or if a node grew by more than 5% over the last half of the time since the mapper caught up.
 """
 
 import argparse
@@ -22,8 +22,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import rclpy
 from action_msgs.msg import GoalStatus
-from common import spread, vga_frames
-from geometry_msgs.msg import PoseStamped
+from common import resident_megabytes, spread, vga_frames
 
 from cityvg_ros.action import Ground
 from cityvg_ros.io.datasets.queries import read_queries
@@ -72,19 +71,13 @@ def ask(seed, namespace, queries, pause, done, outcomes):
 
 def stream(ros, frames, done, sent):
     camera, due = FramePublisher(ros.node), time.perf_counter()
-    # The capture's frames lie far apart, so the pose of one could not be interpolated if DDS gave it up.
-    ros.node.destroy_publisher(camera.pose)
-    camera.pose = ros.node.create_publisher(PoseStamped, "camera_pose", 1000)
-    for frame in itertools.cycle(frames):
+    # The capture's frames lie far apart. Each is held for a second, so that no pose is faster than a robot.
+    for frame in itertools.cycle([frame for frame in frames + frames[::-1] for _ in range(RATE)]):
         camera.publish(frame, ros.node.get_clock().now().to_msg())
         sent["frames"] += 1
         due = max(due + 1 / RATE, time.perf_counter() - 0.2)
         if done.wait(max(due - time.perf_counter(), 0)):
             return
-
-
-def megabytes(process):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def watch(ros, seconds, settings, collect):
@@ -96,7 +89,9 @@ def watch(ros, seconds, settings, collect):
         mapper, grounder = ros.diagnostics.get("mapper", {}), ros.diagnostics["grounder"]
         work = [mapper.get(key, "-") for key in ("keyframes", "queued", "backlog")]
         is_known = is_restarted and work[0] not in ("0", "-") and work[1:] == ["0", "0"]
-        samples.append((due, *(megabytes(ros.processes[name]) for name in ("mapper", "grounder")), is_known))
+        samples.append(
+            (due, *(resident_megabytes(ros.processes[name].pid) for name in ("mapper", "grounder")), is_known)
+        )
         row = f"{due / 60:6.1f} {samples[-1][1]:10.0f} {samples[-1][2]:12.0f} {work[0]:>10} {work[1]:>7} {work[2]:>8}"
         print(f"{row} {grounder['objects']:>8} {collect():8}", flush=True)
         if not is_restarted and due >= RESTART_AT * seconds:
@@ -153,10 +148,11 @@ def main():
             camera.join()
         ros.wait(lambda: collect() and counts["finished"] == CLIENTS, "the clients' last goals")
         print(f"mapper: {ros.diagnostics['mapper']}")
+        refused = int(ros.diagnostics["mapper"]["frames_rejected"])
     lost = sum(count for end, count in ends.items() if end.startswith("LOST"))
     print(f"frames sent: {counts['frames'] / 60 / options.minutes:.1f} a second")
     print(f"goals: {ends.total()}, of which {lost} got no result; {dict(ends)}\ngoal to result: {spread(seconds)}")
-    return int(not is_flat(samples) or lost > 0)
+    return int(not is_flat(samples) or lost > 0 or refused > 0)
 
 
 if __name__ == "__main__":

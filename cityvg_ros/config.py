@@ -46,11 +46,17 @@ class MappingConfig(_Section):
     keyframe_angle: float = Field(
         default=0.17, ge=0, description="Radians from every earlier keyframe that make a view new."
     )
+    keyframe_views: int = Field(
+        default=2, ge=0, le=6, description="Keyframes that should show each surface. 0: every new view is taken."
+    )
     close_ups: int = Field(
         default=3, ge=0, description="Close-up embeddings per keyframe; the rest wait for idle time."
     )
     queue: int = Field(
         default=64, ge=1, le=1000, description="Keyframes that may wait for the mapper; more are skipped."
+    )
+    queue_megabytes: float = Field(
+        default=256.0, gt=0, description="The memory that each queue of frames, sweeps or pictures may take."
     )
     sync_tolerance: float = Field(
         default=0.02, ge=0, description="Seconds by which colour and depth stamps may differ."

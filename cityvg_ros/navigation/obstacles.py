@@ -98,18 +98,17 @@ class EdgePoints:
 
     def __init__(self) -> None:
         self._basis: tuple[Path, str, int] | None = None
-        self._count, self._points = 0, np.empty((0, 3))
+        self._next, self._points = 0, np.empty((0, 3))
 
     def of(self, path: Path) -> Array:
         """Return (P, 3) points, one for each voxel. They only rank places, so a map that cannot be read has none."""
         with suppress(MapError), snapshot(path) as connection:
             if (basis := (path, read_info(connection).uuid, read_rewrite(connection, "poses"))) != self._basis:
-                self._basis, self._count, self._points = basis, 0, np.empty((0, 3))
-            count = keyframe_store.count_keyframes(connection)
-            if new := [_read_edge_points(connection, id_) for id_ in range(max(self._count, count - LATEST), count)]:
-                points = np.concatenate([self._points, *new])
+                self._basis, self._next, self._points = basis, 0, np.empty((0, 3))
+            if ids := keyframe_store.list_ids(connection, self._next)[-LATEST:]:
+                points = np.concatenate([self._points, *(_read_edge_points(connection, id_) for id_ in ids)])
                 first = one_per_voxel(points, VOXEL_METRES)
-                self._count, self._points = count, points[np.sort(first)[-MAX_POINTS:]]
+                self._next, self._points = ids[-1] + 1, points[np.sort(first)[-MAX_POINTS:]]
             return self._points
         return np.empty((0, 3))
 

@@ -77,14 +77,15 @@ class RelevanceMap:
         points = self._field.points[rows, :3].cpu().numpy() + self._field.origin
         return points if self._map_from_stored is None else apply(self._map_from_stored, points), shades.cpu().numpy()
 
-    def best_keyframe(self) -> int:
-        """Find the keyframe whose masks gave the most to the brightest primitives, and so shows them best."""
+    def best_keyframe(self, ids: list[int]) -> int:
+        """Find among the map's keyframes the one whose masks gave the most to the brightest primitives."""
         field, shades = self._field, self._shades
         if not shades.any():
-            return 0
+            return ids[0]
         rows = torch.nonzero(shades >= BRIGHT * shades.max())[:, 0]
         keyframes = field.table.key[field.slot[rows].long()].long() >> MASK_BITS
-        return int(torch.bincount(keyframes.flatten(), (field.weight[rows] * shades[rows, None]).flatten()).argmax())
+        given = torch.bincount(keyframes.flatten(), (field.weight[rows] * shades[rows, None]).flatten(), ids[-1] + 1)
+        return ids[int(given[ids].argmax())]
 
 
 def heat_colors(shades: Array) -> Array:

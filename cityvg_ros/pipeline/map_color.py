@@ -51,7 +51,7 @@ class Reconstruction:
             shots = {i: shot_of(capture.read(entry), self._device) for i, entry in entries.items()}
             with out_of_memory_explained():
                 self._radiance = radiance = self._fit(capture, list(shots.values()))
-                self._earlier = keyframe_store.count_keyframes(connection)
+                self._earlier = keyframe_store.next_keyframe(connection)
                 read = partial(_with_depth, capture, [(entries[i], shots[i]) for i in wanted], radiance)
                 builder = MapBuilder(self._file, self._config, self._networks)
                 keyframes += map_frames(builder, read, len(wanted), self._progress)
@@ -63,7 +63,7 @@ class Reconstruction:
         if radiance is None or read_field_info(connection):
             return
         with out_of_memory_explained(), stages(self._progress) as report:
-            for id_ in range(self._earlier):
+            for id_ in keyframe_store.list_ids(connection, stop=self._earlier):
                 radiance.grow(shot_of(keyframe_store.read_frame(connection, id_), self._device))
                 report("Adding the other keyframes", (id_ + 1) / self._earlier)
             builder = FieldBuilder(radiance, self._config.fields)

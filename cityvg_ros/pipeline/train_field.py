@@ -51,7 +51,7 @@ def train_field(
             builder.fit(file.connection, report)
             groups = builder.snapshot(file.connection)
         write_field(file, builder.radiance.name, groups)
-        return FieldSummary(builder.keyframes, len(groups["field"]["seen"]), len(groups["table"]["key"]))
+        return FieldSummary(count_keyframes(file.connection), len(groups["field"]["seen"]), len(groups["table"]["key"]))
 
 
 def open_field(path: Path, config: Config, model: ImageTextModel) -> FieldSearch | None:

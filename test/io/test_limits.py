@@ -10,6 +10,7 @@ import sys
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from recording import cloud, image, info, packed
 from room import CAMERA, orbit, write_capture
 
 from cityvg_ros import pipeline
-from cityvg_ros.config import Config
+from cityvg_ros.config import Config, MappingConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.camera import MAX_PIXELS
 from cityvg_ros.io.ros.cdr import MAX_BYTES
@@ -47,15 +48,16 @@ def jpeg_claiming(side):
 
 
 def flood():
-    """2 GB through each queue."""
+    """2 GB through each queue: many small images, and fewer large ones."""
 
     def never(_):
         raise NotYetError
 
-    pairer, backlog = StampSynchroniser(1), Backlog(1e9, never, lambda _: None)
+    pairer, backlog = StampSynchroniser(1), Backlog(MappingConfig(queue_megabytes=32), never, lambda _: None)
     for stamp in range(2000):
         pairer.add(0, stamp, bytearray(1 << 20))
-        backlog.add(bytearray(1 << 20), 0)
+    for _ in range(128):
+        backlog.add(SimpleNamespace(data=bytearray(16 << 20)), 0)
     raise InputError(f"{pairer.waiting(0)} wait")
 
 

@@ -121,7 +121,7 @@ def test_poses_come_from_tf_and_bad_frames_are_explained(ros, tmp_path):
     ros.wait(lambda: count(ros, "keyframes") == 3 and not count(ros, "backlog"), "the map")
 
     with snapshot(tmp_path / "map") as connection:
-        poses = [matrix for matrix, *_ in keyframe_store.list_keyframes(connection)]
+        poses = [matrix for _, matrix, *_ in keyframe_store.list_keyframes(connection)]
     assert np.allclose(poses, [frame.world_from_camera for frame in frames], atol=1e-6)
     scene = load_scene(tmp_path / "map")
     red = bounds_iou(scene.bounds, THINGS["red"][0].bounds)

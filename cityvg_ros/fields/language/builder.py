@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from cityvg_ros.scene.model.sensor_data import Frame
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
 from cityvg_ros.scene.storage.database import Connection, open_reader
-from cityvg_ros.scene.storage.keyframe_store import count_keyframes
+from cityvg_ros.scene.storage.keyframe_store import RetiredError, list_ids, next_keyframe
 from cityvg_ros.scene.storage.learned_store import read_field_arrays, read_field_info
 
 CPU_WIDTH = 272  # pixels across a training view on a CPU
@@ -58,7 +58,7 @@ class FieldBuilder:
     @staticmethod
     def new(connection: Connection, config: FieldsConfig, device: str) -> FieldBuilder:
         """Start an empty field for a map, which must have a keyframe."""
-        origin = keyframe_store.read_keyframe(connection, 0).world_from_camera[:3, 3]
+        origin = keyframe_store.read_keyframe(connection, list_ids(connection)[0]).world_from_camera[:3, 3]
         return FieldBuilder(open_radiance(config.backend, device, origin, None, config.max_primitives), config)
 
     @staticmethod
@@ -76,20 +76,22 @@ class FieldBuilder:
         builder._measures, builder.keyframes = [tuple(table[name] for name in _MEASURES)], int(own["keyframes"])
         if heads := read_heads(connection, device):
             builder._trainer, builder._is_trained = HeadTrainer(heads, device), True
-        for id_ in _evenly(builder.keyframes, REPLAY):  # or what comes next would make it forget
-            builder._replay.append(builder._shot(connection, id_))
-            builder._supervise(connection, id_, lift=False)
+        for id_ in _evenly(list_ids(connection, stop=builder.keyframes), REPLAY):  # or it would forget them
+            with suppress(RetiredError):
+                builder._replay.append(builder._shot(connection, id_))
+                builder._supervise(connection, id_, lift=False)
         return builder
 
     def add(self, connection: Connection) -> None:
         """Take in the next keyframe. It can be asked about from then on."""
-        shot = self._shot(connection, self.keyframes)
-        self.radiance.grow(shot)
-        if len(self._replay) == REPLAY:  # the latest views stay, and older ones thin out
-            del self._replay[self._random.randrange(REPLAY * 3 // 4)]
-        self._replay.append(shot)
-        self._supervise(connection, self.keyframes)
-        self.keyframes += 1
+        id_ = list_ids(connection, self.keyframes)[0]
+        with suppress(RetiredError):
+            self.radiance.grow(shot := self._shot(connection, id_))
+            if len(self._replay) == REPLAY:  # the latest views stay, and older ones thin out
+                del self._replay[self._random.randrange(REPLAY * 3 // 4)]
+            self._replay.append(shot)
+            self._supervise(connection, id_)
+        self.keyframes = id_ + 1
 
     def refine(self, connection: Connection, seconds: float) -> None:
         """Train the scene representation and the heads on the replay, for about that long."""
@@ -101,7 +103,7 @@ class FieldBuilder:
     def fit(self, connection: Connection, report: Report) -> None:
         """Run the offline schedule over all keyframes, on a new builder."""
         config, started = self._config, time.monotonic()
-        shots = [self._shot(connection, id_) for id_ in _evenly(keyframe_store.count_keyframes(connection), MAX_SHOTS)]
+        shots = [self._shot(connection, id_) for id_ in _evenly(list_ids(connection), MAX_SHOTS)]
         self.radiance.fit(shots, config.effort, RADIANCE_SHARE * config.seconds, partial(report, "Fitting the scene"))
         self.lift_all(connection, report)
         left = max(config.seconds - (time.monotonic() - started), MIN_HEADS_SHARE * config.seconds)
@@ -109,10 +111,10 @@ class FieldBuilder:
 
     def lift_all(self, connection: Connection, report: Report) -> None:
         """Take in all further keyframes, which the scene representation must already show."""
-        first, self.keyframes = self.keyframes, keyframe_store.count_keyframes(connection)
-        for id_ in range(first, self.keyframes):
+        ids, self.keyframes = list_ids(connection, self.keyframes), next_keyframe(connection)
+        for done, id_ in enumerate(ids, 1):
             self._supervise(connection, id_)
-            report("Lifting masks", (id_ + 1 - first) / (self.keyframes - first))
+            report("Lifting masks", done / len(ids))
 
     def train_heads(self, connection: Connection, seconds: float, report: Report) -> None:
         if self._trainer:
@@ -182,8 +184,8 @@ def shot_of(frame: Frame, device: str) -> Shot:
     return replace(shot, trust=np.float32(ESTIMATED) * shot.trust) if frame.is_estimated else shot
 
 
-def _evenly(count: int, most: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+def _evenly(ids: list[int], most: int) -> list[int]:
+    return [ids[row] for row in np.linspace(0, len(ids) - 1, min(len(ids), most)).round().astype(int)]
 
 
 def _arrays(values: dict[str, torch.Tensor]) -> dict[str, Array]:
@@ -223,7 +225,7 @@ class GrowingField:
     def step(self) -> bool:
         """Take in a keyframe, or else refine briefly. Say whether there was anything to do."""
         with self._reading() as connection:
-            count = count_keyframes(connection)
+            count = next_keyframe(connection)
             if not count:
                 return False
             if self.basis != (basis := read_rewrite(connection, "poses")):

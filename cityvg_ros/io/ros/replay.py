@@ -205,7 +205,7 @@ class Playback:
             self._taken[noun] -= 1
             self._skip(noun, error)
 
-        backlog, gate = Backlog(self._config.transform_wait, take, partial(self._skip, noun)), PoseGate(reject_outlier)
+        backlog, gate = Backlog(self._config, take, partial(self._skip, noun)), PoseGate(reject_outlier)
         self._streams.append((backlog, gate))
         return lambda message: backlog.add(message, self.seconds)
 

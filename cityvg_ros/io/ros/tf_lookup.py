@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from cityvg_ros.config import MappingConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
@@ -87,10 +88,11 @@ class SensorPoses:
 
 
 class Backlog(Generic[T]):
-    """Hands messages to `take` in order. One that lacks its pose or calibration is tried again for `seconds`."""
+    """Hands messages to `take` in order. One that lacks its pose or calibration is tried again for a while."""
 
-    def __init__(self, seconds: float, take: Callable[[T], None], reject: Callable[[Exception], None]) -> None:
-        self._seconds, self._take, self._reject = seconds, take, reject
+    def __init__(self, config: MappingConfig, take: Callable[[T], None], reject: Callable[[Exception], None]) -> None:
+        self._seconds, self._bytes = config.transform_wait, 1e6 * config.queue_megabytes
+        self._take, self._reject = take, reject
         self._messages: deque[tuple[float, T]] = deque()  # with the time of arrival
 
     def add(self, message: T, now: float) -> None:
@@ -103,7 +105,7 @@ class Backlog(Generic[T]):
             try:
                 self._take(message)
             except Exception as error:
-                may_wait = now - arrived < self._seconds and len(self._messages) <= WAITING_MESSAGES
+                may_wait = now - arrived < self._seconds and not self._is_full()
                 following = self._messages[1][1] if len(self._messages) > 1 else None
                 if isinstance(error, BetterLaterError) and error.offer(following, may_wait):
                     continue
@@ -111,3 +113,8 @@ class Backlog(Generic[T]):
                     return
                 self._reject(error)
             self._messages.popleft()
+
+    def _is_full(self) -> bool:
+        """Each message is an image or a cloud, or a tuple of them."""
+        parts = (part for _, each in self._messages for part in (each if isinstance(each, tuple) else [each]))
+        return len(self._messages) > WAITING_MESSAGES or sum(len(getattr(p, "data", "")) for p in parts) > self._bytes

@@ -47,7 +47,7 @@ class ColorOnly:
         pose, config = picture.world_from_camera, self._host.config.mapping
         if not self._queue.is_new_view(pose) or same_view(list(self._offered), pose, config).any():
             self._counts["frames_redundant"] += 1
-        elif self.queued >= config.queue:
+        elif self.queued >= config.queue or self.queued * picture.color.nbytes > 1e6 * config.queue_megabytes:
             self._counts["color_skipped"] += 1
         else:
             self._latest = time.monotonic()

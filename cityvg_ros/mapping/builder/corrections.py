@@ -12,7 +12,7 @@ from cityvg_ros.mapping.lidar.pose_update import SweepLog
 from cityvg_ros.mapping.loop_closure.loop_closer import LoopCloser
 from cityvg_ros.mapping.rgbd.mapper import RgbdMapper
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.keyframe_store import count_keyframes
+from cityvg_ros.scene.storage.keyframe_store import next_keyframe
 from cityvg_ros.scene.storage.point_store import next_page
 
 
@@ -62,7 +62,7 @@ class Corrections:
 
     def exclude_keyframes(self) -> None:
         """Treat all keyframes that the map has now as an earlier run's, which no correction moves."""
-        self._first_keyframe = count_keyframes(self._file.connection)
+        self._first_keyframe = next_keyframe(self._file.connection)
 
     def _begin_run(self) -> None:
         """Start at the opening of the map, or at a reset of the clock. What the map has by then never moves."""

@@ -45,9 +45,7 @@ class KeyframeReference:
     def __init__(self, connection: Connection, among: Container[int] | None = None) -> None:
         """With `among`, only the keyframes with those ids count."""
         self._connection = connection
-        known = {
-            id_: pose for id_, (pose, _, cells, _) in enumerate(keyframe_store.list_keyframes(connection)) if len(cells)
-        }
+        known = {id_: pose for id_, pose, _, cells, _ in keyframe_store.list_keyframes(connection) if len(cells)}
         known = {id_: pose for id_, pose in known.items() if among is None or id_ in among}
         self.ids = sorted(known.keys() - change_store.read_outdated(connection) or known)
         self._poses: Array = np.reshape([known[id_] for id_ in self.ids], (-1, 4, 4))
@@ -56,6 +54,7 @@ class KeyframeReference:
         depth_view = DepthView.of(frame)
         apart = displacement(self._poses, depth_view.pose)
         near = [self.ids[row] for row in np.argsort(apart)[:VIEWS] if apart[row] < CAMERA_REACH]
+        near = [id_ for id_ in near if keyframe_store.is_kept(self._connection, id_)]
         others = [DepthView.of(keyframe_store.read_keyframe(self._connection, id_)) for id_ in near]
         if (better := realigned_pose(others, depth_view)) is not None:
             return _off_by(float(displacement(better, depth_view.pose)), CAMERA_TOLERANCE)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Generic, Literal, TypeVar
@@ -15,8 +16,8 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.trajectory import Correction
 from cityvg_ros.io.ros.feeds import Picture, PosedSweep
 from cityvg_ros.io.sensors.images import Distortion, rectified
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, OutdatedView
-from cityvg_ros.scene.model.sensor_data import Frame
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, OutdatedView
+from cityvg_ros.scene.model.sensor_data import Frame, Points
 
 T = TypeVar("T", Frame, PosedSweep)
 Fate = Literal["queued", "redundant", "skipped"]  # skipped: its queue is full
@@ -53,11 +54,17 @@ class ReadingQueue:
 
     @property
     def has_room_for_keyframe(self) -> bool:
-        return self._has_room(len(self._keyframes), self._config.mapping.queue)
+        return self._has_room([each.reading for each in self._keyframes.copy()], self._config.mapping.queue)
 
     def is_new_view(self, world_from_camera: Array) -> bool:
         with self._lock:
             return self._selector.is_new(world_from_camera)
+
+    def would_take(self, frame: Frame, expected: Sequence[Frame]) -> bool:
+        """Say whether a frame will be a keyframe, if those that are expected before it are."""
+        with self._lock, suppress(NoDepthError):
+            return self._selector.wants(frame, expected)
+        return False
 
     def put_frame(self, frame: Frame, distortion: Distortion) -> Fate:
         """Queue a frame if it is a keyframe. A skipped one is not noted, so its view can be taken later."""
@@ -78,14 +85,14 @@ class ReadingQueue:
         """Queue a sweep. Those that the origin gate holds back get extra room, since the writer is not behind."""
         with self._lock:
             limit = MOST_HELD_SWEEPS if is_held else self._config.lidar.queue
-            if not self._has_room(sum(each.was_held == is_held for each in self._sweeps), limit):
+            if not self._has_room([each.reading[0] for each in self._sweeps if each.was_held == is_held], limit):
                 return "skipped"
             self._sweeps.append(Queued(sweep, sweep[2], was_held=is_held))
             return "queued"
 
     def put_picture(self, picture: Picture, distortion: Distortion, seconds: float) -> Fate:
         with self._lock:
-            if not self._has_room(len(self._pictures), MOST_PICTURES):
+            if not self._has_room([picture.frame for _, picture, _ in self._pictures], MOST_PICTURES):
                 return "skipped"
             self._pictures.append((seconds, picture, distortion))
             return "queued"
@@ -120,7 +127,7 @@ class ReadingQueue:
         return rectified(*repeat) if repeat else None
 
     def outdate(self, views: Iterable[OutdatedView]) -> None:
-        """Let these views be taken again, since each shows something that has gone."""
+        """Let these views be taken again, since each shows something that has gone, or has retired."""
         with self._lock:
             for view in views:
                 self._selector.outdate(*view)
@@ -145,5 +152,6 @@ class ReadingQueue:
             self._sweeps = deque(Queued((xyz, correction.applied(ns, pose), ns), ns) for xyz, pose, ns in sweeps)
             self._pictures = deque((at, replace(p, frame=moved(p.frame)), lens) for at, p, lens in self._pictures)
 
-    def _has_room(self, length: int, limit: int) -> bool:
-        return length < limit or not self._is_bounded
+    def _has_room(self, waiting: Sequence[Frame | Points], limit: int) -> bool:
+        is_small = sum(each.nbytes for each in waiting) < 1e6 * self._config.mapping.queue_megabytes
+        return (len(waiting) < limit and is_small) or not self._is_bounded

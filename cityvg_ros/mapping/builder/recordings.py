@@ -16,7 +16,7 @@ from cityvg_ros.io.sensors.images import rectified
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.origin_check import MisplacedError, Sensor, sensor_of
 from cityvg_ros.mapping.builder.reading_queue import PRESENCE_NS
-from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError, same_view
+from cityvg_ros.mapping.rgbd.keyframe_selection import KeyframeSelector, NoDepthError
 from cityvg_ros.mapping.rgbd.mapper import PREFETCHED
 from cityvg_ros.progress import shown
 from cityvg_ros.scene.model.sensor_data import Frame
@@ -136,8 +136,8 @@ class _Feeder:
             logger.warning("Skipped %d frames. %s", len(self._blind), self._blind[0])
 
     def _is_new_view(self, frame: Frame) -> bool:
-        pose, ahead = frame.world_from_camera, [other.world_from_camera for other in self._new_views]
-        return self._builder.queue.is_new_view(pose) and not same_view(ahead, pose, self._builder.config.mapping).any()
+        queue = self._builder.queue
+        return queue.is_new_view(frame.world_from_camera) and queue.would_take(frame, self._new_views)
 
     def _map_next(self) -> None:
         self._builder.prefetch(self._new_views)
@@ -182,5 +182,8 @@ class _AlreadyMapped:
         return self._is_past or same is not None
 
     def _has_depth_of(self, id_: int, frame: Frame) -> bool:
+        if not keyframe_store.is_kept(self._connection, id_):
+            return False
         known = keyframe_store.read_depth(self._connection, id_)[0]
-        return known.shape == frame.depth.shape and bool((np.abs(known - frame.depth)[known > 0] < 0.001).all())
+        depth = keyframe_store.resampled(frame.depth, known.shape)
+        return bool((np.abs(known - depth)[known > 0] < 0.001).all())

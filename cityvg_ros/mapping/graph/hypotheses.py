@@ -14,10 +14,9 @@ from cityvg_ros.geometry.box_kernels import overlapping
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.scene.model.objects import ObjectTable, Record
 from cityvg_ros.scene.model.scene import MARGIN, Scene
-from cityvg_ros.scene.model.vocabulary import IMPOSSIBLE_FIT, SHARPNESS, SIZE_PADDING, vocabulary
+from cityvg_ros.scene.model.vocabulary import IMPOSSIBLE_FIT, SHARPNESS, SIZE_PADDING, SURFACES, vocabulary
 from cityvg_ros.threads import one_blas_thread
 
-SURFACES = ("wall", "floor", "ceiling", "baseboard", "beam", "door frame", "windowsill")  # are never listed as things
 TEMPERATURE = 1.5  # flattens the chances of kinds before two hypotheses' are compared
 CLEAR_LIKENESS = 9.0  # log-likelihood of its best kind at which a hypothesis counts half as evidence of others
 ON_FLOOR = 0.15  # metres over the floor at which standing on it counts 1/e

@@ -11,9 +11,11 @@ import numpy as np
 import shapely
 
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.mapping.graph.blocks import find_blocks
 from cityvg_ros.mapping.graph.rooms import RoomTracker, floors_under
 from cityvg_ros.mapping.graph.things import ThingResolver
+from cityvg_ros.mapping.graph.twins import TWIN_REACH, twins_of
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.objects import ROOM_CATEGORY, ObjectTable, Record, SceneObject
 from cityvg_ros.scene.model.room_kinds import CITY_BLOCK, room_kinds
@@ -63,18 +65,30 @@ class SceneGraph:
         """Take in what has changed in the file, and return the things and rooms that follow. It writes nothing."""
         connection, revision = self._connection, read_info(self._connection).revision
         self._next_id = max(self._next_id, object_store.read_next_id(connection))
-        is_first = not self._is_loaded
+        is_first, since = not self._is_loaded, self._since
         if revision > self._since and (self._is_loaded or thing_store.has_news(connection, self._since)):
             self._read()
         self._since = revision
         if not self._is_loaded:
             return []
         before, things = self._things.entries if is_first else [], self._things.resolve()
+        things = self._without_twins(things, since)
         if before:  # a correction of poses may have come between the last graph and this one
             self._rooms.follow(before, self._things.entries)
         self._rooms.note_things(thing.entry for thing in things)
         rooms = self._update_rooms() if is_settling or self._updates >= ROOM_INTERVAL else []
         return things + rooms + (self._update_blocks() if is_settling else [])
+
+    def _without_twins(self, changed: list[Thing], since: int) -> list[Thing]:
+        """End the camera's things that a LiDAR lists too, where either has changed after a revision."""
+        if "lidar" not in self._outdoors or not self._things.entries:
+            return changed
+        listed = list(thing_store.read_listed(self._connection, "lidar", since))
+        if bounds := [thing.entry.bounds for thing in changed]:
+            window = np.array([np.min(bounds, (0, 1)), np.max(bounds, (0, 1))])[:, :2]
+            listed += object_store.read_objects(self._connection, grown(window, TWIN_REACH))
+        ended = self._things.end(twins_of(self._things.entries, [each for each in listed if each.source == "lidar"]))
+        return list({thing.entry.id: thing for thing in changed + ended}.values())
 
     def _read(self) -> None:
         connection, since = self._connection, self._since

@@ -15,11 +15,11 @@ from scipy.special import expit, softmax
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou, grown
-from cityvg_ros.mapping.graph.hypotheses import SURFACES, Hypotheses, HypothesisStore
+from cityvg_ros.mapping.graph.hypotheses import Hypotheses, HypothesisStore
 from cityvg_ros.mapping.graph.selection import ECHO_REACH, Selection, beliefs, select
 from cityvg_ros.scene.model.objects import ObjectTable, SceneObject
 from cityvg_ros.scene.model.scene import MARGIN
-from cityvg_ros.scene.model.vocabulary import ANYTHING, SHARPNESS, vocabulary
+from cityvg_ros.scene.model.vocabulary import ANYTHING, SHARPNESS, SURFACES, vocabulary
 from cityvg_ros.scene.storage.thing_store import Thing
 from cityvg_ros.threads import one_blas_thread
 
@@ -99,6 +99,13 @@ class ThingResolver:
             self.restore(thing)
         self._places, self._changed, self._returned = [], set(), {}
         return changed
+
+    def end(self, ids: list[int]) -> list[Thing]:
+        """End these things, and return them. Each may come back when its hypotheses change."""
+        ended = [self._things[id_].ended() for id_ in ids]
+        for thing in ended:
+            self.restore(thing)
+        return ended
 
     def look_of(self, outline: shapely.Polygon, floor: float, top: float) -> Array | None:
         """Return the mean embedding of the hypotheses in a room, or None if it has none."""

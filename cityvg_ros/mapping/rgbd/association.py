@@ -114,18 +114,20 @@ class Changes:
 class Tracker:
     """Keeps the hypotheses, and knows which of them each mask of each keyframe belongs to."""
 
-    def __init__(self, hypotheses: list[Hypothesis], mask_counts: list[int], is_named: Callable[[int], bool]) -> None:
+    def __init__(
+        self, hypotheses: list[Hypothesis], mask_counts: dict[int, int], is_named: Callable[[int], bool]
+    ) -> None:
         self._is_named = is_named
         self.hypotheses: dict[int, Hypothesis] = {}
         self.next_id = 0  # its owner sets this before each update
-        self.owners = [np.full(count, NO_OWNER, np.int64) for count in mask_counts]  # per keyframe, per mask
+        self.owners = {id_: np.full(count, NO_OWNER, np.int64) for id_, count in mask_counts.items()}  # of each mask
         for hypothesis in hypotheses:
             self.add(hypothesis)
 
-    def update(self, observations: dict[int, Observation], seen: Overlap) -> Changes:
+    def update(self, keyframe: int, observations: dict[int, Observation], seen: Overlap) -> Changes:
         """Assign the next keyframe's observations, which come by mask, to known or new hypotheses."""
         changes, owners = Changes(), np.full(len(seen.iou), NO_OWNER, np.int64)
-        self.owners.append(owners)
+        self.owners[keyframe] = owners
         matched = self._match(observations, seen, owners, changes)
         for mask, observation in observations.items():
             if owners[mask] == NO_OWNER:
@@ -139,7 +141,7 @@ class Tracker:
         for id_ in seen.ids[~matched & (seen.visible >= CLEARLY_VISIBLE_PIXELS)].tolist():
             hypothesis = self.hypotheses[id_]
             hypothesis.misses += 1
-            if len(hypothesis.observations) == 1 and hypothesis.misses >= MISSES_TO_DROP and not self._is_named(id_):
+            if hypothesis.hits == 1 and hypothesis.misses >= MISSES_TO_DROP and not self._is_named(id_):
                 self.drop(id_)
                 changes.merged_into[id_] = None
             else:
@@ -178,6 +180,7 @@ class Tracker:
         heir, gone = (a, b) if a.id < b.id else (b, a)
         self._assign(gone.observations, heir.id)
         heir.observations += gone.observations
+        heir.retired_hits += gone.retired_hits
         heir.best_views += gone.best_views
         heir.misses = min(heir.misses, gone.misses)
         del self.hypotheses[gone.id]

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import softmax
 
-from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.transforms import apply, displacement
 from cityvg_ros.mapping.rgbd.alignment import realigned_pose
 from cityvg_ros.mapping.rgbd.association import Changes
@@ -88,7 +88,7 @@ class ChangeDetector:
         nearer hides its old place, but its mask then reaches into space that was empty.
         """
         hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, ChangeReport()
-        findings, self._alignments = probes.look(depth_view), {}
+        findings, self._alignments = self._track_store.look(depth_view), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
         looks, stamp_ns = self._compare_appearance(findings.there, frame, depth_view), frame.stamp_ns
         replaced = self._doubt_appearance(findings.there, looks)
@@ -96,7 +96,7 @@ class ChangeDetector:
         is_suspect = len(findings.vacant) > max(SUSPECT_COUNT, SUSPECT_SHARE * len(findings.there))
         for id_ in findings.vacant:
             if is_vacant(self._aligned(id_, depth_view).judge(probes[id_])):
-                needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, len(hypotheses[id_].observations))
+                needed = SUSPECT_DOUBTS if is_suspect else min(DOUBTS, hypotheses[id_].hits)
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
                 if self.doubts[id_] >= 1:
                     news.gone.append(id_)
@@ -208,4 +208,6 @@ class ChangeDetector:
             return True
         embedding = hypothesis.best_views[0].embedding if thing is None or thing.embedding is None else thing.embedding
         kinds = list({kind for noun in CHANGING_KINDS for kind in vocabulary().covered_by(noun)})
-        return bool(softmax(SHARPNESS * (self._kinds @ embedding))[kinds].sum() > CHANGING_CHANCE)
+        return bool(
+            softmax(SHARPNESS * (self._kinds @ unit(embedding.astype(np.float32))))[kinds].sum() > CHANGING_CHANCE
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, ChangeRepor
 from cityvg_ros.mapping.rgbd.keyframe_database import Covisibility, FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import OutdatedView
 from cityvg_ros.mapping.rgbd.reidentification import Reidentifier
+from cityvg_ros.mapping.rgbd.retirement import release, superseded
 from cityvg_ros.mapping.rgbd.track_store import TrackStore
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.perception import MaskRatings, SegmentedFrame
@@ -39,9 +41,9 @@ class Fusion:
         self.poses, self.view, self.depth_view = self._keyframes.poses, self._keyframes.view, self._keyframes.depth_view
 
     def add_keyframe(self, frame: Frame, percept: SegmentedFrame) -> list[OutdatedView]:
-        """Map a keyframe in one transaction, and return the earlier ones that show something which has gone."""
+        """Map a keyframe in one transaction. Return the earlier ones that show something which has gone, or retire."""
         surface, found, ratings, segmenter = percept
-        id_, pose, connection = len(self.poses), frame.world_from_camera, self._file.connection
+        id_, pose, connection = self._keyframes.next_id, frame.world_from_camera, self._file.connection
         keyframe = Keyframe(surface.camera, pose, frame.stamp_ns, found.depth, found.masks, floor_drop(surface))
         cells = Covisibility.cells(keyframe)
         row = self._encoder.submit(keyframe_store.keyframe_row, id_, frame, keyframe, cells, segmenter)
@@ -51,7 +53,7 @@ class Fusion:
             object_store.add_cloud(connection, revision, id_, *self._cloud.add(surface, pose[:3, 3]))
             self._write(revision, changes)
             keyframe_store.add_keyframe(connection, row.result())
-        return outdated
+            return outdated + self._retire(revision, id_)
 
     def update_presence(self, frame: Frame) -> list[OutdatedView]:
         """Learn what has gone and what is still there from a frame that shows nothing new."""
@@ -64,10 +66,10 @@ class Fusion:
     def add_field_view(self, frame: Frame, percept: SegmentedFrame) -> None:
         """Add a keyframe for the field alone. Its masks join no hypothesis, and no keyframe is matched to it."""
         surface, found, ratings, segmenter = percept
-        id_, cells, connection = len(self.poses), np.empty(0, np.int64), self._file.connection
+        id_, cells, connection = self._keyframes.next_id, np.empty(0, np.int64), self._file.connection
         keyframe = Keyframe(surface.camera, frame.world_from_camera, frame.stamp_ns, found.depth, found.masks, None)
         observations = _observations(id_, self._keyframes.add(keyframe, cells), ratings)
-        self._tracks.tracker.owners.append(np.full(len(found.masks), NO_OWNER, np.int64))
+        self._tracks.tracker.owners[id_] = np.full(len(found.masks), NO_OWNER, np.int64)
         with self._file.transaction():
             object_store.write_model_name(connection, self._model_name)
             keyframe_store.put_observations(connection, [(NO_OWNER, each) for each in observations.values()])
@@ -85,7 +87,7 @@ class Fusion:
 
     def add_close_ups(self, views: list[tuple[int, Observation]], embeddings: Array) -> None:
         for (_, observation), embedding in zip(views, embeddings, strict=True):
-            observation.close_up = embedding.astype("<f2")
+            observation.close_up = _eight_bit(embedding)
         with self._file.transaction() as revision:
             self._write(revision, Changes(observed=views))
 
@@ -93,7 +95,7 @@ class Fusion:
         self, revision: int, frame: Frame, keyframe: Keyframe, cells: Array, ratings: MaskRatings
     ) -> tuple[Changes, list[OutdatedView]]:
         """Give each mask to a hypothesis. One that may have left takes none, or it would stretch over two places."""
-        tracker, id_ = self._tracks.tracker, len(self.poses)
+        tracker, id_ = self._tracks.tracker, self._keyframes.next_id
         earlier = [
             (self.view(other), tracker.owners[other]) for other in self._keyframes.covisibility.neighbours(cells)
         ]
@@ -105,7 +107,7 @@ class Fusion:
         outdated = self._write_news(revision, frame, depth_view, news)
         tracker.next_id = object_store.read_next_id(self._file.connection)  # a LiDAR may have added objects
         usable = [each in tracker.hypotheses and each not in self._change_detector.doubts for each in seen.ids.tolist()]
-        return tracker.update(observations, seen.only(np.array(usable, bool))), outdated
+        return tracker.update(id_, observations, seen.only(np.array(usable, bool))), outdated
 
     def _detect_changes(
         self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()
@@ -122,14 +124,30 @@ class Fusion:
         self._reidentifier.note_departures(revision, news.gone)
         return outdated
 
+    def _retire(self, revision: int, newest: int) -> list[OutdatedView]:
+        retired = []
+        for id_ in superseded(self._keyframes, newest):
+            if changes := release(self._tracks.tracker, id_, partial(object_store.has_name, self._file.connection)):
+                retired.append(OutdatedView(self.view(id_).keyframe, None))
+                keyframe_store.retire_keyframe(self._file.connection, id_, newest)
+                self._keyframes.remove(id_)
+                self._write(revision, changes)
+        return retired
+
     def _write(self, revision: int, changes: Changes) -> None:
         self._reidentifier.note_objects(revision, self._tracks.write(revision, changes))
+
+
+def _eight_bit(embeddings: Array) -> Array:
+    """Keep the directions of (..., D) embeddings in a quarter of the bytes. Cosines move by about 0.001."""
+    peak = np.abs(embeddings).max(-1, keepdims=True, initial=1e-12)
+    return np.asarray(np.round(127 * embeddings / peak).astype(np.int8))
 
 
 def _observations(id_: int, view: View, ratings: MaskRatings) -> dict[int, Observation]:
     """Return an observation for each mask that has a place in space."""
     quality, colors = ratings.quality.tolist(), ratings.colors.round().astype(int).tolist()
-    stamp_ns, embeddings = view.keyframe.stamp_ns, ratings.embeddings.astype("<f2")
+    stamp_ns, embeddings = view.keyframe.stamp_ns, _eight_bit(ratings.embeddings)
     return {
         mask: Observation(id_, mask, stamp_ns, quality[mask], tuple(colors[mask]), embeddings[mask])
         for mask in np.flatnonzero(view.placed).tolist()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict, deque
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array, voxel_keys
 from cityvg_ros.geometry.transforms import apply
 from cityvg_ros.mapping.rgbd.box_fitting import FloorEstimator
+from cityvg_ros.mapping.rgbd.coverage import CoarseView
 from cityvg_ros.mapping.rgbd.photometry import AppearanceSample, BlurredImage
 from cityvg_ros.mapping.rgbd.visibility import DepthView, View
 from cityvg_ros.mapping.segmentation.surface import Surface
@@ -34,18 +36,24 @@ class Covisibility:
         points = keyframe.camera.unproject(keyframe.depth)[::6, ::6].reshape(-1, 3)
         return np.unique(voxel_keys(apply(keyframe.world_from_camera, points[points[:, 2] > 0]), CELL_METRES))
 
-    def neighbours(self, cells: Array, before: float = np.inf) -> list[int]:
+    def neighbours(self, cells: Array, most: int = MAX_NEIGHBOURS, before: float = np.inf) -> list[int]:
         """Return the keyframes that saw these cells, those that saw the most first."""
         seen = np.fromiter(itertools.chain.from_iterable(self._seen_by.get(c, ()) for c in cells.tolist()), np.int64)
         keyframes, shared = np.unique(seen[seen < before], return_counts=True)
-        return [int(keyframe) for keyframe in keyframes[np.argsort(-shared, kind="stable")[:MAX_NEIGHBOURS]]]
+        return [int(keyframe) for keyframe in keyframes[np.argsort(-shared, kind="stable")[:most]]]
 
     def add(self, keyframe: int, cells: Array) -> None:
         for cell in cells.tolist():
             self._seen_by[cell].append(keyframe)
 
+    def remove(self, keyframe: int, cells: Array) -> None:
+        for cell in cells.tolist():
+            with suppress(ValueError):
+                self._seen_by[cell].remove(keyframe)
 
-CACHED_VIEWS = 512  # decoded keyframes
+
+CACHED_VIEWS = 160  # decoded keyframes, of about 0.5 MB each
+CACHED_THUMBNAILS = 512  # of 10 kB each
 CACHED_IMAGES = 32  # depth images, and as many blurred pictures
 CACHED_APPEARANCES = 2048  # of about 10 kB each
 
@@ -55,12 +63,15 @@ class KeyframeDatabase:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.poses: list[Array] = []
-        self.mask_counts: list[int] = []
+        self.poses: dict[int, Array] = {}  # by id, oldest first
+        self.cells: dict[int, Array] = {}  # that each saw
+        self.mask_counts: dict[int, int] = {}
+        self.next_id = 0
         self.covisibility, self.floor = Covisibility(), FloorEstimator()
         self._newest: dict[int, View] = {}
         self.view = lru_cache(CACHED_VIEWS)(self._load_view)
         self.depth_view = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
+        self.coarse_view = lru_cache(CACHED_THUMBNAILS)(lambda id_: CoarseView.of(self.view(id_).keyframe))
         self.appearance = lru_cache(CACHED_APPEARANCES)(self._appearance)
         self._picture = lru_cache(CACHED_IMAGES)(self._load_picture)
         for row in keyframe_store.list_keyframes(connection):
@@ -68,15 +79,18 @@ class KeyframeDatabase:
 
     def add(self, keyframe: Keyframe, cells: Array) -> View:
         """Index a new keyframe, which need not be in the file yet."""
-        id_ = len(self.poses)
+        id_ = self.next_id
         self._newest = {id_: View(keyframe)}
-        self._index(keyframe.world_from_camera, keyframe.floor_drop, cells, len(keyframe.masks))
+        self._index(id_, keyframe.world_from_camera, keyframe.floor_drop, cells, len(keyframe.masks))
         return self.view(id_)
 
-    def _index(self, pose: Array, drop: float | None, cells: Array, masks: int) -> None:
-        self.covisibility.add(len(self.poses), cells)
-        self.poses.append(pose)
-        self.mask_counts.append(masks)
+    def remove(self, id_: int) -> None:
+        self.covisibility.remove(id_, self.cells.pop(id_))
+        del self.poses[id_], self.mask_counts[id_]
+
+    def _index(self, id_: int, pose: Array, drop: float | None, cells: Array, masks: int) -> None:
+        self.covisibility.add(id_, cells)
+        self.poses[id_], self.cells[id_], self.mask_counts[id_], self.next_id = pose, cells, masks, id_ + 1
         if drop is not None:
             self.floor.add(pose[2, 3] - drop)
 

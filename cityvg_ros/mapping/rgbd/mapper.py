@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from concurrent.futures import Future
 
@@ -64,7 +65,7 @@ class RgbdMapper:
             self._prefetched.pop(frame).cancel()
 
     def add_keyframe(self, frame: Frame) -> list[OutdatedView]:
-        """Map a keyframe, and return the earlier ones that show something which it has found gone."""
+        """Map a keyframe, and return the earlier ones that show something which it has found gone, or that retire."""
         prefetched = self._prefetched.pop(frame, None)
         percept = prefetched.result() if prefetched else self._perception.perceive(frame, self._config.max_depth)
         self._is_warm = True
@@ -86,9 +87,10 @@ class RgbdMapper:
 
     def views(self, first: int) -> Views[DepthView]:
         """Return the keyframes, of which those before `first` or before a reset of the clock cannot be corrected."""
-        stamps = keyframe_store.read_stamps(self._connection)
-        first = max([first, *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
-        return Views(stamps, self.fusion.poses, self.fusion.depth_view, misfit, first)
+        stamps, fusion = keyframe_store.read_stamps(self._connection), self.fusion
+        ids = list(fusion.poses)
+        row = max([bisect_left(ids, first), *(np.flatnonzero(np.diff(stamps) < -RESTART_NS) + 1).tolist()])
+        return Views(stamps, list(fusion.poses.values()), lambda at: fusion.depth_view(ids[at]), misfit, row)
 
     def correct(self, correction: Correction, first: int) -> bool:
         """Move the keyframes from `first` on, and say whether any has moved."""
@@ -96,7 +98,8 @@ class RgbdMapper:
         old = np.reshape(views.poses[views.first :], (-1, 4, 4))
         new = correction.at(views.stamps[views.first :]) @ old
         moved = displacement(old, new)
-        if poses := {views.first + row: new[row] for row in np.flatnonzero(moved > STILL_METRES).tolist()}:
+        ids = list(self.fusion.poses)[views.first :]
+        if poses := {ids[row]: new[row] for row in np.flatnonzero(moved > STILL_METRES).tolist()}:
             with self._file.transaction() as revision:
                 correct(self._connection, revision, poses, self._model.kinds)
                 if moved.max() > FIELD_METRES:

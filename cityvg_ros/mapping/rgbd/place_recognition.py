@@ -31,10 +31,8 @@ class PlaceRecognizer:
         """Return `world_from_camera`, or None if the map has no such view, or there is too little texture to tell."""
         pixels, descriptors = _features(frame)
         rows = np.argsort(-self._histograms @ _histogram(frame.color))[:TRIED] if len(pixels) >= LEAST_INLIERS else ()
-        found = [
-            _solve(keyframe_store.read_frame(self._connection, self._ids[row]), frame, pixels, descriptors)
-            for row in rows
-        ]
+        ids = [self._ids[row] for row in rows if keyframe_store.is_kept(self._connection, self._ids[row])]
+        found = [_solve(keyframe_store.read_frame(self._connection, id_), frame, pixels, descriptors) for id_ in ids]
         inliers, pose = max(found, key=lambda each: each[0], default=(0, None))
         return pose if inliers >= LEAST_INLIERS else None
 

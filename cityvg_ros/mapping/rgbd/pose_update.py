@@ -26,7 +26,7 @@ def correct(connection: Connection, revision: int, poses: dict[int, Array], kind
     track_store = TrackStore(connection, keyframe_db, kinds)
     track_store.tracker.next_id = object_store.read_next_id(connection)
     before = {id_: replace(hypothesis) for id_, hypothesis in track_store.tracker.hypotheses.items()}
-    _associate_again(connection, keyframe_db, track_store.tracker, min(poses))
+    _associate_again(keyframe_db, track_store.tracker, min(poses))
     touched, merged_into = _hand_on_ids(track_store.tracker, before, min(poses))
     for hypothesis in touched:
         _choose_best_views(track_store, hypothesis)
@@ -41,7 +41,7 @@ def correct(connection: Connection, revision: int, poses: dict[int, Array], kind
 def _move(connection: Connection, revision: int, poses: dict[int, Array]) -> None:
     clouds = {id_: object_store.take_cloud(connection, revision, id_) for id_ in sorted(poses)}
     cloud = FilledVoxels(object_store.read_cloud(connection)[0])
-    for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
+    for id_, _, _, cells, _ in list(keyframe_store.list_keyframes(connection)):
         if id_ in poses:
             keyframe, (points, colors) = keyframe_store.read_keyframe(connection, id_), clouds.pop(id_)
             points = apply(poses[id_] @ invert(keyframe.world_from_camera), points)
@@ -50,23 +50,22 @@ def _move(connection: Connection, revision: int, poses: dict[int, Array]) -> Non
             keyframe_store.move_keyframe(connection, id_, poses[id_], cells)
 
 
-def _associate_again(connection: Connection, keyframe_db: KeyframeDatabase, tracker: Tracker, first: int) -> None:
+def _associate_again(keyframe_db: KeyframeDatabase, tracker: Tracker, first: int) -> None:
     """Repeat the association from keyframe `first` on, with the corrected poses. New hypotheses get new ids."""
-    loose: list[dict[int, Observation]] = [{} for _ in keyframe_db.poses]
+    loose: dict[int, dict[int, Observation]] = {id_: {} for id_ in keyframe_db.poses}
     for hypothesis in list(tracker.hypotheses.values()):
         for observation in hypothesis.observations:
             loose[observation.keyframe][observation.mask] = observation
         kept = [o for o in hypothesis.observations if o.keyframe < first]
-        hypothesis.misses = hypothesis.misses * len(kept) // len(hypothesis.observations)
+        hypothesis.misses = hypothesis.misses * (len(kept) + hypothesis.retired_hits) // hypothesis.hits
         hypothesis.observations, hypothesis.best_views = kept, list(hypothesis.best_views)
         if not kept:
             del tracker.hypotheses[hypothesis.id]
-    del tracker.owners[first:]
     covisibility = Covisibility()
-    for id_, (_, _, cells, _) in enumerate(list(keyframe_store.list_keyframes(connection))):
+    for id_, cells in keyframe_db.cells.items():
         if id_ >= first:
             earlier = [(keyframe_db.view(other), tracker.owners[other]) for other in covisibility.neighbours(cells)]
-            tracker.update(loose[id_], overlap(keyframe_db.view(id_), earlier))
+            tracker.update(id_, loose[id_], overlap(keyframe_db.view(id_), earlier))
         covisibility.add(id_, cells)
 
 

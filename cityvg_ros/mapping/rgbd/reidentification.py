@@ -70,7 +70,7 @@ class Reidentifier:
         probes = self._track_store.probes[thing.id]
         around = probes[:, None] + CELL_METRES * np.array(list(product((-1, 1), (-1, 1), (-1, 0))))
         cells = np.unique(voxel_keys(np.concatenate([probes, *around]), CELL_METRES))
-        earlier = self._keyframe_db.covisibility.neighbours(cells, before=since)[:EARLIER_VIEWS]
+        earlier = self._keyframe_db.covisibility.neighbours(cells, EARLIER_VIEWS, before=since)
         return any(is_vacant(self._keyframe_db.depth_view(id_).judge(probes)) for id_ in earlier)
 
     def _rename(self, revision: int, id_: int, old: Departed) -> None:

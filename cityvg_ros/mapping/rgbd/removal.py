@@ -30,17 +30,14 @@ def remove_hypotheses(connection: Connection, revision: int, ids: Iterable[int])
     hypotheses = {hypothesis.id: hypothesis for hypothesis in keyframe_store.read_hypotheses(connection)}
     if not (wholes := [hypotheses.pop(id_) for id_ in ids if id_ in hypotheses]):
         return []
-    keyframe_db, cells = (
-        KeyframeDatabase(connection),
-        [each for _, _, each, _ in keyframe_store.list_keyframes(connection)],
-    )
-    own = np.concatenate([cells[o.keyframe] for whole in wholes for o in whole.best_views])
-    is_near = [np.isin(each, own).any() for each in cells]
-    others = sorted((h for h in hypotheses.values() if is_near[h.best_views[0].keyframe]), key=_best_keyframe)
+    keyframe_db = KeyframeDatabase(connection)
+    own = np.concatenate([keyframe_db.cells[o.keyframe] for whole in wholes for o in whole.best_views])
+    near = {id_ for id_, cells in keyframe_db.cells.items() if np.isin(cells, own).any()}
+    others = sorted((h for h in hypotheses.values() if _best_keyframe(h) in near), key=_best_keyframe)
     parts = parts_of(keyframe_db, wholes[0], others)
     gone = [*wholes, *(part for part in parts if not object_store.has_name(connection, part.id))]
     # A point belongs to the first keyframe that saw it, which may have had no mask of the thing.
-    for keyframe in np.flatnonzero(is_near).tolist():
+    for keyframe in sorted(near):
         points, colors = object_store.take_cloud(connection, revision, keyframe)
         kept = ~np.any([_lie_on(keyframe_db, whole, points, margin=1) for whole in wholes], 0)
         object_store.add_cloud(connection, revision, keyframe, points[kept], colors[kept])

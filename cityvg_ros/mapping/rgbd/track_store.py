@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import cv2
 import numpy as np
+from scipy.special import softmax
 
-from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.arrays import Array, product, unit
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.rgbd.association import Changes, Tracker
 from cityvg_ros.mapping.rgbd.box_fitting import Extents, FloorEstimator, measure
 from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
-from cityvg_ros.mapping.rgbd.visibility import Probes, probes_of
+from cityvg_ros.mapping.rgbd.visibility import DepthView, Presence, Probes, probes_of
 from cityvg_ros.scene.model.objects import Hypothesis, Observation, SceneObject
-from cityvg_ros.scene.model.vocabulary import classify, deepened, lowered, vocabulary
+from cityvg_ros.scene.model.vocabulary import SHARPNESS, SURFACES, classify, deepened, lowered, vocabulary
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.database import Connection
 from cityvg_ros.threads import one_blas_thread
 
 CLOSE_UPS = 2  # of a hypothesis, that are embedded
 CLOSE_UP_WEIGHT = 2.0  # against the patch embeddings, which know the kind but not whether the mask is whole
-MIN_WORTH = 0.027  # below which a close-up is not taken
+MIN_WORTH = 0.04  # below which a close-up is not taken
 MISS_WEIGHT = 0.3  # of a keyframe that missed a hypothesis, against 1 for one that found it
 PRIOR_MISSES = 2  # the weight against every hypothesis before any is missed
 COMPARABLE_MERIT = 0.6  # the share of a view's merit from which an embedded view is about as good
 WORTH_AFTER = (1, 0.15, 0)  # the share of its worth that a view keeps after none, one and two such views
-WARM_UP_KEYFRAMES = 6  # over which the least worth rises to `MIN_WORTH`
+WARM_UP_WORTH = 0.0045  # by which the least worth rises with each keyframe, up to `MIN_WORTH`
 MIN_CROP_ASPECT = 0.6  # a crop's shorter side over its longer one
 CROP_REACH = 0.575  # from a crop's middle to its edge, as a share of the mask's side
 CROP_MARGIN = 0.01  # what is added to that, as a share of the image's width
@@ -37,7 +39,7 @@ CROP_MARGIN = 0.01  # what is added to that, as a share of the image's width
 
 def score(hypothesis: Hypothesis) -> float:
     """Return the belief that a hypothesis is a real, whole thing: keyframes keep finding it, and one shows it well."""
-    hits = len(hypothesis.observations)
+    hits = hypothesis.hits
     return hits / (hits + MISS_WEIGHT * hypothesis.misses + PRIOR_MISSES) * math.sqrt(hypothesis.best_views[0].merit)
 
 
@@ -46,8 +48,11 @@ def is_described(hypothesis: Hypothesis) -> bool:
     return any(o.close_up is not None for o in hypothesis.best_views)
 
 
-def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
-    """Return the view to embed next and its worth. A second view, or a slightly better one, is worth little."""
+def wanted_close_up(hypothesis: Hypothesis, kinds: Array) -> tuple[float, Observation] | None:
+    """Return the view to embed next and its worth.
+
+    A second view, or a slightly better one, is worth little. So is one whose patches show a wall or a floor.
+    """
     best = hypothesis.best_views[:CLOSE_UPS]
     done = [o.merit for o in hypothesis.best_views if o.close_up is not None]
     view = next((o for o in best if o.close_up is None), None)
@@ -56,7 +61,16 @@ def wanted_close_up(hypothesis: Hypothesis) -> tuple[float, Observation] | None:
     covered = sum(merit > COMPARABLE_MERIT * view.merit for merit in done)
     worth = score(hypothesis) ** 2 * WORTH_AFTER[min(covered, 2)]
     # In the first keyframes nothing has been seen twice, and there is time to spare.
-    return (worth, view) if worth >= MIN_WORTH * min(1, (view.keyframe + 1) / WARM_UP_KEYFRAMES) else None
+    least = min(MIN_WORTH, WARM_UP_WORTH * (view.keyframe + 1))
+    if worth >= least:
+        chances = softmax(SHARPNESS * product(kinds, unit(view.embedding.astype(np.float32))))
+        worth *= (1 - float(chances[_surfaces()].sum())) ** 2
+    return (worth, view) if worth >= least else None
+
+
+@cache
+def _surfaces() -> Array:
+    return np.isin(vocabulary().names, SURFACES)
 
 
 def crop(color: Array, mask: Array) -> tuple[Array, Array]:
@@ -75,7 +89,7 @@ class Describer:
 
     kinds: Array  # (K, D) embeddings of the vocabulary
     floor: FloorEstimator
-    poses: list[Array]  # of the keyframes
+    poses: dict[int, Array]  # of the keyframes
 
     def describe(self, hypotheses: list[Hypothesis], extents: Extents) -> list[SceneObject]:
         """Return an object for each of the hypotheses that has a close-up."""
@@ -129,12 +143,13 @@ def _embeddings(hypotheses: list[Hypothesis]) -> Array:
 
 
 def _means(groups: list[list[tuple[float, Array]]]) -> Array:
-    """Return the (N, D) weighted mean direction of each group of weights and float16 vectors."""
+    """Return the (N, D) weighted mean direction of each group of weights and directions."""
     weights, vectors = zip(*chain.from_iterable(groups), strict=True)
-    weighted = np.array(vectors).astype(np.float32) * np.array(weights, np.float32)[:, None]
+    weighted = unit(np.array(vectors, np.float32)) * np.array(weights, np.float32)[:, None]
     return unit(np.add.reduceat(weighted, np.cumsum([0, *map(len, groups[:-1])])))
 
 
+PROBED_METRES = 14.0  # between a camera and a keyframe, within which the one may see what the other saw best
 MAX_BEST_VIEWS = 8  # views of a hypothesis that its box is measured from
 
 
@@ -151,10 +166,20 @@ class TrackStore:
         )
         self.probes = Probes()
         hypotheses = self.tracker.hypotheses.values()
-        self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h))}
-        for hypothesis in sorted(hypotheses, key=lambda h: h.best_views[0].keyframe):  # each view is then read once
-            best = hypothesis.best_views[0]
-            self.probes.put([hypothesis.id], probes_of(keyframe_db.view(best.keyframe).points(best.mask))[None])
+        self.wanted = {h.id: wish for h in hypotheses if (wish := wanted_close_up(h, kinds))}
+        self._unprobed: defaultdict[int, list[int]] = defaultdict(list)  # ids, by the keyframe of their best view
+        for hypothesis in hypotheses:
+            self._unprobed[hypothesis.best_views[0].keyframe].append(hypothesis.id)
+
+    def look(self, depth_view: DepthView) -> Presence:
+        """Test the probes of all that a frame may show. Those of a reopened map are read as the camera comes near."""
+        poses, place = self._keyframe_db.poses, depth_view.pose[:3, 3].tolist()
+        near = [k for k in self._unprobed if k not in poses or math.dist(poses[k][:3, 3], place) < PROBED_METRES]
+        for id_ in (id_ for keyframe in near for id_ in self._unprobed.pop(keyframe)):
+            if id_ in self.tracker.hypotheses and id_ not in self.probes:
+                best = self.tracker.hypotheses[id_].best_views[0]
+                self.probes.put([id_], probes_of(self._keyframe_db.view(best.keyframe).points(best.mask))[None])
+        return self.probes.look(depth_view)
 
     def write(self, revision: int, changes: Changes) -> list[SceneObject]:
         """Write what a step has changed, and return the objects that were described anew."""
@@ -169,7 +194,7 @@ class TrackStore:
         self.probes.put([hypothesis.id for hypothesis in seen], extents.probes)
         for hypothesis in (*seen, *missed):
             self.wanted.pop(hypothesis.id, None)
-            if wish := wanted_close_up(hypothesis):
+            if wish := wanted_close_up(hypothesis, self._describer.kinds):
                 self.wanted[hypothesis.id] = wish
         keyframe_store.remove_hypotheses(connection, changes.merged_into)
         keyframe_store.put_observations(connection, changes.observed)

@@ -239,6 +239,9 @@ class Probes:
     def __getitem__(self, id_: int) -> Array:
         return np.asarray(self._points[self._rows[id_]])
 
+    def __contains__(self, id_: int) -> bool:
+        return id_ in self._rows
+
     def put(self, ids: list[int], probes: Array) -> None:
         """Add or replace the (N, PROBES, 3) probes of N hypotheses."""
         rows = [self._rows.setdefault(id_, len(self._rows)) for id_ in ids]

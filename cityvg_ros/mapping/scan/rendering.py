@@ -20,6 +20,9 @@ MAX_SPLAT = 12  # pixels of radius
 THICKNESS = 0.03  # metres behind the nearest point within which others are blended in
 THICKNESS_GROWTH = 0.02  # more metres for each metre of depth
 OPAQUE = 0.6  # the share of a point's radius within which it hides what lies behind
+HOLE_SHADE = 0.3  # the brightness of a hole, since what scanners miss is mostly dark
+BLUR_DEPTH = 2.3  # metres at which the blur is as wide as the gaps between points
+MAX_BLUR = 3.0  # pixels
 HOLE_PIXELS = 2.0  # across which depth is carried into a hole
 
 
@@ -29,8 +32,9 @@ class Splats:
     def __init__(self, xyz: Array, color: Array) -> None:
         """Take (N, 3) float32 points and their uint8 colours."""
         radius = cKDTree(xyz, balanced_tree=False).query(xyz, [NEIGHBOURS], workers=-1)[0][:, 0]
-        is_kept = radius < STRAY * np.median(radius)
-        is_kept[is_kept] = ~_are_floating(xyz[is_kept], STRAY * float(np.median(radius)))
+        self._spacing = float(np.median(radius))
+        is_kept = radius < STRAY * self._spacing
+        is_kept[is_kept] = ~_are_floating(xyz[is_kept], STRAY * self._spacing)
         self.xyz, self._color, self._radius = xyz[is_kept], color[is_kept], radius[is_kept].astype(np.float32)
 
     def within(self, place: Array, metres: float) -> Array:
@@ -38,7 +42,10 @@ class Splats:
         return np.flatnonzero((np.abs(self.xyz - place.astype(np.float32)) < metres).all(1))
 
     def render(self, rows: Array, camera: Camera, camera_from_cloud: Array) -> tuple[Array, Array]:
-        """Return (H, W, 3) colour and (H, W) depth. A hole has no depth, and a blur of the colours around it."""
+        """Return (H, W, 3) colour and (H, W) depth. A hole has no depth.
+
+        The colour is blurred, since image-text models know a thing out of focus, but take sharp discs for a painting.
+        """
         lens = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
         transform, shape = camera_from_cloud[:3].astype(np.float32), (camera.height, camera.width)
         sums = _splat(rows, self.xyz, self._color, self._radius, transform, lens, shape)
@@ -47,6 +54,8 @@ class Splats:
             return np.zeros((*shape, 3), np.uint8), np.zeros(shape, np.float32)
         means, (source, distance) = sums[..., :4] / np.maximum(sums[..., 4:], 1e-20), nearest_cell(is_drawn)
         color = _inpainted(np.ascontiguousarray(means[..., :3]), is_drawn.astype(np.float32))
+        color[distance > HOLE_PIXELS] *= HOLE_SHADE
+        color = cv2.GaussianBlur(color, (0, 0), min(self._spacing * camera.fx / BLUR_DEPTH, MAX_BLUR))
         return color.round().astype(np.uint8), means[..., 3].ravel()[source] * (distance <= HOLE_PIXELS)
 
 

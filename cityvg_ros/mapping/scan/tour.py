@@ -55,7 +55,7 @@ class ScanTour:
                 color, depth = self._splats.render(rows, CAMERA, invert(pose))
                 if np.mean(depth > 0) >= MIN_COVER and np.median(depth[depth > 0]) >= MIN_MEDIAN_DEPTH:
                     pose[:3, 3] += self._origin
-                    yield Frame(color, depth, CAMERA, pose, sensor=self._name)
+                    yield Frame(color, depth, CAMERA, pose, sensor=self._name, is_rendered=True)
 
 
 def find_floors(xyz: Array) -> list[float]:

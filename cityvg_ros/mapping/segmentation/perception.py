@@ -29,7 +29,7 @@ class MaskRatings:
     embeddings: Array  # (M, D)
 
 
-def rate_masks(surface: Surface, masks: Masks, patches: PatchEmbeddings) -> MaskRatings:
+def rate_masks(surface: Surface, masks: Masks, patches: PatchEmbeddings, sharpness: float) -> MaskRatings:
     """Return each mask's quality as a view of a thing, its mean colour and its pooled embedding."""
     labels, members = masks.superpixels, masks.members.astype(np.float32)
 
@@ -47,7 +47,7 @@ def rate_masks(surface: Surface, masks: Masks, patches: PatchEmbeddings) -> Mask
     solidity = np.minimum(
         area / (4 * np.pi * np.sqrt(np.maximum((uu - mu**2) * (vv - mv**2) - (uv - mu * mv) ** 2, 1))), 1
     )
-    quality = area / (area + HALF_QUALITY_PIXELS) / (1 + CUT_PENALTY * cut) * _sharpness(surface) * solidity
+    quality = area / (area + HALF_QUALITY_PIXELS) / (1 + CUT_PENALTY * cut) * sharpness * solidity
     return MaskRatings(quality, colors, patches.pool(masks))
 
 
@@ -88,4 +88,5 @@ class Perception:
         surface = Surface.of(frame, max_depth)
         patches = PatchEmbeddings(self.model.embed_patches(frame.color), self.model.kinds)
         found = self.segmenter.segment(frame, surface, patches)
-        return SegmentedFrame(surface, found, rate_masks(surface, found.masks, patches), self.segmenter.name)
+        ratings = rate_masks(surface, found.masks, patches, 1.0 if frame.is_rendered else _sharpness(surface))
+        return SegmentedFrame(surface, found, ratings, self.segmenter.name)

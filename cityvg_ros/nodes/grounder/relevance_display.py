@@ -17,7 +17,7 @@ from cityvg_ros.nodes.conversions import image_message
 from cityvg_ros.nodes.grounder.markers import LocalFrame
 from cityvg_ros.pipeline.follow_map import MapFollower
 from cityvg_ros.scene.storage.database import snapshot
-from cityvg_ros.scene.storage.keyframe_store import read_frame
+from cityvg_ros.scene.storage.keyframe_store import list_ids, read_frame
 
 if TYPE_CHECKING:
     from cityvg_ros.fields.radiance.base import Radiance
@@ -79,7 +79,7 @@ class RelevanceDisplay:
 
         assert self._follower.path
         with snapshot(self._follower.path) as connection:
-            frame = read_frame(connection, shading.best_keyframe())
+            frame = read_frame(connection, shading.best_keyframe(list_ids(connection)))
         width = min(frame.camera.width, MAX_WIDTH)
         size = width, round(frame.camera.height * width / frame.camera.width)
         heat = shading.view(radiance, frame.camera.resized(*size), frame.world_from_camera)

@@ -158,7 +158,8 @@ class CameraInput:
         """Pass frames on unless their world is suspect, or when they are due. Drop those that a doubt has overtaken."""
         while self._suspects:
             arrived, posed = self._suspects[0]
-            is_due = len(self._suspects) > WAITING_MESSAGES or time.monotonic() > arrived + SUSPECT_SECONDS
+            is_full = len(self._suspects) * posed[0].nbytes > 1e6 * self._node.config.mapping.queue_megabytes
+            is_due = is_full or len(self._suspects) > WAITING_MESSAGES or time.monotonic() > arrived + SUSPECT_SECONDS
             if posed[0] not in self._undoubted:
                 self._rig.counts["frames_rejected"] += 1
             elif is_due or not self._feed.is_suspect:

@@ -50,7 +50,7 @@ class Waiting(Generic[T, R]):
     ) -> None:
         """`read` turns a message into its stamp, its pose and the reading that `take` gets."""
         self._node, self._noun, self._read, self._take, self._rejected = node, noun, read, take, rejected
-        self._backlog = Backlog(node.config.mapping.transform_wait, self._pose, self._reject)
+        self._backlog = Backlog(node.config.mapping, self._pose, self._reject)
         self._gate = PoseGate[R](lambda _, error: self._reject(error))
         self._posed = 0.0  # when the latest message was
 

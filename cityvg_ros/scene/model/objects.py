@@ -111,8 +111,8 @@ class Observation:
     stamp_ns: int
     quality: float  # how good a picture of the mask the keyframe is
     color: tuple[int, int, int]
-    embedding: Array  # (D,) float16, pooled from the whole frame's patches
-    close_up: Array | None = None  # (D,) float16, from a crop around the mask
+    embedding: Array  # (D,) a direction of any length, pooled from the whole frame's patches
+    close_up: Array | None = None  # the same from a crop around the mask
     merit: float = 0.0  # quality, less for the share of the object that is missing; 0 unless it is a best view
 
 
@@ -124,7 +124,13 @@ class Hypothesis:
     observations: list[Observation] = field(default_factory=list)
     best_views: list[Observation] = field(default_factory=list)  # the few that the box is measured from, best first
     misses: int = 0  # keyframes that saw its place and gave no such mask
+    retired_hits: int = 0  # keyframes that gave it a mask, and have retired
     last_seen_ns: int = 0
+
+    @property
+    def hits(self) -> int:
+        """How many keyframes have given it a mask."""
+        return len(self.observations) + self.retired_hits
 
 
 HEAD = 16  # values of `geometry` before its rings

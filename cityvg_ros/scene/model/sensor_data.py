@@ -28,6 +28,7 @@ class Frame:
     sensor: str = ""
     is_estimated: bool = False  # its depth was rendered from other views, not measured
     quarter_turns: int = 0  # counter-clockwise, by which the pictures, camera and pose were turned upright
+    is_rendered: bool = False  # its colour was drawn from a scan, and blurred on purpose
 
     def __post_init__(self) -> None:
         if self.color.ndim != 3 or self.color.shape[2] != 3 or self.color.dtype != np.uint8:
@@ -47,6 +48,10 @@ class Frame:
                 f"depth ({columns}x{rows}) is not registered to colour ({width}x{height}): their shapes differ"
             )
         _check_pose(self.world_from_camera)
+
+    @property
+    def nbytes(self) -> int:
+        return self.color.nbytes + self.depth.nbytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +124,10 @@ class Points:
     @property
     def columns(self) -> dict[str, Array]:
         return {f.name: column for f in fields(self) if (column := getattr(self, f.name)) is not None}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
 
     @staticmethod
     def join(parts: Sequence[Points]) -> Points:

@@ -16,6 +16,7 @@ BACKDROP = ("structure", "ground")  # the categories of walls, floors and the li
 OUTDOOR_CATEGORIES = ("building", "vegetation", "water")  # for things whose label says nothing of their setting
 FROM_ABOVE = "{} seen from above, satellite image"  # the phrase for how a thing looks in a survey
 SHARPNESS = 100.0  # turns cosines into log-likelihoods; about the temperature that SigLIP was trained to
+SURFACES = ("wall", "floor", "ceiling", "baseboard", "beam", "door frame", "windowsill")  # are never listed as things
 SENSOR_SPREAD = 0.25  # log ratio by which a sensor's box is off, on top of the spread of real sizes
 SIZE_PADDING = 0.08  # metres that are added to each side before sizes are compared, for the sake of thin things
 OTHER_SIZE_PENALTY = 0.5  # log units by which a kind's second size is rarer than its first

@@ -23,7 +23,7 @@ from cityvg_ros.scene.storage.journal import Mirror
 # Each makes a map of the format before it one of the next.
 SCHEMAS = ("schema.sql", "schema_2.sql", "schema_3.sql", "schema_4.sql", "schema_5.sql")
 FORMAT_VERSION = len(SCHEMAS)
-# Format 5 also adds `objects.links` and `objects.source`. In an older map, the empty columns tell the source.
+# Format 5 also adds columns and indexes, in `_upgrade`. In an older map, the empty columns tell an object's source.
 _OLDER_SOURCE = """CASE WHEN embedding IS NOT NULL THEN 'camera' WHEN floor IS NULL THEN 'given'
     WHEN substr(geometry, 111, 2) IN (x'f87f', x'f8ff') THEN 'survey' ELSE 'lidar' END"""  # `seen_from` is NaN
 APPLICATION_ID = int.from_bytes(b"CtVG", "big")
@@ -348,6 +348,9 @@ def _upgrade(connection: sqlite3.Connection) -> None:
     if read_format(connection) < 5:
         statements += "ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT 'given';"
         statements += f"UPDATE objects SET source = {_OLDER_SOURCE}; ALTER TABLE objects ADD COLUMN links TEXT;"
+        statements += "ALTER TABLE hypotheses ADD COLUMN retired_hits INTEGER NOT NULL DEFAULT 0;"
+        statements += "CREATE INDEX cloud_by_keyframe ON cloud (keyframe);"
+        statements += "CREATE INDEX keyframes_by_tile ON keyframes (tile);"  # by which they are quick to count
         for table in ("edges", "graph"):  # they joined a camera's hypotheses, and are made anew between things
             statements += f"DELETE FROM {table} WHERE EXISTS (SELECT 1 FROM objects WHERE source = 'camera');"
     if statements:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -12,24 +12,35 @@ import cv2
 import numpy as np
 
 from cityvg_ros.errors import MapError
-from cityvg_ros.geometry.arrays import Array, tile_keys
+from cityvg_ros.geometry.arrays import Array, tile_keys, unit
 from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID, Hypothesis, Observation
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks, PosedImage
 
-JPEG_QUALITY = 95  # of stored colour images
+JPEG_QUALITY = 90  # of stored colour images
+DEPTH_PIXELS = 320 * 240  # that stored depth keeps, at most
+
+
+class RetiredError(MapError):
+    """A keyframe was asked for that has retired since."""
 
 
 def keyframe_row(id_: int, frame: Frame, keyframe: Keyframe, cells: Array, segmenter: str) -> tuple[Any, ...]:
     """Encode a keyframe for `add_keyframe`. That takes milliseconds and no lock, so it can run on another thread."""
     masks, pose = keyframe.masks, frame.world_from_camera
+    shrink = max((frame.depth.size / DEPTH_PIXELS) ** 0.5, 1)
+    depth = resampled(frame.depth, [round(side / shrink) for side in frame.depth.shape])
     return (
         *(id_, int(tile_keys(pose[:3, 3])), frame.stamp_ns, frame.sensor, segmenter),
         *(pose.astype("<f8").tobytes(), keyframe.floor_drop, cells.astype("<i8").tobytes()),
         *(json.dumps(astuple(frame.camera), default=float), len(masks), np.packbits(masks.members).tobytes()),
         *(_png(masks.superpixels), encode_depth(keyframe.depth)),
-        *(encode_color(frame.color), encode_depth(frame.depth), frame.is_estimated),
+        *(encode_color(frame.color), encode_depth(depth), frame.is_estimated),
     )
+
+
+def resampled(depth: Array, shape: Sequence[int]) -> Array:
+    return cv2.resize(depth, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
@@ -38,13 +49,21 @@ def add_keyframe(connection: sqlite3.Connection, row: tuple[Any, ...]) -> None:
         connection.execute("INSERT INTO estimated VALUES (?)", row[:1])
 
 
+def retire_keyframe(connection: sqlite3.Connection, id_: int, heir: int) -> None:
+    """Remove a keyframe with its observations. Another keyframe takes over its points of the cloud."""
+    connection.execute("DELETE FROM keyframes WHERE id = ?", (id_,))
+    for table in ("observations", "estimated", "outdated"):
+        connection.execute(f"DELETE FROM {table} WHERE keyframe = ?", (id_,))
+    connection.execute("UPDATE cloud SET keyframe = ? WHERE keyframe = ?", (heir, id_))
+
+
 def move_keyframe(connection: sqlite3.Connection, id_: int, pose: Array, cells: Array) -> None:
     row = (int(tile_keys(pose[:3, 3])), pose.astype("<f8").tobytes(), cells.astype("<i8").tobytes(), id_)
     connection.execute("UPDATE keyframes SET tile = ?, world_from_camera = ?, cells = ? WHERE id = ?", row)
 
 
 def read_stamps(connection: sqlite3.Connection) -> Array:
-    """Return the (K,) stamps of the keyframes, by id."""
+    """Return the (K,) stamps of the keyframes, in the order of their ids."""
     return np.array([stamp for (stamp,) in connection.execute("SELECT stamp_ns FROM keyframes ORDER BY id")], np.int64)
 
 
@@ -54,17 +73,16 @@ def list_sources(connection: sqlite3.Connection) -> Iterator[tuple[int, str, int
     return ((id_, sensor, stamp_ns, _pose(pose)) for id_, sensor, stamp_ns, pose in connection.execute(query))
 
 
-def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[Array, float | None, Array, int]]:
-    """Yield each keyframe's pose, floor drop, cells in view and number of masks, by id from 0."""
-    query = "SELECT world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
-    for pose, floor_drop, cells, masks in connection.execute(query):
-        yield _pose(pose), floor_drop, np.frombuffer(cells, "<i8"), masks
+def list_keyframes(connection: sqlite3.Connection) -> Iterator[tuple[int, Array, float | None, Array, int]]:
+    """Yield each keyframe's id, pose, floor drop, cells in view and number of masks, oldest first."""
+    query = "SELECT id, world_from_camera, floor_drop, cells, mask_count FROM keyframes ORDER BY id"
+    for id_, pose, floor_drop, cells, masks in connection.execute(query):
+        yield id_, _pose(pose), floor_drop, np.frombuffer(cells, "<i8"), masks
 
 
 def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
     columns = "camera, world_from_camera, stamp_ns, floor_drop, mask_count, members, atoms, surface"
-    row = connection.execute(f"SELECT {columns} FROM keyframes WHERE id = ?", (id_,)).fetchone()
-    camera, pose, stamp_ns, floor_drop, count, members, superpixels, surface = row
+    camera, pose, stamp_ns, floor_drop, count, members, superpixels, surface = _row(connection, id_, columns)
     superpixels = _image(superpixels)
     width = int(superpixels.max()) + 1
     members = np.unpackbits(np.frombuffer(members, np.uint8), count=count * width).astype(bool).reshape(count, width)
@@ -72,11 +90,30 @@ def read_keyframe(connection: sqlite3.Connection, id_: int) -> Keyframe:
     return Keyframe(small, _pose(pose), stamp_ns, decode_depth(surface), Masks(superpixels, members), floor_drop)
 
 
-def read_keyframes(connection: sqlite3.Connection) -> Iterator[Keyframe]:
-    return (read_keyframe(connection, id_) for (id_,) in connection.execute("SELECT id FROM keyframes ORDER BY id"))
+def read_surfaces(connection: sqlite3.Connection) -> Iterator[tuple[int, Array, Camera, Array, int]]:
+    """Yield each keyframe's id, depth at the working resolution, camera, pose and stamp, oldest first."""
+    query = "SELECT id, surface, camera, world_from_camera, stamp_ns FROM keyframes ORDER BY id"
+    for id_, surface, camera, pose, stamp_ns in connection.execute(query):
+        yield id_, decode_depth(surface), Camera(*json.loads(camera)), _pose(pose), stamp_ns
+
+
+def list_ids(connection: sqlite3.Connection, first: int = 0, stop: int = 2**62) -> list[int]:
+    """List the ids of the keyframes in a range, in order. Those that have retired leave gaps."""
+    query = "SELECT id FROM keyframes WHERE id >= ? AND id < ? ORDER BY id"
+    return [id_ for (id_,) in connection.execute(query, (first, stop))]
+
+
+def is_kept(connection: sqlite3.Connection, id_: int) -> bool:
+    """Say whether a keyframe has not retired."""
+    return bool(list_ids(connection, id_, id_ + 1))
 
 
 def count_keyframes(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("SELECT count(*) FROM keyframes").fetchone()[0])
+
+
+def next_keyframe(connection: sqlite3.Connection) -> int:
+    """Return the id that the next keyframe will get. The newest never retires, so no id is used twice."""
     return int(connection.execute("SELECT coalesce(max(id) + 1, 0) FROM keyframes").fetchone()[0])
 
 
@@ -87,18 +124,17 @@ def has_keyframe(connection: sqlite3.Connection, frame: Frame) -> bool:
 
 
 def read_frame(connection: sqlite3.Connection, id_: int) -> Frame:
-    """Return a keyframe as its sensor gave it."""
-    query = "SELECT color, depth, camera, world_from_camera, stamp_ns, sensor FROM keyframes WHERE id = ?"
-    color, depth, camera, pose, stamp_ns, sensor = connection.execute(query, (id_,)).fetchone()
+    """Return a keyframe's picture and measured depth."""
+    columns = "color, depth, camera, world_from_camera, stamp_ns, sensor"
+    color, depth, camera, pose, stamp_ns, sensor = _row(connection, id_, columns)
     is_estimated = bool(connection.execute("SELECT 1 FROM estimated WHERE keyframe = ?", (id_,)).fetchone())
     lens = Camera(*json.loads(camera))
     return Frame(decode_color(color), decode_depth(depth), lens, _pose(pose), stamp_ns, sensor, is_estimated)
 
 
 def read_depth(connection: sqlite3.Connection, id_: int) -> tuple[Array, Camera, Array]:
-    """Return a keyframe's depth as its sensor gave it, a camera of that size, and its pose."""
-    query = "SELECT depth, camera, world_from_camera FROM keyframes WHERE id = ?"
-    depth, camera, pose = connection.execute(query, (id_,)).fetchone()
+    """Return a keyframe's measured depth, a camera of that size, and its pose."""
+    depth, camera, pose = _row(connection, id_, "depth, camera, world_from_camera")
     depth = decode_depth(depth)
     return depth, Camera(*json.loads(camera)).resized(depth.shape[1], depth.shape[0]), _pose(pose)
 
@@ -125,7 +161,7 @@ def read_color(connection: sqlite3.Connection, id_: int) -> Array:
 
 
 def read_jpeg(connection: sqlite3.Connection, id_: int) -> bytes:
-    return bytes(connection.execute("SELECT color FROM keyframes WHERE id = ?", (id_,)).fetchone()[0])
+    return bytes(_row(connection, id_, "color")[0])
 
 
 def encode_color(image: Array) -> bytes:
@@ -174,8 +210,8 @@ def _hypotheses_of(connection: sqlite3.Connection, id_: int) -> list[int]:
 
 def put_observations(connection: sqlite3.Connection, owned: Iterable[tuple[int, Observation]]) -> None:
     for owner, o in owned:
-        close_up = None if o.close_up is None else o.close_up.tobytes()
-        row = (o.keyframe, o.mask, owner, o.quality, bytes(o.color), o.embedding.tobytes(), close_up)
+        close_up = None if o.close_up is None else _packed(o.close_up)
+        row = (o.keyframe, o.mask, owner, o.quality, bytes(o.color), _packed(o.embedding), close_up)
         connection.execute("INSERT OR REPLACE INTO observations VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
@@ -191,7 +227,7 @@ def read_mask_embeddings(
     query = """SELECT mask, quality, observations.embedding, objects.embedding, score FROM observations
         LEFT JOIN objects ON objects.id = hypothesis WHERE keyframe = ?"""
     for mask, quality, own, shared, score in connection.execute(query, (keyframe,)):
-        yield mask, quality, _floats(own), _floats(shared) if shared else None, score
+        yield mask, quality, unit(_direction(own).astype(np.float32)), _floats(shared) if shared else None, score
 
 
 def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> None:
@@ -201,8 +237,11 @@ def remove_observations(connection: sqlite3.Connection, first_keyframe: int) -> 
 
 def put_hypotheses(connection: sqlite3.Connection, hypotheses: Iterable[Hypothesis]) -> None:
     connection.executemany(
-        "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?)",
-        ((h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.best_views])) for h in hypotheses),
+        "INSERT OR REPLACE INTO hypotheses VALUES (?, ?, ?, ?)",
+        (
+            (h.id, h.misses, json.dumps([(o.keyframe, o.mask, o.merit) for o in h.best_views]), h.retired_hits)
+            for h in hypotheses
+        ),
     )
 
 
@@ -221,24 +260,39 @@ def remove_hypotheses(connection: sqlite3.Connection, merged_into: dict[int, int
 
 
 def read_hypotheses(connection: sqlite3.Connection) -> list[Hypothesis]:
-    rows = connection.execute("SELECT id, misses, witnesses FROM hypotheses").fetchall()
-    hypotheses = {id_: Hypothesis(id_, misses=misses) for id_, misses, _ in rows}
+    rows = connection.execute("SELECT id, misses, witnesses, retired_hits FROM hypotheses").fetchall()
+    hypotheses = {id_: Hypothesis(id_, misses=misses, retired_hits=hits) for id_, misses, _, hits in rows}
     stamps = dict(connection.execute("SELECT id, stamp_ns FROM keyframes"))
     observations = {}
     for keyframe, mask, owner, quality, color, embedding, close_up in connection.execute(
         "SELECT * FROM observations WHERE hypothesis >= 0 ORDER BY keyframe, mask"
     ):
-        embeddings = np.frombuffer(embedding, "<f2"), np.frombuffer(close_up, "<f2") if close_up else None
+        embeddings = _direction(embedding), _direction(close_up) if close_up else None
         observations[keyframe, mask] = Observation(keyframe, mask, stamps[keyframe], quality, tuple(color), *embeddings)
         hypotheses[owner].observations.append(observations[keyframe, mask])
         hypotheses[owner].last_seen_ns = stamps[keyframe]
     for id_, stamp_ns in connection.execute("SELECT id, last_seen_ns FROM objects JOIN hypotheses USING (id)"):
         hypotheses[id_].last_seen_ns = stamp_ns
-    for id_, _, best_views in rows:
+    for id_, _, best_views, _ in rows:
         for keyframe, mask, merit in json.loads(best_views):
             observations[keyframe, mask].merit = merit
             hypotheses[id_].best_views.append(observations[keyframe, mask])
     return list(hypotheses.values())
+
+
+def _row(connection: sqlite3.Connection, id_: int, columns: str) -> tuple[Any, ...]:
+    if row := connection.execute(f"SELECT {columns} FROM keyframes WHERE id = ?", (id_,)).fetchone():
+        return tuple(row)
+    raise RetiredError(f"the map no longer has keyframe {id_}")
+
+
+def _packed(direction: Array) -> bytes:
+    """An 8-bit direction gets one more byte, so that its odd length tells it from the float16 of older maps."""
+    return direction.tobytes() + bytes(direction.dtype == np.int8)
+
+
+def _direction(data: bytes) -> Array:
+    return np.frombuffer(data, np.int8, len(data) - 1) if len(data) % 2 else np.frombuffer(data, "<f2")
 
 
 def _floats(halves: bytes) -> Array:

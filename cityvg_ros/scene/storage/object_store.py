@@ -173,17 +173,20 @@ def write_next_id(connection: sqlite3.Connection, next_id: int) -> None:
     connection.execute("UPDATE info SET next_id = max(next_id, ?)", (next_id,))
 
 
+CLOUD_STEP = 0.001  # metres; points are stored at the middles of such cubes, so none is rounded into another voxel
+
+
 def add_cloud(
     connection: sqlite3.Connection, revision: int, keyframe: int | None, points: Array, colors: Array
 ) -> None:
     tiles = tile_keys(points)
     for tile in np.unique(tiles):
         inside = points[tiles == tile]
-        row = (
-            inside[0].astype("<f8").tobytes(),
-            (inside - inside[0]).astype("<f4").tobytes(),
-            colors[tiles == tile].tobytes(),
-        )
+        origin = np.round((inside.min(0) + inside.max(0)) / 2 / CLOUD_STEP) * CLOUD_STEP + CLOUD_STEP / 2
+        steps = np.round((inside - origin) / CLOUD_STEP)
+        is_short = np.abs(steps).max() < 2**15  # else the tile is over 65 m high
+        offsets = steps.astype("<i2") if is_short else (inside - origin).astype("<f4")
+        row = (origin.astype("<f8").tobytes(), offsets.tobytes(), colors[tiles == tile].tobytes())
         connection.execute("INSERT INTO cloud VALUES (?, ?, ?, ?, ?, ?)", (revision, keyframe, int(tile), *row))
 
 
@@ -203,6 +206,11 @@ def take_cloud(connection: sqlite3.Connection, revision: int, keyframe: int) -> 
 def _cloud(rows: Iterable[tuple[bytes, bytes, bytes]]) -> tuple[Array, Array]:
     points, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
     for origin, offsets, rgb in rows:
-        points.append(np.frombuffer(origin, "<f8") + np.frombuffer(offsets, "<f4").reshape(-1, 3))
+        metres = (
+            CLOUD_STEP * np.frombuffer(offsets, "<i2")
+            if len(offsets) == 2 * len(rgb)
+            else np.frombuffer(offsets, "<f4")
+        )
+        points.append(np.frombuffer(origin, "<f8") + metres.reshape(-1, 3))
         colors.append(np.frombuffer(rgb, np.uint8).reshape(-1, 3))
     return np.concatenate(points), np.concatenate(colors)

@@ -17,7 +17,7 @@ from cityvg_ros.geometry.camera import Camera
 from cityvg_ros.scene.model.sensor_data import Frame, Points, no_depth
 from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.keyframe_store import count_keyframes
+from cityvg_ros.scene.storage.keyframe_store import next_keyframe
 from cityvg_ros.scene.storage.point_store import next_page
 
 Kind = Literal["keyframe", "picture", "sweep"]  # a picture has no depth yet
@@ -123,7 +123,7 @@ class OnTrust:
         return set(range(self._next())).difference(*(range(*stretch) for stretch in stretches))
 
     def _next(self) -> int:
-        return (count_keyframes if self._kind == "keyframes" else next_page)(self._file.connection)
+        return (next_keyframe if self._kind == "keyframes" else next_page)(self._file.connection)
 
     def _write(self, statement: str, is_open: bool) -> None:
         with self._file.transaction():

@@ -20,6 +20,7 @@ from recording import (
 from replays import DOWN, FRAMES, LOUNGE, TOPICS, feed_at, verdicts
 from room import CAMERA, look, render
 
+from cityvg_ros.config import MappingConfig
 from cityvg_ros.errors import InputError
 from cityvg_ros.geometry.pose_buffer import PoseBuffer, TransformError
 from cityvg_ros.geometry.transforms import apply, invert, rigid
@@ -177,7 +178,7 @@ def test_messages_wait_in_order_for_a_time_and_in_bounded_numbers():
             raise NotYetError(str(message))
         taken.append(message)
 
-    backlog = Backlog(4, take, lambda error: given_up.append(int(str(error))))
+    backlog = Backlog(MappingConfig(), take, lambda error: given_up.append(int(str(error))))
     for message in range(WAITING_MESSAGES + 2):
         backlog.add(message, now=0)
     known.update((2, 3, 5))

@@ -24,6 +24,16 @@ def test_keyframes_are_new_views_or_changed_ones():
         selector.wants(replace(render(pose), depth=render(pose).depth * 1000))
 
 
+def test_a_new_pose_is_no_keyframe_if_others_cover_its_surface_unless_something_has_come():
+    selector, between = KeyframeSelector(MappingConfig()), look((0.6, 0, 1.4), (2.6, 0, 0.3))
+    for y in (-0.3, 0.3):
+        selector.add(render(look((0.2, y, 1.4), (2.6, 0, 0.3))))
+    parcel = {"parcel": (Boxes.of((2.0, 0, 0.1), (0.2, 0.2, 0.2)), (0, 0, 0))}
+    assert selector.is_new(between) and not selector.wants(render(between))
+    assert selector.wants(render(between, THINGS | parcel))
+    assert selector.wants(render(look((4.8, 0, 1.4), (2.6, 0, 0.3)))), "the other side of the same things"
+
+
 def test_a_busy_view_adds_keyframes_ever_more_slowly():
     pose, selector, taken = orbit(3)[1].world_from_camera, KeyframeSelector(MappingConfig()), []
     views = [render(pose, {"walker": (Boxes.of((1.5, y, 0.85), (0.3, 0.5, 1.7)), (0, 0, 0))}) for y in (0.5, -0.5)]
