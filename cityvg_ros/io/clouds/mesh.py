@@ -50,8 +50,9 @@ def _blend(values: Array, corners: Array, weights: Array) -> Array:
 def _texture(part: Any) -> Any:
     material = getattr(part.visual, "material", None)
     image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
-    is_mapped = image is not None and part.visual.uv is not None
-    return image if is_mapped and image.width > 2 else None  # trimesh puts a tiny image in place of a missing one
+    if image is None or part.visual.uv is None:
+        return None
+    return image if image.width > 2 else None  # trimesh puts a tiny image in place of a missing one
 
 
 def _has_color(part: Any) -> bool:

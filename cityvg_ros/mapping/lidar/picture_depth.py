@@ -112,7 +112,7 @@ def _unlike(lab: Array, v: int, u: int, y: int, x: int) -> float:
     total = 0.0
     for channel in range(3):
         total += (lab[y, x, channel] - lab[v, u, channel]) ** 2
-    return np.sqrt(total)  # type: ignore[no-any-return]
+    return np.sqrt(total)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -48,6 +48,9 @@ CHANGING_KINDS = (*SCREENS, "window", "mirror", "whiteboard", "blackboard", "lam
 CHANGING_CHANCE = 0.5  # that a thing is of one of those kinds, from which another look does not remove it
 _UNCHANGED = (Appearance.RECOGNISED, Appearance.SAME)
 _CHANGED = (Appearance.OTHER, Appearance.BACKGROUND)
+RECENT_KEYFRAMES = 20  # within which a thing that keeps its mask and its mean colour is not compared further
+SAME_MEAN_COLOR = 8  # levels of each channel
+Match = tuple[int, View, Observation]
 SIGHTING_NS = 10_000_000_000  # between two updates of the time at which a thing that stays was last seen
 
 
@@ -79,18 +82,16 @@ class ChangeDetector:
         self.doubts: dict[int, Fraction] = {}  # by id; at 1 it has gone
         self._alignments: dict[int, DepthView] = {}  # of the frame under review, by keyframe
 
-    def review(
-        self, frame: Frame, depth_view: DepthView, matches: Iterable[tuple[int, View, int]] = ()
-    ) -> ChangeReport:
+    def review(self, frame: Frame, depth_view: DepthView, matches: Sequence[Match] = ()) -> ChangeReport:
         """Find what has gone and what is still there.
 
-        `matches` are the id, view and mask of each thing that a keyframe seems to show again. A thing that has come
+        `matches` are the id, view and observation of each thing that a keyframe seems to show again. A thing that has come
         nearer hides its old place, but its mask then reaches into space that was empty.
         """
         hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, ChangeReport()
         findings, self._alignments = self._track_store.look(depth_view), {}
         self.doubts = {id_: count for id_, count in self.doubts.items() if id_ in hypotheses}
-        looks, stamp_ns = self._compare_appearance(findings.there, frame, depth_view), frame.stamp_ns
+        looks, stamp_ns = self._compare_appearance(findings.there, frame, depth_view, matches), frame.stamp_ns
         replaced = self._doubt_appearance(findings.there, looks)
         # One bad pose or image contradicts as much as a room that has been cleared out, but only once.
         is_suspect = len(findings.vacant) > max(SUSPECT_COUNT, SUSPECT_SHARE * len(findings.there))
@@ -100,8 +101,12 @@ class ChangeDetector:
                 self.doubts[id_] = self.doubts.get(id_, 0) + Fraction(1, needed)
                 if self.doubts[id_] >= 1:
                     news.gone.append(id_)
-        for id_, view, mask in () if is_suspect else matches:
-            if id_ not in news.gone and id_ not in findings.there and self._has_shifted(id_, view, mask, depth_view):
+        for id_, view, seen_as in () if is_suspect else matches:
+            if (
+                id_ not in news.gone
+                and id_ not in findings.there
+                and self._has_shifted(id_, view, seen_as.mask, depth_view)
+            ):
                 news.gone.append(id_)
         news.gone += self._parts(news.gone, findings.unsupported)
         news.gone += [id_ for id_ in replaced if id_ not in news.gone]
@@ -162,10 +167,18 @@ class ChangeDetector:
                 parts.append(id_)
         return parts
 
-    def _compare_appearance(self, ids: list[int], frame: Frame, depth_view: DepthView) -> dict[int, Appearance]:
-        """Compare the colours of those that are in their places, and are objects or about to be."""
+    def _compare_appearance(
+        self, ids: list[int], frame: Frame, depth_view: DepthView, matches: Sequence[Match]
+    ) -> dict[int, Appearance]:
+        """Compare the colours of those that are in their places, and are objects or about to be.
+
+        One that a recent keyframe found is not compared if this one finds it again, with the same mean colour.
+        """
         hypotheses, picture = self._track_store.tracker.hypotheses, BlurredImage(frame.color, depth_view.camera)
         ids = [id_ for id_ in ids if id_ in self._track_store.wanted or is_described(hypotheses[id_])]
+        same = {id_: Appearance.SAME for id_, _, now in matches if _is_as_before(hypotheses[id_].observations[-1], now)}
+        same = {id_: same[id_] for id_ in ids if id_ in same and id_ not in self.doubts}
+        ids = [id_ for id_ in ids if id_ not in same]
         best = {id_: self._nearest_view(hypotheses[id_], depth_view) for id_ in ids}
         samples = {
             id_: self._keyframe_db.appearance(view.keyframe, view.mask)
@@ -181,7 +194,7 @@ class ChangeDetector:
                 looks[id_] = Appearance.UNSURE
             elif not is_pose_confirmed:
                 looks[id_] = samples[id_].compare(depth_view, picture, DRIFT_METRES)
-        return looks
+        return looks | same
 
     def _nearest_view(self, hypothesis: Hypothesis, depth_view: DepthView) -> Observation:
         good = [o for o in hypothesis.best_views if o.merit >= MIN_MERIT_SHARE * hypothesis.best_views[0].merit]
@@ -211,3 +224,8 @@ class ChangeDetector:
         return bool(
             softmax(SHARPNESS * (self._kinds @ unit(embedding.astype(np.float32))))[kinds].sum() > CHANGING_CHANCE
         )
+
+
+def _is_as_before(before: Observation, now: Observation) -> bool:
+    is_recent = now.keyframe - before.keyframe <= RECENT_KEYFRAMES
+    return is_recent and all(abs(a - b) <= SAME_MEAN_COLOR for a, b in zip(before.color, now.color, strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from cityvg_ros.mapping.segmentation.surface import MIN_DEPTH
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe
 
 THUMBNAIL_SIZE = (80, 60)  # pixels at which depth is compared
+SAMPLE_STEP = 4  # pixels between the samples of a thumbnail
 DEPTH_FACTOR = 1.05  # two depths differ if the nearer, times this and
 DEPTH_METRES = 0.05  # with this added, is still less than the farther
 COARSER = 1.4  # times a view's distance to a point, from which another sees it too coarsely to cover it
@@ -45,6 +47,11 @@ class CoarseView:
         """Return the (N, 3) world points of every `step`th row and column."""
         local = self._camera.unproject(self.millimetres * np.float32(0.001))[step // 2 :: step, step // 2 :: step]
         return apply(self.pose, local[(local[..., 2] > 0) & (local[..., 2] <= max_depth)])
+
+    @cached_property
+    def samples(self) -> Array:
+        """A few hundred of its points."""
+        return self.points(step=SAMPLE_STEP)
 
     def compared_with(self, others: Sequence[CoarseView], points: Array) -> tuple[Array, Array]:
         """Tell for this view's (N, 3) points how many others cover each, and whether it has come since.

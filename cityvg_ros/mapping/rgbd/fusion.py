@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.rgbd.association import MATCH_IOU, NO_OWNER, Changes, overlap
 from cityvg_ros.mapping.rgbd.box_fitting import floor_drop
-from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, ChangeReport
+from cityvg_ros.mapping.rgbd.change_detection import ChangeDetector, ChangeReport, Match
 from cityvg_ros.mapping.rgbd.keyframe_database import Covisibility, FilledVoxels, KeyframeDatabase
 from cityvg_ros.mapping.rgbd.keyframe_selection import OutdatedView
 from cityvg_ros.mapping.rgbd.reidentification import Reidentifier
@@ -102,16 +102,16 @@ class Fusion:
         view = self._keyframes.add(keyframe, cells)
         seen, observations = overlap(view, earlier), _observations(id_, view, ratings)
         masks, columns = np.nonzero((seen.iou >= MATCH_IOU) & view.placed[:, None])
-        matches = [(int(seen.ids[column]), view, int(mask)) for mask, column in zip(masks, columns, strict=True)]
+        matches = [
+            (int(seen.ids[column]), view, observations[int(mask)]) for mask, column in zip(masks, columns, strict=True)
+        ]
         depth_view, news = self._detect_changes(frame, matches)
         outdated = self._write_news(revision, frame, depth_view, news)
         tracker.next_id = object_store.read_next_id(self._file.connection)  # a LiDAR may have added objects
         usable = [each in tracker.hypotheses and each not in self._change_detector.doubts for each in seen.ids.tolist()]
         return tracker.update(id_, observations, seen.only(np.array(usable, bool))), outdated
 
-    def _detect_changes(
-        self, frame: Frame, matches: Iterable[tuple[int, View, int]] = ()
-    ) -> tuple[DepthView, ChangeReport]:
+    def _detect_changes(self, frame: Frame, matches: Sequence[Match] = ()) -> tuple[DepthView, ChangeReport]:
         """Look for known objects in a frame, unless its depth is only an estimate."""
         depth_view = DepthView.of(frame)
         return depth_view, ChangeReport() if frame.is_estimated else self._change_detector.review(

@@ -73,8 +73,8 @@ class KeyframeSelector:
     def of_map(config: MappingConfig, connection: Connection) -> KeyframeSelector:
         """Return one that knows a map's keyframes."""
         selector, outdated = KeyframeSelector(config), change_store.read_outdated(connection)
-        for id_, *surface in keyframe_store.read_surfaces(connection):
-            selector._know(CoarseView(*surface)).is_outdated = id_ in outdated
+        for id_, depth, camera, pose, stamp_ns in keyframe_store.read_surfaces(connection):
+            selector._know(CoarseView(depth, camera, pose, stamp_ns)).is_outdated = id_ in outdated
         return selector
 
     def adopt_views(self, other: KeyframeSelector) -> None:

@@ -10,7 +10,6 @@ from cityvg_ros.mapping.rgbd.keyframe_database import KeyframeDatabase
 LATER_VIEWS = 6  # that must cover a point of a keyframe, before it needs that keyframe no more
 COVERED_SHARE = 0.95  # of its points that must be covered so
 CANDIDATES = 48  # keyframes that are looked at beside a new one
-SAMPLE_STEP = 4  # pixels of a thumbnail between the points that are tested
 
 
 def superseded(keyframe_db: KeyframeDatabase, newest: int) -> list[int]:
@@ -19,7 +18,7 @@ def superseded(keyframe_db: KeyframeDatabase, newest: int) -> list[int]:
     later, gone = [keyframe_db.coarse_view(id_) for id_ in ids[:LATER_VIEWS]], []
     for id_ in ids[LATER_VIEWS:]:
         view = keyframe_db.coarse_view(id_)
-        points = view.points(step=SAMPLE_STEP)
+        points = view.samples
         # Most keyframes have little in common with the newest, so it cannot have completed their cover.
         is_touched = view.compared_with(later[:1], points)[0].sum() > (1 - COVERED_SHARE) * len(points)
         if is_touched and (view.compared_with(later, points)[0] >= LATER_VIEWS).mean() >= COVERED_SHARE:

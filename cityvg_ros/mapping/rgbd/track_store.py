@@ -62,9 +62,12 @@ def wanted_close_up(hypothesis: Hypothesis, kinds: Array) -> tuple[float, Observ
     worth = score(hypothesis) ** 2 * WORTH_AFTER[min(covered, 2)]
     # In the first keyframes nothing has been seen twice, and there is time to spare.
     least = min(MIN_WORTH, WARM_UP_WORTH * (view.keyframe + 1))
-    if worth >= least:
+    if worth < least:
+        return None
+    if view.thingness is None:
         chances = softmax(SHARPNESS * product(kinds, unit(view.embedding.astype(np.float32))))
-        worth *= (1 - float(chances[_surfaces()].sum())) ** 2
+        view.thingness = 1 - float(chances[_surfaces()].sum())
+    worth *= view.thingness**2
     return (worth, view) if worth >= least else None
 
 

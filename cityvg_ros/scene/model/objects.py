@@ -114,6 +114,7 @@ class Observation:
     embedding: Array  # (D,) a direction of any length, pooled from the whole frame's patches
     close_up: Array | None = None  # the same from a crop around the mask
     merit: float = 0.0  # quality, less for the share of the object that is missing; 0 unless it is a best view
+    thingness: float | None = None  # the chance that its patches show no wall or floor, once that has been asked
 
 
 @dataclass(eq=False)
