@@ -85,7 +85,7 @@ class ChangeDetector:
     def review(self, frame: Frame, depth_view: DepthView, matches: Sequence[Match] = ()) -> ChangeReport:
         """Find what has gone and what is still there.
 
-        `matches` are the id, view and observation of each thing that a keyframe seems to show again. A thing that has come
+        `matches` are the id, view and observation of each thing that a keyframe seems to show again. One that has come
         nearer hides its old place, but its mask then reaches into space that was empty.
         """
         hypotheses, probes, news = self._track_store.tracker.hypotheses, self._track_store.probes, ChangeReport()

@@ -27,7 +27,7 @@ def test_keyframes_are_new_views_or_changed_ones():
 def test_a_new_pose_is_no_keyframe_if_others_cover_its_surface_unless_something_has_come():
     selector, between = KeyframeSelector(MappingConfig()), look((0.6, 0, 1.4), (2.6, 0, 0.3))
     for y in (-0.3, 0.3):
-        selector.add(render(look((0.2, y, 1.4), (2.6, 0, 0.3))))
+        selector.remember(render(look((0.2, y, 1.4), (2.6, 0, 0.3))))
     parcel = {"parcel": (Boxes.of((2.0, 0, 0.1), (0.2, 0.2, 0.2)), (0, 0, 0))}
     assert selector.is_new(between) and not selector.wants(render(between))
     assert selector.wants(render(between, THINGS | parcel))
