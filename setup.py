@@ -15,7 +15,7 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=["cityvg_ros*"]), "cityvg_ros.share"],
     package_dir={"cityvg_ros": "cityvg_ros", "cityvg_ros.share": "config"},  # the presets
-    package_data={"": ["*.yaml", "*.sql"]},
+    package_data={"": ["*.yaml", "*.sql", "*.npz"]},
     install_requires=[
         "gsplat>=1.5.3,<1.6",
         "huggingface-hub>=1.0",

@@ -1,4 +1,4 @@
-"""Cars found in real LiDAR sweeps, each on its own, and the time that a sweep takes.
+"""Cars and people found in real LiDAR sweeps, each on its own, and the time that a sweep takes.
 
 python benchmarks/street.py FOLDER [--cameras] [--only NAME]    with lidar/, label/, camera/ and calib/
 """
@@ -6,6 +6,7 @@ python benchmarks/street.py FOLDER [--cameras] [--only NAME]    with lidar/, lab
 import argparse
 import json
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,6 +27,7 @@ from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage.database import MapFile
 
 RANGE, IOU = 40.0, 0.25
+PERSON_METRES = 0.5  # between the middles of a person and of their label
 
 
 def read_sweep(folder, name):
@@ -63,6 +65,15 @@ def score(objects, labels):
     vehicles = [box for kind, box in labels if kind in ("Car", "Van", "Truck", "Bus")]
     false = [c for c in cars if np.hypot(*c.center[:2]) <= RANGE and all(iou(c, box) < IOU for box in vehicles)]
     return [max((iou(car, box) for car in cars), default=0) for box in truths], false
+
+
+def score_people(objects, labels):
+    """Whether each labelled pedestrian in range is found, and the people that match no pedestrian or rider."""
+    people = [thing.box.center[:2] for thing in objects if thing.label == "person"]
+    truths = [box for kind, box in labels if kind == "Pedestrian" and np.hypot(*box.center[:2]) <= RANGE]
+    humans = [box for kind, box in labels if kind in ("Pedestrian", "Rider")]
+    false = [p for p in people if np.hypot(*p) <= RANGE and all(b.distance_to(p) > PERSON_METRES for b in humans)]
+    return [any(np.hypot(*(p - box.center[:2])) < PERSON_METRES for p in people) for box in truths], false
 
 
 def map_sweep(path, points, pictures=(), model=None):
@@ -105,11 +116,13 @@ def main():
             objects = map_sweep(
                 Path(scratch, name), points, read_pictures(options.folder, name) if model else (), model
             )
-            ious, false = score(objects, list(read_labels(options.folder, name)))
+            labels = list(read_labels(options.folder, name))
+            (ious, false), (people, strangers) = score(objects, labels), score_people(objects, labels)
             print(
                 f"{name}: {sum(value >= IOU for value in ious)} of {len(ious)} cars, median IoU {np.median(ious):.2f}; "
                 f"{len(false)} unlabelled cars at {[car.center[:2].round().tolist() for car in false]}; "
-                f"{len(objects)} objects"
+                f"{sum(people)} of {len(people)} people, and {len(strangers)} unlabelled; "
+                f"{dict(Counter(thing.label for thing in objects).most_common())}"
             )
         alone = [time_stream(Path(scratch, f"alone{i}"), [sweeps[i % len(sweeps)]], 1)[0] for i in range(30)]
         print(f"CPU time of a sweep into an empty map: {spread(alone)}")

@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.transforms import apply, invert
-from cityvg_ros.mapping.lidar.clustering import VOXEL, find_clusters, thinned
+from cityvg_ros.mapping.lidar.clustering import VOXEL, Clusters, Standing, thinned, whole_labels
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.scene.model.sensor_data import Points
 
@@ -29,10 +29,11 @@ def find_movers(sweep: Sweep, earlier: Array, known: Array) -> list[Array]:
     On what stands still, leaves too, a ray's range differs no more from the next earlier ray's than from its own
     neighbour's. A paired t-test tells where it does. At the (K, 3) places of `known` movers, any excess will do.
     """
+    points = Standing.of(sweep, thinned(sweep))
     clusters = [
-        cluster.xyz
-        for cluster in find_clusters(sweep, thinned(sweep))
-        if cluster.height.max() < MAX_MOVER_HEIGHT and np.ptp(cluster.xyz[:, :2], axis=0).max() < MAX_MOVER_LENGTH
+        points.xyz[own]
+        for own in Clusters.of(whole_labels(points))
+        if points.height[own].max() < MAX_MOVER_HEIGHT and np.ptp(points.xyz[own, :2], axis=0).max() < MAX_MOVER_LENGTH
     ]
     if not (clusters and len(earlier)):
         return []

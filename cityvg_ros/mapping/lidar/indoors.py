@@ -8,10 +8,11 @@ import numba
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, product
-from cityvg_ros.mapping.lidar.clustering import are_ragged
-from cityvg_ros.mapping.lidar.detection import Detection, detect, has_car_profile
+from cityvg_ros.mapping.lidar.detection import Detection, detect
+from cityvg_ros.mapping.lidar.neighbours import are_ragged
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import MOBILE, family_of
+from cityvg_ros.mapping.lidar.vehicles import has_car_profile
 
 SECTORS = 120  # into which the turn around the sensor is divided
 LEAST_TOP = np.radians(1.0)  # radians above the horizon that the highest rays must point

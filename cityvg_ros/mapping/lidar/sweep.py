@@ -137,6 +137,7 @@ class Sweep:
     height: Array  # (N,) over the ground
     ground: Array  # (SECTORS, rings) its z
     clearance: Array  # (SECTORS, rings) the least height at which a ray went through; infinite if none did
+    is_merged: bool = False  # its points came from many places around the origin, so their rays are unknown
 
     @staticmethod
     def of(points: Points, world_from_sensor: Array, config: LidarConfig, head_room: float = np.inf) -> Sweep | None:
@@ -160,12 +161,24 @@ class Sweep:
         clearance = _clearance(xyz, height, sector, ring, ground)
         return Sweep(world_from_sensor[:3, 3], xyz, intensity, height, ground, clearance)
 
+    @staticmethod
+    def merged(xyz: Array, origin: Array) -> Sweep:
+        """Find the ground under (N, 3) points of many sweeps, around a place that their sensor has passed."""
+        xyz = xyz - origin
+        sector, ring = polar_cells(xyz[:, :2], SECTORS)
+        ground, on_ground = find_ground(xyz, SECTORS, int(ring.max()) + 2)
+        height = np.where(on_ground, 0, xyz[:, 2] - ground[sector, ring])
+        return Sweep(origin, xyz, None, height, ground, np.full(ground.shape, np.inf), is_merged=True)
+
     def ground_at(self, xy: Array) -> Array:
         return np.asarray(self.ground[self._cells(xy)])
 
+    def clearance_at(self, xy: Array) -> Array:
+        return np.asarray(self.clearance[self._cells(xy)])
+
     def is_empty(self, xy: Array, height: float | Array) -> Array:
         """Say whether a ray has shown that nothing so high stands at (..., 2) places."""
-        return np.asarray(self.clearance[self._cells(xy)] < height)
+        return np.asarray(self.clearance_at(xy) < height)
 
     def _cells(self, xy: Array) -> tuple[Array, Array]:
         sector, ring = polar_cells(xy, SECTORS)

@@ -13,8 +13,9 @@ import shapely
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import bounds_overlap, bounds_volume, grown
 from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
-from cityvg_ros.mapping.lidar.detection import BODY, MARGIN, Detection
+from cityvg_ros.mapping.lidar.detection import MARGIN, Detection
 from cityvg_ros.mapping.lidar.sweep import Sweep
+from cityvg_ros.mapping.lidar.vehicles import BODY
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
@@ -24,7 +25,7 @@ LONGEST = 80.0  # metres; a longer fence or facade goes on as another object
 RESTORED_VOTES = 500  # for its label, and as many sightings, that a track read from the map starts with
 MOBILE = ("vehicle", "walker")  # the families that may move
 EXTENDED = ("fence", "building")  # those that run on, and are seen a piece at a time
-_FAMILIES = dict.fromkeys(("car", "van", "truck", "bus"), "vehicle") | {"sign": "pole"}
+_FAMILIES = dict.fromkeys(("car", "van", "truck", "bus", "trailer"), "vehicle") | {"sign": "pole"}
 PROBE_REACH = 0.3  # the share of its length, each way, along which a restored track is probed
 SETTLE_SECONDS = 1.5  # without a move, after which a mobile thing stands still
 MOVE_METRES = 1  # that make one move
