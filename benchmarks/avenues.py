@@ -21,6 +21,7 @@ class Lidar(NamedTuple):
     mount: float  # metres over the road
     noise: float = 0.02  # metres of range
     skew: float = 0.01  # metres by which each beam's ranges are off
+    strays: float = 0.03  # the share of returns that are a decimetre off, as at edges
 
 
 LIDARS = {
@@ -59,16 +60,17 @@ class Avenue:
         self._grade, self._wave = self.rng.normal(0, 0.015, 2), self.u(0, 0.25)
         for side in (1, -1):
             self._side(side)
-        for _ in range(int(length * self.u(0.1, 0.4))):
-            make = self._pick(self._car, self._car, self._person, self._rider, self._clutter, self._bush, self._van)
-            make(self.u(-self._half, self._half), self.u(-35, 35), self.u(0, 6.3))
+        strewn = self._car, self._person, self._bush, self._tree, *[self._clutter, self._barrier] * 2, self._corner
+        for _ in range(int(length * self.u(0.3, 0.8))):
+            make = self._pick(*strewn, self._pick(self._rider, self._van, self._truck))
+            make(self.u(-self._half, self._half), self.rng.normal(0, 18), self.u(0, 6.3))
         planes, material, owner, vertices = zip(*self._solids, strict=True)
         self._planes, self._ends = np.concatenate(planes), np.cumsum([0, *map(len, planes)])
         self._material, self._owner = np.array(material, float), np.array([*owner, -1])
         self._vertices, self._starts = np.concatenate(vertices), np.cumsum([0, *map(len, vertices)])[:-1]
 
     def ground(self, xy):
-        return xy @ self._grade + self._wave * np.sin(xy[..., 0] / 14)
+        return xy @ self._grade + self._wave * (np.sin(xy[..., 0] / 14) + np.sin(xy[..., 1] / 7))
 
     def sweep(self, x, lidar, seed=0):
         """Return the points around a LiDAR in the lane, its pose, and the index of each point's thing or -1."""
@@ -83,6 +85,7 @@ class Avenue:
         spans = np.floor([ufunc.reduceat(turn, self._starts) for ufunc in (np.minimum, np.maximum)]).astype(int).T
         ranges, solid = _cast(origin, rays, self._planes, self._ends, self._material, spans, seed)
         ranges += rng.normal(0, lidar.noise, ranges.shape) + rng.normal(0, lidar.skew, len(lidar.beams))
+        ranges += rng.normal(0, 0.1, ranges.shape) * (rng.random(ranges.shape) < lidar.strays) * (solid >= 0)
         kept = (ranges < 80) & (rng.random(ranges.shape) > np.append(self._material[:, 2], 0.03)[solid])
         xyz, pose = rays[kept] * ranges[kept, None], np.eye(4)
         pose[:3, 3] = x, 0, lidar.mount + self.ground(origin[:2])
@@ -116,11 +119,13 @@ class Avenue:
 
     def _side(self, side):
         u, lanes = self.u, self._pick(0, 0, 1, 2)
+        if lanes and self.rng.random() < 0.3:  # a railing down the middle
+            self._fence(u(-self._half, 0), u(20, self._half), u(1.6, 2), side, u(0.9, 1.3))
         for lane in range(lanes):
-            self._queue(side * 3.2 * (lane + 1), 0, u(1.5, 25))
+            self._queue(side * 3.2 * (lane + 1), 0, u(1.5, 60))
         is_across = self.rng.random() < 0.2
         kerb = 3.2 * lanes + u(2.2, 3) + (4.8 if is_across else 1.9)
-        self._queue(side * (kerb - (2.5 if is_across else 1)), is_across * u(1, 1.6), u(1, 9))
+        self._queue(side * (kerb - (2.5 if is_across else 1)), is_across * u(1, 1.6), self._pick(u(1, 9), u(9, 60)))
         edge, x = kerb + self._pick(u(0.05, 0.5), u(1, 3), u(2, 7)), -self._half
         self._solid(block(0, side * (kerb + 30), 4 * self._half, 60, -1, u(0.02, 0.16)))
         while x < self._half:
@@ -166,7 +171,7 @@ class Avenue:
         self._add(label, x, y, yaw, size, parts + self._wheels(length, width))
 
     def _car(self, x, y, yaw):
-        u, height = self.u, self._pick(self.u(1.35, 1.55), self.u(1.4, 1.9))
+        u, height = self.u, self._pick(self.u(1.35, 1.55), self.u(1.4, 1.7), self.u(1.4, 2))
         size, is_saloon = (u(3.5, 5), u(1.6, 1.95), height), self.rng.random() < 0.45
         cabin, rake = (-u(0.27, 0.38) if is_saloon else -0.48, u(0.18, 0.33)), (u(0.1, 0.4 + is_saloon / 2), u(0.4, 0.9))
         rake = self._pick(*[rake] * 7, (0, 0))
@@ -174,7 +179,7 @@ class Avenue:
 
     def _van(self, x, y, yaw):
         u = self.u
-        size = u(4.6, 6.4), u(1.8, 2.1), u(2.05, 2.7)
+        size = u(4.6, 6.4), u(1.8, 2.1), u(2.15, 2.8)
         self._body("van", x, y, yaw, size, u(1.1, 1.35), (-0.49, u(0.33, 0.49)), (0.05, u(0, 0.8)))
 
     def _truck(self, x, y, yaw):
@@ -198,14 +203,14 @@ class Avenue:
 
     def _figure(self, height, stride, lean=0.0):
         u, hip, neck = self.u, 0.5 * height, 0.86 * height
-        wide, deep = u(0.36, 0.52), u(0.22, 0.38)
+        wide, deep = u(0.38, 0.58), u(0.24, 0.42)
         parts = [block(lean / 2, 0, deep, wide, hip * u(0.6, 1), neck, OCTAGON), blob(lean, 0, 0.22, 0.19, neck, height)]
         for side in (-1, 1):
             parts.append(rod((side * stride, side * 0.1, 0.05), (0, side * 0.09, hip), u(0.11, 0.17)))
             parts.append(rod((2 * lean - side * stride / 2, side * wide * 0.6, hip), (0, side * wide / 2, neck - 0.1), 0.08))  # fmt: skip
         if self.rng.random() < 0.3:
             parts.append(blob(-0.2, u(-0.3, 0.3), 0.3, 0.35, (bag := u(0.4, 1)), bag + 0.45))
-        return [(part, 0.02, 0, 0.1) for part in parts]
+        return [(part, folds, 0, 0.1) for folds in [u(0, 0.05)] for part in parts]
 
     def _person(self, x, y, yaw):
         height, stride = self.u(1.45, 1.95), self._pick(0, self.u(0, 0.38))
@@ -229,8 +234,8 @@ class Avenue:
         self._add("motorcycle", x, y, yaw, (length, 0.7, height), parts + self._figure(height, 0.2, self.u(0, 0.25)))
 
     def _clutter(self, x, y, yaw):
-        """Bins, cabinets, signs, benches, shelters, stacks, gateposts, skips and parked cycles."""
-        u, kind = self.u, self.rng.integers(8)
+        """Bins, cabinets, signs, benches, shelters, stacks, bollards, skips and parked cycles."""
+        u, kind = self.u, self.rng.integers(11)
         if kind == 0:
             parts = [(p + np.array([0, 0.7 * i, 0]), *m) for i in range(self._pick(1, 2, 5)) for p, *m in self._cycle()[1]]  # fmt: skip
         elif kind == 1:
@@ -248,12 +253,40 @@ class Avenue:
             parts = [(block(0, 0, u(0.15, 1.6), u(0.15, 0.8), 0, self._pick(u(0.6, 1.4), u(0.6, 2.4)), plan),)]
         elif kind == 5:
             parts = [(block(0, 0, u(1.5, 5), u(0.4, 2.5), 0, self._pick(u(0.5, 1.2), u(0.5, 3))),)]
+        elif kind == 6:
+            post, pitch = (u(0.08, 0.3), u(0.08, 0.3), 0, u(0.6, 1.6), OCTAGON), u(0.5, 1.6)
+            parts = [(block(i * pitch, u(-0.2, 0.2), *post),) for i in range(self.rng.integers(2, 7))]
+        elif kind == 7:
+            parts = [(block(0, 0, u(0.35, 0.7), u(0.35, 0.6), 0, u(0.8, 1.3), self._pick(CORNERS, OCTAGON)), 0.02)]
         else:
-            sizes = [(u(-1.5, 1.5), u(-0.6, 0.6), u(0.1, 1.3), u(0.1, 0.8), 0, u(0.5, 2.2)) for _ in range(kind - 3)]
+            spread = u(0.3, 1.8)
+            places = u(-spread, spread, (2 * kind - 14, 2)) * (1, 0.5)
+            sizes = [(*place, u(0.1, 1.3), u(0.1, 0.8), 0, u(0.5, 2.2)) for place in places]
             parts = [(self._pick(block, blob)(*size), self._pick(0, 0, 0.1), self._pick(0, 0, 0.5)) for size in sizes]
         low, high = (ends(np.concatenate([part[0] for part in parts]), 0) for ends in (np.min, np.max))
         middle = np.append((low + high)[:2] / 2, 0)
         self._add("clutter", x, y, yaw, high - low, [(vertices - middle, *rest) for vertices, *rest in parts])
+
+    def _barrier(self, x, y, yaw):
+        """A short wall, gate, railing or clipped hedge, which may bend."""
+        u, is_hedge = self.u, self.rng.random() < 0.3
+        length, height, bend = u(1.5, 8), u(0.7, 2.4), self._pick(0, u(0, 0.6), u(0, 2))
+        width = u(0.5, 1.5) if is_hedge else self._pick(0.05, u(0.05, 0.6))
+        material = (self._leaves(),) if is_hedge else (self._pick(0, 0.03), self._pick(0, u(0.1, 0.7)))
+        ends = (-length / 2, -bend / 2), (u(-0.5, 0.5) * length, bend / 2), (length / 2, self._pick(-bend, bend) / 2)
+        posts = [block(*end, width, width, self._pick(0, 0, 0.3), height) for end in ends]
+        parts = [(np.concatenate(posts[i : i + 2]), *material) for i in (0, 1)] + [(post, material[0]) for post in posts]
+        self._add("bush" if is_hedge else "fence", x, y, yaw, (length, bend + width, height), parts)
+
+    def _corner(self, x, y, yaw):
+        """A small building at any angle, whose upper floors may stand on pillars."""
+        u = self.u
+        length, depth, height, recess = u(4, 14), u(4, 9), u(3.2, 10), self._pick(0, u(1, 3))
+        parts = [(block(0, 0, length - recess, depth - recess, 0, 3), self._pick(0, 0.05), 0, self._pick(0, 0.5))]
+        parts += [(block(0, 0, length, depth, 3, height),)]
+        pillar = u(0.4, 2), u(0.4, 1.2)
+        parts += [(block(*at, *pillar, 0, 3),) for at in CORNERS * np.subtract((length, depth), pillar)]
+        self._add("building", x, y, yaw, (length, depth, height), parts)
 
     def _leaves(self):
         return self._pick(self.u(0.04, 0.12), self.u(0.1, 0.4))
@@ -283,14 +316,14 @@ class Avenue:
             parts.append((blob(at, 0, u(1, 3), width + u(0, 0.6), 0.3, height + u(0, 1)), 2 * leaves))
         self._add("bush", x + length / 2, side * (edge + width / 2), 0, (length, width, height), parts)
 
-    def _fence(self, x, length, edge, side):
+    def _fence(self, x, length, edge, side, height=0.0):
         u = self.u
-        height, width = u(0.8, 2.3), self._pick(0.05, u(0.1, 0.5))
+        height, width = height or u(0.8, 2.3), self._pick(0.05, u(0.1, 0.5))
         parts = [(block(0, 0, length, width, 0, height), 0, self._pick(0, u(0.2, 0.8)))]
         post = u(0.05, 0.5), u(0.05, 0.5), 0, height + u(0, 0.3)
         parts += [(block(at, 0, *post),) for at in np.arange(-length / 2, length / 2, u(2, 4))]
         parts += [(block(0, 0, length, width + 0.1, 0, u(0.1, 0.7)),)]
-        parts += [(block(length / 2, side * (back := u(0.3, 3)), width, 2 * back, 0, height),)] * self._pick(0, 1)
+        parts += [(block(length / 2, side * (back := u(0.3, 3)), width, 2 * back, 0, height),)] * (edge > 2)
         self._add("fence", x + length / 2, side * (edge + width / 2), 0, (length, width, height), parts)
 
     def _building(self, x, length, edge, side):

@@ -20,6 +20,8 @@ from cityvg_ros.scene.model.sensor_data import Points
 
 PURE = 0.8  # the share of a cluster's points that must be one movable thing's
 WHOLE = 0.4  # the share of that thing's points that it must have
+# What must show of it: voxels, metres that they reach up to, and metres of height that they span.
+VEHICLE, WALKER = (10, 0.75, 0.3), (6, 1.15, 0.5)
 HIDDEN = (128, 64)
 CONFIG = LidarConfig(max_range=60)
 
@@ -29,7 +31,7 @@ def any_lidar(rng):
     if rng.random() < 0.3:
         beams = np.linspace(-rng.uniform(12, 25), rng.uniform(2, 22), rng.choice([16, 32, 48, 64, 96]))
         lidar = Lidar(beams, rng.uniform(0.2, 0.4), rng.uniform(0.7, 2.4))
-    noise = {"noise": rng.uniform(0.005, 0.03), "skew": rng.uniform(0, 0.025)}
+    noise = {"noise": rng.uniform(0.005, 0.03), "skew": rng.uniform(0, 0.025), "strays": rng.uniform(0, 0.12)}
     return lidar._replace(mount=lidar.mount + rng.normal(0, 0.1), **noise)
 
 
@@ -45,24 +47,24 @@ def examples(sweep, owners, avenue):
         counts = np.bincount(owners[own])
         kind, most = np.bincount(kind_of[owners[own]]).argmax(), counts.argmax()
         if KINDS[kind] in MOVABLE:
-            if counts[most] < (PURE if KINDS[kind] in VEHICLES else PURE - 0.1) * len(own):
-                kind = KINDS.index("")
-            elif counts[most] < WHOLE * shown[most]:
+            heights, (voxels, top, tall) = points.height[own], VEHICLE if KINDS[kind] in VEHICLES else WALKER
+            is_telling = len(own) >= voxels and heights.max() > top and np.ptp(heights) > tall
+            if not is_telling or counts[most] < max(PURE * len(own), WHOLE * shown[most]):
                 kind = KINDS.index("")
         yield descriptor, kind
 
 
 def street_examples(seed):
     avenue, rng = Avenue(seed), np.random.default_rng(seed)
-    for step in range(4):
+    for step in range(5):
         points, _, owners = avenue.sweep(rng.uniform(-40, 40), any_lidar(rng), step)
         kept = rng.random(len(points)) < rng.choice([1, 1, 1, rng.uniform(0.25, 1)])
         pose = np.eye(4)
         pose[:3, :3] = Rotation.from_euler("z", rng.uniform(0, 7)).as_matrix()
         sweep = Sweep.of(Points(points.xyz[kept], intensity=owners[kept]), pose, CONFIG)  # intensity carries the truth
         yield from examples(sweep, sweep.intensity, avenue)
-    if seed % 4 == 0:
-        places = rng.uniform(-30, 0) + np.arange(rng.integers(2, 14)) * rng.uniform(1, 5)
+    if seed % 5 == 0:
+        places = rng.uniform(-30, 0) + np.arange(rng.integers(2, 11)) * rng.uniform(1, 5)
         xyz, owners = avenue.merged(places, any_lidar(rng), rng.uniform(0, 0.05))
         order = rng.permutation(len(xyz))
         kept = order[fine_rows(xyz[order])]
@@ -96,7 +98,7 @@ def fit(descriptors, kinds, epochs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streets", type=int, default=800)
+    parser.add_argument("--streets", type=int, default=400)
     parser.add_argument("--epochs", type=int, default=20)
     options = parser.parse_args()
     streets = [[np.array(column) for column in zip(*street_examples(s), strict=True)] for s in range(options.streets)]

@@ -30,7 +30,7 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.graph.scene_graph import SceneGraph, resolve_if_older
 from cityvg_ros.pipeline.map_bag import map_bag, placement, validated_replay
-from cityvg_ros.pipeline.map_lidar import read_sweep_files
+from cityvg_ros.pipeline.map_lidar import read_street_surveys, read_sweep_files
 from cityvg_ros.scene.storage import keyframe_store, object_store, thing_store
 from cityvg_ros.scene.storage.database import MapFile, read_info, snapshot
 from cityvg_ros.scene.storage.edge_store import update_edges
@@ -74,6 +74,7 @@ def build_map(
     places = [landmark for found in named.values() for landmark in found]
     sweeps, surveys = read_sweep_files(clouds, crs, config)
     with ExitStack() as stack:
+        streets, surveys = read_street_surveys(surveys, crs, config, stack)
         paths = [source.path for source in opened if isinstance(source, BagPath)]
         bags = [validated_replay(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="cityvg-"))) if surveys else None
@@ -85,6 +86,8 @@ def build_map(
             add_given_objects(file, listed)
         if survey:
             MapBuilder(file, config, networks).add_tiles(survey, places, ray)
+        if streets:
+            streets.add_to(file, progress)
         if sweeps:
             MapBuilder(file, config, networks).add_still_sweeps(sweeps, crs)
         for bag in bags:

@@ -1,9 +1,12 @@
-"""Reading files that each hold one sweep of a LiDAR, and telling them from surveys."""
+"""Reading files that each hold one sweep of a LiDAR or a drive's merged sweeps, and telling them from surveys."""
 
 from __future__ import annotations
 
 import logging
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -14,12 +17,14 @@ from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.io.clouds.cloud import Cloud
 from cityvg_ros.io.sensors.level_checks import find_tilt
 from cityvg_ros.io.sensors.sweeps import NEAR_ORIGIN, sensor_of
+from cityvg_ros.mapping.lidar.street_survey import StreetSurvey, is_street_level
 from cityvg_ros.scene.model.sensor_data import Points
 
 MOST_POINTS = 1_000_000  # several turns of the densest LiDAR
 MOST_GEOREFERENCED = 300_000  # one turn of it; a larger file with a coordinate system is not read to find out
 CROWDING = 3.0  # times as dense as its outskirts, that a sweep is around its origin at least
 CROWDING_ELSEWHERE = 6.0  # the same around any other place, where a part of a survey could be that dense by chance
+JUDGED_POINTS = 500_000  # at the start of a file, by which it is told to be from the street
 LEAST_POINTS = 500  # of a sweep
 MEDIAN_RANGES = (2.0, 50.0)  # metres between which the median range of a sweep lies
 LEAST_REACH = 12.0  # metres that the farthest twentieth of its points pass
@@ -52,6 +57,24 @@ def read_sweep_files(clouds: list[Cloud], crs: str, config: Config) -> tuple[lis
     return sweeps, surveys
 
 
+def read_street_surveys(
+    clouds: list[Cloud], crs: str, config: Config, stack: ExitStack
+) -> tuple[StreetSurvey | None, list[Cloud]]:
+    """Read the clouds that were taken from the street, into a folder that `stack` removes. Return the others too."""
+    streets = [cloud for cloud in clouds if _is_street_survey(cloud, crs, config)]
+    if not streets:
+        return None, clouds
+    folder = Path(stack.enter_context(TemporaryDirectory(prefix="cityvg-")))
+    return StreetSurvey(streets, crs, folder, config.lidar), [c for c in clouds if not any(c is s for s in streets)]
+
+
+def _is_street_survey(cloud: Cloud, crs: str, config: Config) -> bool:
+    if config.lidar.files != "auto":
+        return config.lidar.files == "street"
+    first = next(cloud.chunks(crs, JUDGED_POINTS))
+    return first.instances is None and is_street_level(first.xyz)
+
+
 def crowding(xyz: Array) -> float:
     """Return how many times denser points are near the origin than far off, or 0 unless they lie in a LiDAR's band."""
     xyz = xyz[:: len(xyz) // 50_000 + 1]
@@ -76,7 +99,7 @@ def crowding(xyz: Array) -> float:
 def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] | None:
     """Return a sweep's points about its sensor and where that is in the file's frame, or None for a survey."""
     lidar, most = config.lidar, MOST_GEOREFERENCED if cloud.crs else MOST_POINTS
-    if lidar.files == "survey" or (lidar.files == "auto" and (cloud.sidecar or cloud.count > most)):
+    if lidar.files in ("survey", "street") or (lidar.files == "auto" and (cloud.sidecar or cloud.count > most)):
         return None
     points = Points.join(list(cloud.chunks(crs)))
     if lidar.files == "auto" and points.instances is not None:

@@ -16,6 +16,7 @@ from cityvg_ros.io.sensors.depth_registration import registered
 from cityvg_ros.io.sensors.deskew import Motion
 from cityvg_ros.mapping.builder.map_builder import MapBuilder
 from cityvg_ros.mapping.builder.networks import warm_perception
+from cityvg_ros.mapping.lidar import detection
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import MapFile
 
@@ -29,5 +30,6 @@ def warm_up(config: Config) -> None:
     Motion(np.zeros(len(xyz)), 0, 1, np.array([np.eye(4)] * 2)).undone(xyz)
     with TemporaryDirectory() as folder, closing(MapFile(Path(folder, "map"))) as file:
         MapBuilder(file, Config()).add((Points(xyz), np.eye(4), 0))
+    detection.warm_kernels()
     warm_kernels()
     open_meanings(config.models.sentences).warm()

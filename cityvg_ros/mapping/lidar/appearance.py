@@ -74,7 +74,7 @@ def better_views(frame: Frame, sweep: Sweep, seen: list[tuple[Track, Detection]]
         worth = share**2 * min(across, ENOUGH_PIXELS)
         if across >= MIN_PIXELS and worth > BETTER * track.worth:
             x, y = pixels[rows].round().astype(int).T
-            yield track, _view(frame.color, worth, _color(frame.color[y, x], sweep.height[rows], track), pixels[rows])
+            yield track, _view(frame.color, worth, color_of(frame.color[y, x], sweep.height[rows], track), pixels[rows])
 
 
 def sparse_depth(frame: Frame, sweep: Sweep, left_out: list[Detection]) -> Array:
@@ -119,7 +119,7 @@ def _unoccluded(places: Array, depth: Array) -> Array:
     return np.asarray(depth < below[rows, columns] + IN_FRONT + IN_FRONT_GROWTH * depth)
 
 
-def _color(samples: Array, height: Array, track: Track) -> tuple[int, int, int]:
+def color_of(samples: Array, height: Array, track: Track) -> tuple[int, int, int]:
     """Return a thing's median colour. For a vehicle it is that of the lit paint, since glass and shadows are dark."""
     band = (height > WHEEL_HEIGHT) & (height < WINDOW_SHARE * (track.top - track.floor))
     if track.family == "vehicle" and band.sum() >= MIN_PAINT_POINTS:

@@ -77,8 +77,9 @@ class Clusters:
 
 
 def thinned(sweep: Sweep) -> Array:
-    """Return the rows of one point in each voxel."""
-    return np.asarray(first_of_each(voxel_keys(sweep.xyz + sweep.origin, VOXEL)))
+    """Return the rows of one point in each voxel, in the order of the voxels' keys."""
+    rows = first_of_each(keys := voxel_keys(sweep.xyz + sweep.origin, VOXEL))
+    return np.asarray(rows[np.argsort(keys[rows])])
 
 
 def whole_labels(points: Standing) -> Array:

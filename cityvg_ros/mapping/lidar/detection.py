@@ -24,6 +24,7 @@ MAX_CAR_HEIGHT_FROM_ABOVE = 2.25
 MAX_VAN_LENGTH = 6.8  # metres
 BUS_LENGTH = 9.5  # metres from which a truck is a bus
 MIN_BOX_HEIGHT = 1.5  # metres that a vehicle's box is high at least
+MIN_RIDER_LENGTH = 0.9  # metres that must show to tell a rider from a person on foot
 MIN_BELIEF = 0.7  # that a cluster is a vehicle, or a person on foot or on wheels
 MIN_FIXED_BELIEF = 0.5  # that it is some kind of scenery
 MIN_FIXED_POINTS = 15  # voxels of any scenery but a pole
@@ -77,6 +78,15 @@ def detect(sweep: Sweep, rows: Array) -> list[Detection]:
     return _detections(things, points, sweep) if things else []
 
 
+def warm_kernels() -> None:
+    """Compile the kernels that only a sweep with vehicles, facades and trees would call."""
+    xyz, halves = np.random.default_rng(0).uniform(4, 6, (64, 3)), [np.arange(32), np.arange(32, 64)]
+    sweep = Sweep.merged(xyz, np.zeros(3))
+    points = Standing(np.arange(len(xyz)), xyz, xyz[:, 2].copy(), np.zeros(len(xyz), bool))
+    rows_inside(complete(xyz, 0.0, SIZES["car"], 0j, sweep.clearance, np.empty((0, 5)))[0], PART_SLACK, xyz)
+    split_trees(join_facades(halves, points, sweep), points)
+
+
 def _movable(
     clusters: Clusters, shapes: Shapes, beliefs: Array, points: Standing, sweep: Sweep, taken: Array
 ) -> list[_Thing]:
@@ -89,6 +99,8 @@ def _movable(
         if np.count_nonzero(taken[own]) > MOST_TAKEN * len(own):
             continue
         own = own[~taken[own]]
+        if label == "motorcycle" and shapes.size[index, 0] < MIN_RIDER_LENGTH:
+            label = "person"
         if label in VEHICLES:
             plan, cost = complete(points.xyz[own], shapes.yaw[index], SIZES[label], heading, sweep.clearance, boxes)
             if cost > MOST_COST:
@@ -151,4 +163,6 @@ def _outline(thing: _Thing, points: Standing) -> Array:
         return np.asarray(cv2.convexHull((hull + _CORNERS).reshape(-1, 2))[:, 0])
     cells = (np.round(xy / OUTLINE_CELL).astype(np.int64) + 2048) @ (1, 4096)
     concave = shapely.concave_hull(shapely.linestrings(xy[first_of_each(cells)]), CONCAVITY)
-    return np.asarray(shapely.get_coordinates(concave.buffer(MARGIN, quad_segs=1).simplify(MARGIN).exterior))
+    ring = cv2.approxPolyDP(shapely.get_coordinates(concave).astype(np.float32), 2 * MARGIN, closed=True)[:, 0]
+    band = shapely.linestrings(np.vstack([ring, ring[:1]])).buffer(2 * MARGIN, join_style="mitre", mitre_limit=1.5)
+    return np.asarray(shapely.get_coordinates(band.exterior))

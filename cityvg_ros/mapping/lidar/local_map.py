@@ -97,7 +97,7 @@ class LocalVoxels:
         for tile in np.unique(tiles).tolist():
             known, own = self._keys(tile), np.sort(keys[tiles == tile])
             self._tiles[tile] = np.insert(known, np.searchsorted(known, own), own)
-        point_store.add_pages(self._connection, point_store.pages(Points(xyz, intensity=points.intensity)))
+        point_store.add_pages(self._connection, point_store.pages(Points(xyz, points.color, points.intensity)))
 
     def _keys(self, tile: int) -> Array:
         keys = self._tiles.pop(tile, None)

@@ -6,7 +6,6 @@ import heapq
 from collections import deque
 
 import numpy as np
-import shapely
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.geometry.arrays import Array
@@ -17,7 +16,7 @@ from cityvg_ros.mapping.lidar.detection import Detection
 from cityvg_ros.mapping.lidar.indoors import SweepDetector
 from cityvg_ros.mapping.lidar.local_map import LocalObjects, LocalVoxels
 from cityvg_ros.mapping.lidar.sweep import Sweep
-from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, padded
+from cityvg_ros.mapping.lidar.tracking import SECOND, Changes, Track, Tracker, are_covered
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.sensor_data import Frame, Points
 from cityvg_ros.scene.storage import keyframe_store, object_store
@@ -157,10 +156,7 @@ class LidarMapper:
         """Store the points of new voxels, except on things that may be moving: they would leave a trail."""
         rows = rows[self._voxels.are_new(sweep.xyz.take(rows, 0) + sweep.origin)]
         xyz, intensity = sweep.xyz.take(rows, 0) + sweep.origin, sweep.intensity
-        trail = shapely.union_all([padded(seen.outline) for seen in moving])
-        shapely.prepare(trail)
-        kept = sweep.height[rows] == 0
-        kept[~kept] = ~shapely.contains_xy(trail, xyz[~kept, :2])
+        kept = (sweep.height[rows] == 0) | ~are_covered(moving, xyz[:, :2])
         if intensity is not None:
             intensity = intensity[rows[kept]] / max(np.percentile(intensity[::16], 75), 1e-6)
         self._voxels.add(Points(xyz[kept], intensity=intensity))

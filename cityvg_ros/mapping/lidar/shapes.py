@@ -18,8 +18,9 @@ CLOSENESS_FLOOR = 0.1  # metres that are added to a point's distance from the ne
 ON_SIDE = 0.3  # metres from a side within which a point lies along it
 SLICES = 8  # along a cluster, whose heights are its profile
 BANDS = np.array([0.55, 0.85, 1.15, 1.45, 1.85, HEAD_ROOM])  # metres of height that part it into layers
-AROUND = 1.0  # metres around a cluster's rectangle within which other points are its context
-TOUCHING = 0.3  # metres within which they are its close context
+AROUND = 2.0  # metres around a cluster's rectangle within which other points are its context
+NEAR = 0.9  # metres within which they are near
+TOUCHING = 0.3  # metres within which they touch it
 BESIDE_METRES = 0.4  # from a cluster at which free space is probed, at least
 BESIDE_SECTORS = 2.5  # the same in sectors of the sweep
 # Where it is probed: across the line of sight as a share of the half width, and in metres beyond the nearest point.
@@ -154,12 +155,12 @@ def _describe(members: Array, starts: Array, xyz: Array, height: Array, ragged: 
 def _context(members: Array, starts: Array, xyz: Array, height: Array, frames: Array) -> Array:
     """Count the other points around each cluster, as logarithms.
 
-    They are told apart by being close or not; under its top, just over it, or high above; and inside its rectangle, off
+    They are told apart by their distance; under its top, just over it, or high above; and inside its rectangle, off
     an end, in front or behind.
     """
-    _, order, cell_starts, row_cells = gridded(xyz[:, 0], xyz[:, 1], AROUND, 0)
+    _, order, cell_starts, row_cells = gridded(xyz[:, 0], xyz[:, 1], NEAR, 0)
     x, y, z, x0, y0 = xyz[:, 0][order], xyz[:, 1][order], height[order], xyz[:, 0].min(), xyz[:, 1].min()
-    counts, owner = np.zeros((len(frames), 2, 3, 4)), np.full(len(xyz), -1)
+    counts, owner = np.zeros((len(frames), 3, 3, 4)), np.full(len(xyz), -1)
     for c in range(len(frames)):
         for i in members[starts[c] : starts[c + 1]]:
             owner[i] = c
@@ -168,14 +169,15 @@ def _context(members: Array, starts: Array, xyz: Array, height: Array, frames: A
         away = np.sign(my * cos - mx * sin)
         dx = (abs(cos) * length + abs(sin) * width) / 2 + AROUND
         dy = (abs(sin) * length + abs(cos) * width) / 2 + AROUND
-        first, last = max(int((mx - dx - x0) / AROUND), 0), min(int((mx + dx - x0) / AROUND) + 1, row_cells)
+        first, last = max(int((mx - dx - x0) / NEAR), 0), min(int((mx + dx - x0) / NEAR) + 1, row_cells)
         rows = (len(cell_starts) - 1) // row_cells
-        for row in range(max(int((my - dy - y0) / AROUND), 0), min(int((my + dy - y0) / AROUND) + 1, rows)):
+        for row in range(max(int((my - dy - y0) / NEAR), 0), min(int((my + dy - y0) / NEAR) + 1, rows)):
             for j in range(cell_starts[row * row_cells + first], cell_starts[row * row_cells + last]):
                 u, v = (x[j] - mx) * cos + (y[j] - my) * sin, (y[j] - my) * cos - (x[j] - mx) * sin
                 off_end, off_side = abs(u) - length / 2, abs(v) - width / 2
                 gap = max(off_end, off_side)
                 if gap < AROUND and owner[order[j]] != c:
                     side = 0 if gap < 0 else 1 if off_end > off_side else 2 if v * away < 0 else 3
-                    counts[c, int(gap > TOUCHING), 0 if z[j] < top else 1 if z[j] < top + 0.8 else 2, side] += 1
+                    ring = 0 if gap < TOUCHING else 1 if gap < NEAR else 2
+                    counts[c, ring, 0 if z[j] < top else 1 if z[j] < top + 0.8 else 2, side] += 1
     return np.log1p(counts.reshape(len(frames), -1))

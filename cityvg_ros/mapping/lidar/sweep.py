@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numba
@@ -47,10 +48,16 @@ def find_ground(xyz: Array, sectors: int, rings: int) -> tuple[Array, Array]:
     rise = xyz[:, 2] - product(xyz[:, :2], plane[:2]) - plane[2]
     is_ground = _follow_ground(rise[lowest], flat, int(blind / RING))
     samples = lowest[is_ground]
+    surface = _interpolate(xyz[samples, :2], rise[samples], plane, *_cell_middles(sectors, rings))
+    ceilings = np.where(is_ground, xyz[:, 2].take(lowest) + FLAT, -np.inf)
+    return surface, xyz[:, 2] < ceilings.take(sector * rings + ring)
+
+
+@lru_cache(2)
+def _cell_middles(sectors: int, rings: int) -> tuple[Array, Array]:
     angle = (np.arange(sectors) + 0.5) * 2 * np.pi / sectors - np.pi
     x, y = (np.outer(along, (np.arange(rings) + 0.5) * RING) for along in (np.cos(angle), np.sin(angle)))
-    surface = _interpolate(xyz[samples, :2], rise[samples], x, y) + x * plane[0] + y * plane[1] + plane[2]
-    return surface, is_ground[sector, ring] & (xyz[:, 2] < xyz[lowest[sector, ring], 2] + FLAT)
+    return x.astype(np.float32), y.astype(np.float32)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -109,8 +116,8 @@ def _follow_ground(rise: Array, flat: Array, blind: int) -> Array:
     return is_ground
 
 
-def _interpolate(xy: Array, values: Array, x: Array, y: Array) -> Array:
-    """Interpolate samples at other places by normalised convolution, from coarse windows to fine ones."""
+def _interpolate(xy: Array, values: Array, plane: Array, x: Array, y: Array) -> Array:
+    """Interpolate rises over a plane at other places by normalised convolution, from coarse windows to fine ones."""
     half = int(x.max()) + 3  # cells of a metre
     cells = (xy[:, 1] + half).astype(int) * 2 * half + (xy[:, 0] + half).astype(int)
     count, total = (np.bincount(cells, w, 4 * half * half).reshape(2 * half, -1) for w in (None, values))
@@ -118,7 +125,9 @@ def _interpolate(xy: Array, values: Array, x: Array, y: Array) -> Array:
     for width in FILL_WINDOWS:
         trust = np.minimum(cv2.blur(seen.astype(np.float32), (width, width)) * width, 1)
         surface += trust * (filters.mean(means, seen, width) - surface)
-    return np.asarray(cv2.remap(surface, *((a + half - 0.5).astype(np.float32) for a in (x, y)), cv2.INTER_LINEAR))
+    places = np.arange(2 * half) + 0.5 - half
+    surface += places * plane[0] + places[:, None] * plane[1] + plane[2]
+    return cv2.remap(surface, x + (half - 0.5), y + (half - 0.5), cv2.INTER_LINEAR).astype(np.float64)
 
 
 SECTORS = 720  # of the polar grid that holds the ground and the free space
@@ -156,7 +165,7 @@ class Sweep:
         on_ground = np.zeros(len(xyz), bool)
         ground, on_ground[low] = find_ground(xyz[low], SECTORS, int(config.max_range / RING) + 2)
         sector, ring = polar_cells(xyz[:, :2], SECTORS)
-        height = np.where(on_ground, 0, xyz[:, 2] - ground[sector, ring])
+        height = np.where(on_ground, 0, xyz[:, 2] - ground.take(sector * ground.shape[1] + ring))
         intensity = None if points.intensity is None else points.intensity[kept]
         clearance = _clearance(xyz, height, sector, ring, ground)
         return Sweep(world_from_sensor[:3, 3], xyz, intensity, height, ground, clearance)
@@ -185,17 +194,18 @@ class Sweep:
         return sector, np.minimum(ring, self.ground.shape[1] - 1)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, fastmath={"nnan", "contract", "arcp"})
 def _clearance(xyz: Array, height: Array, sector: Array, ring: Array, ground: Array) -> Array:
     """Cast each ray over the polar grid, and return the least height at which one crossed each cell."""
     clearance = np.full(ground.shape, np.inf)
     for i in range(len(xyz)):
-        climb, s = RING * xyz[i, 2] / np.hypot(xyz[i, 0], xyz[i, 1]), sector[i]
+        climb, s = RING * xyz[i, 2] / np.sqrt(xyz[i, 0] ** 2 + xyz[i, 1] ** 2), sector[i]
         for r in range(ring[i] - 1):
             over = climb * (r + 0.5) - ground[s, r]
             clearance[s, r] = min(clearance[s, r], over if over > UNDERSIDE else np.inf)
     for i in range(len(xyz)):  # rays also pass beside thin things, and between leaves
         if UNDERSIDE < height[i] < OBSTACLE_HEIGHT:
             for s in range(sector[i] - 1, sector[i] + 2):
-                clearance[s % SECTORS, max(ring[i] - 1, 0) : ring[i] + 2] = np.inf
+                for r in range(max(ring[i] - 1, 0), min(ring[i] + 2, ground.shape[1])):
+                    clearance[s % SECTORS, r] = np.inf
     return clearance

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import shapely
 
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import bounds_overlap, bounds_volume, grown
-from cityvg_ros.geometry.outlines import box_around, polygons_of, rings_of
+from cityvg_ros.geometry.boxes import Boxes, bounds_overlap, bounds_volume, grown
+from cityvg_ros.geometry.outlines import polygons_of
 from cityvg_ros.mapping.lidar.detection import MARGIN, Detection
 from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.vehicles import BODY
@@ -21,6 +22,7 @@ from cityvg_ros.scene.model.vocabulary import vocabulary
 
 SECOND = 1_000_000_000
 SLACK = 0.35  # metres by which the views of one surface may differ
+COVER_CELL = 0.175  # metres to a cell of the raster in which outlines are drawn
 LONGEST = 80.0  # metres; a longer fence or facade goes on as another object
 RESTORED_VOTES = 500  # for its label, and as many sightings, that a track read from the map starts with
 MOBILE = ("vehicle", "walker")  # the families that may move
@@ -42,6 +44,19 @@ def padded(outline: shapely.Polygon, metres: float = SLACK) -> shapely.Polygon:
     grown = outline.buffer(metres, quad_segs=1)
     shapely.prepare(grown)
     return grown
+
+
+def are_covered(found: Sequence[Detection], xy: Array) -> Array:
+    """Say which of (N, 2) places lie within about `SLACK` of some detections' outlines, by drawing those."""
+    if not (len(found) and len(xy)):
+        return np.zeros(len(xy), bool)
+    corner = np.array([xy[:, 0].min(), xy[:, 1].min()])
+    columns, rows = ((xy - corner) / COVER_CELL).astype(np.int32).T
+    mask = np.zeros((rows.max() + 1, columns.max() + 1), np.uint8)
+    for seen in found:
+        ring = [np.floor((shapely.get_coordinates(seen.outline) - corner) / COVER_CELL).astype(np.int32)]
+        cv2.polylines(cv2.fillPoly(mask, ring, 1), ring, True, 1, round(2 * SLACK / COVER_CELL))
+    return np.asarray(mask[rows, columns] > 0)
 
 
 @dataclass(eq=False)
@@ -69,11 +84,12 @@ class Track:
     worth: float = 0.0  # of that picture
     aliases: tuple[str, ...] = ()
     stored_ns: int | None = None  # `last_seen_ns` as the map has it; None when more than that has changed
-    reach: shapely.Polygon = field(init=False)  # the outline with some slack
-    _rest: shapely.Point = field(init=False)  # where it was at `moved_ns`
+    family: str = field(init=False)  # of its kind
+    _reach: shapely.Polygon | None = field(init=False, default=None)
+    _rest: shapely.Polygon = field(init=False)  # its outline at `moved_ns`
 
     def __post_init__(self) -> None:
-        self.reach, self._rest = padded(self.outline), self.outline.centroid
+        self.family, self._rest = family_of(self.kind), self.outline
 
     @staticmethod
     def start(id_: int, seen: Detection, origin: Array, stamp_ns: int) -> Track:
@@ -95,8 +111,11 @@ class Track:
         )  # fmt: skip
 
     @property
-    def family(self) -> str:
-        return family_of(self.kind)
+    def reach(self) -> shapely.Polygon:
+        """The outline with some slack."""
+        if self._reach is None:
+            self._reach = padded(self.outline)
+        return self._reach
 
     def has_settled(self, stamp_ns: int) -> bool:
         return self.family not in MOBILE or abs(stamp_ns - self.moved_ns) > SETTLE_SECONDS * SECOND
@@ -117,7 +136,7 @@ class Track:
         self.votes[seen.label] += len(seen.rows)
         self.kind = max(self.votes, key=self.votes.__getitem__)
         if self.kind != kind:
-            self.finer, self.worth, self.stored_ns = "", 0.0, None
+            self.family, self.finer, self.worth, self.stored_ns = family_of(self.kind), "", 0.0, None
         if family_of(seen.label) != self.family:
             return True
         is_better = seen.score > self.score + BETTER_SCORE
@@ -133,37 +152,42 @@ class Track:
 
     def grow(self, outline: shapely.Polygon, floor: float, top: float) -> bool:
         """Extend the track by an outline, unless that makes it longer than `LONGEST`. Say whether it did."""
-        both = shapely.geometrycollections([self.outline, outline])
-        if np.ptp(np.reshape(both.bounds, (2, 2)), axis=0).max() > LONGEST:
+        corners = shapely.get_coordinates([self.outline, outline])
+        if (corners.max(0) - corners.min(0)).max() > LONGEST:
             return False
         if self.family in EXTENDED:  # the pieces may lie a little apart, and may turn corners
+            both = shapely.geometrycollections([self.outline, outline])
             joined = both.buffer(SLACK, join_style="mitre").buffer(-SLACK, join_style="mitre").simplify(MARGIN / 2)
             parts = polygons_of(joined)
             whole = shapely.Polygon(max(parts, key=lambda part: part.length).exterior) if parts else self.outline
         else:
-            whole = both.convex_hull
+            whole = shapely.convex_hull(shapely.linestrings(corners))
         self._reshape(whole, min(self.floor, floor), max(self.top, top))
         return True
 
     def to_object(self) -> SceneObject:
-        label = self.finer or self.kind
-        box, bounds = box_around(self.outline, self.floor, self.top)
+        label, ring = self.finer or self.kind, shapely.get_coordinates(self.outline)[:-1]
+        bounds = np.array([(*ring.min(0), self.floor), (*ring.max(0), self.top)])
+        middle, sides, degrees = cv2.minAreaRect((ring - ring[0]).astype(np.float32))
+        yaw = np.radians(degrees + 90 if sides[0] < sides[1] else degrees) % np.pi
+        center = (*(ring[0] + middle), (self.floor + self.top) / 2)
+        box = Boxes.of(center, (max(sides), min(sides), self.top - self.floor), yaw)
         return SceneObject(
             self.id, label, box, bounds, self.score, vocabulary().category_of(label), color=self.color,
             last_seen_ns=self.last_seen_ns, seen_from=self.seen_from, floor=self.floor, aliases=self.aliases,
-            rings=() if self.family == "vehicle" else rings_of(self.outline), look=self.look, source="lidar",
+            rings=() if self.family == "vehicle" else (ring,), look=self.look, source="lidar",
         )  # fmt: skip
 
     def _take(self, seen: Detection, origin: Array) -> None:
         self.score, self.probes, self.seen_from, self.stored_ns = seen.score, seen.probes, origin, None
 
     def _reshape(self, outline: shapely.Polygon, floor: float, top: float) -> None:
-        self.outline, self.reach, self.floor, self.top, self.stored_ns = outline, padded(outline), floor, top, None
+        self.outline, self._reach, self.floor, self.top, self.stored_ns = outline, None, floor, top, None
 
     def _note_motion(self, stamp_ns: int) -> None:
-        if (here := self.outline.centroid).distance(self._rest) > MOVE_METRES:
+        if self.outline.centroid.distance(self._rest.centroid) > MOVE_METRES:
             self.moves = 1 if self.has_settled(stamp_ns) else self.moves + 1
-            self._rest, self.moved_ns = here, stamp_ns
+            self._rest, self.moved_ns = self.outline, stamp_ns
 
 
 MAX_SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # metres a second
@@ -182,6 +206,7 @@ COVERED_MOBILE = 0.95  # the share of a detection inside a mobile track, from wh
 COVERED_FIXED = 0.85  # the same for any other track
 MIN_REST_PERIMETER = 8  # metres around what is left of a detection, for it to go to another track
 SAME_INSIDE = 0.3  # the share of a detection inside a track of its family, from which they are one thing
+SAME_PLACE = 0.3  # the share of the smaller of two vehicles that lies in the other, from which they are one
 SAME_SHARE = 0.6  # the share of either that the other covers, from which they may be one thing
 TRUNK_METRES = 1  # between a pole and a tree that are one thing
 MIN_MUTUAL_SHARE = 0.25  # that each must cover of the other if their families differ
@@ -240,13 +265,17 @@ class Tracker:
                     waiting.pop(overlap.track.id, None)
             elif not any(_is_part(seen, overlap) for overlap in around):
                 unmatched.append(seen)
+        departed = [track for track in waiting.values() if _has_departed(track, vacated[track.id], stamp_ns)]
         for seen in unmatched:
-            if track := _moved_track(seen, list(waiting.values()), vacated, stamp_ns):
+            if track := _moved_track(seen, departed, stamp_ns):
+                departed.remove(track)
                 waiting.pop(track.id).see(seen, sweep.origin, stamp_ns, is_covered=False, has_left=True)
             changes.seen.append((track or self._start(seen, sweep, stamp_ns), seen))
         self._absorb(waiting, overlaps, found, changes)
-        for track in waiting.values():
-            if track.id in sketches or self._has_gone(track, vacated[track.id], sweep, stamp_ns):
+        self._merge_doubles(waiting, changes)
+        distances = shapely.distance([track.outline for track in waiting.values()], shapely.points(sweep.origin[:2]))
+        for track, distance in zip(waiting.values(), distances.tolist(), strict=True):
+            if track.id in sketches or self._has_gone(track, vacated[track.id], distance, stamp_ns):
                 changes.merged_into[self.tracks.pop(track.id).id] = None
         return changes
 
@@ -266,6 +295,15 @@ class Tracker:
                 is_lost = part.id in waiting and part.unseen >= MISSES and part.top < whole.top + TOP_SLACK
                 if is_lost and part.family != whole.family and whole.reach.contains(part.outline):
                     changes.merged_into[self.tracks.pop(waiting.pop(part.id).id).id] = None
+
+    def _merge_doubles(self, waiting: dict[int, Track], changes: Changes) -> None:
+        """Merge each vehicle that this sweep missed into one that it saw in the same place, since both cannot be."""
+        lost = [track for track in waiting.values() if track.family == "vehicle"]
+        seen = [track for track, _ in changes.seen if track.family == "vehicle"]
+        ours, theirs = (np.array([track.outline for track in tracks], object) for tracks in (lost, seen))
+        for one, other in shapely.STRtree(theirs).query(ours, "intersects").T.tolist():
+            if lost[one].id in waiting and shared_area(ours[one], theirs[other]) > SAME_PLACE:
+                changes.merged_into[self.tracks.pop(waiting.pop(lost[one].id).id).id] = seen[other].id
 
     def _start(self, seen: Detection, sweep: Sweep, stamp_ns: int) -> Track:
         self.tracks[self.next_id] = track = Track.start(self.next_id, seen, sweep.origin, stamp_ns)
@@ -313,9 +351,8 @@ class Tracker:
                 changes.merged_into[self.tracks.pop(other.id).id] = heir.id
         return tracks[0] if tracks[0].id in self.tracks else heir
 
-    def _has_gone(self, track: Track, vacated: float, sweep: Sweep, stamp_ns: int) -> bool:
+    def _has_gone(self, track: Track, vacated: float, distance: float, stamp_ns: int) -> bool:
         """Count a sweep that did not show a track, and say whether the track is to be dropped."""
-        distance = track.outline.distance(shapely.points(sweep.origin[:2]))
         if distance < self._watched:
             track.unseen += 1
         if vacated > MISSED_SHARE and (track.family == "vehicle" or distance < THIN_RANGE):
@@ -358,8 +395,15 @@ def _beyond(seen: Detection, tracks: list[Track]) -> Detection:
     return replace(seen, outline=max(pieces, key=lambda piece: piece.length)) if pieces else seen
 
 
+def shared_area(one: shapely.Polygon, other: shapely.Polygon) -> float:
+    """Return the share of the smaller of two outlines that lies in the other."""
+    return float(one.intersection(other).area / max(min(one.area, other.area), 1e-9))
+
+
 def _is_same(seen: Detection, overlap: TrackOverlap) -> bool:
     (inside, holds, track), family = overlap, family_of(seen.label)
+    if family == track.family == "vehicle":
+        return inside > SAME_INSIDE or shared_area(seen.outline, track.outline) > SAME_PLACE
     if family == track.family:
         return inside > (0 if family in EXTENDED else SAME_INSIDE) or (holds > SAME_SHARE and family not in MOBILE)
     if {family, track.family} == {"pole", "tree"}:  # a trunk, while its crown is out of sight
@@ -379,22 +423,18 @@ def _is_part(seen: Detection, overlap: TrackOverlap) -> bool:
     return overlap.inside > FRAGMENT_INSIDE and is_solid and seen.top < track.top + SLACK
 
 
-def _moved_track(seen: Detection, tracks: list[Track], vacated: dict[int, float], stamp_ns: int) -> Track | None:
-    """Return the nearest track of a detection's family that has just left its place and could have got here."""
+def _has_departed(track: Track, vacated: float, stamp_ns: int) -> bool:
+    """Say whether a track has just left its place."""
+    is_recent = abs(stamp_ns - track.last_seen_ns) <= MAX_LOST_SECONDS * SECOND
+    return track.family in MOBILE and is_recent and (track.was_moving or vacated > LEFT_SHARE)
 
-    def candidates() -> Iterator[tuple[float, int, Track]]:
-        for track in tracks:
-            seconds = abs(stamp_ns - track.last_seen_ns) / SECOND
-            if (
-                track.family == family
-                and seconds <= MAX_LOST_SECONDS
-                and (track.was_moving or vacated[track.id] > LEFT_SHARE)
-            ):
-                yield track.outline.centroid.distance(middle) - MAX_SPEEDS[family] * seconds, track.id, track
 
+def _moved_track(seen: Detection, departed: list[Track], stamp_ns: int) -> Track | None:
+    """Return the nearest departed track of a detection's family that could have got here."""
     family = family_of(seen.label)
-    if family not in MOBILE:
+    if not (kin := [track for track in departed if track.family == family]):
         return None
-    middle = seen.outline.centroid
-    excess, _, nearest = min(candidates(), default=(np.inf, 0, None))
-    return nearest if excess < REACH_SLACK else None
+    seconds = np.array([abs(stamp_ns - track.last_seen_ns) for track in kin]) / SECOND
+    middles = shapely.centroid([track.outline for track in kin])
+    excess = shapely.distance(middles, seen.outline.centroid) - MAX_SPEEDS[family] * seconds
+    return kin[int(excess.argmin())] if excess.min() < REACH_SLACK else None

@@ -22,7 +22,7 @@ SIZES = {
 BODY = 0.8  # metres up to which a vehicle stops every ray
 # The places in a box, as shares of its length and width, that are tested for being free or taken.
 _CORE = np.array(list(product(np.linspace(-0.42, 0.42, 7), np.linspace(-0.33, 0.33, 3))))
-NEARER_COST = 0.03  # of each metre by which a completed box's middle is nearer than that of the seen part
+NEARER_COST = 0.07  # of each metre by which a completed box's middle is nearer than that of the seen part
 WIDER_COST = 0.1  # of each metre by which it is wider than usual
 END_COST = 0.03  # of taking a seen side for a part of the long side although it is as long as an end
 END_SLACK = 0.35  # metres by which a seen end may differ from the usual width
@@ -77,26 +77,29 @@ def complete(
 @numba.njit(cache=True, nogil=True)
 def _is_ruled_out(x: float, y: float, clearance: Array, others: Array) -> bool:
     """Say whether a ray has passed low over a place, or another box holds it."""
-    for other in others:
-        if _holds(other, x, y, 0.0):
+    for k in range(len(others)):
+        dx, dy, length, width, yaw = x - others[k, 0], y - others[k, 1], others[k, 2], others[k, 3], others[k, 4]
+        if max(abs(dx), abs(dy)) < length and _holds(length, width, np.cos(yaw), np.sin(yaw), dx, dy):
             return True
     sector = int((np.arctan2(y, x) + np.pi) * SECTORS / (2 * np.pi)) % SECTORS
     return bool(clearance[sector, min(int(np.sqrt(x * x + y * y) / RING), clearance.shape[1] - 1)] < BODY)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
-def _holds(box: Array, x: float, y: float, slack: float) -> bool:
-    dx, dy = x - box[0], y - box[1]
-    if max(abs(dx), abs(dy)) > (box[2] + box[3]) / 2 + slack:
-        return False
-    cos, sin = np.cos(box[4]), np.sin(box[4])
-    return bool(abs(dx * cos + dy * sin) < box[2] / 2 + slack and abs(dy * cos - dx * sin) < box[3] / 2 + slack)
+@numba.njit(cache=True, nogil=True)
+def _holds(length: float, width: float, cos: float, sin: float, dx: float, dy: float) -> bool:
+    return abs(dy * cos - dx * sin) < width / 2 and abs(dx * cos + dy * sin) < length / 2
 
 
 @numba.njit(cache=True, nogil=True)
 def rows_inside(box: Array, slack: float, xyz: Array) -> Array:
     """Return the rows of the points within `slack` of a box's footprint."""
-    return np.array([i for i in range(len(xyz)) if _holds(box, xyz[i, 0], xyz[i, 1], slack)], np.int64)
+    x, y, length, width, cos, sin = box[0], box[1], box[2] + 2 * slack, box[3] + 2 * slack, np.cos(box[4]), np.sin(box[4])
+    rows, count = np.empty(len(xyz), np.int64), 0
+    for i in range(len(xyz)):
+        if _holds(length, width, cos, sin, xyz[i, 0] - x, xyz[i, 1] - y):
+            rows[count] = i
+            count += 1
+    return rows[:count]
 
 
 class Range(NamedTuple):

@@ -250,6 +250,7 @@ car: {size: [4.4, 1.8, 1.5], spread: 1.25, where: outdoors, stands: true, catego
 van: {size: [5.2, 2, 2.1], spread: 1.25, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [minivan], like: [car, truck]}
 truck: {size: [7, 2.4, 2.9], spread: 1.5, where: outdoors, stands: true, category: vehicle, is: [vehicle], also: [lorry, pickup truck, pickup], like: [van]}
 bus: {size: [11.5, 2.5, 3.2], spread: 1.3, where: outdoors, stands: true, category: vehicle, is: [vehicle]}
+trailer: {size: [3, 1.7, 1.7], spread: 1.5, where: outdoors, stands: true, category: vehicle, is: [vehicle]}
 forklift: {size: [2.8, 1.2, 2.1], spread: 1.3, where: anywhere, stands: true, category: vehicle, is: [vehicle]}
 wheel: {size: [0.6, 0.2, 0.6], spread: 1.4, where: anywhere, also: [tire, tyre], part: [vehicle, cart, dumpster, office chair, wheelchair]}
 traffic cone: {size: [0.35, 0.35, 0.65], spread: 1.35, where: anywhere, stands: true, also: [cone]}
