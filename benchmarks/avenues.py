@@ -22,6 +22,7 @@ class Lidar(NamedTuple):
     noise: float = 0.02  # metres of range
     skew: float = 0.01  # metres by which each beam's ranges are off
     strays: float = 0.03  # the share of returns that are a decimetre off, as at edges
+    scatter: bool = False  # whether its rays fall anywhere between its beams, as those that never repeat do
 
 
 LIDARS = {
@@ -78,6 +79,8 @@ class Avenue:
         columns = round(360 / lidar.step)
         around = (np.arange(columns)[:, None] + rng.random(len(lidar.beams))) * 2 * np.pi / columns
         up = np.radians(lidar.beams) + 0 * around
+        if lidar.scatter:
+            up = rng.uniform(up.min(), up.max(), up.shape)
         rays = np.stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)], -1)
         bearing = (self._vertices[:, :2] - origin[:2]) @ (1, 1j)
         first = np.repeat(bearing[self._starts], np.diff([*self._starts, len(bearing)]))
@@ -173,7 +176,10 @@ class Avenue:
     def _car(self, x, y, yaw):
         u, height = self.u, self._pick(self.u(1.35, 1.55), self.u(1.4, 1.7), self.u(1.4, 2))
         size, is_saloon = (u(3.5, 5), u(1.6, 1.95), height), self.rng.random() < 0.45
-        cabin, rake = (-u(0.27, 0.38) if is_saloon else -0.48, u(0.18, 0.33)), (u(0.1, 0.4 + is_saloon / 2), u(0.4, 0.9))
+        cabin, rake = (
+            (-u(0.27, 0.38) if is_saloon else -0.48, u(0.18, 0.33)),
+            (u(0.1, 0.4 + is_saloon / 2), u(0.4, 0.9)),
+        )
         rake = self._pick(*[rake] * 7, (0, 0))
         self._body("car", x, y, yaw, size, height * u(0.58, 0.68), cabin, rake)
 
@@ -204,10 +210,14 @@ class Avenue:
     def _figure(self, height, stride, lean=0.0):
         u, hip, neck = self.u, 0.5 * height, 0.86 * height
         wide, deep = u(0.38, 0.58), u(0.24, 0.42)
-        parts = [block(lean / 2, 0, deep, wide, hip * u(0.6, 1), neck, OCTAGON), blob(lean, 0, 0.22, 0.19, neck, height)]
+        parts = [
+            block(lean / 2, 0, deep, wide, hip * u(0.6, 1), neck, OCTAGON),
+            blob(lean, 0, 0.22, 0.19, neck, height),
+        ]
         for side in (-1, 1):
             parts.append(rod((side * stride, side * 0.1, 0.05), (0, side * 0.09, hip), u(0.11, 0.17)))
-            parts.append(rod((2 * lean - side * stride / 2, side * wide * 0.6, hip), (0, side * wide / 2, neck - 0.1), 0.08))  # fmt: skip
+            hand = 2 * lean - side * stride / 2, side * wide * 0.6, hip
+            parts.append(rod(hand, (0, side * wide / 2, neck - 0.1), 0.08))
         if self.rng.random() < 0.3:
             parts.append(blob(-0.2, u(-0.3, 0.3), 0.3, 0.35, (bag := u(0.4, 1)), bag + 0.45))
         return [(part, folds, 0, 0.1) for folds in [u(0, 0.05)] for part in parts]
@@ -237,13 +247,17 @@ class Avenue:
         """Bins, cabinets, signs, benches, shelters, stacks, bollards, skips and parked cycles."""
         u, kind = self.u, self.rng.integers(11)
         if kind == 0:
-            parts = [(p + np.array([0, 0.7 * i, 0]), *m) for i in range(self._pick(1, 2, 5)) for p, *m in self._cycle()[1]]  # fmt: skip
+            offsets = np.outer(range(self._pick(1, 2, 5)), (0, 0.7, 0))
+            parts = [(vertices + offset, *rest) for offset in offsets for vertices, *rest in self._cycle()[1]]
         elif kind == 1:
             tall, wide = u(1.2, 2.6), u(0.3, 1.6)
             parts = [(block(0, 0, 0.08, 0.08, 0, tall),), (block(0, 0, wide, u(0.04, 0.3), tall * u(0, 0.8), tall),)]
         elif kind == 2:
             length, tall = u(2, 5), u(2, 2.8)
-            parts = [(block(0, 0, length, 1.5, tall - 0.1, tall),), (block(0, 0.7, length, 0.05, 0.2, tall), 0, u(0, 1))]
+            parts = [
+                (block(0, 0, length, 1.5, tall - 0.1, tall),),
+                (block(0, 0.7, length, 0.05, 0.2, tall), 0, u(0, 1)),
+            ]
             parts += [(block(end * length, 0, 0.1, 1.4, 0, tall), 0, u(0, 0.9)) for end in (-0.5, 0.5)]
         elif kind == 3:
             size = u(0.5, 1.3), u(0.5, 1.1), 0, u(0.9, 1.4)
@@ -275,7 +289,9 @@ class Avenue:
         material = (self._leaves(),) if is_hedge else (self._pick(0, 0.03), self._pick(0, u(0.1, 0.7)))
         ends = (-length / 2, -bend / 2), (u(-0.5, 0.5) * length, bend / 2), (length / 2, self._pick(-bend, bend) / 2)
         posts = [block(*end, width, width, self._pick(0, 0, 0.3), height) for end in ends]
-        parts = [(np.concatenate(posts[i : i + 2]), *material) for i in (0, 1)] + [(post, material[0]) for post in posts]
+        parts = [(np.concatenate(posts[i : i + 2]), *material) for i in (0, 1)] + [
+            (post, material[0]) for post in posts
+        ]
         self._add("bush" if is_hedge else "fence", x, y, yaw, (length, bend + width, height), parts)
 
     def _corner(self, x, y, yaw):
@@ -337,6 +353,28 @@ class Avenue:
         self._add("building", x + length / 2, side * (edge + depth / 2), 0, (length, depth, height), parts)
 
 
+class PlainAvenue(Avenue):
+    """A street of opaque boxes, as in a robot's simulator."""
+
+    def _body(self, label, x, y, yaw, size, waist, *_):
+        u, (length, width, height) = self.u, size
+        parts = [(block(0, 0, length, width, self._pick(0, u(0.1, 0.3)), height if label == "van" else waist),)]
+        parts += [(block(self._pick(0, -u(0, 0.5)), 0, u(0.45, 0.6) * length, u(0.8, 1) * width, waist, height),)]
+        self._add(label, x, y, yaw, size, parts)
+
+    def _person(self, x, y, yaw):
+        size = self.u(0.3, 0.5), self.u(0.4, 0.6), self.u(1.55, 1.9)
+        self._add("person", x, y, yaw, size, [(block(0, 0, *size[:2], 0, size[2], self._pick(CORNERS, OCTAGON)),)])
+
+    def _clutter(self, x, y, yaw):
+        size = self.u(0.4, 2.2), self.u(0.4, 1), self.u(0.5, 1.2)
+        self._add("clutter", x, y, yaw, size, [(block(0, 0, *size[:2], 0, size[2]),)])
+
+    def _fence(self, x, length, edge, side, height=0.0):
+        size = length, self.u(0.05, 0.3), height or self.u(1, 2.3)
+        self._add("fence", x + length / 2, side * (edge + 0.2), 0, size, [(block(0, 0, *size[:2], 0, size[2]),)])
+
+
 @numba.njit(cache=True)
 def _cast(origin, rays, planes, ends, material, spans, seed):
     """Clip (columns, beams, 3) rays by each solid's planes. Return their ranges, and the solid or -1 for the road."""
@@ -353,7 +391,10 @@ def _cast(origin, rays, planes, ends, material, spans, seed):
                 enter, leave = 0.0, ranges[column, beam]
                 for p in range(ends[solid], ends[solid + 1]):
                     rate = planes[p, 0] * x + planes[p, 1] * y + planes[p, 2] * z + 1e-12
-                    enter, leave = (max(enter, gaps[p] / rate), leave) if rate < 0 else (enter, min(leave, gaps[p] / rate))  # fmt: skip
+                    if rate < 0:
+                        enter = max(enter, gaps[p] / rate)
+                    else:
+                        leave = min(leave, gaps[p] / rate)
                     if enter >= leave:
                         break
                 if 0 < enter < leave and np.random.random() >= material[solid, 1]:  # noqa: NPY002

@@ -4,15 +4,17 @@ python benchmarks/fit_street.py [--streets N]    writes cityvg_ros/mapping/lidar
 """
 
 import argparse
+from itertools import pairwise
 
 import numpy as np
 import torch
-from avenues import LIDARS, Avenue, Lidar
+from avenues import LIDARS, Avenue, Lidar, PlainAvenue
 from scipy.spatial.transform import Rotation
 
 from cityvg_ros.config import LidarConfig
 from cityvg_ros.mapping.lidar.classification import KINDS, MOVABLE, VEHICLES, WEIGHTS
-from cityvg_ros.mapping.lidar.clustering import Standing, find_clusters, thinned
+from cityvg_ros.mapping.lidar.clustering import Standing, thinned
+from cityvg_ros.mapping.lidar.proposals import propose
 from cityvg_ros.mapping.lidar.shapes import Shapes
 from cityvg_ros.mapping.lidar.stations import find_stations, fine_rows, station_sweeps
 from cityvg_ros.mapping.lidar.sweep import Sweep
@@ -26,19 +28,21 @@ HIDDEN = (128, 64)
 CONFIG = LidarConfig(max_range=60)
 
 
-def any_lidar(rng):
+def any_lidar(rng, is_plain):
     lidar = list(LIDARS.values())[rng.integers(len(LIDARS))]
-    if rng.random() < 0.3:
+    if rng.random() < (0.7 if is_plain else 0.3):
         beams = np.linspace(-rng.uniform(12, 25), rng.uniform(2, 22), rng.choice([16, 32, 48, 64, 96]))
         lidar = Lidar(beams, rng.uniform(0.2, 0.4), rng.uniform(0.7, 2.4))
     noise = {"noise": rng.uniform(0.005, 0.03), "skew": rng.uniform(0, 0.025), "strays": rng.uniform(0, 0.12)}
-    return lidar._replace(mount=lidar.mount + rng.normal(0, 0.1), **noise)
+    if is_plain:
+        noise = {"noise": rng.uniform(0, 0.02), "skew": 0, "strays": 0}
+    return lidar._replace(mount=lidar.mount + rng.normal(0, 0.1), scatter=rng.random() < 0.15, **noise)
 
 
 def examples(sweep, owners, avenue):
     """The descriptors of a sweep's clusters and their kinds. A movable thing's fragments and mixtures are of none."""
     points = Standing.of(sweep, thinned(sweep))
-    if not len(clusters := find_clusters(points)):
+    if not len(clusters := propose(points)):
         return
     names = [{"bus": "truck", "clutter": ""}.get(label, label) for label, _ in avenue.things]
     kind_of, owners = np.array([KINDS.index(name) for name in ("", *names)]), owners[points.rows] + 1
@@ -55,17 +59,18 @@ def examples(sweep, owners, avenue):
 
 
 def street_examples(seed):
-    avenue, rng = Avenue(seed), np.random.default_rng(seed)
+    is_plain, rng = seed % 6 == 0, np.random.default_rng(seed)
+    avenue = (PlainAvenue if is_plain else Avenue)(seed)
     for step in range(5):
-        points, _, owners = avenue.sweep(rng.uniform(-40, 40), any_lidar(rng), step)
-        kept = rng.random(len(points)) < rng.choice([1, 1, 1, rng.uniform(0.25, 1)])
+        points, _, owners = avenue.sweep(rng.uniform(-40, 40), any_lidar(rng, is_plain), step)
+        kept = rng.random(len(points)) < rng.choice([1, 1, 1, rng.uniform(0.15, 1)])
         pose = np.eye(4)
         pose[:3, :3] = Rotation.from_euler("z", rng.uniform(0, 7)).as_matrix()
         sweep = Sweep.of(Points(points.xyz[kept], intensity=owners[kept]), pose, CONFIG)  # intensity carries the truth
         yield from examples(sweep, sweep.intensity, avenue)
     if seed % 5 == 0:
         places = rng.uniform(-30, 0) + np.arange(rng.integers(2, 11)) * rng.uniform(1, 5)
-        xyz, owners = avenue.merged(places, any_lidar(rng), rng.uniform(0, 0.05))
+        xyz, owners = avenue.merged(places, any_lidar(rng, is_plain), rng.uniform(0, 0.05))
         order = rng.permutation(len(xyz))
         kept = order[fine_rows(xyz[order])]
         for _, rows, sweep in station_sweeps(xyz[kept], find_stations(xyz[kept]), CONFIG.max_range):
@@ -78,7 +83,7 @@ def fit(descriptors, kinds, epochs):
     mean, spread = descriptors.mean(0), descriptors.std(0) + 0.05
     inputs, targets = torch.tensor((descriptors - mean) / spread), torch.tensor(kinds)
     sizes = descriptors.shape[1], *HIDDEN, len(KINDS)
-    layers = [torch.nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+    layers = [torch.nn.Linear(*pair) for pair in pairwise(sizes)]
     network = torch.nn.Sequential(*[part for layer in layers for part in (layer, torch.nn.ReLU())][:-1])
     optimiser, steps = torch.optim.AdamW(network.parameters(), weight_decay=0.05), epochs * len(inputs) // 512
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)
@@ -98,7 +103,7 @@ def fit(descriptors, kinds, epochs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streets", type=int, default=400)
+    parser.add_argument("--streets", type=int, default=360)
     parser.add_argument("--epochs", type=int, default=20)
     options = parser.parse_args()
     streets = [[np.array(column) for column in zip(*street_examples(s), strict=True)] for s in range(options.streets)]

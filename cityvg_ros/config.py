@@ -173,7 +173,7 @@ class SurveyConfig(_Section):
 class LidarConfig(_Section):
     files: Literal["auto", "sweep", "street", "survey"] = Field(
         default="auto",
-        description="Whether a cloud file is one `sweep`, a drive's merged sweeps (`street`) or a `survey`; `auto` looks.",
+        description="Whether a cloud file is one `sweep`, a `street`'s merged sweeps or a `survey`; `auto` looks.",
     )
     min_range: float = Field(
         default=2.5, ge=0, le=9, description="Metres around the LiDAR in which points are the robot's own body."

@@ -1,4 +1,4 @@
-"""Splits what stands on the ground into Euclidean clusters, and those into finer ones that may be things too."""
+"""Splits what stands on the ground into Euclidean clusters."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from cityvg_ros.geometry.arrays import Array, voxel_keys
-from cityvg_ros.mapping.lidar.neighbours import are_off_plane, are_ragged, components, first_of_each, gridded, grouped
+from cityvg_ros.mapping.lidar.neighbours import are_off_plane, are_ragged, components, first_of_each, grouped
 from cityvg_ros.mapping.lidar.sweep import Sweep
 
 VOXEL = 0.2  # metres; a sweep is thinned to one point in each voxel
@@ -19,15 +19,10 @@ LINK = 0.45  # metres between two points of one thing, at most
 LINK_GROWTH = 0.02  # more metres along the ray for each metre of range beyond `LINK_RANGE`
 LINK_RANGE = 8  # metres within which the link does not grow
 HEIGHT_WEIGHT = 0.55  # of height in a link, since beams lie further apart than the points along one
-TIGHT_LINK = 0.24  # metres, which parts a car from the fence that it is parked at
-TIGHT_HEIGHT_WEIGHT = 0.2
 CROWN = 6.0  # metres from a trunk within which high points belong to it
 MAX_STEM = 4.0  # metres across a low thing that may carry leaves; under a longer one they are another plant's
 LEAFY = 0.25  # the share of ragged points from which a place is foliage
-LEAF_CELL = 0.25  # metres; that share is taken over three by three such cells
 MIN_POINTS = 5  # of a cluster
-MIN_PART_TOP = 0.8  # metres that a finer cluster must reach up to
-MAX_PART_SPAN = 8.0  # metres that it may be across
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +38,9 @@ class Standing:
     def of(sweep: Sweep, rows: Array) -> Standing:
         rows = rows[sweep.height[rows] > MIN_HEIGHT]
         xyz, among = sweep.xyz.take(rows, 0), sweep.xyz.compress(sweep.height > MIN_HEIGHT, 0)
-        return Standing(rows, xyz, sweep.height[rows], are_off_plane(xyz) if sweep.is_merged else are_ragged(among, xyz))
+        return Standing(
+            rows, xyz, sweep.height[rows], are_off_plane(xyz) if sweep.is_merged else are_ragged(among, xyz)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +49,7 @@ class Clusters:
 
     members: Array
     starts: Array  # (C + 1,) into `members`
-    levels: Array  # (C,) 0 for a whole cluster, 1 for a part by the tight link, 2 for a part without its foliage
+    levels: Array  # (C,) 0 for a whole cluster, else the way in which it was cut out of one
 
     @staticmethod
     def of(labels: Array, level: int = 0) -> Clusters:
@@ -60,7 +57,8 @@ class Clusters:
         is_kept = np.bincount(labels + 1, minlength=1) >= MIN_POINTS
         is_kept[0] = False
         numbers = np.where(is_kept, is_kept.cumsum() - 1, -1)
-        return Clusters(*grouped(numbers[labels + 1], int(is_kept.sum())), np.full(is_kept.sum(), level))
+        members, starts = grouped(numbers[labels + 1], int(is_kept.sum()))
+        return Clusters(members, starts, np.full(len(starts) - 1, level))
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -85,30 +83,11 @@ def thinned(sweep: Sweep) -> Array:
 def whole_labels(points: Standing) -> Array:
     """Label Euclidean clusters below and above head room separately, and join those above to what carries them."""
     is_high = points.height > HEAD_ROOM
-    labels, touched = components(_warped(points.xyz, HEIGHT_WEIGHT), LINK, is_high)
+    labels, touched = components(warped(points.xyz, HEIGHT_WEIGHT), LINK, is_high)
     return np.asarray(_attach_crowns(labels, touched, points.xyz, points.ragged))
 
 
-def find_clusters(points: Standing) -> Clusters:
-    """Return the whole clusters, then the parts of them that may be a vehicle or person close to something else."""
-    whole, is_low = whole_labels(points), points.height <= HEAD_ROOM
-    clusters, whole_sizes = Clusters.of(whole), np.bincount(whole)
-    is_smooth = is_low.copy()
-    if is_low.any():
-        is_smooth[is_low] = _ragged_shares(points.xyz.compress(is_low, 0), points.ragged[is_low]) < LEAFY
-    for level, (chosen, link, weight) in enumerate(
-        ((is_low, TIGHT_LINK, TIGHT_HEIGHT_WEIGHT), (is_smooth, LINK, HEIGHT_WEIGHT)), 1
-    ):
-        xyz, labels = points.xyz.compress(chosen, 0), np.full(len(whole), -1)
-        own = components(_warped(xyz, weight), link, np.zeros(len(xyz), bool))[0]
-        span, top = _extents(own, xyz, points.height[chosen])
-        is_new = np.bincount(own)[own] != whole_sizes[whole[chosen]]
-        labels[chosen] = np.where(is_new & ((span < MAX_PART_SPAN) & (top > MIN_PART_TOP))[own], own, -1)
-        clusters += Clusters.of(labels, level)
-    return clusters
-
-
-def _warped(xyz: Array, height_weight: float) -> Array:
+def warped(xyz: Array, height_weight: float) -> Array:
     """Compress the range of far points, so that one distance links points at every range."""
     xyz = xyz.astype(np.float32)
     reach, growth = np.sqrt(xyz[:, 0] ** 2 + xyz[:, 1] ** 2) + 1e-6, LINK_GROWTH / LINK
@@ -119,7 +98,7 @@ def _warped(xyz: Array, height_weight: float) -> Array:
 
 
 @numba.njit(cache=True, nogil=True)
-def _extents(labels: Array, xyz: Array, height: Array) -> tuple[Array, Array]:
+def extents(labels: Array, xyz: Array, height: Array) -> tuple[Array, Array]:
     """Return by label the diagonal of its points' bounds in x and y, and their greatest height."""
     most = np.full((len(labels), 5), -1e9)
     for i, label in enumerate(labels):
@@ -129,23 +108,9 @@ def _extents(labels: Array, xyz: Array, height: Array) -> tuple[Array, Array]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _ragged_shares(xyz: Array, ragged: Array) -> Array:
-    """Return the share of ragged points among those around each, seen from above."""
-    cells, order, starts, width = gridded(xyz[:, 0], xyz[:, 1], LEAF_CELL, 1)
-    before, shares = np.append(0, np.cumsum(ragged[order])), np.empty(len(xyz))
-    for i, cell in enumerate(cells):
-        count = total = 0
-        for row in (cell - width, cell + 0, cell + width):
-            count += before[starts[row + 2]] - before[starts[row - 1]]
-            total += starts[row + 2] - starts[row - 1]
-        shares[i] = count / total
-    return shares
-
-
-@numba.njit(cache=True, nogil=True)
 def _attach_crowns(labels: Array, touched: Array, xyz: Array, ragged: Array) -> Array:
     """Give each high point the label of the nearest low thing that its own high part touches and may rest on."""
-    spans, joined = _extents(labels, xyz, xyz[:, 2])[0], labels.copy()
+    spans, joined = extents(labels, xyz, xyz[:, 2])[0], labels.copy()
     order, starts = grouped(labels, len(labels))
     joints = np.empty(len(labels), np.int64)
     for label in range(len(labels)):

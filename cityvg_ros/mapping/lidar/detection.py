@@ -12,8 +12,9 @@ import shapely
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.mapping.lidar.classification import FIXED, MOVABLE, VEHICLES, classify
-from cityvg_ros.mapping.lidar.clustering import MIN_POINTS, Clusters, Standing, find_clusters
+from cityvg_ros.mapping.lidar.clustering import MIN_POINTS, Clusters, Standing
 from cityvg_ros.mapping.lidar.neighbours import first_of_each
+from cityvg_ros.mapping.lidar.proposals import propose
 from cityvg_ros.mapping.lidar.scenery import join_facades, split_trees
 from cityvg_ros.mapping.lidar.shapes import Shapes
 from cityvg_ros.mapping.lidar.sweep import Sweep
@@ -26,6 +27,7 @@ BUS_LENGTH = 9.5  # metres from which a truck is a bus
 MIN_BOX_HEIGHT = 1.5  # metres that a vehicle's box is high at least
 MIN_RIDER_LENGTH = 0.9  # metres that must show to tell a rider from a person on foot
 MIN_BELIEF = 0.7  # that a cluster is a vehicle, or a person on foot or on wheels
+CAR_ODDS = 3.0  # by which cars outnumber other vehicles more on real streets than on the synthetic ones
 MIN_FIXED_BELIEF = 0.5  # that it is some kind of scenery
 MIN_FIXED_POINTS = 15  # voxels of any scenery but a pole
 WHOLE_FIRST = 0.03  # belief by which a cluster goes before one with a third of its points
@@ -69,7 +71,7 @@ class _Thing(NamedTuple):
 def detect(sweep: Sweep, rows: Array) -> list[Detection]:
     """Detect things among some rows of a sweep, one to a voxel."""
     points = Standing.of(sweep, rows)
-    if not len(clusters := find_clusters(points)):
+    if not len(clusters := propose(points)):
         return []
     shapes, taken = Shapes.of(clusters, points, sweep), np.zeros(len(points.rows), bool)
     beliefs = classify(shapes.descriptors)
@@ -93,9 +95,10 @@ def _movable(
     """Choose vehicles and people among overlapping clusters by non-maximum suppression, and mark their points taken."""
     sure = np.maximum(beliefs[:, : len(VEHICLES)].sum(1), beliefs[:, len(VEHICLES) :].sum(1))
     order = np.argsort(-sure - WHOLE_FIRST * np.log(np.diff(clusters.starts)))
+    kinds = (beliefs * np.where(np.equal(MOVABLE, "car"), CAR_ODDS, 1)).argmax(1)
     things, boxes, heading = [], np.empty((0, 5)), street_heading(shapes)
     for index in order[sure[order] > MIN_BELIEF].tolist():
-        own, label, belief, box = clusters[index], MOVABLE[beliefs[index].argmax()], float(sure[index]), None
+        own, label, belief, box = clusters[index], MOVABLE[kinds[index]], float(sure[index]), None
         if np.count_nonzero(taken[own]) > MOST_TAKEN * len(own):
             continue
         own = own[~taken[own]]
@@ -139,7 +142,10 @@ def _detections(things: list[_Thing], points: Standing, sweep: Sweep) -> list[De
     floors, tops = np.add.reduceat(z - points.height[members], starts) / counts, np.maximum.reduceat(z, starts)
     some = members[starts[:, None] + np.arange(SAMPLES) * counts[:, None] // SAMPLES]
     samples, heights = points.xyz[some] + sweep.origin, points.height[some]
-    probes, is_probe = np.dstack([samples[..., :2], heights]), (heights > MIN_PROBE_HEIGHT) & (heights < MAX_PROBE_HEIGHT)
+    probes, is_probe = (
+        np.dstack([samples[..., :2], heights]),
+        (heights > MIN_PROBE_HEIGHT) & (heights < MAX_PROBE_HEIGHT),
+    )
     rings = [_outline(each, points) for each in things]
     owners = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
     outlines = shapely.polygons(shapely.linearrings(np.concatenate(rings) + sweep.origin[:2], indices=owners))

@@ -46,7 +46,10 @@ def _gaps(xy: Array, starts: Array) -> tuple[Array, Array, Array]:
                 for j in range(starts[other], starts[other + 1]):
                     gap = (xy[i, 0] - xy[j, 0]) ** 2 + (xy[i, 1] - xy[j, 1]) ** 2
                     if gap < least:
-                        least, found[count] = gap, (one + 0.0, other + 0.0, gap, xy[i, 0] + xy[j, 0], xy[i, 1] + xy[j, 1])
+                        least, found[count] = (
+                            gap,
+                            (one + 0.0, other + 0.0, gap, xy[i, 0] + xy[j, 0], xy[i, 1] + xy[j, 1]),
+                        )
             count += least < HIDDEN_GAP**2
     return found[:count, :2].astype(np.int64), np.sqrt(found[:count, 2]), found[:count, 3:] / 2
 

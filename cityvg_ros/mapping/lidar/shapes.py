@@ -24,8 +24,12 @@ TOUCHING = 0.3  # metres within which they touch it
 BESIDE_METRES = 0.4  # from a cluster at which free space is probed, at least
 BESIDE_SECTORS = 2.5  # the same in sectors of the sweep
 # Where it is probed: across the line of sight as a share of the half width, and in metres beyond the nearest point.
-PROBES = np.array([(a, b) for a in (-1, 1) for b in (-1, 0.5, 2)] + [(a, b) for a in (-0.3, 0, 0.3) for b in (-1, 1.2, 3)])
+PROBES = np.array(
+    [(a, b) for a in (-1, 1) for b in (-1, 0.5, 2)] + [(a, b) for a in (-0.3, 0, 0.3) for b in (-1, 1.2, 3)]
+)
 MOST_HEIGHT = 6.0  # metres at which heights in a descriptor are capped
+MOST_LENGTH = 20.0  # metres at which lengths are
+MOST_POINTS = 2000  # at which counts are
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ class Shapes:
         ground = sweep.ground_at(middle)
         view_top = np.max(z / np.sqrt(x * x + y * y + 1e-6)) * nearest - ground
         view = np.log(reach + 1), np.abs(np.cos(yaw - np.angle(ahead))), np.clip(view_top - size[:, 2], 0, 1.5)
-        kind = clusters.levels == 1, clusters.levels == 2, np.full(len(clusters), sweep.is_merged)
+        kind = *(clusters.levels == level for level in (1, 2, 3)), np.full(len(clusters), sweep.is_merged)
         columns = own, _context(*members, frames), clearance, *view, np.clip(-ground, 0, 3), *kind
         return Shapes(yaw, size, middle, np.column_stack(columns).astype(np.float32))
 
@@ -138,17 +142,22 @@ def _describe(members: Array, starts: Array, xyz: Array, height: Array, ragged: 
             bands[c, layer, 2] += (part[i, 0] * x + part[i, 1] * y) / reach - nearest
             for k, value in enumerate((u, -u, v, -v)):
                 most[layer, k] = max(most[layer, k], value)
-        sizes = np.log(length + 0.1), np.log(width + 0.1), np.log(right - left + 0.1), np.log(farthest - nearest + 0.1)
-        texture = bands[c, :, 1].sum() / len(own), on_sides, np.log(len(own))
+        sizes = _log(length), _log(width), _log(right - left), _log(farthest - nearest)
+        texture = bands[c, :, 1].sum() / len(own), on_sides, np.log(min(len(own), MOST_POINTS))
         levels = min(top, MOST_HEIGHT), min(top, HEAD_ROOM), min(heights.min(), MOST_HEIGHT)
         overall[c] = sizes + texture + levels
         for layer in range(layers):
             inside = bands[c, layer, 0]
             if inside:
-                along, across = np.log1p(most[layer, 0] + most[layer, 1]), np.log1p(most[layer, 2] + most[layer, 3])
-                depth = np.log1p(max(bands[c, layer, 2], 0) / inside)
+                along, across = _log(most[layer, 0] + most[layer, 1], 1.0), _log(most[layer, 2] + most[layer, 3], 1.0)
+                depth = _log(bands[c, layer, 2] / inside, 1.0)
                 bands[c, layer] = inside / len(own), bands[c, layer, 1] / (inside + 2), depth, along, across
     return frames, np.hstack((overall, profiles.reshape(count, -1), bands.reshape(count, -1)))
+
+
+@numba.njit(cache=True, nogil=True)
+def _log(metres: float, least: float = 0.1) -> float:
+    return float(np.log(min(metres, MOST_LENGTH) + least))
 
 
 @numba.njit(cache=True, nogil=True)

@@ -50,6 +50,8 @@ def station_sweeps(xyz: Array, stations: Array, max_range: float) -> Iterator[tu
     nearest = cKDTree(stations[:, :2]).query(xyz[:, :2])[0] if len(stations) else np.empty(0)
     for index, station in enumerate(stations):
         reach = np.hypot(xyz[:, 0] - station[0], xyz[:, 1] - station[1])
-        rows = np.flatnonzero((reach < np.minimum(nearest + HALO, max_range)) & (abs(xyz[:, 2] - station[2]) < max_range))
+        rows = np.flatnonzero(
+            (reach < np.minimum(nearest + HALO, max_range)) & (abs(xyz[:, 2] - station[2]) < max_range)
+        )
         if len(rows) >= MIN_POINTS:
             yield index, rows, Sweep.merged(xyz[rows], station)

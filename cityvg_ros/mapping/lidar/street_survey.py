@@ -35,7 +35,7 @@ BORDER = 2.0  # metres beyond its own ground within which a station lists a thin
 
 
 def is_street_level(xyz: Array) -> bool:
-    """Say whether a cloud was taken outdoors from near the ground: it shows the sides of low things, and open ground."""
+    """Say whether a cloud was taken from the street: it shows the sides of low things, and open ground."""
     if np.ptp(np.percentile(xyz[:: len(xyz) // 20_000 + 1, :2], (1, 99), axis=0), axis=0).max() < LEAST_LENGTH:
         return False
     _, cell, counts = np.unique(voxel_keys(xyz * (1, 1, 0), CELL), return_inverse=True, return_counts=True)
@@ -126,4 +126,6 @@ def _add_points(voxels: LocalVoxels, tile: Tile, corner: Array) -> None:
     rows = one_per_voxel(xyz, VOXEL)
     rows = rows[voxels.are_new(xyz[rows])]
     color = None if points.color is None else points.color[rows]
-    voxels.add(Points(xyz[rows], color, None if points.intensity is None else points.intensity[rows] / max(tile.bright, 1e-6)))
+    voxels.add(
+        Points(xyz[rows], color, None if points.intensity is None else points.intensity[rows] / max(tile.bright, 1e-6))
+    )

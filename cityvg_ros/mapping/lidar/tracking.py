@@ -193,6 +193,8 @@ class Track:
 MAX_SPEEDS = {"vehicle": 25.0, "walker": 8.0}  # metres a second
 MISSES = 3  # sweeps that must see through a thing
 CONFIRMING_SIGHTINGS = 3  # after which a track is kept until it is seen through
+DOUBTFUL_SIGHTINGS = 8  # the same for a vehicle of which there has been no good view
+DOUBTFUL_SCORE = 0.66  # under which a view is not good
 MAX_UNSEEN = 10  # sweeps without it after which a track with fewer sightings is dropped
 SKETCH_WEIGHT = 0.6  # the share of its votes that a provisional track keeps when more points come
 THIN_RANGE = 25.0  # metres, beyond which all rays may miss a thin thing
@@ -358,11 +360,9 @@ class Tracker:
         if vacated > MISSED_SHARE and (track.family == "vehicle" or distance < THIN_RANGE):
             track.misses += 1
         has_driven_off = track.was_moving and abs(stamp_ns - track.last_seen_ns) > SECOND
-        return (
-            has_driven_off
-            or track.misses >= MISSES
-            or (track.sightings < CONFIRMING_SIGHTINGS and track.unseen >= MAX_UNSEEN)
-        )
+        is_doubtful = track.family == "vehicle" and track.score < DOUBTFUL_SCORE
+        is_confirmed = track.sightings >= (DOUBTFUL_SIGHTINGS if is_doubtful else CONFIRMING_SIGHTINGS)
+        return has_driven_off or track.misses >= MISSES or (not is_confirmed and track.unseen >= MAX_UNSEEN)
 
 
 def _overlaps(found: list[Detection], tracks: list[Track]) -> defaultdict[int, list[TrackOverlap]]:

@@ -93,7 +93,14 @@ def _holds(length: float, width: float, cos: float, sin: float, dx: float, dy: f
 @numba.njit(cache=True, nogil=True)
 def rows_inside(box: Array, slack: float, xyz: Array) -> Array:
     """Return the rows of the points within `slack` of a box's footprint."""
-    x, y, length, width, cos, sin = box[0], box[1], box[2] + 2 * slack, box[3] + 2 * slack, np.cos(box[4]), np.sin(box[4])
+    x, y, length, width, cos, sin = (
+        box[0],
+        box[1],
+        box[2] + 2 * slack,
+        box[3] + 2 * slack,
+        np.cos(box[4]),
+        np.sin(box[4]),
+    )
     rows, count = np.empty(len(xyz), np.int64), 0
     for i in range(len(xyz)):
         if _holds(length, width, cos, sin, xyz[i, 0] - x, xyz[i, 1] - y):

@@ -242,7 +242,7 @@ CARS = [replace(STREET[0], x=5), Thing("car", -5, -4.5, (4.4, 1.8, 1.5))]
 @pytest.mark.parametrize(
     ("things", "cars", "is_open"),
     [
-        (CRATES, 2, True),
+        (CARS, 2, True),
         (CRATES + hall(19, 15, 2.6), 0, False),
         (CRATES + hall(19, 15, 12), 0, False),
         (CARS + hall(19, 15, 2.3), 2, False),

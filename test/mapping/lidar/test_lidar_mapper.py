@@ -213,5 +213,7 @@ def test_most_cars_of_real_sweeps_are_found(tmp_path):
     ious = []
     for path in sorted((REAL / "lidar").glob("*.pcd")):
         pipeline.map([path], tmp_path / path.stem)
-        ious += street.score(load_scene(tmp_path / path.stem).objects, list(street.read_labels(REAL, path.stem)))[0]
-    assert np.mean(np.array(ious) >= street.IOU) >= 0.7
+        own, false = street.score(load_scene(tmp_path / path.stem).objects, list(street.read_labels(REAL, path.stem)))
+        ious += own
+        assert len(false) <= 1
+    assert np.mean(np.array(ious) >= street.IOU) >= 0.9
