@@ -17,6 +17,7 @@ from cityvg_ros.geometry.crs import world_from_map
 from cityvg_ros.io.clouds.cloud import Cloud
 from cityvg_ros.io.sensors.level_checks import find_tilt
 from cityvg_ros.io.sensors.sweeps import NEAR_ORIGIN, sensor_of
+from cityvg_ros.mapping.lidar.neighbours import are_ragged
 from cityvg_ros.mapping.lidar.street_survey import StreetSurvey, is_street_level
 from cityvg_ros.scene.model.sensor_data import Points
 
@@ -25,6 +26,8 @@ MOST_GEOREFERENCED = 300_000  # one turn of it; a larger file with a coordinate 
 CROWDING = 3.0  # times as dense as its outskirts, that a sweep is around its origin at least
 CROWDING_ELSEWHERE = 6.0  # the same around any other place, where a part of a survey could be that dense by chance
 JUDGED_POINTS = 500_000  # at the start of a file, by which it is told to be from the street
+LEAST_MERGED = 150_000  # points, from which they may be of several sweeps
+MERGED_RAGGED = 0.3  # the share of ragged ones from which they are; a leafy street's sweep has half that
 LEAST_POINTS = 500  # of a sweep
 MEDIAN_RANGES = (2.0, 50.0)  # metres between which the median range of a sweep lies
 LEAST_REACH = 12.0  # metres that the farthest twentieth of its points pass
@@ -96,6 +99,11 @@ def crowding(xyz: Array) -> float:
     return float(inner / outer) if np.mean(np.abs(xyz[:, 2]) < reach) > 0.9 else 0.0
 
 
+def _is_merged(xyz: Array) -> bool:
+    """Say whether points around a sensor are a few sweeps of a street, whose rays do not come from one place."""
+    return len(xyz) > LEAST_MERGED and are_ragged(xyz, xyz[::50]).mean() > MERGED_RAGGED and is_street_level(xyz)
+
+
 def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] | None:
     """Return a sweep's points about its sensor and where that is in the file's frame, or None for a survey."""
     lidar, most = config.lidar, MOST_GEOREFERENCED if cloud.crs else MOST_POINTS
@@ -107,9 +115,9 @@ def _read_sweep(cloud: Cloud, crs: str, config: Config) -> tuple[Points, Array] 
     sensor, at_origin = sensor_of(points.xyz), crowding(points.xyz)
     is_elsewhere = np.linalg.norm(sensor[:2]) > NEAR_ORIGIN
     if is_elsewhere and crowding(centred := points.xyz - sensor) > max(CROWDING_ELSEWHERE, at_origin):
-        return replace(points, xyz=centred), sensor
+        return None if lidar.files == "auto" and _is_merged(centred) else (replace(points, xyz=centred), sensor)
     if lidar.files == "auto":
-        return (points, np.zeros(3)) if at_origin > CROWDING else None
+        return (points, np.zeros(3)) if at_origin > CROWDING and not _is_merged(points.xyz) else None
     reach = np.linalg.norm(points.xyz, axis=1)
     if not ((reach > lidar.min_range) & (reach < lidar.max_range)).any():
         raise InputError(f"{cloud.path}: has no points within lidar.max_range of its origin, so it is not a sweep")

@@ -30,6 +30,7 @@ MIN_BELIEF = 0.7  # that a cluster is a vehicle, or a person on foot or on wheel
 CAR_ODDS = 3.0  # by which cars outnumber other vehicles more on real streets than on the synthetic ones
 MIN_FIXED_BELIEF = 0.5  # that it is some kind of scenery
 MIN_FIXED_POINTS = 15  # voxels of any scenery but a pole
+MIN_SPANS = {"tree": 2.0, "bush": 0.6, "fence": 2.5, "building": 3.0}  # metres across what shows of it
 WHOLE_FIRST = 0.03  # belief by which a cluster goes before one with a third of its points
 MOST_COST = 0.25  # of a vehicle's completed box
 MOST_TAKEN = 0.3  # the share of a cluster's points that other things may have taken
@@ -131,8 +132,12 @@ def _scenery(clusters: Clusters, beliefs: Array, points: Standing, sweep: Sweep,
         _Thing(label, 1.0, own)
         for label, each in parts.items()
         for own in each
-        if label == "pole" or len(own) >= MIN_FIXED_POINTS
+        if label == "pole" or (len(own) >= MIN_FIXED_POINTS and _span(points.xyz.take(own, 0)) > MIN_SPANS[label])
     ]
+
+
+def _span(xyz: Array) -> float:
+    return float(2 * cv2.minEnclosingCircle(xyz[:, :2].astype(np.float32))[1])
 
 
 def _detections(things: list[_Thing], points: Standing, sweep: Sweep) -> list[Detection]:

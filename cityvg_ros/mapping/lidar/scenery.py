@@ -16,8 +16,9 @@ HIDDEN_GAP = 4.5  # metres between two that are, unless rays went through the ga
 RECESS = 2.5  # metres behind the gap that they must have reached
 CROWN_RADIUS = 4.5  # metres around a trunk or a treetop within which leaves are that tree's
 TRUNK_TOP = 1.5  # metres up to which a tree's points are its trunk's
-TRUNK_GAP = 2.5  # metres between two trunks, at least
+TRUNK_GAP = 3.5  # metres between two trunks, at least
 MIN_TREE_POINTS = 30  # voxels
+MIN_TREE_TOP = 2.0  # metres
 
 
 def join_facades(pieces: list[Array], points: Standing, sweep: Sweep) -> list[Array]:
@@ -64,7 +65,7 @@ def split_trees(foliage: list[Array], points: Standing) -> list[Array]:
     order = np.argsort(np.where(is_trunk, -1e3, 0) - height)
     seeds = _nearest_seeds(*points.xyz[members, :2].T.copy(), order, is_trunk)
     trees = (members[own] for own in Clusters.of(seeds) if len(own) >= MIN_TREE_POINTS)
-    return [own for own in trees if points.height[own].max() > HEAD_ROOM - 0.5]
+    return [own for own in trees if points.height[own].max() > MIN_TREE_TOP]
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -15,10 +15,11 @@ FINE = 0.1  # metres; the cloud is thinned to one point in each such voxel
 CELL = 1.0  # metres across the cells in which its density is measured
 AROUND = 6.0  # metres around a cell over which that is summed
 LEVEL = 0.3  # metres between the points of a cell of open ground
+ON_PATH = 0.15  # the share of the greatest such density, from which the scanner has passed near
 SPACING = 30.0  # metres between stations, at least
 HALO = 14.0  # metres by which a point may be nearer to another station; a bus that lies across the border stays whole
 MOUNT = 2.0  # metres over the ground at which a station lies
-MIN_POINTS = 200  # around a station
+MIN_POINTS = 100  # around a station
 
 
 def fine_rows(xyz: Array) -> Array:
@@ -37,8 +38,9 @@ def find_stations(xyz: Array) -> Array:
         return places
     counts, tree = np.diff(starts, append=len(xyz))[is_open], cKDTree(places[:, :2])
     _, block = np.unique(voxel_keys(places * (1, 1, 0), AROUND), return_inverse=True)
-    is_free, chosen = np.ones(len(places), bool), []
-    for index in np.lexsort((-counts, -np.bincount(block, counts)[block])).tolist():
+    density = np.bincount(block, counts)[block]
+    is_free, chosen = density > max(ON_PATH * density.max(), MIN_POINTS), []
+    for index in np.lexsort((-counts, -density)).tolist():
         if is_free[index]:
             chosen.append(index)
             is_free[tree.query_ball_point(places[index, :2], SPACING)] = False
@@ -53,5 +55,4 @@ def station_sweeps(xyz: Array, stations: Array, max_range: float) -> Iterator[tu
         rows = np.flatnonzero(
             (reach < np.minimum(nearest + HALO, max_range)) & (abs(xyz[:, 2] - station[2]) < max_range)
         )
-        if len(rows) >= MIN_POINTS:
-            yield index, rows, Sweep.merged(xyz[rows], station)
+        yield index, rows, Sweep.merged(xyz[rows], station)

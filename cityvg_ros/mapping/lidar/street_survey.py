@@ -31,6 +31,8 @@ SIDE_LAYERS = 3  # that it must fill
 LEAST_SIDES = 0.12  # the share of a street's points that lie on sides, under head room
 LEAST_OPEN = 0.05  # the share that lie on ground with nothing over it, as none do indoors
 OPEN_POINTS = 8  # that a cell of such ground needs
+LEAST_SCORE = 0.6  # of a vehicle, since no ray can refute it and no later sweep confirm it
+WALLS = {*EXTENDED, "bush"}  # the families that two stations may take one thing for
 BORDER = 2.0  # metres beyond its own ground within which a station lists a thing, lest neither of two does
 
 
@@ -80,6 +82,8 @@ class StreetSurvey:
         nearest = cKDTree(stations[:, :2])
         for index, rows, sweep in station_sweeps(xyz, stations, self._config.max_range):
             for seen in detect(sweep, thinned(sweep)):
+                if family_of(seen.label) == "vehicle" and seen.score < LEAST_SCORE:
+                    continue
                 places = seen.samples[:, :2] if family_of(seen.label) in EXTENDED else seen.samples[:, :2].mean(0)[None]
                 if (np.hypot(*(places - stations[index, :2]).T) < nearest.query(places)[0] + BORDER).any():
                     track = Track.start(0, seen, sweep.origin, 0)
@@ -95,11 +99,11 @@ def _distinct(tracks: list[Track]) -> list[Track]:
     for number, track in enumerate(tracks):
         for other in np.sort(index.query(track.outline, "intersects")).tolist() if is_kept[number] else ():
             rival = tracks[other]
-            if other == number or not is_kept[other] or rival.family != track.family:
+            if other == number or not is_kept[other]:
                 continue
-            if track.family in EXTENDED:
+            if track.family == rival.family and track.family in EXTENDED:
                 is_kept[other] = not track.grow(rival.outline, rival.floor, rival.top)
-            elif other > number:
+            elif other > number and (track.family == rival.family or {track.family, rival.family} <= WALLS):
                 is_kept[other] = shared_area(track.outline, rival.outline) < SAME_PLACE
     return [track for track, kept in zip(tracks, is_kept, strict=True) if kept]
 

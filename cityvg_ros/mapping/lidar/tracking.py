@@ -252,6 +252,7 @@ class Tracker:
         """Update, start and drop tracks by one sweep's detections.
 
         `sketches` are the ids of provisional tracks, made from fewer of the same points, which this sweep overrules.
+        A person who has been confirmed is spared, since so few points may well fail once.
         """
         changes, tracks = Changes(), list(self.tracks.values())
         for sketch in (each for each in tracks if each.id in sketches):
@@ -277,7 +278,10 @@ class Tracker:
         self._merge_doubles(waiting, changes)
         distances = shapely.distance([track.outline for track in waiting.values()], shapely.points(sweep.origin[:2]))
         for track, distance in zip(waiting.values(), distances.tolist(), strict=True):
-            if track.id in sketches or self._has_gone(track, vacated[track.id], distance, stamp_ns):
+            is_overruled = track.id in sketches and not (
+                track.family == "walker" and track.sightings >= CONFIRMING_SIGHTINGS
+            )
+            if is_overruled or self._has_gone(track, vacated[track.id], distance, stamp_ns):
                 changes.merged_into[self.tracks.pop(track.id).id] = None
         return changes
 
