@@ -59,6 +59,10 @@ def tally(objects, avenue, returns, places, offset=0):
         counts["building"] += 1
         counts["building found"] += any(label == "building" and truth.intersects(o) for label, o in outlines)
         counts["building in pieces"] += pieces > 1
+    houses = np.array([box.polygons.item().buffer(0.5) for label, box in shown if label == "building"], object)
+    for outline in (outline for label, outline in outlines if label == "building"):
+        met = shapely.union_all(shapely.buffer(houses[shapely.intersects(houses, outline)], 0.25))
+        counts["building joined to another"] += int(shapely.get_num_geometries(met) > 1)
     trunks = shapely.multipoints(np.reshape([b.center[:2] for label, b in avenue.things if label == "tree"], (-1, 2)))
     trees = [outline for label, outline in outlines if label == "tree"]
     counts["tree listed"] += len(trees)

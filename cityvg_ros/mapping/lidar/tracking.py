@@ -210,6 +210,7 @@ MIN_REST_PERIMETER = 8  # metres around what is left of a detection, for it to g
 SAME_INSIDE = 0.3  # the share of a detection inside a track of its family, from which they are one thing
 SAME_PLACE = 0.3  # the share of the smaller of two vehicles that lies in the other, from which they are one
 SAME_SHARE = 0.6  # the share of either that the other covers, from which they may be one thing
+BRIDGE = 4.5  # metres between two pieces of a fence or facade that one detection may join
 TRUNK_METRES = 1  # between a pole and a tree that are one thing
 MIN_MUTUAL_SHARE = 0.25  # that each must cover of the other if their families differ
 MIN_HEIGHT_RATIO = 0.6  # between them then
@@ -327,7 +328,7 @@ class Tracker:
     ) -> None:
         track, kin = same[0].track, [o for o in same if o.track.family == family_of(seen.label)]
         if track.family in EXTENDED and same[0] in kin:
-            track = self._join([o.track for o in kin], stamp, changes)
+            track = self._join([o.track for o in kin], seen, stamp, changes)
         is_covered = sum(o.inside for o in kin) > (COVERED_MOBILE if track.family in MOBILE else COVERED_FIXED)
         others, own = [o.track for o in kin if o.track is not track and o.track.id in self.tracks], seen
         if others and not is_covered and track.family not in MOBILE:
@@ -347,11 +348,13 @@ class Tracker:
             if not any(other.grow(rest.outline, rest.floor, rest.top) for other in touching):
                 self._start(rest, sweep, stamp_ns)
 
-    def _join(self, tracks: list[Track], stamp_ns: int, changes: Changes) -> Track:
-        """Merge the pieces of a fence or facade that have grown together into the oldest of them."""
+    def _join(self, tracks: list[Track], seen: Detection, stamp_ns: int, changes: Changes) -> Track:
+        """Merge the pieces of a fence or facade that touch, or that a detection bridges, into the oldest of them."""
         heir, *others = sorted(tracks, key=lambda track: track.id)
         for other in others:
             other.last_seen_ns, other.unseen = stamp_ns, 0
+            if not heir.reach.intersects(other.outline) and heir.outline.distance(other.outline) < BRIDGE:
+                heir.grow(seen.outline, seen.floor, seen.top)
             if heir.reach.intersects(other.outline) and heir.grow(other.outline, other.floor, other.top):
                 heir.votes += other.votes
                 changes.merged_into[self.tracks.pop(other.id).id] = heir.id

@@ -81,7 +81,7 @@ def test_a_drives_merged_cloud_gives_its_cars_and_people_once(tmp_path):
     scene, offset = load_scene(tmp_path / "map"), drives.UTM + np.array([shift, 0, 0])
     counts = drives.tally(scene.objects, avenue, drives.returns_of(avenue, owners), places, offset)
     assert counts["car found"] > 0.7 * counts["car"] > 4
-    assert counts["person found"] > 0.4 * counts["person"] > 2
+    assert counts["person found"] >= 5 > counts["person false"]
     assert (counts["car twice"], counts["car false"] <= 2, scene.info.crs) == (0, True, "EPSG:32633")
     assert {thing.color for thing in scene.objects if thing.label == "car"} == {RED}
 
