@@ -109,6 +109,9 @@ def choose_target(mentions: list[Phrase], links: list[Link]) -> Phrase:
     """Choose the thing that is asked for or talked about, rather than used to place another."""
     things = [mention for mention in mentions if mention.tag == "thing" and mention.query.target != SPEAKER]
     if not things:
+        linked = [link.owner for link in links if link.anchors]
+        if any(each.text in UNNAMED and (each.query.attributes or each in linked) for each in mentions):
+            return Phrase("thing", Query(ANYTHING))  # "the tallest object", "the thing closest to me"
         raise InputError("the query names no object")
     roles = {thing: _role(thing, links) for thing in things}
     free = [mention for mention in mentions if mention.role not in _IN_PASSING]

@@ -11,6 +11,7 @@ from cityvg_ros.mapping.lidar.detection import Detection
 from cityvg_ros.mapping.lidar.tracking import LONGEST, Track, family_of, padded, shares_inside
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.sensor_data import Points
+from cityvg_ros.scene.model.vocabulary import ANYTHING
 from cityvg_ros.scene.storage import object_store, point_store
 from cityvg_ros.scene.storage.database import Connection
 
@@ -69,6 +70,8 @@ class LocalObjects:
 
 
 def _is_alike(label: str, thing: SceneObject) -> bool:
+    if label == ANYTHING:
+        return thing.category == "object"
     return family_of(label) in (family_of(thing.label), thing.category) or (label, thing.label) == ("bush", "tree")
 
 

@@ -14,6 +14,7 @@ from cityvg_ros.mapping.lidar.accumulation import SweepAccumulator
 from cityvg_ros.mapping.lidar.appearance import View, better_views, finer_label
 from cityvg_ros.mapping.lidar.clustering import thinned
 from cityvg_ros.mapping.lidar.detection import Detection
+from cityvg_ros.mapping.lidar.furniture import detect_furniture
 from cityvg_ros.mapping.lidar.indoors import SweepDetector
 from cityvg_ros.mapping.lidar.local_map import LocalObjects, LocalVoxels
 from cityvg_ros.mapping.lidar.picture_depth import GatheredPoints
@@ -21,6 +22,7 @@ from cityvg_ros.mapping.lidar.sweep import Sweep
 from cityvg_ros.mapping.lidar.tracking import MOBILE, SECOND, Changes, Track, Tracker, are_covered
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.scene.model.sensor_data import Frame, Points
+from cityvg_ros.scene.model.vocabulary import ANYTHING
 from cityvg_ros.scene.storage import keyframe_store, object_store
 from cityvg_ros.scene.storage.change_store import read_rewrite
 from cityvg_ros.scene.storage.database import MapFile
@@ -44,6 +46,7 @@ class LidarMapper:
         self._window, self._detector = SweepAccumulator(config), SweepDetector()
         self._sketches: set[int] = set()  # the ids of what was first seen in a window that is still filling
         self._gathered, self.is_indoors = GatheredPoints(), False
+        self._has_camera = keyframe_store.count_keyframes(file.connection) > 0  # it then lists what is indoors
         self._crops = {} if crops is None else crops
 
     def integrate(self, points: Points, world_from_sensor: Array, stamp_ns: int, still: bool = False) -> bool:
@@ -59,7 +62,10 @@ class LidarMapper:
         rows = thinned(sweep)
         self._follow_edits()
         self._local.move_to(sweep.origin)
-        found = self._local.unmapped(self._detector.detect(sweep, rows, enclosure))
+        found = self._detector.detect(sweep, rows, enclosure)
+        if enclosure and not (self._has_camera or found):
+            found = detect_furniture(sweep, enclosure.head_room)
+        found = self._local.unmapped(found)
         with self._file.transaction() as revision:
             self.tracker.next_id = first_id = object_store.read_next_id(self._file.connection)
             if not self._window.is_filling:
@@ -75,6 +81,7 @@ class LidarMapper:
     def add_picture(self, frame: Frame) -> bool:
         """Colour what the sweep nearest in time saw, and say whether there was one. Its depth is not used."""
         self._follow_edits()
+        self._leave_furniture_to_camera()
         nearest = self._nearest(frame)
         if nearest is None or (apart := abs(nearest[0] - frame.stamp_ns)) > SAME_SCENE_NS:
             return False
@@ -141,6 +148,13 @@ class LidarMapper:
         """Forget the tracks after a user has removed an object, since they would write it back."""
         if read_rewrite(self._file.connection, "objects") > self._read_revision:
             self._read()
+
+    def _leave_furniture_to_camera(self) -> None:
+        """Remove the unnamed things in range, since a camera will find them again, with their kinds."""
+        self._has_camera, tracks = True, self.tracker.tracks
+        if unnamed := [id_ for id_, track in tracks.items() if track.kind == ANYTHING]:
+            with self._file.transaction() as revision:
+                self._write(revision, Changes(merged_into={tracks.pop(id_).id: None for id_ in unnamed}))
 
     def _nearest(self, frame: Frame) -> _Recent | None:
         return min(self._recent, key=lambda recent: abs(recent[0] - frame.stamp_ns), default=None)

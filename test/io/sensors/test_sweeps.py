@@ -22,6 +22,7 @@ from cityvg_ros.io.sensors.deskew import point_times
 from cityvg_ros.io.sensors.level_checks import find_tilt
 from cityvg_ros.mapping.lidar.accumulation import SweepAccumulator
 from cityvg_ros.mapping.lidar.mapper import LidarMapper
+from cityvg_ros.pipeline.read_map import load_scene
 from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.storage.database import MapFile
 
@@ -256,7 +257,7 @@ def test_indoors_only_a_garage_has_cars(file, things, cars, is_open):
     assert LidarMapper(file, LidarConfig()).integrate(sweep(things, low), low, 0)
     assert len(objects(file, "car")) == cars
     if not is_open:
-        assert len(objects(file)) == cars
+        assert [thing.label for thing in objects(file)] == ["car" if cars else "object"] * 2
     elif STREET[9] in things:
         assert objects(file, "fence")
 
@@ -265,7 +266,8 @@ def test_a_room_is_told_when_only_its_points_show_where_the_sensor_was(tmp_path)
     low = rigid((2, -1, 0.6), (0, 0, 0, 1))
     world = apply(low, sweep(CRATES + hall(19, 15, 2.6), low).xyz) + np.array((30, 0, 0))
     summary = pipeline.map([write_bag(tmp_path / "bag", [("/points", cloud(world, START, "map"))])], tmp_path / "map")
-    assert (summary.points, summary.objects) == (len(world), 0)
+    assert summary.points == len(world)
+    assert {thing.label for thing in load_scene(tmp_path / "map").objects} == {"object"}
 
 
 @pytest.mark.parametrize(

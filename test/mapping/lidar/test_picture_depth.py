@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import pytest
 from rgbd_maps import best_match, builder_of
 from roadside import CAMERA, LIDAR_FROM_CAMERA, STREET, cast, lidar_pose, picture
 from roadside import sweep as street_sweep
 from room import THINGS, look, orbit, render, sweep
 from rooms import SECOND
 
+from cityvg_ros import pipeline
 from cityvg_ros.geometry.boxes import Boxes, bounds_iou
 from cityvg_ros.io.ros.feeds import Picture
 from cityvg_ros.mapping.builder.recordings import map_recording
@@ -70,3 +72,17 @@ def test_a_car_that_a_depth_camera_sees_too_is_listed_once(tmp_path, perception)
     scene = load_scene(file.path)
     on_car = [scene.objects[row] for row in np.flatnonzero(bounds_iou(scene.bounds, car.bounds) > 0.02).tolist()]
     assert ended and [(thing.source, thing.label) for thing in on_car] == [("lidar", "car")]
+
+
+def test_a_lidar_alone_gives_the_room_and_unnamed_things_to_drive_to(tmp_path):
+    places = [(x, y, 0.5) for x, y in ((-1, -2), (-1, 0), (-1, 2), (1, 3.5), (4.5, 3), (4.5, -3.5), (1, -3.5))]
+    with closing(MapFile(tmp_path / "map")) as file:
+        map_recording(builder_of(file, None), [(*sweep(place), n * SECOND) for n, place in enumerate(places, 1)])
+    scene, grounder = load_scene(file.path), pipeline.open_scene(file.path)
+    assert [thing.label for thing in scene.objects] == ["object", "object"]
+    assert all(best_match(scene, box.bounds)[1] > 0.4 for box, _ in THINGS.values())
+    (room,) = scene.rooms
+    assert np.ptp(room.bounds, axis=0)[:2] == pytest.approx((8, 9), abs=0.5)
+    assert grounder.ground("the sofa").status is pipeline.Status.NOT_FOUND
+    tallest = grounder.ground("the tallest object")
+    assert tallest.status is pipeline.Status.FOUND and tallest.approach
