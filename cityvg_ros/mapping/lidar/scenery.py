@@ -11,8 +11,8 @@ from cityvg_ros.mapping.lidar.neighbours import first_of_each
 from cityvg_ros.mapping.lidar.sweep import Sweep
 
 PLAN_CELL = 0.5  # metres between the points by which pieces of facades are compared
-JOINT = 1.5  # metres between two pieces that are one facade in any case
-HIDDEN_GAP = 4.5  # metres between two that are, unless rays went through the gap
+JOINT = 1.0  # metres between two pieces that are one facade in any case
+HIDDEN_GAP = 2.5  # metres between two that are, unless rays went through the gap
 RECESS = 2.5  # metres behind the gap that they must have reached
 CROWN_RADIUS = 4.5  # metres around a trunk or a treetop within which leaves are that tree's
 TRUNK_TOP = 1.5  # metres up to which a tree's points are its trunk's
