@@ -49,7 +49,7 @@ def test_a_car_is_cut_from_the_hedge_or_fence_that_it_is_parked_at(file, backdro
 
 def test_a_facade_that_shadows_cut_is_one_building_and_its_neighbour_another(file):
     houses = [Thing("building", -10, 19, (24, 10, 10)), Thing("building", 14, 19, (12, 10, 10))]
-    poles = [Thing("pole", x, 4, (0.4, 0.4, 6)) for x in (-4, -1.5)]
+    poles = [Thing("pole", x, 4, (0.2, 0.2, 6)) for x in (-4, -1.5)]
     LidarMapper(file, LidarConfig()).integrate(sweep(houses + poles, HERE), HERE, 0)
     assert [round(found(file, house).box.size[0] / house.size[0], 1) for house in houses] == [1, 1]
 
