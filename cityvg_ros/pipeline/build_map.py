@@ -74,9 +74,9 @@ def build_map(
     named = {path: _read_landmarks(path, crs, config) for path in landmarks}
     places = [landmark for found in named.values() for landmark in found]
     sweeps, surveys = read_sweep_files(clouds, crs, config)
-    scans, surveys = read_scans(surveys, crs, config)
     with ExitStack() as stack:
         streets, surveys = read_street_surveys(surveys, crs, config, stack)
+        scans, surveys = read_scans(surveys, crs, config)  # after streets, which have walls and may be as low
         paths = [source.path for source in opened if isinstance(source, BagPath)]
         bags = [validated_replay(stack.enter_context(closing(Bag(path))), crs, config) for path in paths]
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="cityvg-"))) if surveys else None
