@@ -19,7 +19,7 @@ from stock import open3d_clusters
 from cityvg_ros import pipeline
 from cityvg_ros.io.clouds.cloud import open_cloud
 from cityvg_ros.mapping.aerial.mapper import segment_all, workers
-from cityvg_ros.mapping.aerial.stitching import stitch
+from cityvg_ros.mapping.aerial.stitching import stitch, with_lakes
 from cityvg_ros.mapping.aerial.tiling import TileSorter
 
 
@@ -31,10 +31,10 @@ def geometry(data, scratch):
         (scratch / name).mkdir()
         started, spill = time.perf_counter(), TileSorter(scratch / name)
         for points in some:
-            spill.add(points)
+            spill.add_file([points])
         with workers() as pool:
             pieces = [piece for found in segment_all(map(spill.tile, spill.keys), pool) for piece in found.pieces]
-        list(stitch(pieces, spill.keys, []))
+        list(stitch(with_lakes(pieces, spill.keys), []))
         ours = time.perf_counter() - started
     xyz, started = np.concatenate([chunk.xyz for chunk in chunks]), time.perf_counter()
     open3d_clusters(xyz, 0.5, 1.0)

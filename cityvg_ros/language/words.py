@@ -275,6 +275,8 @@ def _match(tokens: list[str], nouns: Nouns) -> tuple[Word, int]:
             ):
                 phrase = first[0] + form  # "suit case"
             entry = _phrases().get(phrase) or (("noun", phrase) if phrase in nouns.labels else None)
+            if phrase in lexicon()["zones"] and phrase in nouns.labels:  # a survey's woods are things
+                entry = "noun", phrase
             if entry and (form == last or entry[0] in _INFLECTED):
                 return Word(*entry, " ".join(tokens[:length]), plural=form != last), length
     return Word("unknown", tokens[0], tokens[0]), 1

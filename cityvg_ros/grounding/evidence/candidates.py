@@ -32,6 +32,7 @@ from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import ROOM, Query
 from cityvg_ros.language.words import grouped, listed, noun_of, zones
 from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.landscape import find_wholes
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -189,6 +190,8 @@ class Evidence:
             is_candidate &= kind_strength(proposed) > MIN_STRENGTH
             is_candidate |= self._promotion.is_thing[rows[seen]] & (query.target == ANYTHING)
             presence[seen], pictured[:, seen] = is_candidate, proposed
+        if scene.is_aerial:
+            presence = self._without_parts(rows, presence)
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = proposed = EmbeddingScores(*pictured.take(at, 1))
@@ -221,6 +224,19 @@ class Evidence:
         cues[seen] = recognizer.cues(query, found.rows[seen], proposed.at(kept[seen]), looks or {})
         is_certain = ~seen | (self._promotion.is_thing[found.rows] & (query.target == ANYTHING))
         return replace(found, presence=np.where(is_certain, found.presence, chances(cues)), cues=cues)
+
+    def _without_parts(self, rows: Array, presence: Array) -> Array:
+        """Rule out a part of something that is as surely of the kind, as a stand is of "the stadium"."""
+        (parts, wholes), by_row = self._parts, np.zeros(len(self._all))
+        by_row[rows] = presence
+        by_row[parts[by_row[wholes] >= by_row[parts]]] = 0
+        return by_row[rows]
+
+    @cached_property
+    def _parts(self) -> tuple[Array, Array]:
+        scene = self._scene
+        parts, wholes, relations = find_wholes(scene, np.flatnonzero(scene.seen_by("survey") & scene.boxes.is_outlined))
+        return parts[relations == "part_of"], wholes[relations == "part_of"]
 
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""

@@ -13,6 +13,7 @@ from cityvg_ros.grounding.evidence.rooms import RoomEvidence
 from cityvg_ros.language.rules.proper_names import is_called, is_series
 from cityvg_ros.language.tree import ROOM, Query
 from cityvg_ros.language.words import Nouns, listed, noun_of, owners_in, singulars, tag, zones
+from cityvg_ros.scene.model.landscape import FEATURES
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -39,6 +40,8 @@ class LabelEvidence:
         self._labelled: defaultdict[str, list[int]] = defaultdict(list)  # the codes of each noun
         for code in np.flatnonzero(np.bincount(codes[is_labelled])).tolist():
             self._labelled[noun_of(labels[code])].append(code)
+        for label in FEATURES.keys() & self._labelled.keys() if self._is_surveyed else ():
+            self._labelled |= dict.fromkeys(FEATURES[label].also, self._labelled[label])
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         self._names_with: defaultdict[str, set[str]] = defaultdict(set)
         names, aliases = scene.table.column("name"), scene.table.column("aliases")

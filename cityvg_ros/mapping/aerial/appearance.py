@@ -10,8 +10,10 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.outlines import box_around, rings_of
+from cityvg_ros.mapping.aerial.ground_cover import LAWN_GREEN
 from cityvg_ros.mapping.aerial.tile_segmentation import SCORE, InstanceExtent, label_by_size
 from cityvg_ros.models.encoders.image_text import ImageTextModel, relabel
+from cityvg_ros.scene.model.landscape import FEATURES, category_of
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.vocabulary import FROM_ABOVE, vocabulary
 from cityvg_ros.scene.storage.database import Connection
@@ -25,7 +27,6 @@ LABEL_MARGIN = 3.0  # the log-likelihood by which a finer label must beat the br
 # What the picture may make of each broad kind.
 FINER = {
     "lawn": ("pitch", "football field", "baseball field", "tennis court"),
-    "field": ("baseball field",),
     "parking lot": ("football field", "tennis court", "basketball court", "road", "river"),
     "road": ("football field",),
     "building": ("stadium", "church"),
@@ -66,7 +67,7 @@ def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = ""
     if not seen.any():
         return None
     z, around = view.z[inside if inside.any() else seen], _heights_around(shape, view)
-    is_flat = (category or vocabulary().category_of(kind)) in ("ground", "water")
+    is_flat = (category or category_of(kind)) in ("ground", "water")
     low, high = np.percentile(z, FLAT_PERCENTILES if is_flat else SOLID_PERCENTILES)
     if not is_flat and kind != "bridge" and len(around):
         low = min(low, np.percentile(around, FLOOR_PERCENTILE))
@@ -90,7 +91,9 @@ def _heights_around(shape: shapely.Polygon, view: TopDown) -> Array:
 def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: float, rgb: Array | None) -> SceneObject:
     box, bounds = box_around(shape, low, high)
     label, color = _by_shape(label_by_size(kind, box), shape), None if rgb is None else tuple(rgb.astype(int).tolist())
-    category = vocabulary().category_of(label)
+    if label == "lawn" and rgb is not None and rgb[1] - rgb[0] < LAWN_GREEN * rgb[1]:
+        label = "field"
+    category = category_of(label)
     return SceneObject(
         0, label, box, bounds, SCORE, category, color=color, floor=floor, rings=rings_of(shape), source="survey"
     )
@@ -107,7 +110,7 @@ def _by_shape(kind: str, shape: shapely.Polygon) -> str:
 
 def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
     is_strip = thing.label in ("road", "path", "fence") and not _is_running_track(thing)
-    return view.colored and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
+    return view.colored and thing.label not in FEATURES and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
 
 
 def _is_running_track(thing: SceneObject) -> bool:

@@ -1,4 +1,4 @@
-"""Classifies a tile's cells by height, smoothness and colour: what stands on the ground, and what covers it."""
+"""Classifies a tile's cells by height and smoothness: what stands on the ground."""
 
 from __future__ import annotations
 
@@ -11,21 +11,16 @@ from scipy import ndimage
 from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.mapping.aerial.raster import CELL, Raster, cells, rectangle_around
+from cityvg_ros.mapping.aerial.roofs import find_roofs
 
 RAISED = 0.7  # metres above the ground from which a cell holds a thing
-ROOF_HEIGHT = 2.0  # metres from which it may be a roof
 TREE_HEIGHT = 2.5  # metres from which a plant is a tree
-SMOOTH = 0.09  # metres of roughness, that of a roof at most
-LEAST_ROOF = 14.0  # square metres
 # ASPRS codes, and from 64 this project's own.
 GROUND_CODES = (2, 9, 10, 11, 65, 66)
 VEGETATION_CODES = (3, 4, 5)
-PAVED_CODES = (11, 65)
 BUILDING = 6
-WATER = 9
 BRIDGE = 17
 VEHICLE = 64
-PARKING = 65
 FENCE = 67
 FOLIAGE_ROUGHNESS = 0.17  # metres from which a cell looks like foliage
 FOLIAGE_SHARE = 0.45  # of a plant's cells that must look so
@@ -45,7 +40,8 @@ class Standing:
     def of(raster: Raster) -> Standing:
         raised = (raster.height > RAISED) & ~np.isin(raster.classes, GROUND_CODES)
         green = np.isin(raster.classes, VEGETATION_CODES)
-        roofs = _roofs(raster, raised & ~green)
+        given = np.isin(raster.classes, (BUILDING, BRIDGE)) & (raster.classes == BUILDING).any()
+        roofs = find_roofs(raster, raised & ~green, given)
         free = raised & ~filters.grow(roofs, 1)
         vehicles = _vehicles(raster, free & ~green)
         free &= ~filters.grow(vehicles > 0, 1)
@@ -57,43 +53,6 @@ class Standing:
             filters.share(plants, (raster.roughness > FOLIAGE_ROUGHNESS) | raster.leafy | green) > FOLIAGE_SHARE
         )[plants]
         return Standing(roofs, vehicles, _poles(raster, free, thin & ~fences), fences, plants)
-
-
-OPAQUE_DEPTH = 0.5  # metres between a cell's highest and lowest points, up to which it is opaque
-MIN_CORE_AREA = 3  # square metres of smooth cells that seed a roof
-SOLID_SHARE = 0.7  # of the high cells around a cell that are opaque, where a roof may grow far
-SOLID_REACH = 12  # cells by which a roof grows over those
-EDGE_REACH = 3  # cells by which it then grows over any high ones
-ROOF_STEP = 1.0  # metres by which a cell may differ from the nearest one of the roof
-ROOF_SLOPE = 0.4  # more metres for each cell between them, up to `EDGE_REACH`
-MAX_ROOF_HOLE = 60  # square metres of a hole that is filled
-HIGH_HOLE_SHARE = 0.7  # of its cells that must be high
-MIN_CORE_SHARE = 0.2  # of a roof's cells that are seeds
-
-
-def _roofs(raster: Raster, raised: Array) -> Array:
-    """Find roofs by region growing: from smooth, opaque patches over their ridges, chimneys and edges."""
-    high = raised & (raster.height > ROOF_HEIGHT)
-    opaque = high & (raster.depth < OPAQUE_DEPTH) & ~raster.leafy
-    smooth = opaque & (raster.roughness < SMOOTH)
-    cores = filters.larger_than(smooth & (filters.mean(smooth, np.ones_like(high), 3) > 0.5), cells(MIN_CORE_AREA))
-    if (raster.classes == BUILDING).any():  # the file knows
-        cores, high = np.isin(raster.classes, (BUILDING, BRIDGE)), high & (raster.classes > 1)
-    if not cores.any():
-        return cores
-    z, solid, roofs = raster.height + raster.ground, filters.mean(opaque, high, 5) > SOLID_SHARE, cores
-    for reach, allowed in ((SOLID_REACH, solid & opaque), (EDGE_REACH, high)):
-        source, far = filters.nearest_cell(roofs)
-        roofs = roofs | (
-            allowed
-            & (far <= reach)
-            & (np.abs(z - z.ravel()[source]) < ROOF_STEP + ROOF_SLOPE * np.minimum(far, EDGE_REACH))
-        )
-    roofs = filters.opened(filters.closed(roofs, 2) & (high | cores), 1)
-    holes, sizes = filters.components(~roofs)
-    roofs |= ((sizes < cells(MAX_ROOF_HOLE)) & (filters.share(holes, high) > HIGH_HOLE_SHARE))[holes]
-    labels, sizes = filters.components(roofs)
-    return np.asarray(((sizes >= cells(LEAST_ROOF)) & (filters.share(labels, cores) > MIN_CORE_SHARE))[labels] & roofs)
 
 
 MAX_VEHICLE_HEIGHT = 3.2  # metres
@@ -207,145 +166,3 @@ def _plants(raster: Raster, canopy: Array) -> Array:
     own_patch = np.zeros(labels.max() + 1, np.int32)
     own_patch[labels[peaks]] = patches[peaks]
     return np.asarray(labels * (canopy & (patches == own_patch[labels]) & (far * CELL < MAX_CROWN_RADIUS)))
-
-
-WIDEST_ROAD = 24.0  # metres; wider paving is a car park
-NARROWEST_ROAD = 3.5  # metres
-NARROWEST_LAWN = 12.0  # metres
-WIDEST_GAP = 45.0  # metres; a wider gap in the points is a void
-VOID_MARGIN = 8  # cells around a void that are never water
-LONE_TREE = 7  # metres of radius up to which a canopy does not interrupt paving
-HIDDEN_WINDOW = 25  # cells across the ground that tells whether a hidden cell is paved
-PAVING_WINDOW = 9  # cells across which the relief of paving is measured
-MAX_PAVING_RELIEF = 1.0  # metres there; a stadium's stands have more
-CLOSING = 3  # metres of radius up to which gaps in water or a car park are closed
-
-
-@dataclass(frozen=True, eq=False)
-class GroundCover:
-    """Masks of what covers the open ground."""
-
-    water: Array
-    void: Array  # a wide gap in the points: open water, or beyond the survey
-    lawns: Array
-    fields: Array  # dry grass and bare earth
-    lots: Array
-    roads: Array
-
-    @staticmethod
-    def of(raster: Raster, standing: Standing) -> GroundCover:
-        bare = raster.seen & (raster.height < BARE_HEIGHT)
-        color = None if raster.color is None else filters.mean(raster.color, bare, 5)
-        void = filters.opened(~raster.seen, WIDEST_GAP / 2 / CELL) & ~raster.seen
-        water = _water(raster, bare, color) & ~filters.grow(void, VOID_MARGIN)
-        land = bare & ~water
-        paved, green = _surfaces(raster, land, color)
-        grass = land & ~paved & (color is not None or raster.intensity is not None)
-        # Cars and single trees hide paving, but do not interrupt it.
-        hidden = ~land & ~water & raster.seen & ~standing.roofs & ~filters.opened(standing.plants > 0, LONE_TREE / CELL)
-        paved = paved | (hidden & (filters.mean(paved, land, HIDDEN_WINDOW) > 0.5)) | (standing.vehicles > 0)
-        paved &= _relief(raster, PAVING_WINDOW) < MAX_PAVING_RELIEF
-        given = np.isin(raster.classes, PAVED_CODES).any()
-        lots = (
-            filters.closed(raster.classes == PARKING, CLOSING / CELL)
-            if given
-            else _car_parks(paved, standing.vehicles > 0)
-        )
-        lawns, fields = (_grass_patches(grass & ~lots & kind) for kind in (green, ~green))
-        return GroundCover(water, void, lawns, fields, lots, filters.opened(paved & ~lots, NARROWEST_ROAD / 2 / CELL))
-
-
-def _relief(raster: Raster, window: int) -> Array:
-    """Return the range of the ground's height in a square window around each cell."""
-    return np.asarray(cv2.morphologyEx(raster.ground, cv2.MORPH_GRADIENT, np.ones((window, window), np.uint8)))
-
-
-MIN_WATER_GAP = 40  # square metres without returns that are water to a LiDAR
-WATER_WINDOW = 21  # cells across which the relief of water is measured
-MAX_WATER_RELIEF = 0.3  # metres there
-DULL_RED = 10  # 8-bit levels by which red may exceed blue in water
-DULL_GREEN = 20  # levels by which green may
-DULL_BRIGHTNESS = 125  # the level of green that water stays under
-BLUE_GREEN = 5  # levels by which green may exceed blue in a blue cell
-BLUE_RED = 8  # levels by which blue must exceed red there
-BLUE_SHARE = 0.4  # of a lake's cells that must be blue
-BANK_WINDOW = 61  # cells across which a bank is sought
-BANK_HEIGHT = 0.6  # metres by which it rises
-MIN_LAKE_AREA = 500  # square metres of water that is found by its colour
-BANK_SHARE = 0.1  # of its cells that must lie near a bank
-MAX_WATER_HEIGHT = 1  # metres above the ground
-
-
-def _water(raster: Raster, bare: Array, color: Array | None) -> Array:
-    """Find water, which returns few of a LiDAR's pulses, or is level, sunken and blue.
-
-    Gaps count only in a LiDAR's survey, since photogrammetry has them at trees too.
-    """
-    water = filters.larger_than(~raster.seen, cells(MIN_WATER_GAP)) & (raster.intensity is not None)
-    if color is not None:
-        red, green, blue = np.moveaxis(color, 2, 0)
-        level = _relief(raster, WATER_WINDOW) < MAX_WATER_RELIEF
-        dull = bare & level & (blue > red - DULL_RED) & (green - blue < DULL_GREEN) & (green < DULL_BRIGHTNESS)
-        labels, sizes = filters.components(filters.opened(dull, CLOSING / CELL))
-        is_blue = filters.share(labels, (blue > green - BLUE_GREEN) & (blue > red + BLUE_RED)) > BLUE_SHARE
-        banks = cv2.dilate(raster.ground, np.ones((BANK_WINDOW, BANK_WINDOW), np.uint8)) - raster.ground > BANK_HEIGHT
-        water |= ((sizes > cells(MIN_LAKE_AREA)) & is_blue & (filters.share(labels, banks) > BANK_SHARE))[labels] & (
-            labels > 0
-        )
-    water |= raster.classes == WATER
-    return filters.closed(water, CLOSING / CELL) & (raster.height < MAX_WATER_HEIGHT)
-
-
-GRASS_YELLOW = 0.125  # the share of green that blue lacks, from which a colour speaks for grass
-COLOR_UNIT = 0.06  # the excess of such a share that makes one vote for grass
-GRASS_GREEN = 0.08  # the share of green that red lacks, from which a colour speaks for grass
-TURF_VOTES = 2  # for the colour of artificial turf, which is dark to a LiDAR
-TURF_GREEN = 0.02  # the share of green that red lacks in it
-TURF_YELLOW = 0.16  # the share that blue lacks
-GREEN_WINDOW = 21  # cells across which lawn is told from dry grass
-LAWN_GREEN = -0.02  # the share of green that red lacks in a lawn
-DARKEST = -0.5  # the relative intensity, less 1, below which darker counts no more
-BRIGHTEST = 0.3  # the same above which brighter counts no more
-INTENSITY_UNIT = 0.4  # the relative intensity that makes one vote
-
-
-def _surfaces(raster: Raster, land: Array, color: Array | None) -> tuple[Array, Array]:
-    """Return masks of where the land is paved, and where it is green.
-
-    Grass, green or dry, lacks blue, and reflects more of a near-infrared pulse than asphalt does.
-    """
-    grassy, green = np.zeros(land.shape, np.float32), np.ones_like(land)
-    if color is not None:
-        red, lime, blue = np.moveaxis(color, 2, 0)
-        greenness = (lime - red) / (lime + 1)
-        grassy += (
-            np.maximum(np.minimum((lime - blue) / (lime + 1) - GRASS_YELLOW, COLOR_UNIT), greenness - GRASS_GREEN)
-            / COLOR_UNIT
-        )
-        grassy += TURF_VOTES * ((greenness > TURF_GREEN) & (lime - blue > TURF_YELLOW * lime))
-        green = filters.mean(greenness, land, GREEN_WINDOW) > LAWN_GREEN
-    if raster.intensity is not None:
-        grassy += np.clip(filters.mean(raster.intensity, land, 3) - 1, DARKEST, BRIGHTEST) / INTENSITY_UNIT
-    if np.isin(raster.classes, PAVED_CODES).any():
-        return np.isin(raster.classes, PAVED_CODES), green
-    return np.asarray(land & (filters.mean(grassy, land, 3) < 0)), green
-
-
-PARKED_WINDOW = 51  # cells across which parked vehicles are counted
-PARKED_SHARE = 0.02  # of those cells that vehicles cover in a car park
-MAX_ISLAND = 150  # square metres of an island that belongs to a car park
-MAX_BUSH_AREA = 40  # square metres of a gap that belongs to a lawn
-
-
-def _car_parks(paved: Array, vehicles: Array) -> Array:
-    """Find paving that is wider than a road, with the islands in it."""
-    gaps, sizes = filters.components(~paved)
-    parked = filters.mean(vehicles, np.ones_like(paved), PARKED_WINDOW) > PARKED_SHARE
-    paved = paved | (sizes < cells(MAX_ISLAND))[gaps] | (filters.closed(paved, CLOSING / CELL) & parked)
-    return filters.opened(paved, WIDEST_ROAD / 2 / CELL)
-
-
-def _grass_patches(grass: Array) -> Array:
-    """Split grass at paths, hedges and narrows, but not at a bush."""
-    gaps, sizes = filters.components(~grass)
-    return filters.opened(grass | (sizes < cells(MAX_BUSH_AREA))[gaps], NARROWEST_LAWN / 2 / CELL)

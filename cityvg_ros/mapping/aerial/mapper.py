@@ -24,8 +24,9 @@ from cityvg_ros.language.words import noun_of
 from cityvg_ros.mapping.aerial import appearance
 from cityvg_ros.mapping.aerial.inspection import Inspection
 from cityvg_ros.mapping.aerial.resume import Progress, distinct, lacking
-from cityvg_ros.mapping.aerial.stitching import stitch
-from cityvg_ros.mapping.aerial.tile_segmentation import InstanceExtent, Piece, TileResult, add_bodies, segment
+from cityvg_ros.mapping.aerial.seams import restitch
+from cityvg_ros.mapping.aerial.stitching import with_lakes
+from cityvg_ros.mapping.aerial.tile_segmentation import NO_INSTANCE, InstanceExtent, Piece, Surveyed, TileResult, add_bodies, segment
 from cityvg_ros.mapping.aerial.tiling import MAX_COORDINATE, Key, Tile, TileSorter
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.progress import shown
@@ -34,6 +35,7 @@ from cityvg_ros.scene.model.sensor_data import Points
 from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile, snapshot
+from cityvg_ros.views.point_views import TopDown
 
 MAX_THREADS = 8  # each holds a tile in memory
 Workers = tuple[Callable[[Tile], Future[TileResult]], int]  # starts a tile; how many to keep going
@@ -142,7 +144,7 @@ class AerialMapper:
             return
         cloud = next(cloud for cloud in self._clouds if not cloud.has_unit)
         self._segmented[key] = found = segment(tile := self._tiles.tile(key))
-        trees = [float(thing.box.size[2]) for thing in found.objects if thing.label == "tree"]
+        trees = [float(thing.box.size[2]) for _, thing in found.objects if thing.label == "tree"]
         if len(trees) >= LEAST_WITNESSES and (height := np.percentile(trees, 90)) > TALLEST_TREES:
             raise _unit_error(cloud, f"its trees would be {height:.0f} m tall")
         if _vehicles(found) < LEAST_WITNESSES and np.ptp(tile.points.xyz[:, 2]) > LEAST_FEET:
@@ -167,11 +169,13 @@ class AerialMapper:
             for key in shown(keys, "Mapping tiles", len(keys), self._progress):
                 state.add(self._segmented.get(key) or next(others))
         roads = [shape for landmark in landmarks if landmark.label == "road" for shape in polygons_of(landmark.shape)]
-        objects = self._describe(file, list(stitch(state.pieces(), sorted(self._tiles.searchable), roads)), model)
-        if any(thing.look is not None for thing in objects):
+        pieces = with_lakes(state.pieces(), sorted(self._tiles.searchable))
+        stitched = restitch(pieces, *state.earlier(), roads)
+        objects = self._describe(file, stitched.wholes, model)
+        if any(thing.look is not None for _, thing in objects):
             with file.transaction():
                 object_store.write_model_name(file.connection, model.name)
-        state.finish(objects)
+        state.finish(pieces, objects, stitched.replaced)
 
     def _read(self, number: int, cloud: Cloud, inspection: Inspection) -> Iterator[Points]:
         for index, points in enumerate(cloud.chunks(self._crs)):
@@ -197,8 +201,9 @@ class AerialMapper:
                 "map it on its own"
             )
 
-    def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[SceneObject]:
-        objects, waiting = [], []
+    def _describe(self, file: MapFile, pieces: list[Piece], model: ImageTextModel) -> list[Surveyed]:
+        objects: list[Surveyed] = []
+        waiting: dict[int, tuple[str, SceneObject, TopDown]] = {}  # by their rows in `objects`
         for piece in shown(pieces, "Describing objects", len(pieces), self._progress):
             view = appearance.view_of(file.connection, piece.shape)
             if body := self._bodies.get(piece.instance):
@@ -211,12 +216,12 @@ class AerialMapper:
                 if label:
                     thing = replace(thing, label=label, category=vocabulary().category_of(noun_of(label)))
                 if self._config.survey.looks and appearance.is_worth_a_look(thing, view):
-                    waiting.append(("" if label else piece.kind, thing, view))
-                else:
-                    objects.append(thing)
+                    waiting[len(objects)] = "" if label else piece.kind, thing, view
+                objects.append((piece.kind if piece.instance == NO_INSTANCE else "instance", thing))
             if len(waiting) == LOOK_BATCH or (waiting and piece is pieces[-1]):
-                objects += appearance.look_at(model, waiting)
-                waiting = []
+                for row, looked_at in zip(waiting, appearance.look_at(model, list(waiting.values())), strict=True):
+                    objects[row] = objects[row][0], looked_at
+                waiting = {}
         return objects
 
     def _given(self, piece: Piece) -> tuple[str | None, float | None]:
@@ -228,7 +233,7 @@ class AerialMapper:
 
 
 def _vehicles(found: TileResult) -> int:
-    return sum(thing.category == "vehicle" for thing in found.objects)
+    return sum(thing.category == "vehicle" for _, thing in found.objects)
 
 
 def _unit_error(cloud: Cloud, evidence: str) -> InputError:

@@ -20,6 +20,7 @@ MIN_DROP = 0.25  # metres that ground may always drop in one widening
 MAX_DROP = 2.0  # metres that it may drop at most
 PIT = 2.0  # metres below all its neighbours, from which a cell is noise
 EXTRA_WIDENINGS = 12  # beyond those that span the halo
+MAX_GAP = 10  # metres of radius up to which a gap in the points lies within the survey
 FILL_WINDOWS = (15, 7, 3)  # coarse cells across the windows that smooth the ground under things
 
 
@@ -31,10 +32,13 @@ def ground_model(lows: Array) -> Array:
     closing = cv2.morphologyEx(surface, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
     pits = (np.minimum(closing, median) - surface > PIT) & (surface < _second_lowest(surface) - PIT)
     surface = np.where(pits, median, surface)
-    is_ground, before, eroded = known & ~pits, surface, surface
+    # No window is centred beyond the survey, or a roof that its edge cuts would go on for ever.
+    beyond = np.where(filters.closed(known, MAX_GAP / LOW_CELL) | known, np.float32(0), np.float32(np.inf))
+    is_ground, before, eroded = known & ~pits, surface, surface + beyond
     for radius in range(1, LOW_HALO // LOW_CELL // 2 + EXTRA_WIDENINGS):
         eroded = cv2.erode(eroded, np.ones((3, 3), np.uint8))
-        after = cv2.dilate(eroded, np.ones((2 * radius + 1,) * 2, np.uint8))
+        after = cv2.dilate(np.minimum(eroded, surface) - beyond, np.ones((2 * radius + 1,) * 2, np.uint8))
+        after = np.where(known, after, surface)
         is_ground &= before - after <= min(MIN_DROP + SLOPE * radius * LOW_CELL, MAX_DROP)
         before = after
     return _bridged(surface, is_ground if is_ground.any() else known)
@@ -65,6 +69,19 @@ MIN_PLANE_POINTS = 5  # for a roughness; with fewer, it is 1 m
 CELL_EXTENT = 0.7  # cells by which a thing is larger than the span of its cells' centres
 
 
+ALOFT = 1.8  # metres above the ground from which a point may be on a roof
+
+
+@dataclass(frozen=True, eq=False)
+class Returns:
+    """Images of all the points in each cell, which show what lies under a canopy, and where a roof ends in a cell."""
+
+    count: Array
+    aloft: Array  # how many are well above the ground
+    passed: Array  # how many of those a pulse went on from
+    roughness: Array  # of the lowest points, as a raster's is of the highest
+
+
 @dataclass(frozen=True, eq=False)
 class Raster:
     """Images of (SIDE, SIDE) cells, by y then x, that describe the highest point in or near each cell."""
@@ -77,6 +94,7 @@ class Raster:
     depth: Array  # how far below it the cell's lowest point is
     roughness: Array  # metres from the plane through it and its neighbours
     leafy: Array  # bool: a pulse went on from it
+    returns: Returns
     color: Array | None  # (SIDE, SIDE, 3)
     intensity: Array | None  # 1 lies between asphalt and grass
     classes: Array
@@ -85,13 +103,15 @@ class Raster:
     def of(tile: Tile) -> Raster:
         points, crop = tile.points, (LOW_HALO - HALO) // LOW_CELL
         ground = cv2.resize(ground_model(tile.lows)[crop:-crop, crop:-crop], (SIDE, SIDE))
-        top, low = _extremes(points.xyz, ground)
+        split = np.zeros(len(points), bool) if points.split is None else points.split
+        top, low, counts = _binned(points.xyz, split, ground)
         hit = top >= 0
         source, far = filters.nearest_cell(hit)
         spacing = np.sqrt((far * CELL <= MAX_FILL).sum() / (hit.sum() + 1))
-        roughness = _roughness(
-            points.xyz, top, 1 if spacing < DENSE_SPACING else 2 if spacing < SPARSE_SPACING else 3
-        ).ravel()[source]
+        reach = 1 if spacing < DENSE_SPACING else 2 if spacing < SPARSE_SPACING else 3
+        roughness = _roughness(points.xyz, top, reach).ravel()[source]
+        lowest = points.xyz[:, 2][low.ravel()[source]]
+        underside = _roughness(points.xyz, np.where(lowest > ground + ALOFT, low, np.int32(-1)), reach).ravel()[source]
         top, seen = top.ravel()[source], far * CELL <= MAX_FILL
         z = points.xyz[:, 2][top]
         return Raster(
@@ -100,9 +120,10 @@ class Raster:
             top,
             ground,
             (z - ground) * seen,
-            z - low.ravel()[source],
+            z - lowest,
             roughness,
-            np.zeros_like(hit) if points.split is None else points.split[top],
+            split[top],
+            Returns(counts[0], counts[1], counts[2], underside),
             None if points.color is None else points.color.take(top, 0),
             None if points.intensity is None or tile.bright <= 0 else points.intensity[top] / np.float32(tile.bright),
             np.zeros(hit.shape, np.uint8) if points.classes is None else points.classes[top] * seen,
@@ -114,16 +135,24 @@ def cells(square_metres: float) -> float:
 
 
 @numba.njit(cache=True, nogil=True)
-def _extremes(xyz: Array, ground: Array) -> tuple[Array, Array]:
-    """Return the index of each cell's highest point, or -1, and the z of its lowest."""
-    top, low = np.full((SIDE, SIDE), -1, np.int32), np.full((SIDE, SIDE), np.inf, np.float32)
+def _binned(xyz: Array, split: Array, ground: Array) -> tuple[Array, Array, Array]:
+    """Return the indices of each cell's highest and lowest points, or -1, and the three counts of `Returns`."""
+    top, low = np.full((SIDE, SIDE), -1, np.int32), np.full((SIDE, SIDE), -1, np.int32)
+    counts = np.zeros((3, SIDE, SIDE), np.float32)
     for i in range(len(xyz)):
         row, column = min(int((xyz[i, 1] + HALO) / CELL), SIDE - 1), min(int((xyz[i, 0] + HALO) / CELL), SIDE - 1)
-        z, best = xyz[i, 2], top[row, column]
-        low[row, column] = min(low[row, column], z)
-        if (best < 0 or z > xyz[best, 2]) and z < ground[row, column] + MAX_HEIGHT:
+        z = xyz[i, 2]
+        if z >= ground[row, column] + MAX_HEIGHT:
+            continue
+        if top[row, column] < 0 or z > xyz[top[row, column], 2]:
             top[row, column] = i
-    return top, low
+        if low[row, column] < 0 or z < xyz[low[row, column], 2]:
+            low[row, column] = i
+        counts[0, row, column] += 1
+        if z > ground[row, column] + ALOFT:
+            counts[1, row, column] += 1
+            counts[2, row, column] += split[i]
+    return top, low, counts
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

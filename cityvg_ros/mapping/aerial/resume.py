@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from cityvg_ros.errors import InputError
 from cityvg_ros.io.clouds.cloud import Cloud
-from cityvg_ros.mapping.aerial.tile_segmentation import Piece, TileResult
-from cityvg_ros.mapping.aerial.tiling import Key
-from cityvg_ros.scene.model.objects import SceneObject
+from cityvg_ros.mapping.aerial import seams
+from cityvg_ros.mapping.aerial.stitching import LEAST_AREA
+from cityvg_ros.mapping.aerial.tile_segmentation import NO_INSTANCE, SMALL_KINDS, Piece, Surveyed, TileResult
+from cityvg_ros.mapping.aerial.tiling import HALO, TILE, Key
 from cityvg_ros.scene.storage import object_store, point_store, survey_store
 from cityvg_ros.scene.storage.database import Connection, MapFile
+from cityvg_ros.scene.storage.survey_store import PieceRow
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,17 +94,44 @@ class Progress:
         return survey_store.read_tiles(self._connection, self._id)
 
     def add(self, findings: TileResult) -> None:
+        """Commit a tile. Its trees and vehicles are joined to their other halves in finished surveys."""
+        corner = np.multiply(findings.key, TILE)
+        around = np.array([corner - HALO, corner + TILE + HALO])
+        earlier = survey_store.read_finished_objects(self._connection, SMALL_KINDS, around)
+        grown, kept = seams.join_halves(findings.objects, earlier)
         with self._file.transaction() as revision:
-            object_store.add_objects(self._connection, revision, findings.objects)
+            object_store.put_objects(self._connection, revision, grown)
+            self._add_objects(revision, kept)
             point_store.add_pages(self._connection, findings.pages)
-            pieces = [(piece.kind, piece.instance, piece.shape.wkb) for piece in findings.pieces]
-            survey_store.add_tile(self._connection, self._id, findings.key, pieces)
+            survey_store.add_tile(self._connection, self._id, findings.key, _rows(findings.pieces))
 
     def pieces(self) -> list[Piece]:
-        rows = survey_store.read_pieces(self._connection, self._id)
-        return [Piece(kind, shapely.from_wkb(shape), instance) for kind, instance, shape in rows]
+        return _pieces(survey_store.read_pieces(self._connection, self._id))
 
-    def finish(self, objects: list[SceneObject]) -> None:
+    def earlier(self) -> tuple[list[Piece], list[Surveyed]]:
+        """Return the pieces of the finished surveys, and the objects that were stitched from them."""
+        pieces = _pieces(survey_store.read_finished_pieces(self._connection))
+        return pieces, survey_store.read_finished_objects(self._connection, LEAST_AREA)
+
+    def finish(self, pieces: list[Piece], objects: list[Surveyed], replaced: list[Surveyed]) -> None:
+        """Commit the stitched objects in the place of those `replaced`, and keep the pieces for the next survey."""
+        heirs, ended = seams.inherit(objects, replaced)
         with self._file.transaction() as revision:
-            object_store.add_objects(self._connection, revision, objects)
-            survey_store.finish_survey(self._connection, self._id, self._digests)
+            object_store.put_objects(self._connection, revision, heirs.values())
+            object_store.remove_objects(self._connection, revision, ended)
+            self._add_objects(revision, [made for row, made in enumerate(objects) if row not in heirs])
+            kept = [piece for piece in pieces if piece.instance == NO_INSTANCE]  # an instance belongs to its file
+            survey_store.finish_survey(self._connection, self._id, self._digests, _rows(kept))
+
+    def _add_objects(self, revision: int, objects: list[Surveyed]) -> None:
+        added = object_store.add_objects(self._connection, revision, [thing for _, thing in objects])
+        kinds = {thing.id: kind for thing, (kind, _) in zip(added, objects, strict=True)}
+        survey_store.note_kinds(self._connection, self._id, kinds)
+
+
+def _rows(pieces: list[Piece]) -> list[PieceRow]:
+    return [(piece.kind, piece.instance, piece.shape.wkb) for piece in pieces]
+
+
+def _pieces(rows: list[PieceRow]) -> list[Piece]:
+    return [Piece(kind, shapely.from_wkb(shape), instance) for kind, instance, shape in rows]

@@ -10,19 +10,15 @@ import numpy as np
 import shapely
 
 from cityvg_ros.geometry.outlines import polygons_of
-from cityvg_ros.mapping.aerial.tile_segmentation import NO_INSTANCE, Piece
+from cityvg_ros.mapping.aerial.rows import house_rows, tree_rows
+from cityvg_ros.mapping.aerial.tile_segmentation import MAX_SHED_AREA, NO_INSTANCE, Piece
 from cityvg_ros.mapping.aerial.tiling import TILE, Key
 
 # Square metres below which a piece of each kind is dropped.
 LEAST_AREA = {"building": 14, "bridge": 14, "fence": 4, "water": 150, "road": 250, "parking lot": 300}
-LEAST_AREA |= {"lawn": 200, "field": 400}
+LEAST_AREA |= {"lawn": 200, "woodland": 1500, "tree row": 200, "house row": 100, "island": 300}
 LEAST_HOLE = {"building": 20.0, "bridge": 20.0, "fence": 20.0}  # square metres below which a hole is filled
-EAVES = 0.25  # metres by which a roof's outermost points lie short of its edge
-NECKS = {
-    "parking lot": (14, 22),
-    "lawn": (10,),
-    "field": (10,),
-}  # metres; an area splits where it narrows to twice these
+NECKS = {"parking lot": (14,), "lawn": (10,), "woodland": (15,)}  # metres; an area splits where it narrows to twice these
 LEAST_GROUND_HOLE = 400  # the same for all other kinds
 SHORE = 5  # metres by which a lake is larger than its gap in the points
 ROAD_VERGE = 6  # metres beside a named road that are cut out of paving
@@ -37,26 +33,37 @@ MIN_CORE_AREA = 150  # square metres that must be left of a wide part once it is
 REGROWTH = 1.4  # times the neck, by which it is then grown again
 REST_RADIUS = 8  # metres; what is left over is kept where it is twice as wide
 MIN_REST_AREA = 600  # square metres that it must have
+WATER_GAP = 20  # metres of a bridge or of overhanging trees, across which water is one body
+WALL = 1.0  # metres by which a house reaches into the line that parts it from the next
+MIN_SHALLOWS_SHORE = 0.5  # share of a patch's outline that is water, from which the patch is too
+MIN_ISLAND_SHORE = 0.88  # the same for an island; the survey's edge may be the rest
+MAX_ROW_HOUSE = 700  # square metres of a house in a row, or of several under one unbroken roof
 
 
-def stitch(pieces: list[Piece], tiles: list[Key], named_roads: list[shapely.Polygon]) -> Iterator[Piece]:
-    """Join the pieces of each kind or instance into wholes. `tiles` are those in which objects were sought."""
+def with_lakes(pieces: list[Piece], tiles: list[Key]) -> list[Piece]:
+    """Make water of each void that the searched `tiles` surround. The others lie beyond the survey, and are dropped."""
+    voids = [piece for piece in pieces if piece.kind == "void" and piece.instance == NO_INSTANCE]
+    surveyed = shapely.union_all([shapely.box(x * TILE, y * TILE, (x + 1) * TILE, (y + 1) * TILE) for x, y in tiles])
+    lakes = filter(surveyed.contains, polygons_of(shapely.union_all([piece.shape for piece in voids])))
+    return [*(piece for piece in pieces if piece not in voids), *(Piece("water", lake.buffer(SHORE)) for lake in lakes)]
+
+
+def stitch(pieces: list[Piece], named_roads: list[shapely.Polygon]) -> Iterator[Piece]:
+    """Join the pieces of each kind or instance into wholes."""
     shapes, instances = defaultdict[str, list[Piece]](list), defaultdict[int, list[Piece]](list)
     for piece in pieces:
         (shapes[piece.kind] if piece.instance == NO_INSTANCE else instances[piece.instance]).append(piece)
     whole = {kind: polygons_of(shapely.union_all([piece.shape for piece in parts])) for kind, parts in shapes.items()}
-    # A gap in the points that the survey surrounds is water.
-    surveyed = shapely.union_all([shapely.box(x * TILE, y * TILE, (x + 1) * TILE, (y + 1) * TILE) for x, y in tiles])
-    lakes = [void.buffer(SHORE) for void in whole.pop("void", []) if surveyed.contains(void)]
-    whole["water"] = polygons_of(shapely.union_all([*whole.get("water", []), *lakes]))
+    wet = whole.get("water", [])
+    yield from _built(whole.pop("building", []), whole.pop("party wall", []), shapely.STRtree(wet))
+    whole["water"] = _with_shallows(wet, [*whole.get("road", []), *whole.get("parking lot", [])])
+    whole["island"] = [island for body in whole["water"] for island in _islands(body)]
+    whole["tree row"] = list(tree_rows(whole.get("tree row", [])))
     water, roads = shapely.STRtree(whole["water"]), shapely.STRtree(named_roads)
     for kind, found in sorted(whole.items()):
         for shape in found:
-            if kind == "building":
-                yield from _simplified(
-                    "bridge" if _is_bridge(shape, water) else kind, shape.buffer(EAVES, join_style="mitre")
-                )
-                continue
+            if kind in ("parking lot", "road", "lawn") and len(over := water.query(shape, "intersects")):
+                shape = shape.difference(shapely.union_all(water.geometries[over]))
             if kind in ("parking lot", "road") and len(crossing := roads.query(shape, "intersects")):
                 shape = shape.difference(shapely.union_all(roads.geometries[crossing]).buffer(ROAD_VERGE, quad_segs=2))
             for part in _split_at_necks(shape, NECKS.get(kind, ())):
@@ -67,6 +74,55 @@ def stitch(pieces: list[Piece], tiles: list[Key], named_roads: list[shapely.Poly
             max(parts, key=lambda piece: piece.shape.area),
             shape=shape if len(polygons_of(shape)) == 1 else shape.convex_hull,
         )
+
+
+def _closed(shapes: list[shapely.Polygon], gap: float) -> list[shapely.Polygon]:
+    """Join shapes across gaps, by morphological closing."""
+    grown = shapely.union_all([shape.buffer(gap / 2, quad_segs=3) for shape in shapes])
+    return polygons_of(shapely.union_all([grown.buffer(-gap / 2, quad_segs=3), *shapes]))
+
+
+def _with_shallows(wet: list[shapely.Polygon], paving: list[shapely.Polygon]) -> list[shapely.Polygon]:
+    """Join water into bodies, with the rapids and shallows in it, which are as dark to a LiDAR as paving is."""
+    water = shapely.union_all(wet).buffer(SHORE, quad_segs=2)
+    shapely.prepare(water)
+    shallows = [
+        patch
+        for patch in polygons_of(shapely.union_all([*filter(water.intersects, paving)]))
+        if patch.exterior.intersection(water).length > MIN_SHALLOWS_SHORE * patch.exterior.length
+    ]
+    return _closed(wet + shallows, WATER_GAP)
+
+
+def _islands(body: shapely.Polygon) -> Iterator[shapely.Polygon]:
+    """Yield the land that a body of water goes around, or all but around."""
+    for land in polygons_of(body.convex_hull.difference(body), LEAST_AREA["island"]):
+        if land.exterior.intersection(body.buffer(1, quad_segs=1)).length > MIN_ISLAND_SHORE * land.exterior.length:
+            yield land
+
+
+def _built(roofs: list[shapely.Polygon], walls: list[shapely.Polygon], water: shapely.STRtree) -> Iterator[Piece]:
+    """Yield the bridges, the buildings that party walls part, and the rows in which those stand."""
+    cuts, houses = shapely.STRtree(walls), []
+    for roof in roofs:
+        if _is_bridge(roof, water):
+            yield from _simplified("bridge", roof)
+            continue
+        for part in _parted(roof, shapely.union_all(cuts.geometries[cuts.query(roof, "intersects")])):
+            houses += [part] if MAX_SHED_AREA < part.area < MAX_ROW_HOUSE else []
+            yield from _simplified("building", part)
+    for row in house_rows(houses):
+        yield from _simplified("house row", row)
+
+
+def _parted(roof: shapely.Polygon, walls: shapely.Geometry) -> list[shapely.Polygon]:
+    cores, parts, rest = polygons_of(roof.difference(walls), LEAST_AREA["building"]), [], roof
+    if len(cores) < 2:
+        return [roof]
+    for core in cores:
+        parts.append(max(polygons_of(rest.intersection(core.buffer(WALL / 2, join_style="mitre"))), key=shapely.area))
+        rest = rest.difference(parts[-1])
+    return parts
 
 
 def _simplified(kind: str, shape: shapely.Geometry) -> Iterator[Piece]:

@@ -14,8 +14,11 @@ from cityvg_ros.geometry import filters
 from cityvg_ros.geometry.arrays import Array, one_per_voxel
 from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.geometry.outlines import polygons_of, trace
-from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, GroundCover, Standing
+from cityvg_ros.mapping.aerial.canopy import woods_and_belts
+from cityvg_ros.mapping.aerial.classification import BRIDGE, TREE_HEIGHT, Standing
+from cityvg_ros.mapping.aerial.ground_cover import GroundCover
 from cityvg_ros.mapping.aerial.raster import CELL, MAX_HEIGHT, Raster, rectangle_around
+from cityvg_ros.mapping.aerial.roofs import party_walls
 from cityvg_ros.mapping.aerial.tiling import HALO, TILE, Key, Tile, is_own
 from cityvg_ros.mapping.lidar.detection import MAX_CAR_HEIGHT_FROM_ABOVE, MAX_VAN_LENGTH
 from cityvg_ros.scene.model.objects import SceneObject
@@ -77,6 +80,8 @@ def outlines(xy: Array, corner: Array) -> list[shapely.Polygon]:
 
 SCORE = 0.9  # of an object that geometry alone has found
 NO_INSTANCE = -1
+SMALL_KINDS = ("car", "pole", "tree")  # which are whole in the tile that has their centre
+Surveyed = tuple[str, SceneObject]  # the kind of cell or piece that an object was made of, and that object
 COVERED = 1.0  # metres below the surface at which the view from above says nothing of an instance
 OVERLAP = 2.0  # metres of an instance beyond the tile, so that its pieces meet
 _OWN = slice(round(HALO / CELL) - 1, round((HALO + TILE) / CELL) + 1)  # a cell more, so that pieces overlap
@@ -101,7 +106,7 @@ class Piece:
 @dataclass(frozen=True, eq=False)
 class TileResult:
     key: Key
-    objects: list[SceneObject]  # whole, and not yet numbered
+    objects: list[Surveyed]  # whole, and not yet numbered
     pieces: list[Piece]
     pages: list[Page]
 
@@ -114,22 +119,21 @@ def segment(tile: Tile) -> TileResult:
     raster = Raster.of(tile)
     standing = Standing.of(raster)
     cover = GroundCover.of(raster, standing)
-    small = {"car": standing.vehicles, "pole": standing.poles, "tree": standing.plants}
+    small = dict(zip(SMALL_KINDS, (standing.vehicles, standing.poles, standing.plants), strict=True))
     bridges = standing.roofs & filters.grow(raster.classes == BRIDGE, BRIDGE_REACH)
     large = {"building": standing.roofs & ~bridges, "bridge": bridges, "fence": standing.fences}
     large |= {"water": cover.water, "void": cover.void, "road": cover.roads, "parking lot": cover.lots}
-    large |= {"lawn": cover.lawns, "field": cover.fields}
+    large |= {"lawn": cover.grass}
     masks = {kind: found > 0 for kind, found in (small | large).items()}
     given = list(_instances(tile, corner, raster.ground + raster.height, masks))
     taken = np.zeros_like(raster.seen)
     if tile.points.instances is not None:
         taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
-    objects = [thing for kind, labels in small.items() for thing in _small_objects(kind, labels, raster, taken, corner)]
-    pieces = [
-        Piece(kind, shape)
-        for kind, mask in large.items()
-        for shape in trace(_without_instances(mask, taken)[_OWN, _OWN], corner - CELL, CELL)
-    ]
+    objects = [(kind, thing) for kind, labels in small.items() for thing in _small_objects(kind, labels, raster, taken, corner)]
+    large = {kind: _without_instances(mask, taken) for kind, mask in large.items()}
+    large["party wall"] = party_walls(raster, large["building"])
+    large["woodland"], large["tree row"] = woods_and_belts(raster, standing)
+    pieces = [Piece(kind, shape) for kind, mask in large.items() for shape in trace(mask[_OWN, _OWN], corner - CELL, CELL)]
     return TileResult(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
 
 

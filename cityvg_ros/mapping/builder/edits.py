@@ -145,7 +145,8 @@ def _object_to_name(
 ) -> SceneObject | None:
     if landmark.is_point:
         return next((thing for thing, outline in others if outline.contains(shape.centroid)), None)
-    fits = [(outline.intersection(shape).area / outline.union(shape).area, thing) for thing, outline in others]
+    is_line = landmark.label == "river"  # drawn along its middle, so only the survey knows its width
+    fits = [(o.intersection(shape).area / (shape if is_line else o.union(shape)).area, thing) for thing, o in others]
     fit, thing = max(fits, key=lambda fit: fit[0], default=(0, None))
     return thing if fit > SAME_PLACE else None
 

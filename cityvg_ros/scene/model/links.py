@@ -12,6 +12,7 @@ import shapely
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes
+from cityvg_ros.scene.model.landscape import find_wholes
 from cityvg_ros.scene.model.objects import Links, ObjectTable
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
@@ -91,7 +92,8 @@ def find_parents(scene: Scene) -> tuple[Array, list[str]]:
     """Return (N,) the row of what each thing is on, in or a part of, or -1, and which of the three it is."""
     parents, relations = np.full(len(scene.objects), -1), np.full(len(scene.objects), "", object)
     rows = np.flatnonzero(scene.is_in(["object", "vehicle"]) & ~scene.seen_by("survey"))
-    child, parent, relation = _supports(scene, rows)
+    surveyed = find_wholes(scene, np.flatnonzero(scene.seen_by("survey")))
+    child, parent, relation = map(np.concatenate, zip(_supports(scene, rows), surveyed, strict=True))
     # A cup on a printer on a table names the printer: the smallest holder comes first.
     order = np.lexsort((scene.boxes.area[parent], relation != "part_of"))
     held, first = np.unique(child[order], return_index=True)

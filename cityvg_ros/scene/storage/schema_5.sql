@@ -1,5 +1,5 @@
--- What map format 5 adds: things and rooms, sensor data that was still queued when its mapper stopped, and what was
--- mapped on trust.
+-- What map format 5 adds: things and rooms, sensor data that was still queued when its mapper stopped, what was
+-- mapped on trust, and which survey made each object.
 CREATE TABLE things (
     id INTEGER PRIMARY KEY,
     revision INTEGER NOT NULL,
@@ -23,3 +23,5 @@ CREATE TABLE resolved (revision INTEGER NOT NULL);
 
 CREATE TABLE pending (id INTEGER PRIMARY KEY, kind TEXT NOT NULL, is_admitted INTEGER NOT NULL, npz BLOB NOT NULL);
 CREATE TABLE on_trust (kind TEXT NOT NULL, first INTEGER NOT NULL, stop INTEGER);
+
+CREATE TABLE surveyed (id INTEGER PRIMARY KEY, survey INTEGER NOT NULL, kind TEXT NOT NULL);
