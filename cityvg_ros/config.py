@@ -240,6 +240,8 @@ class Config(_Section):
     robot_height: float = Field(
         default=1.5, ge=0.2, le=10, description="Metres above the floor up to which an approach pose is kept clear."
     )
+    robot_slope: float = Field(default=0.3, gt=0, le=1.5, description="Radians of slope that it can drive on outdoors.")
+    robot_step: float = Field(default=0.12, gt=0, le=2, description="Metres of a step that it can climb outdoors.")
     relay: bool = Field(
         default=False, description="Publish the approach pose of each found answer on `goal_pose`, where Nav2 drives."
     )

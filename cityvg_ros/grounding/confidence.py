@@ -38,6 +38,7 @@ MISFIT = 0.1  # if a clause fits badly or cannot be checked
 UNDETECTED = 0.2  # because the detector that listed a room missed it
 UNDETECTED_IF_ALONE = 0.3  # share of that chance which remains if there is only one candidate
 SURE_KIND = 0.7  # the chance of being of the kind from which that adds no doubt
+SURVEY_POWER = 2.0  # on the weights in a survey, whose many lookalikes would else outweigh a clear lead
 FAILED = 0.1  # share of the best candidate's agreement under which a rival has failed a clause
 FAILED_WEIGHT = 0.3  # share of the best candidate's weight that all such rivals have together, at most
 
@@ -48,7 +49,7 @@ def confidences(scene: Scene, solution: Solution, listed: Array, factors: Array)
     Among given boxes outdoors, words such as "third" and "north" are meant exactly, so a lead counts double.
     """
     weight, best = solution.weight[listed] / solution.weight[listed[0]] * factors, listed[0]
-    weight = np.minimum.accumulate(weight) ** (2 if scene.is_given_outdoors else 1)
+    weight = np.minimum.accumulate(weight) ** (2 if scene.is_given_outdoors else SURVEY_POWER if scene.is_aerial else 1)
     # That the speaker is wrong is one chance, however many things would then fit.
     failed = solution.agreement[listed] < FAILED * solution.agreement[best]
     shared = weight * FAILED_WEIGHT / max(weight[failed].sum(), FAILED_WEIGHT)

@@ -17,7 +17,7 @@ from cityvg_ros.grounding.evidence.meanings import Tiers
 from cityvg_ros.grounding.reasoner import Decision
 from cityvg_ros.grounding.reasons import mention, unseen_words
 from cityvg_ros.grounding.search import Review, Search
-from cityvg_ros.grounding.survey_query import with_collections
+from cityvg_ros.grounding.survey_query import read_for_survey
 from cityvg_ros.grounding.verdict import Verdict
 from cityvg_ros.language.intent.needs import Need, Wording
 from cityvg_ros.language.intent.quantities import Quantity
@@ -115,7 +115,7 @@ class Destinations:
         parsed = self.parser(utterance.text, search.reasoner.evidence.nouns)
         if search.searched.is_aerial:
             labels, is_set = search.reasoner.evidence.nouns.labels, utterance.quantity is Quantity.ALL
-            parsed.query = with_collections(parsed.query, labels, is_set)
+            parsed.query = read_for_survey(parsed.query, utterance.text, labels, is_set)
         for query in (parsed.query, *(parsed.part or ())[:1]):
             query.excluded = request.excluded
         if utterance.quantity is Quantity.ALL:

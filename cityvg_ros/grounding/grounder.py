@@ -25,6 +25,7 @@ from cityvg_ros.grounding.search import Search
 from cityvg_ros.grounding.vlm.shortlist import Retriever
 from cityvg_ros.grounding.vlm.vlm_judge import ViewRenderer, VlmJudge
 from cityvg_ros.language.dialogue import with_reply, without_contrast
+from cityvg_ros.language.intent.paraphrases import in_survey_words
 from cityvg_ros.language.intent.quantities import Quantity
 from cityvg_ros.language.intent.utterance import Intent, Utterance, understand
 from cityvg_ros.language.parser import open_parser
@@ -35,6 +36,7 @@ from cityvg_ros.models.chat.calls import Patience
 from cityvg_ros.models.chat.client import open_chat
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.navigation.approach import Approach, ApproachPlanner, RobotState, no_edge_points
+from cityvg_ros.navigation.terrain import Terrain
 from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
@@ -67,17 +69,20 @@ class Grounder:
         render_views: ViewRenderer | None = None,
         edge_points: Callable[[], Array] = no_edge_points,
         second_look: SecondLook | None = None,
+        points_in: Callable[[Array], Array] | None = None,
     ) -> None:
         """Pass `model` to share one between scenes. It, `field` and `retriever` are used only when needed.
 
-        A configured VLM is asked only if there is `render_views` to draw the objects for it.
+        A configured VLM is asked only if there is `render_views` to draw the objects for it. `points_in` gives the
+        map's points within (2, 2) bounds, by which the ground outdoors is judged.
         """
         self._config, self._model = config, model or ImageTextModel(config.models.image_text, config.device)
         self._model.check_made(scene.info.image_text_model)
         self._search = search = Search(scene, config, self._model, field, retriever, second_look)
         self.stored, self.scene, self.field, self.retriever = scene, search.scene, field, retriever
         self.kind_scores, self._reasoner, self._second_look = search.kind_scores, search.reasoner, second_look
-        self.approaches = ApproachPlanner(search.searched, config.robot_radius, config.robot_height, edge_points)
+        terrain = Terrain(points_in, config.robot_slope, config.robot_step) if points_in else None
+        self.approaches = ApproachPlanner(search.searched, config.robot_radius, config.robot_height, edge_points, terrain)
         self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
         parser = None if config.method == "cityvg" else open_parser(config)
         self._destinations = Destinations(search, parser, self.approaches, self._judge is not None)
@@ -141,6 +146,9 @@ class Grounder:
         nouns = self._reasoner.evidence.nouns
         if self._config.method == "cityvg":  # retrieval checks no place
             nouns = replace(nouns, places=frozenset())
+        if self._search.searched.is_aerial:
+            check_text(text)
+            text = in_survey_words(text, nouns.names)
         first = understand(text, nouns)
         if (count := sum(1 + len(step.others) for step in (first, *first.later))) > MAX_STEPS:
             raise InputError(f"the query has {count} destinations; the limit is {MAX_STEPS}")

@@ -12,7 +12,7 @@ from cityvg_ros.grounding.confidence import SURE_KIND, confidences
 from cityvg_ros.grounding.evidence.embeddings import count_hypotheses
 from cityvg_ros.grounding.evidence.recognition import presence_in_a_large_map
 from cityvg_ros.grounding.reasons import FAILS, Reasons
-from cityvg_ros.grounding.spatial.solution import Solution
+from cityvg_ros.grounding.spatial.solution import FIRM, Solution
 from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID
@@ -23,10 +23,11 @@ PRESENT_IF_CONFIRMED = 0.3  # the same, if it lies where the text says
 PRESENT_AFTER_WAITING = 0.7  # the same, for a standing query, where the best of many tries counts
 REFUTED = 0.05  # `Solution.placement` under which a candidate is not the thing meant
 DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
+FAILS_IN_SURVEY = 0.1  # a clause's fit under which a survey's best candidate is not found
 CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
 TIE = 0.6  # share of the best candidate's belief from which another ties with it
 LIKELY = 0.5  # the least confidence of an answer that is found
-LIKELY_BY_CAMERA = 0.7  # the same where it also covers recognition and the box
+LIKELY_BY_CAMERA = 0.7  # the same where it also covers recognition and the box, as in a survey too
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +60,16 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     if not len(ranked):
         return Verdict(Status.NOT_FOUND, reasons.for_no_fit(present), refuted=int(candidates.rows[present[0]]))
 
-    belief = solution.belief[ranked]
+    belief = (solution.standing if scene.is_aerial else solution.belief)[ranked]
     is_tied = (belief >= TIE * belief[0]) | (candidates.rows[ranked] == rival)
     tied, best = ranked[is_tied], ranked[0]
     sentences = reasons.for_tie(tied) if len(tied) > 1 else reasons.for_choice(best, present)
     listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
     confidence = confidences(scene, solution, listed, np.where(np.isin(listed, ranked), 1, REFUTED))
     is_seen, presence = candidates.is_recognised(best), candidates.presence[best]
-    is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen else LIKELY)
+    is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen or scene.is_aerial else LIKELY)
     is_kind_unsure = presence < (SURE_KIND if is_seen and is_unlikely else PRESENT) or candidates.guessed
-    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best):
+    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best) or (scene.is_aerial and _fails_one(solution, best)):
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
@@ -91,6 +92,11 @@ def _is_unsure(solution: Solution, index: int) -> bool:
     fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]
     doubtful |= len(fits) > 1 and max(fits) < FAILS  # one slip is excused, but not that all of several fail
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
+
+
+def _fails_one(solution: Solution, index: int) -> bool:
+    """Tell whether a candidate fails any relation to an anchor. In a survey it may still lead, by standing out."""
+    return any(c.sure is not None and c.doubt <= FIRM and c.sure[index] < FAILS_IN_SURVEY for c in solution.clauses)
 
 
 def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:

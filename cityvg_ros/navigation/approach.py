@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from scipy.ndimage import distance_transform_edt
 
 from cityvg_ros.geometry.arrays import Array
@@ -14,6 +15,7 @@ from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.geometry.transforms import Pose
 from cityvg_ros.navigation.floor_plan import OUTLINE_ERROR, SIDE, FloorPlan, FloorPlans, LineOfSight
 from cityvg_ros.navigation.occupancy import DRAW_ERROR, HALF_DIAGONAL, Grid, Occupancy, overlap
+from cityvg_ros.navigation.terrain import Terrain
 from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
@@ -27,6 +29,7 @@ TIGHTNESS_COST = 6  # per metre of that clearance which it lacks
 OFF_CENTRE_COST = 0.3  # per metre from the object's centre
 TRAVEL_COST = 0.2  # per metre from the start
 EDGE_POINT_COST = 100.0  # if a raw depth point is within the robot's radius; it outweighs all others
+MAX_STRETCHES = 8  # of a large thing's outline that are tried
 SNAP = 1.5  # metres from where the robot or the sensor is, to where a robot could be
 CHECKED_BEST = 16  # best places whose view is checked first
 CHECKED_SAMPLE = 120  # places whose view is checked if none of those is clear
@@ -68,10 +71,10 @@ class ApproachPlanner:
     """Plans approach poses to the objects of one scene, for one robot."""
 
     def __init__(
-        self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array] = no_edge_points
+        self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array] = no_edge_points, terrain: Terrain | None = None
     ) -> None:
         """`edge_points` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
-        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, edge_points)
+        self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, edge_points, terrain)
 
     def warm(self) -> None:
         self._plans.warm()
@@ -83,9 +86,14 @@ class ApproachPlanner:
         if robot_state.problem:
             return _no_approach(robot_state.problem)
         known = [robot_state.robot, thing.seen_from, viewpoint.position if viewpoint else None]
-        start, is_robot = next((at[:2] for at in known if at is not None), None), robot_state.robot is not None
-        wanted = self._surroundings(thing, start)
-        plan = self._plans.around(thing, wanted, start)
+        start = next((at[:2] for at in known if at is not None), None)
+        tries = (self._within(wanted, thing, robot_state, start) for wanted in self._surroundings(thing, start))
+        first = next(tries)
+        return first if first.pose else next((other for other in tries if other.pose), first)
+
+    def _within(self, wanted: Array, thing: SceneObject, robot_state: RobotState, start: Array | None) -> Approach:
+        """Plan a pose within the (2, 2) bounds `wanted`."""
+        plan, is_robot = self._plans.around(thing, wanted, start), robot_state.robot is not None
         grid, source = robot_state.costmap or plan.occupancy, "costmap" if robot_state.costmap else "map"
         sight = LineOfSight(thing, plan, robot_state.costmap, self._radius)
 
@@ -105,15 +113,19 @@ class ApproachPlanner:
         if place is None:
             return _no_approach(f"in the {source}, no free ground that the robot can reach has a view of it")
         remark = "The robot is too far off for its way there to be checked." if is_robot and not is_checked else ""
-        return Approach(Pose(np.append(place.xy[0], plan.floor), _heading(thing, place)), remark)
+        return Approach(Pose(np.append(place.xy[0], plan.height_at(place.xy[0])), _heading(thing, place)), remark)
 
-    def _surroundings(self, thing: SceneObject, start: Array | None) -> Array:
-        """Return (2, 2) bounds of the places to try. For a large thing, they are near the start or its middle."""
+    def _surroundings(self, thing: SceneObject, start: Array | None) -> Iterator[Array]:
+        """Yield (2, 2) bounds of the places to try. A large thing has several, from near the start or its middle."""
         cell, outline, bounds = self._plans.cell(thing), thing.outline[0], thing.bounds[:, :2]
-        if np.ptp(bounds, axis=0).max() > SIDE * cell / 2:
-            focus = _nearest_on(outline, thing.box.center[:2] if start is None else start)
-            bounds = overlap(bounds, grown(np.array([focus, focus]), SIDE * cell / 4))
-        return grown(bounds, self._search_distance(cell))
+        if np.ptp(bounds, axis=0).max() <= (side := SIDE * cell / 2):
+            yield grown(bounds, self._search_distance(cell))
+            return
+        ring = shapely.LinearRing(outline)
+        first = ring.project(shapely.Point(thing.box.center[:2] if start is None else start))
+        for count in range(min(MAX_STRETCHES, int(ring.length / side))):  # to either side in turn
+            focus = shapely.get_coordinates(ring.interpolate((first + (count + 1) // 2 * side * (-1) ** count) % ring.length))
+            yield grown(overlap(bounds, grown(focus[[0, 0]], side / 2)), self._search_distance(cell))
 
     def _search_distance(self, cell: float) -> float:
         return self._radius + max(SEARCH_CELLS * cell, MIN_SEARCH)
@@ -194,13 +206,6 @@ def _best_in_sight(places: _Places, within_reach: Array, sight: LineOfSight) -> 
     ):
         return None
     return ours[np.flatnonzero(occlusion <= least + OCCLUSION_TIE)[:1]]
-
-
-def _nearest_on(ring: Array, xy: Array) -> Array:
-    sides = np.roll(ring, -1, 0) - ring
-    share = ((xy - ring) * sides).sum(1) / np.maximum((sides**2).sum(1), 1e-12)
-    points = ring + share.clip(0, 1)[:, None] * sides
-    return np.asarray(points[np.linalg.norm(points - xy, axis=1).argmin()])
 
 
 def _heading(thing: SceneObject, place: _Places) -> float:

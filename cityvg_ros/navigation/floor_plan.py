@@ -13,6 +13,8 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.boxes import grown
 from cityvg_ros.navigation.obstacles import LEVEL, SIGHT_HEIGHT, STEP_HEIGHT, StoreyGrids
 from cityvg_ros.navigation.occupancy import DRAW_ERROR, Grid, Occupancy, distances, overlap
+from cityvg_ros.navigation.terrain import Elevation, Terrain
+from cityvg_ros.scene.model.landscape import is_collection
 from cityvg_ros.scene.model.objects import ROOM_CATEGORY, SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
@@ -38,12 +40,19 @@ class FloorPlan:
     floor: float
     has_cloud: bool
     to_edge_point: Array | None  # metres from each cell to the nearest with a raw depth point
+    elevation: Elevation | None
+
+    def height_at(self, xy: Array) -> float:
+        """Return the height of the floor or the ground at a place."""
+        z = self.elevation.height_at(xy) if self.elevation else np.nan
+        return self.floor if np.isnan(z) else z
 
 
 class FloorPlans:
     """Draws floor plans of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array]) -> None:
+    def __init__(self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array], terrain: Terrain | None) -> None:
+        self._terrain = terrain if terrain and len(scene.objects) and scene.is_outdoors else None
         self._scene, self._radius, self._height, self._load_edge_points = scene, radius, height, edge_points
 
     def warm(self) -> None:
@@ -78,12 +87,16 @@ class FloorPlans:
             self._draw_hull(lattice, free, thing, rows, start)
             drivable = free.copy()
         self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
+        elevation = self._terrain.over(window, self._height) if self._terrain and not has_cloud else None
+        if elevation:
+            middles = lattice.middles(np.moveaxis(np.indices(lattice.shape)[::-1], 0, -1))
+            obstacles |= elevation.lattice.sample(elevation.impassable, middles, False)
         occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
         to_edge_point = None
         if has_cloud and self._edge_points:
             _, solid, _, stray = self._edge_points.cut(level, window, cell)
             to_edge_point = distances(solid | stray > 0) * cell
-        return FloorPlan(occupancy, heights, level, has_cloud, to_edge_point)
+        return FloorPlan(occupancy, heights, level, has_cloud, to_edge_point, elevation)
 
     @cached_property
     def _storeys(self) -> StoreyGrids:
@@ -145,6 +158,8 @@ class FloorPlans:
             other, top = scene.objects[rows[index]], tops[index]
             if other.category == "ground" or (other.category != "water" and top < FLAT):
                 continue
+            if is_collection(other.label) or (other.label == "stadium" and holds_it[index] and other.id != thing.id):
+                continue  # there is open ground within its outline
             rings = other.rings or (boxes.footprint[index],)
             if other.category == "vegetation" and top > CANOPY_HEIGHT:
                 lattice.draw(free, rings, 0)

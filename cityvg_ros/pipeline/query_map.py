@@ -11,6 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cityvg_ros.config import Config
 from cityvg_ros.errors import CityVGError, InputError
 from cityvg_ros.files import as_path
@@ -28,6 +30,7 @@ from cityvg_ros.language.parser import open_parser
 from cityvg_ros.language.tree import Query
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.navigation.obstacles import EdgePoints
+from cityvg_ros.navigation.terrain import stored_points
 from cityvg_ros.pipeline.read_map import RawSceneError, load_scene, read_scene
 from cityvg_ros.pipeline.train_field import open_field, train_field
 from cityvg_ros.scene.model.scene import Scene
@@ -64,7 +67,9 @@ class Grounders:
         retriever = cache(partial(self._retriever, path, scene))
         edge_points = partial(self._edge_points_of, path, scene.info.crs)
         second_look = SecondLook(self._model, path, scene.info.uuid, self._looks) if config.method == "fused" else None
-        return Grounder(scene, config, self._model, field, retriever, render_views, edge_points, second_look)
+        crs = scene.info.crs
+        points_in = partial(stored_points, path, world_from_map(config.datum, crs) if config.datum and crs else np.eye(4))
+        return Grounder(scene, config, self._model, field, retriever, render_views, edge_points, second_look, points_in)
 
     def _edge_points_of(self, path: Path, crs: str) -> Array:
         points, datum = self._edge_points.of(path), self._config.datum

@@ -42,6 +42,11 @@ def _length(boxes: Boxes) -> Array:
     return np.asarray(np.log(boxes.length + 0.05))
 
 
+def _narrowness(boxes: Boxes) -> Array:
+    """Measure a strip's mean width, even if it winds, and the front of a piece of furniture."""
+    return np.asarray(np.log(boxes.area / boxes.perimeter + 0.01)) if boxes.is_outlined.all() else _length(boxes)
+
+
 def _height(boxes: Boxes) -> Array:
     return np.asarray(np.log(boxes.size[:, 2] + 0.05))
 
@@ -69,7 +74,7 @@ _KEYS: dict[str, Callable[[Boxes, Array], Array]] = {
     "tallest": lambda boxes, _: -_height(boxes),
     "shortest": lambda boxes, _: _height(boxes) + 0.3 * _length(boxes),
     "longest": lambda boxes, _: -_length(boxes),
-    "narrowest": lambda boxes, _: _length(boxes),
+    "narrowest": lambda boxes, _: _narrowness(boxes),
     "highest": lambda boxes, _: -boxes.center[:, 2],
     "lowest": lambda boxes, _: boxes.center[:, 2],
     "darkest": lambda _, rgb: rgb.mean(1) / BRIGHTNESS_PER_KEY,
@@ -190,7 +195,7 @@ _MEASURED = {
 }
 _PAINT = _MEASURED | {"black": (0, 0.22), "gray": (0.33, 0.66), "silver": (0.58, 0.8), "white": (0.86, 1)}
 _PAINT |= {"orange": (0.72, 1), "brown": (0.18, 0.6), "pink": (0.8, 1), "dark": (0, 0.45), "pale": (0.65, 1)}
-_SUNLIT = _MEASURED | {"dark": (0, 0.52), "gray": (0.3, 0.75), "white": (0.82, 1), "pale": (0.7, 1)}
+_SUNLIT = _MEASURED | {"dark": (0, 0.52), "gray": (0.3, 0.75), "white": (0.82, 1), "pale": (0.7, 1), "blue": (0.62, 1)}
 _SHADES = ("dark", "pale")
 COLORS = {*HUES, *_MEASURED}
 MAX_HUE_TOLERANCE = 25  # degrees beyond a word's range at which its fit falls to 1/e, at most
@@ -236,6 +241,8 @@ def dehazed_colors(scene: Scene) -> Array:
 
 def color_fit(words: list[str], rgb: Array, lighting: Lighting) -> Array:
     """Score (N, 3) RGB colours from 0 to 1; NaN where the colour is unknown, or if no word is a colour."""
+    if lighting is SUNLIT and "dark" in words:  # else a thing that is dark and bluish is taken to lie in haze
+        lighting = SUNLIT._replace(brightness=_SUNLIT | {"blue": (0, 1)})
     hues = [_fit(word, rgb, lighting) for word in words if word in COLORS and word not in _SHADES]
     shades = [_fit(word, rgb, lighting) for word in words if word in _SHADES]
     if not hues:

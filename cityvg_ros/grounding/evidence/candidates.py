@@ -14,10 +14,10 @@ from scipy.special import expit
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
 from cityvg_ros.grounding.evidence.embeddings import CameraEvidence, CropEvidence, EmbeddingScores, phrases
-from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, label_fit, may_be_a_thing
+from cityvg_ros.grounding.evidence.labels import NARROWER, RELATED, LabelEvidence, label_fit, may_be_a_thing
+from cityvg_ros.grounding.evidence.prominence import prominence
 from cityvg_ros.grounding.evidence.promotion import Promotion
 from cityvg_ros.grounding.evidence.recognition import (
     LOOKS_WEIGHT,
@@ -41,12 +41,17 @@ MIN_PRESENCE = 0.02  # the chance of being of the kind that a candidate needs
 MIN_PRESENCE_BY_CROP = 0.3  # the same, where only a picture from afar speaks for it
 LANDMARK_PRESENCE = 0.5  # the same, for an ordinary object to stand for a proper name
 MIN_STRENGTH = -2.6  # that a camera's object needs to be a candidate
+MAX_LOOKS_PRESENCE = 0.9  # the chance of being of the kind that a related label and a picture give at most
+KIND_LOOKS_WEIGHT = 0.5  # log-odds of that, per log unit by which the noun fits the picture better than the label
+KIND_LOOKS_ODDS = 0.5  # log-odds where both fit alike
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
 
 # The weights of log-likelihoods in a candidate's log weight:
 LOOKS_ALONE_WEIGHT = 1.2  # of the description's fit to the picture, if the text says nothing else
+AERIAL_LOOKS_WEIGHT = 0.6  # of the description's fit to a picture from above
 COLOR_WEIGHT = 1.0
+AERIAL_COLOR_WEIGHT = 1.0
 EXACT_COLOR_WEIGHT = 1.3  # where colours are given
 SIZE_WEIGHT = 0.4
 GROUND_TRUTH_SIZE_WEIGHT = 0.3  # a further factor, where every box is known to be a whole thing
@@ -191,7 +196,7 @@ class Evidence:
             is_candidate |= self._promotion.is_thing[rows[seen]] & (query.target == ANYTHING)
             presence[seen], pictured[:, seen] = is_candidate, proposed
         if scene.is_aerial:
-            presence = self._without_parts(rows, presence)
+            presence = self._without_parts(rows, self._by_looks(query, rows, presence))
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = proposed = EmbeddingScores(*pictured.take(at, 1))
@@ -225,6 +230,14 @@ class Evidence:
         is_certain = ~seen | (self._promotion.is_thing[found.rows] & (query.target == ANYTHING))
         return replace(found, presence=np.where(is_certain, found.presence, chances(cues)), cues=cues)
 
+    def _by_looks(self, query: Query, rows: Array, presence: Array) -> Array:
+        """Let the picture say whether a thing with a related label is of the kind, as a lawn may be a pitch."""
+        at = np.flatnonzero((presence >= RELATED) & (presence < NARROWER))
+        gain, presence = self._crops.over_label(query.target, rows[at]), presence.copy()
+        judged = MAX_LOOKS_PRESENCE * expit(KIND_LOOKS_WEIGHT * gain + KIND_LOOKS_ODDS)
+        presence[at] = np.where(np.isnan(gain), presence[at], judged)
+        return presence
+
     def _without_parts(self, rows: Array, presence: Array) -> Array:
         """Rule out a part of something that is as surely of the kind, as a stand is of "the stadium"."""
         (parts, wholes), by_row = self._parts, np.zeros(len(self._all))
@@ -253,7 +266,8 @@ class Evidence:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= GROUND_TRUTH_SIZE_WEIGHT if scene.is_ground_truth else 1
         wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water"], rows)
-        usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
+        wide |= scene.seen_by("survey")[rows] & scene.boxes.is_outlined[rows]
+        usual = np.where(wide, prominence(query, scene, rows) / SIZE_WEIGHT, usual) if wide.any() else usual
         return np.where(scene.seen_by("camera")[rows], VOLUME_WEIGHT * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _score_attributes(
@@ -276,7 +290,7 @@ class Evidence:
                 if scene.is_aerial
                 else MIN_COLOR_FIT
             )
-            log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else COLOR_WEIGHT) * _log_color_fit(color)
+            log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else AERIAL_COLOR_WEIGHT if scene.is_aerial else COLOR_WEIGHT) * _log_color_fit(color)
             fails_both = (color < MIN_CAMERA_COLOR_FIT) & (attributes < MIN_CAMERA_COLOR_GAIN)
             contradicted |= np.where(mapped, fails_both, color < least)
         for word in query.attributes:
@@ -286,7 +300,8 @@ class Evidence:
                 contradicted |= details[word] < MIN_EXACT_COLOR_FIT
         if not np.isnan(gain := self._crops.description(query, rows)).all():
             details[f"looks like {indefinite(full)}"] = expit(gain)
-            log_suitability += LOOKS_WEIGHT * np.nan_to_num(gain - np.nanmedian(gain))
+            weight = AERIAL_LOOKS_WEIGHT if scene.is_aerial else LOOKS_WEIGHT
+            log_suitability += weight * np.nan_to_num(gain - np.nanmedian(gain))
         elif full != query.target and mapped.any():
             details[f"looks like {indefinite(full)}"] = np.where(mapped, expit(description), np.nan)
         return log_suitability, contradicted, details
@@ -294,18 +309,3 @@ class Evidence:
 
 def _log_color_fit(fit: Array) -> Array:
     return np.asarray(np.log(COLOR_FLOOR + (1 - COLOR_FLOOR) * np.nan_to_num(fit, nan=0.5)))
-
-
-PROMINENT_AREA = 1500.0  # square metres from which a building or a patch of ground stands out in a city
-SMALL_AREAS = (0.6, 1.5)  # shares of that area between which a "small" or "lone" one is likeliest
-AREA_SLOPE = 0.6  # log prior per log area
-LARGE_AREA_SLOPE = 2  # the same, if the text says "large"
-
-
-def _prominence(query: Query, boxes: Boxes) -> Array:
-    """Return the log prior that people name each of a city's buildings or lawns: they name those that stand out."""
-    area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
-    if said & {"small", "alone"} and "large" not in said:
-        return np.asarray(5 * np.log(area / (area + SMALL_AREAS[0])) - 3 * np.log1p(area / SMALL_AREAS[1]))
-    slope = LARGE_AREA_SLOPE if "large" in said else AREA_SLOPE
-    return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area))

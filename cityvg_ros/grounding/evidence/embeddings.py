@@ -204,11 +204,23 @@ class CropEvidence:
             presence[has] = MAX_CROP_PRESENCE * expit(fits[0] - fits[1:].max(0) - RIVAL_MARGIN)
         return presence
 
+    def over_label(self, noun: str, rows: Array) -> Array:
+        """Score in log units how much better a noun fits each of these than its own label does; NaN if not judged."""
+        gain = np.full(len(rows), np.nan)
+        for angle in self._angles:
+            if (has := angle.has[rows]).any():
+                labels, codes = angle.scene.labels
+                own, which = np.unique(codes[rows[has]], return_inverse=True)
+                fits = self._fits(angle, [noun, *(labels[code] for code in own)], rows[has])
+                gain[has] = fits[0] - fits[1 + which, np.arange(len(which))]
+        return gain
+
     def description(self, query: Query, rows: Array) -> Array:
         """Score in log units how much better "building with solar panels" fits than "building"; NaN if not judged."""
         gain, full = np.full(len(rows), np.nan), phrases(query)[1]
-        for angle in self._angles if {*split(full)} - {*split(query.target)} - _MEASURED else ():
-            if (has := angle.has[rows]).any():
+        for angle in self._angles:
+            unseen = _MEASURED - COLORS if angle.phrase == FROM_ABOVE else _MEASURED  # haze hides a shade from a mean
+            if {*split(full)} - {*split(query.target)} - unseen and (has := angle.has[rows]).any():
                 described, bare = self._fits(angle, [full, query.target], rows[has])
                 gain[has] = described - bare
         return gain

@@ -82,9 +82,8 @@ class LabelEvidence:
             # Where there is a table, "the table" hardly means the counter. But a pitch may have passed for a lawn.
             is_vague = self._is_surveyed and vocabulary().category_of(label) == "ground"
             is_broader = fit == RELATED >= best and label in (vocabulary().trait(query.target, "is") or ())
-            presence[self._labelled[label]] = (
-                BROADER if is_broader else fit / 2 if fit == RELATED < best and not is_vague else fit
-            )
+            chance = BROADER if is_broader else fit / 2 if fit == RELATED < best and not is_vague else fit
+            presence[self._labelled[label]] = np.maximum(presence[self._labelled[label]], chance)
         # "The closet door" is the one so labelled, if there is one.
         told = [label for label, fit in fits.items() if fit >= NARROWER and {*label.split()[:-1]} & {*query.attributes}]
         nouns = told or [label for label, fit in fits.items() if fit == 1]

@@ -9,9 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 from cityvg_ros.geometry.arrays import Array, unit
+from cityvg_ros.geometry.boxes import Boxes
 from cityvg_ros.grounding.evidence.attributes import rank_probability
 from cityvg_ros.grounding.spatial.layout import Groups
 from cityvg_ros.grounding.spatial.query_context import QueryContext
+from cityvg_ros.grounding.spatial.query_plan import is_region
 from cityvg_ros.grounding.spatial.relations import SIDES, Length, bearing, separation, side_direction, toward
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.phrasing import phrase_of
@@ -28,6 +30,9 @@ END_SOFTNESS = 0.03  # cosine with a row's axis that just tells which of its end
 OFF_MIDDLE = 0.3  # factor on the fit of "in the middle" for each place from the middle of a row
 NOTICEABLE = Length(0.03, 0.08)  # a just noticeable distance, of the things' width
 MAX_NOTICEABLE_WIDTH = 4  # metres of that width which count
+REGION_START = 0.3  # share of the way from a survey's middle to its edge, from which a thing is "in the north"
+REGION_SOFTNESS = 0.15  # of that way
+FARTHEST_IN_REGION = 0.7  # fit of that for the northernmost candidate, wherever it lies
 UNLIKELY_READING = 0.3  # weight of the reading of an ordinal that the text speaks against
 POSSIBLE_READING = 0.7  # weight of counting among all that fit, indoors, where the text suggests the row
 
@@ -85,8 +90,18 @@ def _by_side(context: QueryContext, relation: Relation, solution: Solution, coun
         return side_direction(kind, context.view_of_each(middles, groups.boxes))
 
     fit = rank_probability(key, _softness(solution), solution.belief, counting.rank)
+    if is_region(relation, context.scene):
+        return Clause(phrase_of(relation), np.maximum(FARTHEST_IN_REGION * fit, _in_region(context, boxes, way)), FIRM)
     is_clear = context.scene.is_outdoors or (sideways and not viewpoint.is_guess)
     return _clause(context, relation, counting, fit, _from_end(solution, counting, start), FIRM if is_clear else LOOSE)
+
+
+def _in_region(context: QueryContext, boxes: Boxes, way: Array) -> Array:
+    """Score how far toward one side or corner of the scene each thing lies."""
+    extent = (context.scene.picked_from or context.scene).extent
+    offset = (boxes.center[:, :2] - extent.mean(0)) / (np.ptp(extent, axis=0) / 2 + 1)
+    ahead = (offset * np.sign(way))[:, np.abs(way) > 0.5]
+    return np.asarray(expit((ahead - REGION_START) / REGION_SOFTNESS).prod(1))
 
 
 def by_distance(

@@ -37,7 +37,11 @@ def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Q
     members = [r.anchors[0].target for r in query.relations if r.type == "with" and r.anchors and r.anchors[0].plural]
     noun = next(iter(members), noun or ANYTHING) if is_group else query.target
     attributes = list(query.attributes)
-    relations = [plain for relation in query.relations for plain in _normalized(_of_scene(relation, scene), viewpoint)]
+    relations = [
+        plain
+        for relation in query.relations
+        for plain in ([relation] if is_region(relation, scene) else _normalized(_of_scene(relation, scene), viewpoint))
+    ]
     on_map = any(r.anchors and r.anchors[0].target == ROOM for r in query.relations)
     if scene.is_outdoors and (is_group or on_map or vocabulary().category_of(noun) == "vehicle"):
         relations += [Relation(_MAP_WORDS[word]) for word in attributes if word in _MAP_WORDS]
@@ -81,6 +85,11 @@ def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Q
     )
 
 
+def is_region(relation: Relation, scene: Scene) -> bool:
+    """Tell whether a relation names a part of a survey, as "in the north of the map" does."""
+    return scene.is_aerial and relation.type in COMPASS_POINTS and [a.target for a in relation.anchors] == [ROOM]
+
+
 def _is_close_bearing(bearing: Relation, near: Relation) -> bool:
     """Tell whether two relations share an anchor, as "just north of the hall" is north of a hall and near that one."""
     plain = (
@@ -100,7 +109,7 @@ def _start_of_counting(viewpoints: list[Relation]) -> Relation:
 def _of_scene(relation: Relation, scene: Scene) -> Relation:
     """In a scene of one room, "the corner of the kitchen" is that of the scene."""
     is_side = relation.type in lexicon()["sides"] and any(anchor.target in zones() for anchor in relation.anchors[:1])
-    return replace(relation, anchors=[Query(ROOM)]) if is_side and scene.is_room.sum() < 2 else relation
+    return replace(relation, anchors=[Query(ROOM)]) if is_side and scene.is_room.sum() < 2 and not scene.is_aerial else relation
 
 
 def _normalized(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:

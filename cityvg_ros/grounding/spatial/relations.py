@@ -32,6 +32,7 @@ class Length(NamedTuple):
 
 # A tolerance is the error at which a fit falls to 1/e, and a softness the error that costs one unit of log-odds.
 SCALE = Length(0.2, 0.3)  # of the geometric mean of two spans
+MAX_SCALE = 25.0  # metres; a stadium is no more beside what lies two streets away than a hall is
 MAX_COUNTED_SPAN = Length(2, 8)  # of the smaller span; no more of the larger one counts toward that mean
 STACK_TOLERANCE = Length(0.15, 0.12)  # between footprints, of the smaller span
 HOVER_TOLERANCE = Length(0.15, 0.05)  # above what a thing is on, of the span of that
@@ -67,6 +68,9 @@ ON_AS_ALONG = 0.9  # fit of "on the road" for a thing that stands along it
 ABOVE_AS_HIGHER = 0.6  # fit of "above" for a thing that is higher, but beside it
 WITH_AS_BESIDE = 0.8  # fit of "with" for a thing that is only beside it
 DIAGONAL_TOLERANCE = 0.65  # radians from north-east and the like at which the fit falls to 1/e
+BANK_COSINE = 0.25  # between a direction and the way from a strip to a thing, from which the thing is on that side
+FLANK_COSINE = 0.25  # between the way to one anchor and that from the other, from which a thing is between them
+BANK_SOFTNESS = 0.1  # of either cosine
 EDGE_TO_EDGE = 0.7  # the chance that a limit on distance is meant between edges, and not centres
 CENTRE_TO_CENTRE = 0.8  # fit of "about 5 m" if it holds only between centres
 
@@ -80,7 +84,7 @@ def bearing(name: str, east: float) -> Array:
 def scale(a: Boxes, b: Boxes) -> Array:
     """Return the gap at which two things stop being beside each other. A road's length does not widen it."""
     small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
-    return np.asarray(SCALE.at(np.sqrt(small * np.minimum(large, MAX_COUNTED_SPAN.at(small)))))
+    return np.asarray(np.minimum(SCALE.at(np.sqrt(small * np.minimum(large, MAX_COUNTED_SPAN.at(small)))), MAX_SCALE))
 
 
 def separation(a: Boxes, b: Boxes) -> Array:
@@ -100,7 +104,7 @@ def strip_width(box: Boxes) -> Array:
     return np.asarray(2 * box.area / (box.perimeter + 1e-9)) if box.is_outlined.any() else box.width
 
 
-def _is_strip(box: Boxes) -> Array:
+def is_strip(box: Boxes) -> Array:
     ratio = OUTLINED_STRIP_RATIO if box.is_outlined.any() else STRIP_RATIO
     return np.asarray(_is_area(box) & (box.length > ratio * strip_width(box)))
 
@@ -134,7 +138,7 @@ def on(a: Boxes, b: Boxes) -> Array:
 
 def _on_area(a: Boxes, b: Boxes) -> Array:
     """A car is on a road when it is within it, and a house when it stands along it."""
-    return np.asarray(np.maximum(inside(a, b), ON_AS_ALONG * _is_strip(b) * along(a, b)))
+    return np.asarray(np.maximum(inside(a, b), ON_AS_ALONG * is_strip(b) * along(a, b)))
 
 
 def above(a: Boxes, b: Boxes) -> Array:
@@ -188,7 +192,7 @@ def middle(a: Boxes, b: Boxes) -> Array:
 
 def nearest_stretch(a: Boxes, b: Boxes) -> Boxes:
     """Cut a road or a river down to the square of it that is nearest to `a`. Any other box stays as it is."""
-    if not (strip := _is_strip(b)).any():
+    if not (strip := is_strip(b)).any():
         return b
     width = strip_width(b)[..., None]
     play = np.maximum(b.size[..., :2] - width, 0) / 2
@@ -222,6 +226,18 @@ def compass(a: Boxes, b: Boxes, name: str, east: float) -> Array:
         return toward(a, b, bearing(name, east))
     cosine = dot(unit(a.center[..., :2] - nearest_stretch(a, b).center[..., :2]), bearing(name, east))
     return np.asarray(np.exp(-((np.arccos(np.clip(cosine, -1, 1)) / DIAGONAL_TOLERANCE) ** 3)))
+
+
+def beyond(a: Boxes, b: Boxes, direction: Array) -> Array:
+    """Score lying on the side of a road or a river that a (2,) direction points to, however it winds."""
+    step = -b.step_from(a.center[..., None, :2])[..., 0, :]
+    return np.asarray(expit((dot(unit(step), direction) - BANK_COSINE) / BANK_SOFTNESS))
+
+
+def flanked(a: Boxes, b: Boxes, c: Boxes) -> Array:
+    """Score whether the nearest points of two outlines lie on opposite sides of `a`."""
+    one, other = (unit(each.step_from(a.center[..., None, :2])[..., 0, :]) for each in (b, c))
+    return np.asarray(expit((-dot(one, other) - FLANK_COSINE) / BANK_SOFTNESS))
 
 
 def across(a: Boxes, b: Boxes, way: Array) -> Array:

@@ -95,6 +95,11 @@ class Solution:
         return np.asarray(candidates.presence * np.minimum(FIT_LEEWAY * fit / fit[best], 1) * likely)
 
     @property
+    def standing(self) -> Array:
+        """(N,) each one's weight as a share of the best's. Unlike a belief, it tells a lake from a puddle."""
+        return np.asarray(self.weight / self.weight.max())
+
+    @property
     def confirmation(self) -> Array:
         """(N,) the best fit among the clauses that can confirm."""
         return self._best([clause for clause in self.clauses if clause.confirms], sure=True)
@@ -152,6 +157,12 @@ def is_place(anchor: Query) -> bool:
     return not vocabulary().covered_by(anchor.target)
 
 
+def is_detail(anchor: Query) -> bool:
+    """Tell whether an anchor may well be there though a survey lacks it, as a gate or a stand may, but no clinic."""
+    is_large = vocabulary().category_of(anchor.target) in ("building", "water") or anchor.target in listed("name_endings")
+    return not (anchor.named or is_large) or anchor.target in ("park", "path")
+
+
 def _may_lack(scene: Scene, anchor: Query) -> bool:
     """Tell whether the map may lack this anchor. Even ground truth may, if it calls some things just "object"."""
     if not (_is_small(anchor) or _is_fixture(scene, anchor)):
@@ -172,6 +183,8 @@ def _is_fixture(scene: Scene, anchor: Query) -> bool:
 def _is_solid(scene: Scene, anchor: Query) -> bool:
     """Tell whether maps hold such an anchor as an object. Parts, places and walls neither prove nor refute."""
     noun, kinds = anchor.target, vocabulary().covered_by(anchor.target)
+    if noun in listed("parts") and scene.is_aerial:
+        return False
     if not kinds:
         return anchor.named or (scene.is_outdoors and noun != GROUP and not noun.endswith(("ing", "ed", "s")))
     return scene.is_outdoors or vocabulary().categories[kinds[0]] not in BACKDROP

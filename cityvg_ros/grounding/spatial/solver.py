@@ -28,6 +28,7 @@ from cityvg_ros.grounding.spatial.solution import (
     Force,
     Solution,
     allow_for_unmapped,
+    is_detail,
     missing_anchor_clause,
     would_be_mapped,
 )
@@ -48,6 +49,8 @@ TRUSTED_AGREEMENT = 0.7  # share of the best anchor's agreement from which one i
 TRUSTED_BELIEF = 0.25  # the same for its belief
 ANCHOR_BELIEF_POWER = 0.8  # flattens the anchors' beliefs, so that a weaker one can still win by its place
 SEEN_BELIEF_POWER = 2  # sharpens them for a camera's, where much looks a little like any kind
+SURVEY_BELIEF_POWER = 1.0  # on the weights of a survey's anchors
+SURVEY_DOUBT = 0.01  # the chance that a firm clause is wrong in a survey
 EXCLUDED_BELIEF = 0.7  # belief from which "except" rules an object out
 _CONTRASTS = ("farthest", "left", "right")  # people say "the closest" of a kind without knowing how many there are
 
@@ -111,7 +114,7 @@ def _solve_anchor(context: QueryContext, query: Query, noun: str) -> tuple[Ancho
     """
     solution, context = solve(context, query, noun)
     if (solution.candidates.presence > MIN_ANCHOR_PRESENCE).any():
-        return _as_anchors(solution, context.scene.is_given_outdoors), context
+        return _as_anchors(solution, context.scene), context
     zone = lexicon()["zones"].get(query.target)
     for kind in [zone] if zone else vocabulary().trait(query.target, "by") or ():
         if len(context.evidence.instances(kind)):
@@ -121,14 +124,16 @@ def _solve_anchor(context: QueryContext, query: Query, noun: str) -> tuple[Ancho
     return None, context
 
 
-def _as_anchors(solution: Solution, is_strict: bool) -> Anchors | None:
-    """Keep a solution's likely candidates. Unless `is_strict`, one of another colour or place may still be meant."""
+def _as_anchors(solution: Solution, scene: Scene) -> Anchors | None:
+    """Keep a solution's likely candidates. Except among given boxes outdoors, one of another colour or place may still be meant."""
     candidates = solution.candidates
     trust = np.minimum(candidates.presence / TRUSTED_FIT, 1) * np.minimum(solution.placement(True) / TRUSTED_FIT, 1)
     # One that another fits far better is there, but hardly as described.
     trust *= np.minimum(solution.agreement / (TRUSTED_AGREEMENT * solution.agreement.max() + 1e-12), 1) ** 2
     trust, belief = trust * ~candidates.contradicted, solution.belief
-    if is_strict:
+    if scene.is_aerial:
+        belief = candidates.presence * solution.standing**SURVEY_BELIEF_POWER
+    if scene.is_given_outdoors:
         belief = belief * (trust > MIN_EXACT_TRUST)
     if not belief.any():
         return None
@@ -186,6 +191,8 @@ def _apply_filters(context: QueryContext, plan: QueryPlan, solution: Solution) -
                 found.append(anchors)
             clause = _by_anchors(context, relation, solution, plan, found)
         clauses.append(clause)
+    if context.scene.is_aerial:  # else a thing that stands out would win wherever it lay
+        clauses = [replace(clause, doubt=SURVEY_DOUBT) if clause.doubt == FIRM else clause for clause in clauses]
     solution.clauses += map(_negate, relations, _assign_distinct_anchors(relations, clauses))
     return context
 
@@ -202,6 +209,8 @@ def _by_anchors(
     if clause := by_rooms(context, relation, solution, found[0]):
         return clause
     if len(sides) < len(found):
+        if context.scene.is_aerial and len(plan.filters + plan.orderings) > 1 and all(map(is_detail, relation.anchors)):
+            return Clause(phrase_of(relation), None)
         return missing_anchor_clause(context.scene, relation)
     if kind == "except":
         excluded = sides[0].rows[sides[0].belief > EXCLUDED_BELIEF]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import shapely
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, gap
@@ -26,8 +27,10 @@ from cityvg_ros.grounding.spatial.relations import (
 )
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, UNSURE, VAGUE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.phrasing import ordinal, phrase_of
-from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Query, Relation
 from cityvg_ros.language.words import listed
+from cityvg_ros.scene.model.scene import Scene
+from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.threads import share
 
 DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS_POINTS)
@@ -45,6 +48,11 @@ SURROUNDED = 0.7  # fit of "in the lawn" for a building that the lawn's outline 
 CLEAR_FRONT = 0.75  # length of a front's vector from which it is trusted
 OWN_FRONT = 0.5  # fit of the anchor's own front or back, where the viewer's is more likely meant
 VIEWER_FRONT = 0.4  # fit of the viewer's front or back, where the anchor's own is more likely meant
+MIN_BARRIER = 100  # metres of a road or a river that things lie across
+NO_BARRIER = 0.15  # fit of "across from" in a survey, for a thing with none between
+SURVEY_REACH = 2.0
+SURVEY_RIVALRY = 1.0  # factor on the rivalry there
+SURVEY_FAR_BEARING = 0.2  # `FAR_BEARING` there
 ONE_OF_SEVERAL = 0.3  # share of the fit of "next to the two bins" that remains beside only one
 
 
@@ -61,11 +69,11 @@ def relate(
     if not measured and kind in DIRECTIONS:
         anywhere = 0.0
         if kind in COMPASS_POINTS and not close:
-            anywhere = EXACT_FAR_BEARING if context.scene.is_given_outdoors else FAR_BEARING
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH), anywhere)
+            anywhere = EXACT_FAR_BEARING if context.scene.is_given_outdoors else SURVEY_FAR_BEARING if context.scene.is_aerial else FAR_BEARING
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, SURVEY_REACH if context.scene.is_aerial else NEAR_REACH), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _are_alike_in_size(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
-        fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
+        fits = fits * _closeness(pairs, holds, solution.belief) ** (_RIVALRY[kind] * (SURVEY_RIVALRY if context.scene.is_aerial else 1))
     guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not context.scene.is_outdoors
     guessed &= context.viewpoint.is_guess or kind not in SIDES
     possible = holds
@@ -79,9 +87,15 @@ def relate(
     doubt, force = LOOSE if kind == "across" else FIRM, Force.REFUTES
     if measured or (is_countable and context.scene.is_outdoors):
         force = Force.DECIDES
+    elif context.scene.is_aerial and kind == "inside" and _is_land(relation.anchors[0]) and pairs.things.is_outlined.all():
+        doubt, force = UNSURE, Force.RANKS  # a park or a field reaches further than its patch of grass
     elif not context.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS):
         doubt, force = UNSURE, Force.RANKS
     return _clause(relation, pairs, fits * _plural_factor(pairs, fits, relation), possible, holds, doubt, force)
+
+
+def _is_land(anchor: Query) -> bool:
+    return not anchor.named and bool({*vocabulary().covered_by(anchor.target)} & {*vocabulary().covered_by("land")})
 
 
 def _are_alike_in_size(pairs: AnchorPairs) -> bool:
@@ -99,7 +113,10 @@ def _geometry(
     if kind == "distance":
         return np.ones(pairs.rows.shape)
     if kind in COMPASS_POINTS:
-        return relations.compass(things, others, kind, scene.east)
+        fit = relations.compass(things, others, kind, scene.east)
+        if scene.is_aerial and COMPASS_POINTS.index(kind) % 2 == 0 and (is_strip := relations.is_strip(others)).any():
+            return np.where(is_strip, relations.beyond(things, others, relations.bearing(kind, scene.east)), fit)
+        return fit
     if kind in SIDES:
         return _side(context, kind, pairs, rows)
     if kind in ("own_left", "own_right"):
@@ -116,10 +133,25 @@ def _geometry(
         return np.maximum(
             relations.inside(things, others), SURROUNDED * around * beside(things, others, TOUCHING_REACH)
         )
+    if kind == "across" and scene.is_aerial:
+        return _over_barrier(context, pairs)
     if kind == "across":
         ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
         return relations.across(things, others, ways[pairs.index])
     return PAIRWISE[kind](things, others)
+
+
+def _over_barrier(context: QueryContext, pairs: AnchorPairs) -> Array:
+    """Score lying beyond a main road or a river from an anchor, or by one that is itself the anchor."""
+    scene, (things, others) = context.scene, (pairs.things, pairs.others)
+    rows = np.concatenate([context.evidence.instances(noun) for noun in ("road", "river")])
+    barriers = shapely.STRtree(shapely.make_valid(scene.boxes[rows[scene.boxes.length[rows] > MIN_BARRIER]].polygons))
+    nearness, ends = beside(things, others, ACROSS_REACH), np.broadcast_arrays(things.center, others.center)
+    is_parted = relations.is_strip(others) & (nearness > 0)
+    at = np.flatnonzero(nearness > MIN_NEAR_NORM)
+    lines = shapely.linestrings(np.stack(ends, -2)[..., :2].reshape(-1, 2, 2)[at])
+    is_parted.flat[at[barriers.query(lines, "intersects")[0]]] = True
+    return np.asarray(nearness * np.where(is_parted, 1, NO_BARRIER))
 
 
 def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
@@ -193,6 +225,7 @@ BETWEEN_SLACK = 8  # slack at which the fit halves
 OWN_KIND_SLACK = 1.5  # the same among things of its own kind
 WEDGED_SLACK = 2  # slack under which "between" is not refuted, even off the line
 WEDGED = 0.2  # the kindest fit in that case
+FLANKED = 0.9  # fit in a survey between the nearest points of two anchors, though not between their middles
 ROW_NEIGHBOURS = 0.7  # fit between its two neighbours in a row, however far they are
 
 
@@ -206,7 +239,7 @@ def between(context: QueryContext, relation: Relation, solution: Solution, sides
 
     def work(part: slice) -> None:
         scores[:, part], anchors[part] = _best_flanks(
-            first[part], second[part], rows[part], in_rows, context.scene.is_outdoors
+            first[part], second[part], rows[part], in_rows, context.scene
         )
 
     share(work, len(rows), _BLOCK)
@@ -214,13 +247,15 @@ def between(context: QueryContext, relation: Relation, solution: Solution, sides
 
 
 def _best_flanks(
-    first: AnchorPairs, second: AnchorPairs, rows: Array, in_rows: Groups | None, is_outdoors: bool
+    first: AnchorPairs, second: AnchorPairs, rows: Array, in_rows: Groups | None, scene: Scene
 ) -> tuple[Array, Array]:
     """Return (3, N) a clause's `fit`, `possible` and `sure`, and (N, 2) its anchors. Arrays within are (k, k, N)."""
     things, (one, other) = first.things[:, 0], (pairs.anchors.pick(pairs.index.T.copy()) for pairs in (first, second))
     distinct = first.rows.T[:, None] != second.rows.T
     ends = relations.nearest_stretch(things, one)[:, None], relations.nearest_stretch(things, other)
     holds = relations.between(things, *ends) * distinct
+    if scene.is_aerial and things.is_outlined.any():
+        holds = np.maximum(holds, FLANKED * relations.flanked(things, one[:, None], other) * distinct)
     slack = (gap(things, one) / scale(things, one))[:, None] + gap(things, other) / scale(things, other)
     snug = 1 / (1 + (slack / BETWEEN_SLACK) ** 2)
     loosely = np.maximum(holds * np.sqrt(snug), WEDGED * ((slack < WEDGED_SLACK) & distinct))
@@ -229,7 +264,7 @@ def _best_flanks(
         is_next = [in_rows.steps(rows, pairs.rows.T) == 1 for pairs in (first, second)]
         snug = 1 / (1 + np.square(np.square(slack / OWN_KIND_SLACK)))
         snug = np.maximum(snug, ROW_NEIGHBOURS * (is_next[0][:, None] & is_next[1]))
-        loosely = holds * snug if is_outdoors else loosely
+        loosely = holds * snug if scene.is_outdoors else loosely
     belief = first.belief.T[:, None] * second.belief.T
     fits = (holds * snug * belief).reshape(-1, len(rows))
     each, (i, j) = np.arange(len(rows)), np.unravel_index(fits.argmax(0), holds.shape[:2])
@@ -293,6 +328,8 @@ def by_count(context: QueryContext, relation: Relation, solution: Solution, anch
         is_surveyed = context.scene.seen_by("lidar", "survey").any()
         strays = np.maximum(solution.boxes.area / AREA_PER_STRAY, 1) if is_surveyed else 1
         fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
+    if context.scene.is_aerial and not wanted and vocabulary().category_of(relation.anchors[0].target) != "vehicle":
+        return Clause(phrase_of(relation), fit, VAGUE)  # "with trees" may be around it as well as in it
     return Clause(phrase_of(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 
 

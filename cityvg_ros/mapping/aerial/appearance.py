@@ -47,7 +47,8 @@ STRIP_RATIO = 30  # the squared perimeter over the area, from which water is a r
 PATH_WIDTH = 4.5  # metres of mean width below which a road is a path
 TRACK_FILL = 0.75  # the share of its box that the hull of a running track fills
 MIN_TRACK_WIDTH = 40  # metres
-MAX_TRACK_HEIGHT = 0.5  # metres
+MAX_TRACK_HEIGHT = 1.0  # metres of relief
+MIN_TRACK_FLAT = 0.8  # share of its hull that has no more
 BOWL_FILL = 0.7  # the share of its hull that a stadium's roofs fill, at most
 UNKNOWN_SIZE_FIT = -2.0  # the log-likelihood of any size under a label that the vocabulary lacks
 
@@ -67,7 +68,7 @@ def measure(kind: str, shape: shapely.Polygon, view: TopDown, category: str = ""
     if not seen.any():
         return None
     z, around = view.z[inside if inside.any() else seen], _heights_around(shape, view)
-    is_flat = (category or category_of(kind)) in ("ground", "water")
+    is_flat = kind == "water" or (category or category_of(kind)) in ("ground", "water")
     low, high = np.percentile(z, FLAT_PERCENTILES if is_flat else SOLID_PERCENTILES)
     if not is_flat and kind != "bridge" and len(around):
         low = min(low, np.percentile(around, FLOOR_PERCENTILE))
@@ -109,41 +110,36 @@ def _by_shape(kind: str, shape: shapely.Polygon) -> str:
 
 
 def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
-    is_strip = thing.label in ("road", "path", "fence") and not _is_running_track(thing)
+    is_strip = thing.label in ("road", "path", "fence") and not _is_running_track(thing, view)
     return view.colored and thing.label not in FEATURES and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
 
 
-def _is_running_track(thing: SceneObject) -> bool:
-    """Say whether a road is level paving around an area like a pitch's, whose turf lines and lettering break up."""
-    area = shapely.Polygon(thing.rings[0]).convex_hull.area
-    is_compact = area > TRACK_FILL * thing.box.size[:2].prod() and thing.box.size[:2].min() > MIN_TRACK_WIDTH
-    return bool(
-        thing.label == "road"
-        and is_compact
-        and LARGEST_PITCH / 3 < area < LARGEST_PITCH
-        and thing.box.size[2] < MAX_TRACK_HEIGHT
-    )
+def _is_running_track(thing: SceneObject, view: TopDown) -> bool:
+    """Say whether a road is level paving around a flat area like a pitch's, whose turf lines and lettering break up."""
+    hull = shapely.Polygon(thing.rings[0]).convex_hull
+    is_compact = hull.area > TRACK_FILL * thing.box.size[:2].prod() and thing.box.size[:2].min() > MIN_TRACK_WIDTH
+    if not (thing.label == "road" and is_compact and LARGEST_PITCH / 3 < hull.area < LARGEST_PITCH):
+        return False
+    return bool((view.z[view.mask(rings_of(hull))] < thing.box.bottom + MAX_TRACK_HEIGHT).mean() > MIN_TRACK_FLAT)
 
 
-def _filled(thing: SceneObject) -> SceneObject:
-    return (
-        replace(thing, rings=rings_of(shapely.Polygon(thing.rings[0]).convex_hull))
-        if _is_running_track(thing)
-        else thing
-    )
+def _filled(thing: SceneObject, view: TopDown) -> SceneObject:
+    if not _is_running_track(thing, view):
+        return thing
+    return replace(thing, rings=rings_of(shapely.Polygon(thing.rings[0]).convex_hull))
 
 
 def look_at(model: ImageTextModel, seen: Sequence[tuple[str, SceneObject, TopDown]]) -> list[SceneObject]:
     """Embed each object's view, and relabel it where that is clearly better. `seen` has kinds, objects and views."""
-    masks = [view.mask(_filled(thing).outline) for _, thing, view in seen]
+    masks = [view.mask(_filled(thing, view).outline) for _, thing, view in seen]
     looks = model.embed_crops([view.picture() for *_, view in seen], masks)
     return [
-        _relabelled(model, kind, replace(thing, look=look), look)
-        for (kind, thing, _), look in zip(seen, looks, strict=True)
+        _relabelled(model, kind, replace(thing, look=look), look, view)
+        for (kind, thing, view), look in zip(seen, looks, strict=True)
     ]
 
 
-def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array) -> SceneObject:
+def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Array, view: TopDown) -> SceneObject:
     outline = shapely.Polygon(thing.rings[0], thing.rings[1:])
     is_bowl = outline.area < BOWL_FILL * outline.convex_hull.area  # from above, any big hall looks like a stadium
     finer = () if kind == "parking lot" and outline.area > LARGEST_PITCH else FINER.get(kind, ())
@@ -152,7 +148,7 @@ def _relabelled(model: ImageTextModel, kind: str, thing: SceneObject, look: Arra
     size_fits = np.array([_size_fit(label, thing) for label in labels])
     if not (label := relabel(labels, phrases, look, size_fits, LABEL_MARGIN)):
         return thing
-    return replace(_filled(thing), label=label, category=vocabulary().category_of(label))
+    return replace(_filled(thing, view), label=label, category=vocabulary().category_of(label))
 
 
 def _size_fit(label: str, thing: SceneObject) -> float:

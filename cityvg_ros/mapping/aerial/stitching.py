@@ -33,9 +33,12 @@ MIN_CORE_AREA = 150  # square metres that must be left of a wide part once it is
 REGROWTH = 1.4  # times the neck, by which it is then grown again
 REST_RADIUS = 8  # metres; what is left over is kept where it is twice as wide
 MIN_REST_AREA = 600  # square metres that it must have
+WOOD_GAP = 12  # metres of a path or a ride, across which a wood is one
 WATER_GAP = 20  # metres of a bridge or of overhanging trees, across which water is one body
 WALL = 1.0  # metres by which a house reaches into the line that parts it from the next
-MIN_SHALLOWS_SHORE = 0.5  # share of a patch's outline that is water, from which the patch is too
+MIN_SHALLOWS_SHORE = 0.5  # share of its outline that is water, from which dark ground is rapids or shallows
+MAX_DROPOUT = 1500  # square metres of a gap in the points that may be wet or new asphalt
+DROPOUT_SHORE = 0.75  # share of its outline that is paving, if it is
 MIN_ISLAND_SHORE = 0.88  # the same for an island; the survey's edge may be the rest
 MAX_ROW_HOUSE = 700  # square metres of a house in a row, or of several under one unbroken roof
 
@@ -54,10 +57,14 @@ def stitch(pieces: list[Piece], named_roads: list[shapely.Polygon]) -> Iterator[
     for piece in pieces:
         (shapes[piece.kind] if piece.instance == NO_INSTANCE else instances[piece.instance]).append(piece)
     whole = {kind: polygons_of(shapely.union_all([piece.shape for piece in parts])) for kind, parts in shapes.items()}
-    wet = whole.get("water", [])
+    paving = [*whole.get("road", []), *whole.get("parking lot", [])]
+    dropouts = _enclosed([patch for patch in whole.get("water", []) if patch.area < MAX_DROPOUT], paving, DROPOUT_SHORE)
+    wet = [patch for patch in whole.get("water", []) if patch not in dropouts]
+    whole["parking lot"] = polygons_of(shapely.union_all([*whole.get("parking lot", []), *(d.buffer(SHORE) for d in dropouts)]))
     yield from _built(whole.pop("building", []), whole.pop("party wall", []), shapely.STRtree(wet))
-    whole["water"] = _with_shallows(wet, [*whole.get("road", []), *whole.get("parking lot", [])])
+    whole["water"] = _closed(wet + _enclosed(polygons_of(shapely.union_all(paving)), wet, MIN_SHALLOWS_SHORE), WATER_GAP)
     whole["island"] = [island for body in whole["water"] for island in _islands(body)]
+    whole["woodland"] = _closed(whole.get("woodland", []), WOOD_GAP)
     whole["tree row"] = list(tree_rows(whole.get("tree row", [])))
     water, roads = shapely.STRtree(whole["water"]), shapely.STRtree(named_roads)
     for kind, found in sorted(whole.items()):
@@ -82,16 +89,14 @@ def _closed(shapes: list[shapely.Polygon], gap: float) -> list[shapely.Polygon]:
     return polygons_of(shapely.union_all([grown.buffer(-gap / 2, quad_segs=3), *shapes]))
 
 
-def _with_shallows(wet: list[shapely.Polygon], paving: list[shapely.Polygon]) -> list[shapely.Polygon]:
-    """Join water into bodies, with the rapids and shallows in it, which are as dark to a LiDAR as paving is."""
-    water = shapely.union_all(wet).buffer(SHORE, quad_segs=2)
-    shapely.prepare(water)
-    shallows = [
-        patch
-        for patch in polygons_of(shapely.union_all([*filter(water.intersects, paving)]))
-        if patch.exterior.intersection(water).length > MIN_SHALLOWS_SHORE * patch.exterior.length
-    ]
-    return _closed(wet + shallows, WATER_GAP)
+def _enclosed(patches: list[shapely.Polygon], others: list[shapely.Polygon], share: float) -> list[shapely.Polygon]:
+    """Return the patches that have the others along over a share of their outline."""
+    index, found = shapely.STRtree(others), []
+    for patch in patches:
+        around = shapely.buffer(index.geometries[index.query(patch, "dwithin", SHORE)], SHORE, quad_segs=2)
+        if len(around) and patch.exterior.intersection(shapely.union_all(around)).length > share * patch.exterior.length:
+            found.append(patch)
+    return found
 
 
 def _islands(body: shapely.Polygon) -> Iterator[shapely.Polygon]:

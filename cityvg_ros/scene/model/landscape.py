@@ -43,14 +43,15 @@ def is_collection(label: str) -> bool:
 def find_wholes(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
     """Return pairs of one of these rows and a thing that it is `part_of`, `in` or `on`, and which of those it is.
 
-    A tree is part of its wood and a house of its row. What lies in a stadium, or in a landmark of its own category,
-    is part of that if it is of that category, and else in it. What lies on an island is on it.
+    A tree is part of its wood and a house of its row. What lies in a stadium, a pitch or a landmark is part of
+    that if it is of the same category. Anything else in a stadium is in it. What lies on an island is on it.
     """
     (labels, codes), categories = scene.labels, scene.categories
     members = np.array([FEATURES[label].members if label in FEATURES else "" for label in labels], str)[codes]
     is_stadium, is_island = (np.isin(labels, [label])[codes] for label in ("stadium", "island"))
     is_landmark = (scene.table.column("name") != "") & scene.is_in(["building", "water"])
-    wholes = np.flatnonzero(scene.seen_by("survey") & ((members != "") | is_stadium | is_island | is_landmark))
+    is_pitch = np.array([vocabulary().kind_of(label) in vocabulary().covered_by("pitch") for label in labels], bool)
+    wholes = np.flatnonzero(scene.seen_by("survey") & ((members != "") | is_stadium | is_island | is_landmark | is_pitch[codes]))
     if not (len(rows) and len(wholes)):
         return rows[:0], rows[:0], np.empty(0, object)
     outer, inner = shapely.make_valid(scene.boxes[wholes].polygons), shapely.make_valid(scene.boxes[rows].polygons)
