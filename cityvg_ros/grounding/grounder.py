@@ -82,7 +82,9 @@ class Grounder:
         self.stored, self.scene, self.field, self.retriever = scene, search.scene, field, retriever
         self.kind_scores, self._reasoner, self._second_look = search.kind_scores, search.reasoner, second_look
         terrain = Terrain(points_in, config.robot_slope, config.robot_step) if points_in else None
-        self.approaches = ApproachPlanner(search.searched, config.robot_radius, config.robot_height, edge_points, terrain)
+        self.approaches = ApproachPlanner(
+            search.searched, config.robot_radius, config.robot_height, edge_points, terrain
+        )
         self._judge = VlmJudge(chat, config.vlm, render_views) if render_views and (chat := open_chat(config)) else None
         parser = None if config.method == "cityvg" else open_parser(config)
         self._destinations = Destinations(search, parser, self.approaches, self._judge is not None)

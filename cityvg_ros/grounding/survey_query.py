@@ -9,9 +9,16 @@ from dataclasses import replace
 from cityvg_ros.language.tree import COMPASS_POINTS, GROUP, ROOM, ROW, Query, Relation
 from cityvg_ros.scene.model.vocabulary import vocabulary
 
-_LABELS = {(ROW, "vegetation"): "tree row", (ROW, "building"): "house row", (GROUP, "vegetation"): "woodland"}
+_LABELS = {
+    (ROW, "vegetation"): "tree row",
+    (ROW, "building"): "house row",
+    (GROUP, "vegetation"): "woodland",
+    (GROUP, "building"): "housing estate",
+}
 _HOLDING = ("inside", "on", "above", "with")
-_SUPERLATIVE = re.compile(r"(north|south|east|west)(ern|erly)?[ -]?most|(most|f[au]rthest) (to the )?(north|south|east|west)")
+_SUPERLATIVE = re.compile(
+    r"(north|south|east|west)(ern|erly)?[ -]?most|(most|f[au]rthest) (to the )?(north|south|east|west)"
+)
 
 
 def read_for_survey(query: Query, text: str, labels: Container[str], wants_members: bool) -> Query:
@@ -33,6 +40,8 @@ def _as_whole(query: Query, labels: Container[str]) -> Query:
         if query.plural and (label := _label(whole := holder.anchors[0], query, labels)):
             relations = [*whole.relations, *(relation for relation in query.relations if relation is not holder)]
             return replace(whole, target=label, relations=relations, excluded=query.excluded)
+    if query.plural and query.target == "house" and "housing estate" in labels:  # "the houses by the lake"
+        return replace(query, target="housing estate", plural=False)
     return query
 
 
@@ -69,7 +78,8 @@ def _share_places(query: Query) -> None:
     """Let a thing lie where its container does: a house "in the field north of the road" is north of the road."""
     for relation in [relation for relation in query.relations if relation.type in _HOLDING and not relation.negated]:
         for anchor in [anchor for anchor in relation.anchors if anchor.target not in (ROW, GROUP, ROOM)]:
-            places = [each for each in anchor.relations if each.type in COMPASS_POINTS and not _is_of_scene(each)]
+            kinds = (*COMPASS_POINTS, "inside") if relation.type == "with" else COMPASS_POINTS
+            places = [each for each in anchor.relations if each.type in kinds and not _is_of_scene(each)]
             query.relations += places
             if relation.type == "with" or anchor.named or vocabulary().category_of(anchor.target) == "water":
                 anchor.relations = [each for each in anchor.relations if each not in places]

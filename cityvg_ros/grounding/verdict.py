@@ -69,7 +69,7 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     is_seen, presence = candidates.is_recognised(best), candidates.presence[best]
     is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen or scene.is_aerial else LIKELY)
     is_kind_unsure = presence < (SURE_KIND if is_seen and is_unlikely else PRESENT) or candidates.guessed
-    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best) or (scene.is_aerial and _fails_one(solution, best)):
+    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best, scene.is_aerial):
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
@@ -81,22 +81,22 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     return Verdict(status, " ".join(sentences), listed, confidence, len(tied))
 
 
-def _is_unsure(solution: Solution, index: int) -> bool:
+def _is_unsure(solution: Solution, index: int, is_aerial: bool) -> bool:
     """Tell whether a candidate's looks or place is doubtful, or nothing said of it could be checked."""
     candidates = solution.candidates
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
+    if is_aerial and all(c.fit is not None or c.text.startswith("with ") for c in solution.clauses):
+        checked += [fit[index] > 0.5 for word, fit in candidates.details.items() if word.startswith("looks like ")]
     doubtful = solution.placement(sure=True)[index] < DOUBTFUL or (solution.is_guess and bool(solution.viewpoint))
     stated = [c.fit if c.possible is None else c.possible for c in solution.clauses]
     stated += [fit for word, fit in candidates.details.items() if not word.startswith("looks like ")]
     fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]
     doubtful |= len(fits) > 1 and max(fits) < FAILS  # one slip is excused, but not that all of several fail
+    if is_aerial:  # there it may lead by standing out, though it fails a relation
+        firm = [c.sure[index] for c in solution.clauses if c.sure is not None and c.doubt <= FIRM]
+        doubtful |= min(firm, default=1) < FAILS_IN_SURVEY
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
-
-
-def _fails_one(solution: Solution, index: int) -> bool:
-    """Tell whether a candidate fails any relation to an anchor. In a survey it may still lead, by standing out."""
-    return any(c.sure is not None and c.doubt <= FIRM and c.sure[index] < FAILS_IN_SURVEY for c in solution.clauses)
 
 
 def is_confirmed(scene: Scene, answer: Answer, earlier: Answer | None) -> bool:

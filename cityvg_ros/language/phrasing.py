@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import capwords
 
-from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROW, SPEAKER, Query, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon
 from cityvg_ros.scene.model.vocabulary import ANYTHING
 
@@ -88,6 +88,8 @@ def phrase_of(relation: Relation, rank: int = 1) -> str:
     kind, anchors, (low, high) = relation.type, relation.anchors, (relation.min_distance, relation.max_distance)
     if kind == "with" and relation.negated:
         return f"without {noun_phrase(anchors[0], 'a')}"
+    if kind in COMPASS_POINTS and [anchor.target for anchor in anchors] == [ROOM]:
+        return f"{'not ' if relation.negated else ''}in the {kind}"
     if anchors:
         article = {"with": "a", "most": "", "fewest": ""}.get(kind, "the")
         words = f"{_BEFORE_ANCHOR.get(kind, kind)} {joined([noun_phrase(anchor, article) for anchor in anchors])}"

@@ -71,7 +71,12 @@ class ApproachPlanner:
     """Plans approach poses to the objects of one scene, for one robot."""
 
     def __init__(
-        self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array] = no_edge_points, terrain: Terrain | None = None
+        self,
+        scene: Scene,
+        radius: float,
+        height: float,
+        edge_points: Callable[[], Array] = no_edge_points,
+        terrain: Terrain | None = None,
     ) -> None:
         """`edge_points` gives (P, 3) raw depth points that the cloud may lack. It is called once, when needed."""
         self._scene, self._radius, self._plans = scene, radius, FloorPlans(scene, radius, height, edge_points, terrain)
@@ -124,7 +129,9 @@ class ApproachPlanner:
         ring = shapely.LinearRing(outline)
         first = ring.project(shapely.Point(thing.box.center[:2] if start is None else start))
         for count in range(min(MAX_STRETCHES, int(ring.length / side))):  # to either side in turn
-            focus = shapely.get_coordinates(ring.interpolate((first + (count + 1) // 2 * side * (-1) ** count) % ring.length))
+            focus = shapely.get_coordinates(
+                ring.interpolate((first + (count + 1) // 2 * side * (-1) ** count) % ring.length)
+            )
             yield grown(overlap(bounds, grown(focus[[0, 0]], side / 2)), self._search_distance(cell))
 
     def _search_distance(self, cell: float) -> float:

@@ -51,7 +51,9 @@ class FloorPlan:
 class FloorPlans:
     """Draws floor plans of one scene, for one robot."""
 
-    def __init__(self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array], terrain: Terrain | None) -> None:
+    def __init__(
+        self, scene: Scene, radius: float, height: float, edge_points: Callable[[], Array], terrain: Terrain | None
+    ) -> None:
         self._terrain = terrain if terrain and len(scene.objects) and scene.is_outdoors else None
         self._scene, self._radius, self._height, self._load_edge_points = scene, radius, height, edge_points
 
@@ -75,6 +77,7 @@ class FloorPlans:
         window = overlap(window, grown(np.array([np.min(known, (0, 1)), np.max(known, (0, 1))]), cell))
         lattice, rows = Grid.over(window, cell), self._rows_in(window)
         level = self._level_of_boxes(thing, rows) if floor is None else floor
+        elevation = self._terrain.over(window, self._height) if self._terrain and not has_cloud else None
         if has_cloud:
             free, obstacles, heights, specks = self._storeys.cut(level, window, cell)
             if floor is None:  # what looks like floor may be a table top
@@ -85,12 +88,12 @@ class FloorPlans:
         else:
             free, obstacles, heights = np.zeros((3, *lattice.shape), np.uint8)
             self._draw_hull(lattice, free, thing, rows, start)
+            if elevation:
+                middles = lattice.middles(np.moveaxis(np.indices(lattice.shape)[::-1], 0, -1))
+                free |= elevation.lattice.sample(elevation.known, middles, False)
+                obstacles |= elevation.lattice.sample(elevation.impassable, middles, False)
             drivable = free.copy()
         self._draw_boxes(lattice, thing, rows, level, (free, obstacles, heights))
-        elevation = self._terrain.over(window, self._height) if self._terrain and not has_cloud else None
-        if elevation:
-            middles = lattice.middles(np.moveaxis(np.indices(lattice.shape)[::-1], 0, -1))
-            obstacles |= elevation.lattice.sample(elevation.impassable, middles, False)
         occupancy = Occupancy.of(lattice, free > 0, obstacles > 0, drivable > 0, self._radius)
         to_edge_point = None
         if has_cloud and self._edge_points:

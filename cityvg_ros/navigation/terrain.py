@@ -29,6 +29,7 @@ LEAST_CELLS = 25  # that must have a point, for the ground to be judged
 class Elevation:
     lattice: Grid
     z: Array  # of the ground in each cell, or else in the nearest where it is known
+    known: Array  # bool: it has a point on the ground, or one nearby
     impassable: Array  # bool: too steep, or at too high a step
 
     def height_at(self, xy: Array) -> float:
@@ -57,7 +58,7 @@ class Terrain:
         known &= z - cv2.morphologyEx(z, cv2.MORPH_OPEN, np.ones((OVERHANG_WINDOW,) * 2, np.uint8)) < robot_height
         source, far = filters.nearest_cell(known)
         z = cv2.medianBlur(z.ravel()[source], 3)
-        return Elevation(lattice, z + datum, self._impassable(z, far <= MAX_GAP))
+        return Elevation(lattice, z + datum, far <= MAX_GAP, self._impassable(z, far <= MAX_GAP))
 
     def _impassable(self, z: Array, known: Array) -> Array:
         """The slope is the median rise from cell to cell, which a step does not change. A step is any further rise."""
@@ -67,6 +68,7 @@ class Terrain:
             slopes.append(cv2.blur(cv2.medianBlur(rise, SLOPE_WINDOW), (3, 3)))
             is_step = (np.abs(rise - slopes[-1]) > self.max_step) & known & np.roll(known, -1, axis)
             steps |= is_step | np.roll(is_step, 1, axis)
+        steps = filters.closed(steps, 1) | steps  # noise hides a low kerb here and there
         return np.asarray(steps | (known & (np.hypot(*slopes) > np.tan(self.max_slope) * CELL)))
 
 

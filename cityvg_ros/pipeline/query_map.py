@@ -68,7 +68,9 @@ class Grounders:
         edge_points = partial(self._edge_points_of, path, scene.info.crs)
         second_look = SecondLook(self._model, path, scene.info.uuid, self._looks) if config.method == "fused" else None
         crs = scene.info.crs
-        points_in = partial(stored_points, path, world_from_map(config.datum, crs) if config.datum and crs else np.eye(4))
+        points_in = partial(
+            stored_points, path, world_from_map(config.datum, crs) if config.datum and crs else np.eye(4)
+        )
         return Grounder(scene, config, self._model, field, retriever, render_views, edge_points, second_look, points_in)
 
     def _edge_points_of(self, path: Path, crs: str) -> Array:

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
+from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors, falloff
 from cityvg_ros.grounding.evidence.embeddings import CameraEvidence, CropEvidence, EmbeddingScores, phrases
 from cityvg_ros.grounding.evidence.labels import NARROWER, RELATED, LabelEvidence, label_fit, may_be_a_thing
 from cityvg_ros.grounding.evidence.prominence import prominence
@@ -43,15 +43,14 @@ LANDMARK_PRESENCE = 0.5  # the same, for an ordinary object to stand for a prope
 MIN_STRENGTH = -2.6  # that a camera's object needs to be a candidate
 MAX_LOOKS_PRESENCE = 0.9  # the chance of being of the kind that a related label and a picture give at most
 KIND_LOOKS_WEIGHT = 0.5  # log-odds of that, per log unit by which the noun fits the picture better than the label
-KIND_LOOKS_ODDS = 0.5  # log-odds where both fit alike
+KIND_LOOKS_ODDS = 1.0  # log-odds where both fit alike
+PITCH_RELIEF = 1.5  # metres of relief at which a lawn's chance of being a pitch falls to 1/e
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
 
 # The weights of log-likelihoods in a candidate's log weight:
 LOOKS_ALONE_WEIGHT = 1.2  # of the description's fit to the picture, if the text says nothing else
-AERIAL_LOOKS_WEIGHT = 0.6  # of the description's fit to a picture from above
 COLOR_WEIGHT = 1.0
-AERIAL_COLOR_WEIGHT = 1.0
 EXACT_COLOR_WEIGHT = 1.3  # where colours are given
 SIZE_WEIGHT = 0.4
 GROUND_TRUTH_SIZE_WEIGHT = 0.3  # a further factor, where every box is known to be a whole thing
@@ -147,6 +146,8 @@ class Evidence:
 
     def labels_instead_of(self, noun: str) -> frozenset[str]:
         """Return the nouns of the listed things' labels, unless one of them fits this noun by the word lists."""
+        if self._scene.is_aerial and noun in self.nouns.labels:
+            return frozenset()
         return (
             frozenset() if any(label_fit(noun, label) > RELATED for label in self.listed_nouns) else self.listed_nouns
         )
@@ -235,6 +236,8 @@ class Evidence:
         at = np.flatnonzero((presence >= RELATED) & (presence < NARROWER))
         gain, presence = self._crops.over_label(query.target, rows[at]), presence.copy()
         judged = MAX_LOOKS_PRESENCE * expit(KIND_LOOKS_WEIGHT * gain + KIND_LOOKS_ODDS)
+        if vocabulary().kind_of(query.target) in vocabulary().covered_by("pitch"):
+            judged *= falloff(self._scene.boxes.size[rows[at], 2], PITCH_RELIEF)
         presence[at] = np.where(np.isnan(gain), presence[at], judged)
         return presence
 
@@ -290,7 +293,7 @@ class Evidence:
                 if scene.is_aerial
                 else MIN_COLOR_FIT
             )
-            log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else AERIAL_COLOR_WEIGHT if scene.is_aerial else COLOR_WEIGHT) * _log_color_fit(color)
+            log_suitability += (EXACT_COLOR_WEIGHT if scene.is_given_outdoors else COLOR_WEIGHT) * _log_color_fit(color)
             fails_both = (color < MIN_CAMERA_COLOR_FIT) & (attributes < MIN_CAMERA_COLOR_GAIN)
             contradicted |= np.where(mapped, fails_both, color < least)
         for word in query.attributes:
@@ -300,8 +303,7 @@ class Evidence:
                 contradicted |= details[word] < MIN_EXACT_COLOR_FIT
         if not np.isnan(gain := self._crops.description(query, rows)).all():
             details[f"looks like {indefinite(full)}"] = expit(gain)
-            weight = AERIAL_LOOKS_WEIGHT if scene.is_aerial else LOOKS_WEIGHT
-            log_suitability += weight * np.nan_to_num(gain - np.nanmedian(gain))
+            log_suitability += LOOKS_WEIGHT * np.nan_to_num(gain - np.nanmedian(gain))
         elif full != query.target and mapped.any():
             details[f"looks like {indefinite(full)}"] = np.where(mapped, expit(description), np.nan)
         return log_suitability, contradicted, details

@@ -109,7 +109,11 @@ def _start_of_counting(viewpoints: list[Relation]) -> Relation:
 def _of_scene(relation: Relation, scene: Scene) -> Relation:
     """In a scene of one room, "the corner of the kitchen" is that of the scene."""
     is_side = relation.type in lexicon()["sides"] and any(anchor.target in zones() for anchor in relation.anchors[:1])
-    return replace(relation, anchors=[Query(ROOM)]) if is_side and scene.is_room.sum() < 2 and not scene.is_aerial else relation
+    return (
+        replace(relation, anchors=[Query(ROOM)])
+        if is_side and scene.is_room.sum() < 2 and not scene.is_aerial
+        else relation
+    )
 
 
 def _normalized(relation: Relation, viewpoint: Viewpoint) -> list[Relation]:

@@ -32,7 +32,6 @@ class Length(NamedTuple):
 
 # A tolerance is the error at which a fit falls to 1/e, and a softness the error that costs one unit of log-odds.
 SCALE = Length(0.2, 0.3)  # of the geometric mean of two spans
-MAX_SCALE = 25.0  # metres; a stadium is no more beside what lies two streets away than a hall is
 MAX_COUNTED_SPAN = Length(2, 8)  # of the smaller span; no more of the larger one counts toward that mean
 STACK_TOLERANCE = Length(0.15, 0.12)  # between footprints, of the smaller span
 HOVER_TOLERANCE = Length(0.15, 0.05)  # above what a thing is on, of the span of that
@@ -84,7 +83,7 @@ def bearing(name: str, east: float) -> Array:
 def scale(a: Boxes, b: Boxes) -> Array:
     """Return the gap at which two things stop being beside each other. A road's length does not widen it."""
     small, large = np.minimum(a.span, b.span), np.maximum(a.span, b.span)
-    return np.asarray(np.minimum(SCALE.at(np.sqrt(small * np.minimum(large, MAX_COUNTED_SPAN.at(small)))), MAX_SCALE))
+    return np.asarray(SCALE.at(np.sqrt(small * np.minimum(large, MAX_COUNTED_SPAN.at(small)))))
 
 
 def separation(a: Boxes, b: Boxes) -> Array:

@@ -159,7 +159,9 @@ def is_place(anchor: Query) -> bool:
 
 def is_detail(anchor: Query) -> bool:
     """Tell whether an anchor may well be there though a survey lacks it, as a gate or a stand may, but no clinic."""
-    is_large = vocabulary().category_of(anchor.target) in ("building", "water") or anchor.target in listed("name_endings")
+    is_large = vocabulary().category_of(anchor.target) in ("building", "water") or anchor.target in listed(
+        "name_endings"
+    )
     return not (anchor.named or is_large) or anchor.target in ("park", "path")
 
 

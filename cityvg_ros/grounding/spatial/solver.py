@@ -49,7 +49,6 @@ TRUSTED_AGREEMENT = 0.7  # share of the best anchor's agreement from which one i
 TRUSTED_BELIEF = 0.25  # the same for its belief
 ANCHOR_BELIEF_POWER = 0.8  # flattens the anchors' beliefs, so that a weaker one can still win by its place
 SEEN_BELIEF_POWER = 2  # sharpens them for a camera's, where much looks a little like any kind
-SURVEY_BELIEF_POWER = 1.0  # on the weights of a survey's anchors
 SURVEY_DOUBT = 0.01  # the chance that a firm clause is wrong in a survey
 EXCLUDED_BELIEF = 0.7  # belief from which "except" rules an object out
 _CONTRASTS = ("farthest", "left", "right")  # people say "the closest" of a kind without knowing how many there are
@@ -125,14 +124,14 @@ def _solve_anchor(context: QueryContext, query: Query, noun: str) -> tuple[Ancho
 
 
 def _as_anchors(solution: Solution, scene: Scene) -> Anchors | None:
-    """Keep a solution's likely candidates. Except among given boxes outdoors, one of another colour or place may still be meant."""
+    """Keep a solution's likely candidates. One of another colour or place may be meant, unless boxes are exact."""
     candidates = solution.candidates
     trust = np.minimum(candidates.presence / TRUSTED_FIT, 1) * np.minimum(solution.placement(True) / TRUSTED_FIT, 1)
     # One that another fits far better is there, but hardly as described.
     trust *= np.minimum(solution.agreement / (TRUSTED_AGREEMENT * solution.agreement.max() + 1e-12), 1) ** 2
     trust, belief = trust * ~candidates.contradicted, solution.belief
     if scene.is_aerial:
-        belief = candidates.presence * solution.standing**SURVEY_BELIEF_POWER
+        belief = candidates.presence * solution.standing
     if scene.is_given_outdoors:
         belief = belief * (trust > MIN_EXACT_TRUST)
     if not belief.any():

@@ -40,6 +40,8 @@ RIVAL_SHARE = 0.5  # share of the best fit to an anchor from which a candidate c
 CLOSENESS_OFFSET = 0.4  # units of `scale` that are added to distances before their ratio is taken
 FAR_BEARING = 0.2  # fit of "north of" for a thing that lies that way, but far off
 EXACT_FAR_BEARING = 0.7  # the same among given boxes outdoors
+SURVEY_FAR_BEARING = 0.05  # the same in a survey, where some larger thing always lies that way
+SURVEY_BEARING_REACH = 3  # units of `scale` within which a direction holds there
 LOOSE_NEAR_REACH = 4  # units of `scale` within which "near" is not refuted
 MIN_NEAR_NORM = 0.1  # the fits of "near" are divided by the root of the best one, but by no less than this
 WRONG_SIDE = 0.15  # fit of a side for a thing that is near on another side, when the viewpoint is a guess
@@ -50,9 +52,6 @@ OWN_FRONT = 0.5  # fit of the anchor's own front or back, where the viewer's is 
 VIEWER_FRONT = 0.4  # fit of the viewer's front or back, where the anchor's own is more likely meant
 MIN_BARRIER = 100  # metres of a road or a river that things lie across
 NO_BARRIER = 0.15  # fit of "across from" in a survey, for a thing with none between
-SURVEY_REACH = 2.0
-SURVEY_RIVALRY = 1.0  # factor on the rivalry there
-SURVEY_FAR_BEARING = 0.2  # `FAR_BEARING` there
 ONE_OF_SEVERAL = 0.3  # share of the fit of "next to the two bins" that remains beside only one
 
 
@@ -67,13 +66,14 @@ def relate(
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        anywhere = 0.0
+        scene, anywhere, reach = context.scene, 0.0, SURVEY_BEARING_REACH if context.scene.is_aerial else NEAR_REACH
         if kind in COMPASS_POINTS and not close:
-            anywhere = EXACT_FAR_BEARING if context.scene.is_given_outdoors else SURVEY_FAR_BEARING if context.scene.is_aerial else FAR_BEARING
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, SURVEY_REACH if context.scene.is_aerial else NEAR_REACH), anywhere)
+            anywhere = SURVEY_FAR_BEARING if scene.is_aerial else FAR_BEARING
+            anywhere = EXACT_FAR_BEARING if scene.is_given_outdoors else anywhere
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH if close else reach), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _are_alike_in_size(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
-        fits = fits * _closeness(pairs, holds, solution.belief) ** (_RIVALRY[kind] * (SURVEY_RIVALRY if context.scene.is_aerial else 1))
+        fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
     guessed = kind in (*SIDES, "own_left", "own_right", "faces") and not context.scene.is_outdoors
     guessed &= context.viewpoint.is_guess or kind not in SIDES
     possible = holds
@@ -87,7 +87,12 @@ def relate(
     doubt, force = LOOSE if kind == "across" else FIRM, Force.REFUTES
     if measured or (is_countable and context.scene.is_outdoors):
         force = Force.DECIDES
-    elif context.scene.is_aerial and kind == "inside" and _is_land(relation.anchors[0]) and pairs.things.is_outlined.all():
+    elif (
+        context.scene.is_aerial
+        and kind == "inside"
+        and _is_land(relation.anchors[0])
+        and pairs.things.is_outlined.all()
+    ):
         doubt, force = UNSURE, Force.RANKS  # a park or a field reaches further than its patch of grass
     elif not context.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS):
         doubt, force = UNSURE, Force.RANKS
@@ -238,9 +243,7 @@ def between(context: QueryContext, relation: Relation, solution: Solution, sides
     scores, anchors = np.empty((3, len(rows))), np.empty((len(rows), 2), int)
 
     def work(part: slice) -> None:
-        scores[:, part], anchors[part] = _best_flanks(
-            first[part], second[part], rows[part], in_rows, context.scene
-        )
+        scores[:, part], anchors[part] = _best_flanks(first[part], second[part], rows[part], in_rows, context.scene)
 
     share(work, len(rows), _BLOCK)
     return Clause(phrase_of(relation), scores[0], FIRM, Force.REFUTES, scores[1], scores[2], True, anchors)

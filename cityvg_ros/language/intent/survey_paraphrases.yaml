@@ -39,6 +39,8 @@ rules:
   - ['\b(?:office|apartment|residential) block\b|\bfield ?house\b|\bindoor (?:practice |sports |training )?(?:arena|field|facility|centre|center)\b', building]
   - ['\b(?:stadium|arena)(?:''s)? (?:bowl|complex)\b', stadium]
   - ['\b(?:surrounded|enclosed|encircled|ringed) by (?:the )?(?:<look> ){0,2}(?:stands|grandstands|bleachers|seating|seats)\b', inside the stadium]
+  - ['\b(?:residential|housing|suburban) (?:area|development|district|zone|blocks|complex|community)\b', housing estate]
+  - ['\bturf\b(?! (?:field|pitch|surface|\w+ field|\w+ pitch))', turf field]
   - ['\bterraced houses\b|\bterrace of houses\b', row of houses]
   - ['\btree[ -](?:lined|covered|dotted|fringed)\b', leafy]
   - ['\b(?:light|pale)[ -]roofed\b', pale]

@@ -22,6 +22,7 @@ from cityvg_ros.views.point_views import TopDown, square
 
 VIEW_PIXELS = 224  # across the view from above of a thing
 LEAST_SEEN = 100.0  # square metres; anything smaller is a blur from the air
+LEAST_SEEN_GROUND = 500.0  # the same for open ground, of which a tennis court is the least that has a look
 LARGEST_PITCH = 15_000.0  # square metres
 LABEL_MARGIN = 3.0  # the log-likelihood by which a finer label must beat the broad one
 # What the picture may make of each broad kind.
@@ -111,7 +112,8 @@ def _by_shape(kind: str, shape: shapely.Polygon) -> str:
 
 def is_worth_a_look(thing: SceneObject, view: TopDown) -> bool:
     is_strip = thing.label in ("road", "path", "fence") and not _is_running_track(thing, view)
-    return view.colored and thing.label not in FEATURES and thing.box.size[:2].prod() > LEAST_SEEN and not is_strip
+    least = LEAST_SEEN_GROUND if thing.category == "ground" else LEAST_SEEN
+    return view.colored and thing.label not in FEATURES and thing.box.size[:2].prod() > least and not is_strip
 
 
 def _is_running_track(thing: SceneObject, view: TopDown) -> bool:

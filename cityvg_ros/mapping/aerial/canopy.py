@@ -55,13 +55,18 @@ def _kernels() -> list[Array]:
     kernels = []
     for turn in np.exp(1j * np.pi * np.arange(DIRECTIONS) / DIRECTIONS):
         local = (x + 1j * y) * turn
-        bands = [abs(local.imag) <= ROW_CORE, *((FLANK[0] <= off) & (off <= FLANK[1]) for off in (local.imag, -local.imag))]
+        bands = [
+            abs(local.imag) <= ROW_CORE,
+            *((FLANK[0] <= off) & (off <= FLANK[1]) for off in (local.imag, -local.imag)),
+        ]
         kernels.append((np.array(bands) & (abs(local.real) <= ROW_LENGTH / 2)).astype(np.float32))
     return kernels
 
 
 def _coarse(mask: Array) -> Array:
-    return np.asarray(cv2.resize(mask.astype(np.float32), None, fx=1 / COARSE, fy=1 / COARSE, interpolation=cv2.INTER_AREA))
+    return np.asarray(
+        cv2.resize(mask.astype(np.float32), None, fx=1 / COARSE, fy=1 / COARSE, interpolation=cv2.INTER_AREA)
+    )
 
 
 def _fine(mask: Array) -> Array:

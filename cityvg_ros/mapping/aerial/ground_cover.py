@@ -58,7 +58,7 @@ class GroundCover:
             else _car_parks(paved, standing.vehicles > 0)
         )
         roads = filters.opened(paved & ~lots, NARROWEST_ROAD / 2 / CELL)
-        return GroundCover(water, void, _grass_patches(grass & ~lots, color), lots, roads)
+        return GroundCover(water, void, _grass_patches(grass & ~lots, color) & ~standing.roofs, lots, roads)
 
 
 def _relief(raster: Raster, window: int) -> Array:

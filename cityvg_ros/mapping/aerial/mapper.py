@@ -26,7 +26,15 @@ from cityvg_ros.mapping.aerial.inspection import Inspection
 from cityvg_ros.mapping.aerial.resume import Progress, distinct, lacking
 from cityvg_ros.mapping.aerial.seams import restitch
 from cityvg_ros.mapping.aerial.stitching import with_lakes
-from cityvg_ros.mapping.aerial.tile_segmentation import NO_INSTANCE, InstanceExtent, Piece, Surveyed, TileResult, add_bodies, segment
+from cityvg_ros.mapping.aerial.tile_segmentation import (
+    NO_INSTANCE,
+    InstanceExtent,
+    Piece,
+    Surveyed,
+    TileResult,
+    add_bodies,
+    segment,
+)
 from cityvg_ros.mapping.aerial.tiling import MAX_COORDINATE, Key, Tile, TileSorter
 from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.progress import shown

@@ -44,7 +44,9 @@ def house_rows(houses: list[shapely.Polygon]) -> Iterator[shapely.Polygon]:
             yield shapely.union_all([*pairs])
 
 
-def _straight_runs(shapes: list[shapely.Polygon], gap: float, least: float, reach: float) -> Iterator[shapely.LineString]:
+def _straight_runs(
+    shapes: list[shapely.Polygon], gap: float, least: float, reach: float
+) -> Iterator[shapely.LineString]:
     """Yield lines along which the shapes follow each other, the best covered first, and none beside an earlier one."""
     if not len(xy := np.concatenate([np.empty((0, 2)), *map(_samples, shapes)])):
         return

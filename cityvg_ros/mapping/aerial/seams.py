@@ -17,6 +17,7 @@ from cityvg_ros.scene.model.objects import SceneObject
 from cityvg_ros.scene.model.scene import Scene
 
 REACH = WATER_GAP  # metres from a new piece within which an earlier thing may change
+MAX_CROWN_ASPECT = 1.5  # length over width of one tree's crown; a longer pair are neighbours
 SAME_SHARE = 0.3  # of the smaller of two outlines of one kind that they have in common, if they are one thing
 
 
@@ -41,7 +42,9 @@ def restitch(
     made, old = _same([whole.kind for whole in wholes], shapes, [kind for kind, _ in objects], outlines)
     is_kept = np.isin(np.arange(len(wholes)), [*new.query(shapes, "dwithin", REACH)[0], *made[is_near[old]]])
     is_near[old[is_kept[made]]] = True
-    return Restitched([wholes[row] for row in np.flatnonzero(is_kept)], [objects[row] for row in np.flatnonzero(is_near)])
+    return Restitched(
+        [wholes[row] for row in np.flatnonzero(is_kept)], [objects[row] for row in np.flatnonzero(is_near)]
+    )
 
 
 def inherit(made: list[Surveyed], replaced: list[Surveyed]) -> tuple[dict[int, SceneObject], dict[int, int | None]]:
@@ -64,13 +67,15 @@ def join_halves(new: list[Surveyed], earlier: list[Surveyed]) -> tuple[list[Scen
     if not earlier:
         return [], new
     pairs = _same([kind for kind, _ in new], _outlines(new), [kind for kind, _ in earlier], _outlines(earlier))
-    halves, grown = dict(zip(*pairs, strict=True)), dict[int, SceneObject]()
-    for half, other in halves.items():
-        thing = grown.get(other, earlier[other][1])
-        both = Boxes.stack([new[half][1].box, thing.box])
+    grown, halves = dict[int, SceneObject](), set[int]()
+    for half, other in zip(*pairs, strict=True):
+        (kind, part), thing = new[half], grown.get(other, earlier[other][1])
+        both = Boxes.stack([part.box, thing.box])
         outline = shapely.multipoints(both.footprint.reshape(-1, 2)).convex_hull
         box, bounds = box_around(outline, float(both.bottom.min()), float(both.top.max()))
-        grown[other] = replace(thing, box=box, bounds=bounds)
+        if half not in halves and (kind != "tree" or box.length < MAX_CROWN_ASPECT * box.width):
+            grown[other] = replace(thing, box=box, bounds=bounds)
+            halves.add(half)
     return list(grown.values()), [made for row, made in enumerate(new) if row not in halves]
 
 
@@ -84,7 +89,9 @@ def _same(kinds: list[str], shapes: Array, other_kinds: list[str], others: Array
 
 
 def _outlines(objects: list[Surveyed]) -> Array:
-    return np.asarray(shapely.make_valid(Scene([thing for _, thing in objects]).boxes.polygons if objects else _array([])))
+    return np.asarray(
+        shapely.make_valid(Scene([thing for _, thing in objects]).boxes.polygons if objects else _array([]))
+    )
 
 
 def _array(shapes: list[shapely.Polygon]) -> Array:

@@ -129,11 +129,15 @@ def segment(tile: Tile) -> TileResult:
     taken = np.zeros_like(raster.seen)
     if tile.points.instances is not None:
         taken = filters.grow((tile.points.instances[raster.top] >= 0) & raster.seen, 1)
-    objects = [(kind, thing) for kind, labels in small.items() for thing in _small_objects(kind, labels, raster, taken, corner)]
+    objects = [
+        (kind, thing) for kind, labels in small.items() for thing in _small_objects(kind, labels, raster, taken, corner)
+    ]
     large = {kind: _without_instances(mask, taken) for kind, mask in large.items()}
     large["party wall"] = party_walls(raster, large["building"])
     large["woodland"], large["tree row"] = woods_and_belts(raster, standing)
-    pieces = [Piece(kind, shape) for kind, mask in large.items() for shape in trace(mask[_OWN, _OWN], corner - CELL, CELL)]
+    pieces = [
+        Piece(kind, shape) for kind, mask in large.items() for shape in trace(mask[_OWN, _OWN], corner - CELL, CELL)
+    ]
     return TileResult(tile.key, objects, pieces + given, _pages(tile, corner, raster.ground))
 
 

@@ -25,6 +25,7 @@ FEATURES = {
     "woodland": Feature("vegetation", "vegetation", ("woods", "wood", "forest", "grove", "copse", "thicket")),
     "tree row": Feature("vegetation", "vegetation", ("tree line", "treeline", "tree belt", "windbreak", "hedgerow")),
     "house row": Feature("structure", "building", ("terrace",)),
+    "housing estate": Feature("structure", "building", ("neighbourhood", "neighborhood", "estate", "subdivision")),
     "island": Feature("ground", "", ("islet", "sandbar", "sandbank", "gravel bar")),
 }
 WITHIN = 0.7  # share of a thing's outline that lies in its parent's
@@ -51,7 +52,9 @@ def find_wholes(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
     is_stadium, is_island = (np.isin(labels, [label])[codes] for label in ("stadium", "island"))
     is_landmark = (scene.table.column("name") != "") & scene.is_in(["building", "water"])
     is_pitch = np.array([vocabulary().kind_of(label) in vocabulary().covered_by("pitch") for label in labels], bool)
-    wholes = np.flatnonzero(scene.seen_by("survey") & ((members != "") | is_stadium | is_island | is_landmark | is_pitch[codes]))
+    wholes = np.flatnonzero(
+        scene.seen_by("survey") & ((members != "") | is_stadium | is_island | is_landmark | is_pitch[codes])
+    )
     if not (len(rows) and len(wholes)):
         return rows[:0], rows[:0], np.empty(0, object)
     outer, inner = shapely.make_valid(scene.boxes[wholes].polygons), shapely.make_valid(scene.boxes[rows].polygons)

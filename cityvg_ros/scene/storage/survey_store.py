@@ -23,7 +23,9 @@ def begin_survey(connection: sqlite3.Connection, digests: Sequence[str]) -> int:
     return int(connection.execute("SELECT id FROM surveys WHERE digest = ?", digests[:1]).fetchone()[0])
 
 
-def finish_survey(connection: sqlite3.Connection, survey: int, digests: Sequence[str], kept: Iterable[PieceRow]) -> None:
+def finish_survey(
+    connection: sqlite3.Connection, survey: int, digests: Sequence[str], kept: Iterable[PieceRow]
+) -> None:
     """Mark a survey as finished, and replace its pieces with those that a later one may join."""
     connection.execute("DELETE FROM pieces WHERE survey = ?", (survey,))
     connection.executemany("INSERT INTO pieces VALUES (?, ?, ?, ?)", ((survey, *piece) for piece in kept))
