@@ -30,8 +30,7 @@ def geometry(data, scratch):
     for name, some in (("warm", [chunks[0][:100_000]]), ("timed", chunks)):
         (scratch / name).mkdir()
         started, spill = time.perf_counter(), TileSorter(scratch / name)
-        for points in some:
-            spill.add_file([points])
+        spill.add_file(some)
         with workers() as pool:
             pieces = [piece for found in segment_all(map(spill.tile, spill.keys), pool) for piece in found.pieces]
         list(stitch(with_lakes(pieces, spill.keys), []))
@@ -43,17 +42,24 @@ def geometry(data, scratch):
 
 
 def buildings(data, scratch):
-    """A point counts as building if it is within a building's footprint; or, second, also 1 m above its base."""
+    """Map the tiles in one command, and in one command each."""
     tiles = sorted((data / "ign_blocks").glob("*.laz"))
-    pipeline.map(tiles, scratch / "ign", pipeline.Config.of({"survey.use_classes": False}))
+    for name, commands in (("together", [tiles]), ("in turn", [[tile] for tile in tiles])):
+        for sources in commands:
+            pipeline.map(sources, scratch / name, pipeline.Config.of({"survey.use_classes": False}))
+        print(f"building IoU, {name}:", *building_ious(tiles, scratch / name))
+
+
+def building_ious(tiles, path):
+    """A point counts as building if it is within a building's footprint; or, second, also 1 m above its base."""
     clouds = [laspy.read(tile) for tile in tiles]
     xyz, truth = np.concatenate([c.xyz for c in clouds]), np.concatenate([c.classification for c in clouds]) == 6
     inside, raised = np.zeros((2, len(xyz)), bool)
-    for thing in pipeline.open_scene(scratch / "ign").scene.objects:
+    for thing in pipeline.open_scene(path).scene.objects:
         if thing.category == "building":
             within = shapely.contains_xy(shapely.Polygon(thing.rings[0], thing.rings[1:]), *xyz[:, :2].T)
             inside, raised = inside | within, raised | (within & (xyz[:, 2] > thing.box.bottom + 1))
-    print("building IoU", *(f"{(found & truth).sum() / (found | truth).sum():.3f}" for found in (inside, raised)))
+    return [f"{(found & truth).sum() / (found | truth).sum():.3f}" for found in (inside, raised)]
 
 
 def timed_map(sources, output, *options):

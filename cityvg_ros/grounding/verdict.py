@@ -23,6 +23,8 @@ PRESENT_IF_CONFIRMED = 0.3  # the same, if it lies where the text says
 PRESENT_AFTER_WAITING = 0.7  # the same, for a standing query, where the best of many tries counts
 REFUTED = 0.05  # `Solution.placement` under which a candidate is not the thing meant
 DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
+CONTENDER = 0.1  # share of the best one's weight from which a survey's candidate may cast doubt on it
+BETTER_FIT = 2.0  # times the best one's fit to the text, from which it does
 FAILS_IN_SURVEY = 0.1  # a clause's fit under which a survey's best candidate is not found
 CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
 TIE = 0.6  # share of the best candidate's belief from which another ties with it
@@ -93,7 +95,9 @@ def _is_unsure(solution: Solution, index: int, is_aerial: bool) -> bool:
     stated += [fit for word, fit in candidates.details.items() if not word.startswith("looks like ")]
     fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]
     doubtful |= len(fits) > 1 and max(fits) < FAILS  # one slip is excused, but not that all of several fail
-    if is_aerial:  # there it may lead by standing out, though it fails a relation
+    if is_aerial:  # there it may lead by standing out, though it fails a relation or another fits far better
+        fit = candidates.suitability * solution.agreement
+        doubtful |= (fit[solution.standing > CONTENDER] > BETTER_FIT * fit[index]).any()
         firm = [c.sure[index] for c in solution.clauses if c.sure is not None and c.doubt <= FIRM]
         doubtful |= min(firm, default=1) < FAILS_IN_SURVEY
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))

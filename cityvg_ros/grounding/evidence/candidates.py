@@ -233,8 +233,10 @@ class Evidence:
 
     def _by_looks(self, query: Query, rows: Array, presence: Array) -> Array:
         """Let the picture say whether a thing with a related label is of the kind, as a lawn may be a pitch."""
+        is_water = self._scene.is_in(["water"], rows) & (self._scene.table.column("name")[rows] != "")
+        presence = np.where(is_water & (presence < NARROWER), 0, presence)  # a named river is no lake
         at = np.flatnonzero((presence >= RELATED) & (presence < NARROWER))
-        gain, presence = self._crops.over_label(query.target, rows[at]), presence.copy()
+        gain = self._crops.over_label(query.target, rows[at])
         judged = MAX_LOOKS_PRESENCE * expit(KIND_LOOKS_WEIGHT * gain + KIND_LOOKS_ODDS)
         if vocabulary().kind_of(query.target) in vocabulary().covered_by("pitch"):
             judged *= falloff(self._scene.boxes.size[rows[at], 2], PITCH_RELIEF)

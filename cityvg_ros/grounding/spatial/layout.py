@@ -139,6 +139,7 @@ def _connect(boxes: Boxes, rows: Array, others: Array, linked: Array, least: int
 
 MAX_WALL_THICKNESS = 0.7  # metres; a thicker box is a corner or a whole room
 WALL_SLACK = 0.1  # metres by which a wall's middle may be off
+LEAST_STREET = 300  # metres of a survey's road that a building faces; shorter paving is a drive or a yard
 NUMEROUS = 2000  # things of a kind whose rows are found before a query asks
 # The log-odds that a side of a piece of furniture is its back:
 LONG_SIDE_ODDS = 1.5  # per log ratio by which it is the longer side
@@ -226,7 +227,10 @@ class Layout:
 
     def to_road(self, rows: Array) -> Array:
         """Return (N, 2) steps from each object's centre to the middle of its nearest road; 0 if there are none."""
-        things, roads = self._scene.boxes[rows], self._scene.boxes[self._evidence.instances("road")]
+        scene, found = self._scene, self._evidence.instances("road")
+        if scene.is_aerial and (is_street := scene.boxes.length[found] > LEAST_STREET).any():
+            found = found[is_street]
+        things, roads = scene.boxes[rows], scene.boxes[found]
         if not len(roads.center):
             return np.zeros((len(rows), 2))
         close = nearest(things, roads, 4)

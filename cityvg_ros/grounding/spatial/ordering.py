@@ -91,7 +91,8 @@ def _by_side(context: QueryContext, relation: Relation, solution: Solution, coun
 
     fit = rank_probability(key, _softness(solution), solution.belief, counting.rank)
     if is_region(relation, context.scene):
-        return Clause(phrase_of(relation), np.maximum(FARTHEST_IN_REGION * fit, _in_region(context, boxes, way)), FIRM)
+        fit = np.maximum(FARTHEST_IN_REGION * fit, _in_region(context, boxes, way))
+        return Clause(phrase_of(relation), fit, FIRM, sure=fit)
     is_clear = context.scene.is_outdoors or (sideways and not viewpoint.is_guess)
     return _clause(context, relation, counting, fit, _from_end(solution, counting, start), FIRM if is_clear else LOOSE)
 

@@ -8,6 +8,7 @@ from cityvg_ros.grounding.evidence.attributes import is_measure
 from cityvg_ros.grounding.spatial.relations import SIDES, Viewpoint
 from cityvg_ros.language.tree import COMPASS_POINTS, DISTANCES, GROUP, ROOM, ROW, SPEAKER, Query, Relation
 from cityvg_ros.language.words import lexicon, zones
+from cityvg_ros.scene.model.landscape import FEATURES
 from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -40,7 +41,11 @@ def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Q
     relations = [
         plain
         for relation in query.relations
-        for plain in ([relation] if is_region(relation, scene) else _normalized(_of_scene(relation, scene), viewpoint))
+        for plain in (
+            [relation]
+            if is_region(relation, scene) or _is_in_woods(relation, scene)
+            else _normalized(_of_scene(relation, scene), viewpoint)
+        )
     ]
     on_map = any(r.anchors and r.anchors[0].target == ROOM for r in query.relations)
     if scene.is_outdoors and (is_group or on_map or vocabulary().category_of(noun) == "vehicle"):
@@ -88,6 +93,14 @@ def plan_query(query: Query, noun: str, scene: Scene, viewpoint: Viewpoint) -> Q
 def is_region(relation: Relation, scene: Scene) -> bool:
     """Tell whether a relation names a part of a survey, as "in the north of the map" does."""
     return scene.is_aerial and relation.type in COMPASS_POINTS and [a.target for a in relation.anchors] == [ROOM]
+
+
+def _is_in_woods(relation: Relation, scene: Scene) -> bool:
+    """A survey has the outlines of its woods, so there a thing is in them, and not just near trees."""
+    names = ("woodland", *FEATURES["woodland"].also)
+    return (
+        relation.type == "inside" and "woodland" in scene.labels[0] and any(a.target in names for a in relation.anchors)
+    )
 
 
 def _is_close_bearing(bearing: Relation, near: Relation) -> bool:

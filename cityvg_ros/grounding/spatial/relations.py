@@ -68,8 +68,7 @@ ABOVE_AS_HIGHER = 0.6  # fit of "above" for a thing that is higher, but beside i
 WITH_AS_BESIDE = 0.8  # fit of "with" for a thing that is only beside it
 DIAGONAL_TOLERANCE = 0.65  # radians from north-east and the like at which the fit falls to 1/e
 BANK_COSINE = 0.25  # between a direction and the way from a strip to a thing, from which the thing is on that side
-FLANK_COSINE = 0.25  # between the way to one anchor and that from the other, from which a thing is between them
-BANK_SOFTNESS = 0.1  # of either cosine
+BANK_SOFTNESS = 0.1  # of that cosine
 EDGE_TO_EDGE = 0.7  # the chance that a limit on distance is meant between edges, and not centres
 CENTRE_TO_CENTRE = 0.8  # fit of "about 5 m" if it holds only between centres
 
@@ -231,12 +230,6 @@ def beyond(a: Boxes, b: Boxes, direction: Array) -> Array:
     """Score lying on the side of a road or a river that a (2,) direction points to, however it winds."""
     step = -b.step_from(a.center[..., None, :2])[..., 0, :]
     return np.asarray(expit((dot(unit(step), direction) - BANK_COSINE) / BANK_SOFTNESS))
-
-
-def flanked(a: Boxes, b: Boxes, c: Boxes) -> Array:
-    """Score whether the nearest points of two outlines lie on opposite sides of `a`."""
-    one, other = (unit(each.step_from(a.center[..., None, :2])[..., 0, :]) for each in (b, c))
-    return np.asarray(expit((-dot(one, other) - FLANK_COSINE) / BANK_SOFTNESS))
 
 
 def across(a: Boxes, b: Boxes, way: Array) -> Array:

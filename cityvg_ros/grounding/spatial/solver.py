@@ -49,7 +49,7 @@ TRUSTED_AGREEMENT = 0.7  # share of the best anchor's agreement from which one i
 TRUSTED_BELIEF = 0.25  # the same for its belief
 ANCHOR_BELIEF_POWER = 0.8  # flattens the anchors' beliefs, so that a weaker one can still win by its place
 SEEN_BELIEF_POWER = 2  # sharpens them for a camera's, where much looks a little like any kind
-SURVEY_DOUBT = 0.01  # the chance that a firm clause is wrong in a survey
+SURVEY_DOUBT = 0.004  # the chance that a firm clause is wrong in a survey
 EXCLUDED_BELIEF = 0.7  # belief from which "except" rules an object out
 _CONTRASTS = ("farthest", "left", "right")  # people say "the closest" of a kind without knowing how many there are
 

@@ -10,7 +10,7 @@ from cityvg_ros.geometry.boxes import Boxes, gap
 from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.evidence.attributes import COLORS, PLAIN, SHAPES, measure, rank_probability
 from cityvg_ros.grounding.spatial import relations
-from cityvg_ros.grounding.spatial.layout import Groups, family
+from cityvg_ros.grounding.spatial.layout import LEAST_STREET, Groups, family
 from cityvg_ros.grounding.spatial.query_context import AnchorPairs, QueryContext
 from cityvg_ros.grounding.spatial.query_plan import QueryPlan
 from cityvg_ros.grounding.spatial.relations import (
@@ -29,7 +29,6 @@ from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, UNSURE, VAGUE, An
 from cityvg_ros.language.phrasing import ordinal, phrase_of
 from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Query, Relation
 from cityvg_ros.language.words import listed
-from cityvg_ros.scene.model.scene import Scene
 from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.threads import share
 
@@ -41,7 +40,6 @@ CLOSENESS_OFFSET = 0.4  # units of `scale` that are added to distances before th
 FAR_BEARING = 0.2  # fit of "north of" for a thing that lies that way, but far off
 EXACT_FAR_BEARING = 0.7  # the same among given boxes outdoors
 SURVEY_FAR_BEARING = 0.05  # the same in a survey, where some larger thing always lies that way
-SURVEY_BEARING_REACH = 3  # units of `scale` within which a direction holds there
 LOOSE_NEAR_REACH = 4  # units of `scale` within which "near" is not refuted
 MIN_NEAR_NORM = 0.1  # the fits of "near" are divided by the root of the best one, but by no less than this
 WRONG_SIDE = 0.15  # fit of a side for a thing that is near on another side, when the viewpoint is a guess
@@ -50,7 +48,6 @@ SURROUNDED = 0.7  # fit of "in the lawn" for a building that the lawn's outline 
 CLEAR_FRONT = 0.75  # length of a front's vector from which it is trusted
 OWN_FRONT = 0.5  # fit of the anchor's own front or back, where the viewer's is more likely meant
 VIEWER_FRONT = 0.4  # fit of the viewer's front or back, where the anchor's own is more likely meant
-MIN_BARRIER = 100  # metres of a road or a river that things lie across
 NO_BARRIER = 0.15  # fit of "across from" in a survey, for a thing with none between
 ONE_OF_SEVERAL = 0.3  # share of the fit of "next to the two bins" that remains beside only one
 
@@ -66,11 +63,11 @@ def relate(
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        scene, anywhere, reach = context.scene, 0.0, SURVEY_BEARING_REACH if context.scene.is_aerial else NEAR_REACH
+        scene, anywhere = context.scene, 0.0
         if kind in COMPASS_POINTS and not close:
             anywhere = SURVEY_FAR_BEARING if scene.is_aerial else FAR_BEARING
             anywhere = EXACT_FAR_BEARING if scene.is_given_outdoors else anywhere
-        fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH if close else reach), anywhere)
+        fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _are_alike_in_size(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
         fits = fits * _closeness(pairs, holds, solution.belief) ** _RIVALRY[kind]
@@ -150,7 +147,7 @@ def _over_barrier(context: QueryContext, pairs: AnchorPairs) -> Array:
     """Score lying beyond a main road or a river from an anchor, or by one that is itself the anchor."""
     scene, (things, others) = context.scene, (pairs.things, pairs.others)
     rows = np.concatenate([context.evidence.instances(noun) for noun in ("road", "river")])
-    barriers = shapely.STRtree(shapely.make_valid(scene.boxes[rows[scene.boxes.length[rows] > MIN_BARRIER]].polygons))
+    barriers = shapely.STRtree(shapely.make_valid(scene.boxes[rows[scene.boxes.length[rows] > LEAST_STREET]].polygons))
     nearness, ends = beside(things, others, ACROSS_REACH), np.broadcast_arrays(things.center, others.center)
     is_parted = relations.is_strip(others) & (nearness > 0)
     at = np.flatnonzero(nearness > MIN_NEAR_NORM)
@@ -230,7 +227,6 @@ BETWEEN_SLACK = 8  # slack at which the fit halves
 OWN_KIND_SLACK = 1.5  # the same among things of its own kind
 WEDGED_SLACK = 2  # slack under which "between" is not refuted, even off the line
 WEDGED = 0.2  # the kindest fit in that case
-FLANKED = 0.9  # fit in a survey between the nearest points of two anchors, though not between their middles
 ROW_NEIGHBOURS = 0.7  # fit between its two neighbours in a row, however far they are
 
 
@@ -243,22 +239,22 @@ def between(context: QueryContext, relation: Relation, solution: Solution, sides
     scores, anchors = np.empty((3, len(rows))), np.empty((len(rows), 2), int)
 
     def work(part: slice) -> None:
-        scores[:, part], anchors[part] = _best_flanks(first[part], second[part], rows[part], in_rows, context.scene)
+        scores[:, part], anchors[part] = _best_flanks(
+            first[part], second[part], rows[part], in_rows, context.scene.is_outdoors
+        )
 
     share(work, len(rows), _BLOCK)
     return Clause(phrase_of(relation), scores[0], FIRM, Force.REFUTES, scores[1], scores[2], True, anchors)
 
 
 def _best_flanks(
-    first: AnchorPairs, second: AnchorPairs, rows: Array, in_rows: Groups | None, scene: Scene
+    first: AnchorPairs, second: AnchorPairs, rows: Array, in_rows: Groups | None, is_outdoors: bool
 ) -> tuple[Array, Array]:
     """Return (3, N) a clause's `fit`, `possible` and `sure`, and (N, 2) its anchors. Arrays within are (k, k, N)."""
     things, (one, other) = first.things[:, 0], (pairs.anchors.pick(pairs.index.T.copy()) for pairs in (first, second))
     distinct = first.rows.T[:, None] != second.rows.T
     ends = relations.nearest_stretch(things, one)[:, None], relations.nearest_stretch(things, other)
     holds = relations.between(things, *ends) * distinct
-    if scene.is_aerial and things.is_outlined.any():
-        holds = np.maximum(holds, FLANKED * relations.flanked(things, one[:, None], other) * distinct)
     slack = (gap(things, one) / scale(things, one))[:, None] + gap(things, other) / scale(things, other)
     snug = 1 / (1 + (slack / BETWEEN_SLACK) ** 2)
     loosely = np.maximum(holds * np.sqrt(snug), WEDGED * ((slack < WEDGED_SLACK) & distinct))
@@ -267,7 +263,7 @@ def _best_flanks(
         is_next = [in_rows.steps(rows, pairs.rows.T) == 1 for pairs in (first, second)]
         snug = 1 / (1 + np.square(np.square(slack / OWN_KIND_SLACK)))
         snug = np.maximum(snug, ROW_NEIGHBOURS * (is_next[0][:, None] & is_next[1]))
-        loosely = holds * snug if scene.is_outdoors else loosely
+        loosely = holds * snug if is_outdoors else loosely
     belief = first.belief.T[:, None] * second.belief.T
     fits = (holds * snug * belief).reshape(-1, len(rows))
     each, (i, j) = np.arange(len(rows)), np.unravel_index(fits.argmax(0), holds.shape[:2])

@@ -45,6 +45,8 @@ PAINT_SLACK = 0.3  # metres above a thing's top up to which points give its colo
 MIN_HEIGHT = 0.1  # metres of a box
 SMOOTHING = 4  # metres of detail that an outline loses before its shape is judged
 STRIP_RATIO = 30  # the squared perimeter over the area, from which water is a river
+LARGEST_POND = 5000.0  # square metres up to which only slender water is one
+SLENDER_RATIO = 8  # the squared length over the area of that
 PATH_WIDTH = 4.5  # metres of mean width below which a road is a path
 TRACK_FILL = 0.75  # the share of its box that the hull of a running track fills
 MIN_TRACK_WIDTH = 40  # metres
@@ -104,9 +106,10 @@ def _object(kind: str, shape: shapely.Polygon, low: float, high: float, floor: f
 def _by_shape(kind: str, shape: shapely.Polygon) -> str:
     """Tell rivers from lakes, and paths from roads, by their outlines."""
     outline = shapely.Polygon(shape.exterior).buffer(SMOOTHING, quad_segs=1).simplify(SMOOTHING)
-    is_strip = outline.length**2 > STRIP_RATIO * outline.area
     if kind == "water":
-        return "river" if is_strip else "lake"
+        is_winding = outline.length**2 > STRIP_RATIO * outline.area and shape.area > LARGEST_POND
+        is_slender = (2 * shapely.minimum_bounding_radius(shape)) ** 2 > SLENDER_RATIO * shape.area
+        return "river" if is_winding or is_slender else "lake"
     return "path" if kind == "road" and 2 * shape.area < PATH_WIDTH * shape.length else kind
 
 

@@ -21,6 +21,7 @@ MAX_DROP = 2.0  # metres that it may drop at most
 PIT = 2.0  # metres below all its neighbours, from which a cell is noise
 EXTRA_WIDENINGS = 12  # beyond those that span the halo
 MAX_GAP = 10  # metres of radius up to which a gap in the points lies within the survey
+WALL_SHARE = 0.4  # of the rim of a roof that drops to the ground at once
 FILL_WINDOWS = (15, 7, 3)  # coarse cells across the windows that smooth the ground under things
 
 
@@ -32,16 +33,35 @@ def ground_model(lows: Array) -> Array:
     closing = cv2.morphologyEx(surface, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
     pits = (np.minimum(closing, median) - surface > PIT) & (surface < _second_lowest(surface) - PIT)
     surface = np.where(pits, median, surface)
-    # No window is centred beyond the survey, or a roof that its edge cuts would go on for ever.
-    beyond = np.where(filters.closed(known, MAX_GAP / LOW_CELL) | known, np.float32(0), np.float32(np.inf))
-    is_ground, before, eroded = known & ~pits, surface, surface + beyond
+    is_ground = known & ~pits & _survives(surface, np.ones_like(known))
+    if not (surveyed := filters.closed(known, MAX_GAP / LOW_CELL) | known).all():
+        is_ground &= ~_cut_roofs(surface, known, known & ~pits & _survives(surface, surveyed))
+    return _bridged(surface, is_ground if is_ground.any() else known)
+
+
+def _survives(surface: Array, centres: Array) -> Array:
+    """Mark the cells that no widening of the window drops all at once. It is centred only on these cells."""
+    beyond = np.where(centres, np.float32(0), np.float32(np.inf))
+    survives, before, eroded = np.ones_like(centres), surface, surface + beyond
     for radius in range(1, LOW_HALO // LOW_CELL // 2 + EXTRA_WIDENINGS):
         eroded = cv2.erode(eroded, np.ones((3, 3), np.uint8))
         after = cv2.dilate(np.minimum(eroded, surface) - beyond, np.ones((2 * radius + 1,) * 2, np.uint8))
-        after = np.where(known, after, surface)
-        is_ground &= before - after <= min(MIN_DROP + SLOPE * radius * LOW_CELL, MAX_DROP)
+        after = np.where(centres, after, surface)
+        survives &= before - after <= min(MIN_DROP + SLOPE * radius * LOW_CELL, MAX_DROP)
         before = after
-    return _bridged(surface, is_ground if is_ground.any() else known)
+    return survives
+
+
+def _cut_roofs(surface: Array, known: Array, low: Array) -> Array:
+    """Find the roofs that the survey's edge cuts, which would else go on for ever beyond it.
+
+    Among the survey's own cells, only the `low` ones pass for ground. Of the rest, a roof has walls and a rise has none.
+    """
+    labels, sizes = filters.components(known & ~low)
+    drop = surface - cv2.erode(np.where(low, surface, np.float32(np.inf)), np.ones((3, 3), np.uint8))
+    is_rim = np.isfinite(drop) & (labels > 0)
+    walls, rims = (np.bincount(labels[these], minlength=len(sizes)) for these in (is_rim & (drop > MAX_DROP), is_rim))
+    return np.asarray((walls > WALL_SHARE * rims)[labels])
 
 
 def _second_lowest(surface: Array) -> Array:
