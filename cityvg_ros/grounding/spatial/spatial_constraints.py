@@ -48,6 +48,7 @@ SURROUNDED = 0.7  # fit of "in the lawn" for a building that the lawn's outline 
 CLEAR_FRONT = 0.75  # length of a front's vector from which it is trusted
 OWN_FRONT = 0.5  # fit of the anchor's own front or back, where the viewer's is more likely meant
 VIEWER_FRONT = 0.4  # fit of the viewer's front or back, where the anchor's own is more likely meant
+SURVEY_BESIDE = 80  # metres from which even a survey's largest things are no longer beside each other
 NO_BARRIER = 0.15  # fit of "across from" in a survey, for a thing with none between
 ONE_OF_SEVERAL = 0.3  # share of the fit of "next to the two bins" that remains beside only one
 
@@ -140,6 +141,8 @@ def _geometry(
     if kind == "across":
         ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
         return relations.across(things, others, ways[pairs.index])
+    if scene.is_aerial and kind in ("beside", "against", "along"):
+        return np.asarray(PAIRWISE[kind](things, others) / (1 + (gap(things, others) / SURVEY_BESIDE) ** 4))
     return PAIRWISE[kind](things, others)
 
 

@@ -55,7 +55,7 @@ def _survives(surface: Array, centres: Array) -> Array:
 def _cut_roofs(surface: Array, known: Array, low: Array) -> Array:
     """Find the roofs that the survey's edge cuts, which would else go on for ever beyond it.
 
-    Among the survey's own cells, only the `low` ones pass for ground. Of the rest, a roof has walls and a rise has none.
+    Within the survey, only the `low` cells pass for ground. Of the rest, a roof has walls and a rise has none.
     """
     labels, sizes = filters.components(known & ~low)
     drop = surface - cv2.erode(np.where(low, surface, np.float32(np.inf)), np.ones((3, 3), np.uint8))
