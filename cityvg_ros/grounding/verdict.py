@@ -12,7 +12,7 @@ from cityvg_ros.grounding.confidence import SURE_KIND, confidences
 from cityvg_ros.grounding.evidence.embeddings import count_hypotheses
 from cityvg_ros.grounding.evidence.recognition import presence_in_a_large_map
 from cityvg_ros.grounding.reasons import FAILS, Reasons
-from cityvg_ros.grounding.spatial.solution import Solution
+from cityvg_ros.grounding.spatial.solution import FIRM, Solution
 from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import Query
 from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID
@@ -23,10 +23,13 @@ PRESENT_IF_CONFIRMED = 0.3  # the same, if it lies where the text says
 PRESENT_AFTER_WAITING = 0.7  # the same, for a standing query, where the best of many tries counts
 REFUTED = 0.05  # `Solution.placement` under which a candidate is not the thing meant
 DOUBTFUL = 0.3  # `Solution.placement` under which it is not surely that thing
+CONTENDER = 0.1  # share of the best one's weight from which a survey's candidate may cast doubt on it
+BETTER_FIT = 2.0  # times the best one's fit to the text, from which it does
+FAILS_IN_SURVEY = 0.1  # a clause's fit under which a survey's best candidate is not found
 CONFIRMED = 0.5  # `Solution.confirmation` from which it counts as lying where the text says
 TIE = 0.6  # share of the best candidate's belief from which another ties with it
 LIKELY = 0.5  # the least confidence of an answer that is found
-LIKELY_BY_CAMERA = 0.7  # the same where it also covers recognition and the box
+LIKELY_BY_CAMERA = 0.7  # the same where it also covers recognition and the box, as in a survey too
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +62,16 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     if not len(ranked):
         return Verdict(Status.NOT_FOUND, reasons.for_no_fit(present), refuted=int(candidates.rows[present[0]]))
 
-    belief = solution.belief[ranked]
+    belief = (solution.standing if scene.is_aerial else solution.belief)[ranked]
     is_tied = (belief >= TIE * belief[0]) | (candidates.rows[ranked] == rival)
     tied, best = ranked[is_tied], ranked[0]
     sentences = reasons.for_tie(tied) if len(tied) > 1 else reasons.for_choice(best, present)
     listed = np.concatenate([tied, ranked[~is_tied], present[~np.isin(present, ranked)]])
     confidence = confidences(scene, solution, listed, np.where(np.isin(listed, ranked), 1, REFUTED))
     is_seen, presence = candidates.is_recognised(best), candidates.presence[best]
-    is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen else LIKELY)
+    is_unlikely = len(tied) == 1 and confidence[0] < (LIKELY_BY_CAMERA if is_seen or scene.is_aerial else LIKELY)
     is_kind_unsure = presence < (SURE_KIND if is_seen and is_unlikely else PRESENT) or candidates.guessed
-    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best):
+    if unsure := is_kind_unsure or is_unlikely or _is_unsure(solution, best, scene.is_aerial):
         sentences.append(
             f"It may not be {indefinite(query.target)}." if is_kind_unsure else "That is too little to be sure."
         )
@@ -80,16 +83,23 @@ def make_verdict(scene: Scene, query: Query, solution: Solution, rival: int = -1
     return Verdict(status, " ".join(sentences), listed, confidence, len(tied))
 
 
-def _is_unsure(solution: Solution, index: int) -> bool:
+def _is_unsure(solution: Solution, index: int, is_aerial: bool) -> bool:
     """Tell whether a candidate's looks or place is doubtful, or nothing said of it could be checked."""
     candidates = solution.candidates
     checked = [clause.fit is not None for clause in solution.clauses]
     checked = checked or [not np.isnan(fit[index]) for fit in candidates.details.values()]
+    if is_aerial and all(c.fit is not None or c.text.startswith("with ") for c in solution.clauses):
+        checked += [fit[index] > 0.5 for word, fit in candidates.details.items() if word.startswith("looks like ")]
     doubtful = solution.placement(sure=True)[index] < DOUBTFUL or (solution.is_guess and bool(solution.viewpoint))
     stated = [c.fit if c.possible is None else c.possible for c in solution.clauses]
     stated += [fit for word, fit in candidates.details.items() if not word.startswith("looks like ")]
     fits = [fit[index] for fit in stated if fit is not None and not np.isnan(fit[index])]
     doubtful |= len(fits) > 1 and max(fits) < FAILS  # one slip is excused, but not that all of several fail
+    if is_aerial:  # there it may lead by standing out, though it fails a relation or another fits far better
+        fit = candidates.suitability * solution.agreement
+        doubtful |= (fit[solution.standing > CONTENDER] > BETTER_FIT * fit[index]).any()
+        firm = [c.sure[index] for c in solution.clauses if c.sure is not None and c.doubt <= FIRM]
+        doubtful |= min(firm, default=1) < FAILS_IN_SURVEY
     return bool(doubtful or candidates.contradicted[index] or (checked and not any(checked)))
 
 

@@ -14,10 +14,10 @@ from scipy.special import expit
 
 from cityvg_ros.errors import ModelError
 from cityvg_ros.geometry.arrays import Array
-from cityvg_ros.geometry.boxes import Boxes
-from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors
+from cityvg_ros.grounding.evidence.attributes import COLORS, Lighting, color_fit, dehazed_colors, falloff
 from cityvg_ros.grounding.evidence.embeddings import CameraEvidence, CropEvidence, EmbeddingScores, phrases
-from cityvg_ros.grounding.evidence.labels import RELATED, LabelEvidence, label_fit, may_be_a_thing
+from cityvg_ros.grounding.evidence.labels import NARROWER, RELATED, LabelEvidence, label_fit, may_be_a_thing
+from cityvg_ros.grounding.evidence.prominence import prominence
 from cityvg_ros.grounding.evidence.promotion import Promotion
 from cityvg_ros.grounding.evidence.recognition import (
     LOOKS_WEIGHT,
@@ -32,6 +32,7 @@ from cityvg_ros.language.phrasing import indefinite
 from cityvg_ros.language.tree import ROOM, Query
 from cityvg_ros.language.words import grouped, listed, noun_of, zones
 from cityvg_ros.models.encoders.image_text import ImageTextModel
+from cityvg_ros.scene.model.landscape import find_wholes
 from cityvg_ros.scene.model.scene import Scene, distinct_objects
 from cityvg_ros.scene.model.vocabulary import ANYTHING, vocabulary
 
@@ -40,6 +41,10 @@ MIN_PRESENCE = 0.02  # the chance of being of the kind that a candidate needs
 MIN_PRESENCE_BY_CROP = 0.3  # the same, where only a picture from afar speaks for it
 LANDMARK_PRESENCE = 0.5  # the same, for an ordinary object to stand for a proper name
 MIN_STRENGTH = -2.6  # that a camera's object needs to be a candidate
+MAX_LOOKS_PRESENCE = 0.9  # the chance of being of the kind that a related label and a picture give at most
+KIND_LOOKS_WEIGHT = 0.5  # log-odds of that, per log unit by which the noun fits the picture better than the label
+KIND_LOOKS_ODDS = 1.0  # log-odds where both fit alike
+PITCH_RELIEF = 1.5  # metres of relief at which a lawn's chance of being a pitch falls to 1/e
 LEEWAY = 6.0  # factor by which a weight may trail the best, and the thing still be as likely meant
 AERIAL_LEEWAY = 3.0
 
@@ -141,6 +146,8 @@ class Evidence:
 
     def labels_instead_of(self, noun: str) -> frozenset[str]:
         """Return the nouns of the listed things' labels, unless one of them fits this noun by the word lists."""
+        if self._scene.is_aerial and noun in self.nouns.labels:
+            return frozenset()
         return (
             frozenset() if any(label_fit(noun, label) > RELATED for label in self.listed_nouns) else self.listed_nouns
         )
@@ -189,6 +196,8 @@ class Evidence:
             is_candidate &= kind_strength(proposed) > MIN_STRENGTH
             is_candidate |= self._promotion.is_thing[rows[seen]] & (query.target == ANYTHING)
             presence[seen], pictured[:, seen] = is_candidate, proposed
+        if scene.is_aerial:
+            presence = self._without_parts(rows, self._by_looks(query, rows, presence))
         at = np.flatnonzero(presence > MIN_PRESENCE)
         rows, presence, aptness = rows[at], presence[at], aptness[at]
         strength, size_fit, attributes, description = proposed = EmbeddingScores(*pictured.take(at, 1))
@@ -222,6 +231,31 @@ class Evidence:
         is_certain = ~seen | (self._promotion.is_thing[found.rows] & (query.target == ANYTHING))
         return replace(found, presence=np.where(is_certain, found.presence, chances(cues)), cues=cues)
 
+    def _by_looks(self, query: Query, rows: Array, presence: Array) -> Array:
+        """Let the picture say whether a thing with a related label is of the kind, as a lawn may be a pitch."""
+        is_water = self._scene.is_in(["water"], rows) & (self._scene.table.column("name")[rows] != "")
+        presence = np.where(is_water & (presence < NARROWER), 0, presence)  # a named river is no lake
+        at = np.flatnonzero((presence >= RELATED) & (presence < NARROWER))
+        gain = self._crops.over_label(query.target, rows[at])
+        judged = MAX_LOOKS_PRESENCE * expit(KIND_LOOKS_WEIGHT * gain + KIND_LOOKS_ODDS)
+        if vocabulary().kind_of(query.target) in vocabulary().covered_by("pitch"):
+            judged *= falloff(self._scene.boxes.size[rows[at], 2], PITCH_RELIEF)
+        presence[at] = np.where(np.isnan(gain), presence[at], judged)
+        return presence
+
+    def _without_parts(self, rows: Array, presence: Array) -> Array:
+        """Rule out a part of something that is as surely of the kind, as a stand is of "the stadium"."""
+        (parts, wholes), by_row = self._parts, np.zeros(len(self._all))
+        by_row[rows] = presence
+        by_row[parts[by_row[wholes] >= by_row[parts]]] = 0
+        return by_row[rows]
+
+    @cached_property
+    def _parts(self) -> tuple[Array, Array]:
+        scene = self._scene
+        parts, wholes, relations = find_wholes(scene, np.flatnonzero(scene.seen_by("survey") & scene.boxes.is_outlined))
+        return parts[relations == "part_of"], wholes[relations == "part_of"]
+
     def color_fit(self, words: list[str], rows: Array) -> Array:
         """Score colours both as pictured and without the haze, since people name either, and take the mean."""
         scene = self._scene
@@ -237,7 +271,8 @@ class Evidence:
             usual = np.minimum(vocabulary().size_fit(scene.boxes.size[rows], kinds).max(1), 0)
             usual *= GROUND_TRUTH_SIZE_WEIGHT if scene.is_ground_truth else 1
         wide = scene.seen_by("lidar", "survey")[rows] & scene.is_in(["building", "ground", "water"], rows)
-        usual = np.where(wide, _prominence(query, scene.boxes[rows]), usual) if wide.any() else usual
+        wide |= scene.seen_by("survey")[rows] & scene.boxes.is_outlined[rows]
+        usual = np.where(wide, prominence(query, scene, rows) / SIZE_WEIGHT, usual) if wide.any() else usual
         return np.where(scene.seen_by("camera")[rows], VOLUME_WEIGHT * np.log(scene.boxes.volume[rows] + 1e-3), usual)
 
     def _score_attributes(
@@ -278,18 +313,3 @@ class Evidence:
 
 def _log_color_fit(fit: Array) -> Array:
     return np.asarray(np.log(COLOR_FLOOR + (1 - COLOR_FLOOR) * np.nan_to_num(fit, nan=0.5)))
-
-
-PROMINENT_AREA = 1500.0  # square metres from which a building or a patch of ground stands out in a city
-SMALL_AREAS = (0.6, 1.5)  # shares of that area between which a "small" or "lone" one is likeliest
-AREA_SLOPE = 0.6  # log prior per log area
-LARGE_AREA_SLOPE = 2  # the same, if the text says "large"
-
-
-def _prominence(query: Query, boxes: Boxes) -> Array:
-    """Return the log prior that people name each of a city's buildings or lawns: they name those that stand out."""
-    area, said = (boxes.area + 1) / PROMINENT_AREA, set(query.attributes)
-    if said & {"small", "alone"} and "large" not in said:
-        return np.asarray(5 * np.log(area / (area + SMALL_AREAS[0])) - 3 * np.log1p(area / SMALL_AREAS[1]))
-    slope = LARGE_AREA_SLOPE if "large" in said else AREA_SLOPE
-    return np.asarray(2 * np.log(area / (area + 1)) + slope * np.log(area))

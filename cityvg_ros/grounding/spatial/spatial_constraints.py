@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+import shapely
 
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.boxes import Boxes, gap
 from cityvg_ros.geometry.neighbours import nearest
 from cityvg_ros.grounding.evidence.attributes import COLORS, PLAIN, SHAPES, measure, rank_probability
 from cityvg_ros.grounding.spatial import relations
-from cityvg_ros.grounding.spatial.layout import Groups, family
+from cityvg_ros.grounding.spatial.layout import LEAST_STREET, Groups, family
 from cityvg_ros.grounding.spatial.query_context import AnchorPairs, QueryContext
 from cityvg_ros.grounding.spatial.query_plan import QueryPlan
 from cityvg_ros.grounding.spatial.relations import (
@@ -26,8 +27,9 @@ from cityvg_ros.grounding.spatial.relations import (
 )
 from cityvg_ros.grounding.spatial.solution import FIRM, LOOSE, UNSURE, VAGUE, Anchors, Clause, Force, Solution
 from cityvg_ros.language.phrasing import ordinal, phrase_of
-from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Relation
+from cityvg_ros.language.tree import BOUNDS, COMPASS_POINTS, GROUP, ROOFS, ROW, Query, Relation
 from cityvg_ros.language.words import listed
+from cityvg_ros.scene.model.vocabulary import vocabulary
 from cityvg_ros.threads import share
 
 DIRECTIONS = (*SIDES, "own_left", "own_right", *COMPASS_POINTS)
@@ -37,6 +39,7 @@ RIVAL_SHARE = 0.5  # share of the best fit to an anchor from which a candidate c
 CLOSENESS_OFFSET = 0.4  # units of `scale` that are added to distances before their ratio is taken
 FAR_BEARING = 0.2  # fit of "north of" for a thing that lies that way, but far off
 EXACT_FAR_BEARING = 0.7  # the same among given boxes outdoors
+SURVEY_FAR_BEARING = 0.05  # the same in a survey, where some larger thing always lies that way
 LOOSE_NEAR_REACH = 4  # units of `scale` within which "near" is not refuted
 MIN_NEAR_NORM = 0.1  # the fits of "near" are divided by the root of the best one, but by no less than this
 WRONG_SIDE = 0.15  # fit of a side for a thing that is near on another side, when the viewpoint is a guess
@@ -45,6 +48,8 @@ SURROUNDED = 0.7  # fit of "in the lawn" for a building that the lawn's outline 
 CLEAR_FRONT = 0.75  # length of a front's vector from which it is trusted
 OWN_FRONT = 0.5  # fit of the anchor's own front or back, where the viewer's is more likely meant
 VIEWER_FRONT = 0.4  # fit of the viewer's front or back, where the anchor's own is more likely meant
+SURVEY_BESIDE = 80  # metres from which even a survey's largest things are no longer beside each other
+NO_BARRIER = 0.15  # fit of "across from" in a survey, for a thing with none between
 ONE_OF_SEVERAL = 0.3  # share of the fit of "next to the two bins" that remains beside only one
 
 
@@ -59,9 +64,10 @@ def relate(
         holds = holds * relations.at_distance(pairs.things, pairs.others, relation.min_distance, relation.max_distance)
     fits = holds
     if not measured and kind in DIRECTIONS:
-        anywhere = 0.0
+        scene, anywhere = context.scene, 0.0
         if kind in COMPASS_POINTS and not close:
-            anywhere = EXACT_FAR_BEARING if context.scene.is_given_outdoors else FAR_BEARING
+            anywhere = SURVEY_FAR_BEARING if scene.is_aerial else FAR_BEARING
+            anywhere = EXACT_FAR_BEARING if scene.is_given_outdoors else anywhere
         fits = holds * np.maximum(beside(pairs.things, pairs.others, NEAR_REACH), anywhere)
     is_region = kind in COMPASS_POINTS and not (close or _are_alike_in_size(pairs))
     if kind in _RIVALRY and not (measured or relation.negated or is_region):
@@ -79,9 +85,20 @@ def relate(
     doubt, force = LOOSE if kind == "across" else FIRM, Force.REFUTES
     if measured or (is_countable and context.scene.is_outdoors):
         force = Force.DECIDES
+    elif (
+        context.scene.is_aerial
+        and kind == "inside"
+        and _is_land(relation.anchors[0])
+        and pairs.things.is_outlined.all()
+    ):
+        doubt, force = UNSURE, Force.RANKS  # a park or a field reaches further than its patch of grass
     elif not context.scene.is_outdoors and kind in ("with", "faces", "in_line", *COMPASS_POINTS):
         doubt, force = UNSURE, Force.RANKS
     return _clause(relation, pairs, fits * _plural_factor(pairs, fits, relation), possible, holds, doubt, force)
+
+
+def _is_land(anchor: Query) -> bool:
+    return not anchor.named and bool({*vocabulary().covered_by(anchor.target)} & {*vocabulary().covered_by("land")})
 
 
 def _are_alike_in_size(pairs: AnchorPairs) -> bool:
@@ -99,7 +116,10 @@ def _geometry(
     if kind == "distance":
         return np.ones(pairs.rows.shape)
     if kind in COMPASS_POINTS:
-        return relations.compass(things, others, kind, scene.east)
+        fit = relations.compass(things, others, kind, scene.east)
+        if scene.is_aerial and COMPASS_POINTS.index(kind) % 2 == 0 and (is_strip := relations.is_strip(others)).any():
+            return np.where(is_strip, relations.beyond(things, others, relations.bearing(kind, scene.east)), fit)
+        return fit
     if kind in SIDES:
         return _side(context, kind, pairs, rows)
     if kind in ("own_left", "own_right"):
@@ -116,10 +136,27 @@ def _geometry(
         return np.maximum(
             relations.inside(things, others), SURROUNDED * around * beside(things, others, TOUCHING_REACH)
         )
+    if kind == "across" and scene.is_aerial:
+        return _over_barrier(context, pairs)
     if kind == "across":
         ways = layout.to_road(anchors.rows) if scene.is_outdoors else _step_ahead(layout.fronts(anchors.rows), anchors)
         return relations.across(things, others, ways[pairs.index])
+    if scene.is_aerial and kind in ("beside", "against", "along"):
+        return np.asarray(PAIRWISE[kind](things, others) / (1 + (gap(things, others) / SURVEY_BESIDE) ** 4))
     return PAIRWISE[kind](things, others)
+
+
+def _over_barrier(context: QueryContext, pairs: AnchorPairs) -> Array:
+    """Score lying beyond a main road or a river from an anchor, or by one that is itself the anchor."""
+    scene, (things, others) = context.scene, (pairs.things, pairs.others)
+    rows = np.concatenate([context.evidence.instances(noun) for noun in ("road", "river")])
+    barriers = shapely.STRtree(shapely.make_valid(scene.boxes[rows[scene.boxes.length[rows] > LEAST_STREET]].polygons))
+    nearness, ends = beside(things, others, ACROSS_REACH), np.broadcast_arrays(things.center, others.center)
+    is_parted = relations.is_strip(others) & (nearness > 0)
+    at = np.flatnonzero(nearness > MIN_NEAR_NORM)
+    lines = shapely.linestrings(np.stack(ends, -2)[..., :2].reshape(-1, 2, 2)[at])
+    is_parted.flat[at[barriers.query(lines, "intersects")[0]]] = True
+    return np.asarray(nearness * np.where(is_parted, 1, NO_BARRIER))
 
 
 def _step_ahead(fronts: Array, anchors: Anchors) -> Array:
@@ -293,6 +330,8 @@ def by_count(context: QueryContext, relation: Relation, solution: Solution, anch
         is_surveyed = context.scene.seen_by("lidar", "survey").any()
         strays = np.maximum(solution.boxes.area / AREA_PER_STRAY, 1) if is_surveyed else 1
         fit = 1 - np.exp(-4 * counts / strays)  # before it is negated
+    if context.scene.is_aerial and not wanted and vocabulary().category_of(relation.anchors[0].target) != "vehicle":
+        return Clause(phrase_of(relation), fit, VAGUE)  # "with trees" may be around it as well as in it
     return Clause(phrase_of(relation), fit, FIRM if exact else LOOSE, Force.DECIDES if exact else Force.RANKS)
 
 
