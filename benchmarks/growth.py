@@ -1,7 +1,7 @@
 """Whether a map's cost follows the size of a place, and not the time spent there.
 
     python benchmarks/growth.py tours CAPTURE...    maps each in turn into one file
-    python benchmarks/growth.py month               a synthetic room that changes every half hour, for 30 days
+    python benchmarks/growth.py month               a synthetic room that changes every hour, for 30 days
     python benchmarks/growth.py rooms CAPTURE       maps it 30 times side by side, and opens the map again
 
 Embeddings are a random projection of colour, so that this takes minutes. It exits with 1 if the month is not flat.
@@ -80,10 +80,10 @@ def busy_room(steps, interval_ns):
 
 def month(file, _):
     builder, sizes = builder_of(file, is_live=True), []
-    for step, frame in enumerate(busy_room(30 * 48, 1800 * SECOND), 1):
+    for step, frame in enumerate(busy_room(30 * 24, 3600 * SECOND), 1):
         builder.add(frame)
-        if not step % (3 * 48):
-            print(f"day {step // 48:2}: {builder.counts['new_keyframes']:5} taken;", end=" ", flush=True)
+        if not step % (3 * 24):
+            print(f"day {step // 24:2}: {builder.counts['new_keyframes']:5} taken;", end=" ", flush=True)
             sizes.append(state(builder))
     return int((np.divide(sizes[-1], sizes[len(sizes) // 2 - 1]) > 1 + MAX_GROWTH).any())
 

@@ -24,6 +24,8 @@ MIN_CONFLICT = 0.08  # the share of the compared points that must conflict befor
 MAX_CONFLICT_LEFT = 0.3  # the share of those conflicts that the corrected pose may leave
 MIN_CONFLICT_RESOLVED = 0.5  # the share of them that it must turn into agreement
 ERROR_SLACK = 0.02  # the mean error by which a nearer pose may be worse than the best
+SCREENING_STEP = 6  # between the points by which trial poses are first screened
+SCREENED_AGREEMENT = 0.85  # the share of the agreeing points that a trial must seem to keep
 METRES_PER_RADIAN = 3  # the shift that counts as much as a turn
 
 
@@ -40,14 +42,18 @@ class Agreement:
         return np.asarray(self.agree + self.conflict)
 
 
-def tally(others: Sequence[DepthView], depth_view: DepthView, poses: Array) -> Agreement:
-    """Count agreeing and conflicting points between a view and others, with the view at each of (T, 4, 4) poses."""
+def tally(others: Sequence[DepthView], depth_view: DepthView, poses: Array, step: int = 1) -> Agreement:
+    """Count agreeing and conflicting points between a view and others, with the view at each of (T, 4, 4) poses.
+
+    With a `step`, only every so many points are tested, and the counts are estimates.
+    """
     sums = np.zeros((3, len(poses)))
     for other in others:
         other_from_view = invert(other.pose) @ poses
-        _count_points(depth_view.samples, other_from_view, other.lens, other.depth, other.free, sums)
-        _count_points(other.samples, invert(other_from_view), depth_view.lens, depth_view.depth, depth_view.free, sums)
-    return Agreement(*sums)
+        ours, theirs = (np.ascontiguousarray(view.samples[::step]) for view in (depth_view, other))
+        _count_points(ours, other_from_view, other.lens, other.depth, other.free, sums)
+        _count_points(theirs, invert(other_from_view), depth_view.lens, depth_view.depth, depth_view.free, sums)
+    return Agreement(*step * sums)
 
 
 def misfit(other: DepthView, depth_view: DepthView, poses: Array) -> Array:
@@ -78,6 +84,8 @@ def realigned_pose(others: Sequence[DepthView], depth_view: DepthView) -> Array 
     if agree + conflict < LEAST_POINTS or conflict < MIN_CONFLICT * (agree + conflict):
         return None
     poses = np.concatenate([nearby_poses(depth_view.pose), icp_poses(others, depth_view)])
+    rough = tally(others, depth_view, poses, SCREENING_STEP)
+    poses = poses[(rough.conflict < conflict) & (rough.agree > SCREENED_AGREEMENT * agree)]
     then = tally(others, depth_view, poses)
     fits = np.flatnonzero(
         (then.conflict < MAX_CONFLICT_LEFT * conflict) & (then.agree > agree + MIN_CONFLICT_RESOLVED * conflict)
