@@ -18,6 +18,8 @@ from cityvg_ros.scene.model.objects import FIRST_PROMOTED_ID, FIRST_REGION_ID, H
 from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks, PosedImage
 
 JPEG_QUALITY = 90  # of stored colour images
+# Paeth's filter makes a PNG a fifth smaller at no cost. OpenCV has had the choice since 4.12.
+_PAETH = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_PAETH] if hasattr(cv2, "IMWRITE_PNG_FILTER") else []
 DEPTH_PIXELS = 320 * 240  # that stored depth keeps, at most
 
 
@@ -304,7 +306,7 @@ def _pose(data: bytes) -> Array:
 
 
 def _png(image: Array) -> bytes:
-    return cv2.imencode(".png", image)[1].tobytes()
+    return cv2.imencode(".png", image, _PAETH)[1].tobytes()
 
 
 def _image(data: bytes) -> Array:
