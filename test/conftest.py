@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from cityvg_ros.mapping.segmentation.perception import Perception
 
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"  # `make setup` has cached the models, so nothing may need the network
+import_module("huggingface_hub.constants")  # it finds the cache once, which must be before a test moves HOME
 
 # A room of boxes, 6 m by 6 m: id, label, centre, size, colour.
 OFFICE = [

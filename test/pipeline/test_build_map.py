@@ -132,7 +132,7 @@ def test_answers_say_that_a_survey_is_unfinished(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("covered", [2, 3])
 def test_a_field_that_lacks_keyframes_is_a_caveat_where_it_was_used(tmp_path, monkeypatch, covered):
-    monkeypatch.setattr(learned_store, "count_keyframes", lambda _: 3)
+    monkeypatch.setattr(learned_store, "list_ids", lambda _: [0, 1, 2])
     with closing(MapFile(tmp_path / "map")) as file:
         learned_store.write_field(file, "gaussians", {"field": {"keyframes": np.array(covered)}})
     scene = load_scene(tmp_path / "map")

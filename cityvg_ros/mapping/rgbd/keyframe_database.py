@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import lru_cache
@@ -69,11 +70,12 @@ class KeyframeDatabase:
         self.next_id = 0
         self.covisibility, self.floor = Covisibility(), FloorEstimator()
         self._newest: dict[int, View] = {}
-        self.view = lru_cache(CACHED_VIEWS)(self._load_view)
-        self.depth_view = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(self.view(id_).keyframe))
-        self.coarse_view = lru_cache(CACHED_THUMBNAILS)(lambda id_: CoarseView.of(self.view(id_).keyframe))
-        self.appearance = lru_cache(CACHED_APPEARANCES)(self._appearance)
-        self._picture = lru_cache(CACHED_IMAGES)(self._load_picture)
+        this = weakref.proxy(self)  # in a cycle, full caches would outlast their mapper until the next collection
+        self.view = lru_cache(CACHED_VIEWS)(lambda id_: this._load_view(id_))
+        self.depth_view = lru_cache(CACHED_IMAGES)(lambda id_: DepthView.of(this.view(id_).keyframe))
+        self.coarse_view = lru_cache(CACHED_THUMBNAILS)(lambda id_: CoarseView.of(this.view(id_).keyframe))
+        self.appearance = lru_cache(CACHED_APPEARANCES)(lambda id_, mask: this._appearance(id_, mask))
+        self._picture = lru_cache(CACHED_IMAGES)(lambda id_: this._load_picture(id_))
         for row in keyframe_store.list_keyframes(connection):
             self._index(*row)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sqlite3
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from cityvg_ros.errors import MapError
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.scene.storage.change_store import note_rewrite
 from cityvg_ros.scene.storage.database import MapFile
-from cityvg_ros.scene.storage.keyframe_store import count_keyframes, list_ids
+from cityvg_ros.scene.storage.keyframe_store import list_ids
 
 Table = Literal["field_arrays", "retrieval_arrays"]
 Groups = Mapping[str, Mapping[str, Array]]
@@ -63,8 +64,8 @@ def read_staleness(connection: sqlite3.Connection) -> tuple[int, int] | None:
     """Return the numbers of keyframes in the field and in the map, if the map has more."""
     with suppress(MapError, KeyError):  # damage is reported by whoever loads the field
         covered = int(read_group(connection, "field_arrays", "field", DAMAGED_FIELD, "keyframes")["keyframes"])
-        if later := len(list_ids(connection, covered)):
-            return count_keyframes(connection) - later, count_keyframes(connection)
+        if (ids := list_ids(connection)) and ids[-1] >= covered:
+            return bisect_left(ids, covered), len(ids)
     return None
 
 
