@@ -22,6 +22,7 @@ MIN_DEPTH_SHARE = 0.01  # of a frame's pixels that must have depth
 UNCOVERED_SHARE = 0.25  # of the views that a frame's surface should have, which it may lack without a new keyframe
 ARRIVED_SHARE = 0.003  # of a covered view that must lie in earlier free space, for it to be taken
 ONE_PASS = 40  # keyframes that count as one pass through a place
+COVER_STEP = 7  # between the points whose cover is counted
 COMPARED_VIEWS = 32  # keyframes that a frame is compared with
 METRES_PER_RADIAN = 3.0  # by which a turn counts as distance in choosing them
 CELL_METRES = 4.0  # the edge of the cells by which keyframes are indexed
@@ -140,6 +141,7 @@ class KeyframeSelector:
     def _is_covered(self, now: CoarseView, others: list[CoarseView], points: Array) -> bool:
         """Say whether a view would add little. The latest keyframes count half, since views of one pass are alike."""
         wanted, first = self._config.keyframe_views, self._latest[0] if self._latest else now.number
+        points = np.ascontiguousarray(points[::COVER_STEP])
         earlier = [other for other in others if other.number < first]
         covers = (now.compared_with(others, points)[0] + now.compared_with(earlier, points)[0]) / 2
         return bool(wanted and len(covers) and np.maximum(1 - covers / wanted, 0).mean() <= UNCOVERED_SHARE)
