@@ -20,6 +20,7 @@ from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.models.runtime import check_close, fall_back
 
 CPU_QUERIES = 512  # queries that attend at a time on a CPU
+CPU_SCORES = 2**18  # attention scores at a time on a CPU, which stay in one core's cache
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
@@ -27,12 +28,19 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     scale, width = scale or query.shape[-1] ** -0.5, value.shape[-1]
     if query.is_cpu and query.dtype == torch.bfloat16:  # the fused kernel does not use the CPU's bfloat16 units
-        key, value = key.contiguous().mT, value.contiguous()
-        mixed = torch.cat([(some * scale @ key).softmax(-1) @ value for some in query.split(CPU_QUERIES, 2)], 2)
+        mixed = _attend_in_blocks(*(x.flatten(0, 1).contiguous() for x in (query * scale, key, value)))
+        mixed = mixed.unflatten(0, query.shape[:2])
     else:
         value = value if width == key.shape[-1] else functional.pad(value, (0, key.shape[-1] - width))
         mixed = functional.scaled_dot_product_attention(query, key, value, scale=scale)[..., :width]
     return mixed.transpose(1, 2).flatten(2)
+
+
+def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Apply unscaled attention to (heads, L, d) inputs, a few heads and queries at a time."""
+    heads = max(CPU_SCORES * torch.get_num_threads() // (min(query.shape[1], CPU_QUERIES) * key.shape[1]), 1)
+    blocks = zip(query.split(heads), key.mT.split(heads), value.split(heads), strict=True)
+    return torch.cat([torch.cat([(x @ k).softmax(-1) @ v for x in q.split(CPU_QUERIES, 1)], 1) for q, k, v in blocks])
 
 
 MOST_GRAPHS = 8  # of one function, since each holds its memory; further shapes run eagerly

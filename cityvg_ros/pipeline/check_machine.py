@@ -120,7 +120,7 @@ def _precision(requested: str) -> Finding:
     if int8.is_quick(device):
         return Finding("ok", f"{name}, and 8 bits for pictures")
     if name == "float32":
-        return Finding("ok", "float32, since this CPU has neither bfloat16 nor AVX-512 VNNI; mapping is much slower")
+        return Finding("ok", "float32, since this CPU has neither bfloat16 nor AVX2; mapping is much slower")
     return Finding("ok", name)
 
 

@@ -49,11 +49,13 @@ class Tower:
                 *(self.linear(normed, f"{at}.self_attn.{x}_proj").unflatten(2, (self.heads, -1)) for x in "qkv")
             )
             tokens = tokens + self.linear(mixed, f"{at}.self_attn.out_proj")
-            tokens = tokens + self.mlp(self.norm(tokens, f"{at}.layer_norm2"), f"{at}.mlp")
+            tokens = self.with_mlp(tokens, f"{at}.layer_norm2", f"{at}.mlp")
         return tokens
 
-    def mlp(self, tokens: Tensor, at: str) -> Tensor:
-        return self.linear(functional.gelu(self.linear(tokens, f"{at}.fc1"), approximate="tanh"), f"{at}.fc2")
+    def with_mlp(self, tokens: Tensor, norm: str, at: str) -> Tensor:
+        """Add to the tokens what an MLP gives for them once they are normalised."""
+        hidden = functional.gelu(self.linear(self.norm(tokens, norm), f"{at}.fc1"), approximate="tanh")
+        return tokens + self.linear(hidden, f"{at}.fc2")
 
     def linear(self, tokens: Tensor, at: str) -> Tensor:
         return functional.linear(tokens, self.weights[f"{at}.weight"], self.weights[f"{at}.bias"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,7 +26,9 @@ class VisionTower(Tower):
 
     def __init__(self, name: str, device: str) -> None:
         super().__init__(name, "vision", device)
-        self._encoder = int8.Int8Encoder(self) if int8.is_quick(self.device) else self.encoder
+        is_int8, head = int8.is_quick(self.device), {"norm": "head.layernorm", "at": "head.mlp"}
+        self._encoder = int8.Int8Encoder(self) if is_int8 else self.encoder
+        self._with_head_mlp = int8.Int8Mlp(self, **head) if is_int8 else partial(self.with_mlp, **head)
         self.place()
         self._patch = self.weights["embeddings.patch_embedding.weight"].shape[-1]
         self._grid = round(len(self.weights["embeddings.position_embedding.weight"]) ** 0.5)
@@ -82,6 +85,4 @@ class VisionTower(Tower):
 
     def _finish(self, values: Tensor) -> Tensor:
         pooled = self.linear(values, "head.attention.out_proj")
-        return functional.normalize(
-            (pooled + self.mlp(self.norm(pooled, "head.layernorm"), "head.mlp")).float(), dim=-1
-        )
+        return functional.normalize(self._with_head_mlp(pooled).float(), dim=-1)
