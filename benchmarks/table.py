@@ -1,6 +1,6 @@
 """Every feature through every interface that it has, on small and large generated inputs. Prints a Markdown table.
 
-Usage: table.py [starting] [camera] [lidar] [survey] [fields] [adapting] [parsing] [grounding] [pictures]
+Usage: table.py [starting] [camera] [lidar] [indoors] [survey] [fields] [adapting] [parsing] [grounding] [pictures]
 It needs `pip install -e '.[benchmarks]'`, ROS and GNU time, and takes about ten minutes on two cores.
 """
 
@@ -16,12 +16,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
+import trimesh
 import wired
 from cities import ANYWHERE, NEAR, city, write_map
-from room import write_capture
-from rooms import SECOND, furnished, lap
+from room import cast, sweep, write_capture
+from rooms import MIDDLE, SECOND, furnished, lap
 from scale import asked
 
+from cityvg_ros.geometry.arrays import unit
 from cityvg_ros.io.datasets.demo_scenes import Town
 
 sys.path.append(str(Path(__file__).parents[1] / "test" / "support"))
@@ -140,6 +142,23 @@ def lidar():
         row("Map a LiDAR", f"{length} sweeps", *ours, baseline=("Open3D", job("open3d_sweeps", plain)[0]))
 
 
+def indoors():
+    """A LiDAR with a plain camera, and a coloured scan of what that camera saw."""
+    for views in (4, 32):
+        frames, records = list(lap(furnished(SEED), views)), []
+        for frame in frames:
+            points, pose = sweep((*frame.world_from_camera[:2, 3], 0.7), furnished(SEED))
+            links = ("map", "lidar", pose), ("map", "optical", frame.world_from_camera)
+            records += [("/tf", recording.tf(frame.stamp_ns, *links))]
+            records += [("/points", recording.cloud(points.xyz, frame.stamp_ns))]
+        bag = recording.write_bag(new(), records + [r for r in recording.camera_records(frames) if "depth" not in r[0]])
+        row("Map a LiDAR and a camera", f"{views} of each", api("map", [bag], new()), cli("map", bag, "-o", new()))
+    rays = unit(np.random.default_rng(SEED).normal(size=(1_000_000, 3)))
+    ranges, colors = cast(MIDDLE + np.array([0, 0, 1.5]), rays, furnished(SEED))
+    trimesh.PointCloud(rays * ranges[:, None], colors.astype(np.uint8)).export(scan := new(".ply"))
+    row("Map a scan", "72 m², 1,000,000 points", command=cli("map", scan, "-o", new()))
+
+
 def survey():
     """Open3D only finds clusters, so the ratio is to a map without the image-text model."""
     for blocks in (1, 6):
@@ -195,6 +214,9 @@ def pictures():
 if __name__ == "__main__":
     print("| Feature | Input | Python | Command | Topic | Action | Baseline |\n" + "|---" * 7 + "|")
     with TemporaryDirectory() as name:
-        folder, parts = Path(name), (starting, camera, lidar, survey, fields, adapting, parsing, grounding, pictures)
+        folder, parts = (
+            Path(name),
+            (starting, camera, lidar, indoors, survey, fields, adapting, parsing, grounding, pictures),
+        )
         for part in [globals()[word] for word in sys.argv[1:]] or parts:
             part()
