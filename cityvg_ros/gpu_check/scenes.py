@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -16,9 +17,14 @@ from cityvg_ros.fields.language.relevance import CANONICAL
 from cityvg_ros.fields.language.search import FieldSearch
 from cityvg_ros.fields.language.supervision import MaskSemantics, MaskSupervision
 from cityvg_ros.fields.language.training import HeadTrainer, LiftedMasks
+from cityvg_ros.fields.radiance import sweep_cpu, sweep_cuda
 from cityvg_ros.fields.radiance.backends import open_radiance
-from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights
+from cityvg_ros.fields.radiance.base import Primitives, Radiance, Shot, Weights, unproject
+from cityvg_ros.fields.radiance.gaussian_parameters import MEAN, GaussianTable
 from cityvg_ros.fields.radiance.gaussians import VisibleGaussians
+from cityvg_ros.fields.radiance.hole_filling import filled
+from cityvg_ros.fields.radiance.occupancy import Occupancy, stored_depth
+from cityvg_ros.fields.radiance.seeding import FreeSpace, seed_pixels, seeds
 from cityvg_ros.fields.radiance.splat_cuda import gsplat_problem
 from cityvg_ros.geometry.arrays import Array, unit
 from cityvg_ros.geometry.camera import Camera
@@ -26,6 +32,7 @@ from cityvg_ros.gpu_check.fixtures import Fixtures, Run, UnavailableError, pictu
 from cityvg_ros.scene.model.sensor_data import Keyframe, Masks
 
 STEPS = 10  # of training, which must lower the error
+NERF_STEPS = 30  # the same for NeRF, whose network on a GPU overshoots at first
 MASKS = 4  # the quarters of the view
 EMBEDDINGS = unit(np.random.default_rng(0).normal(size=(2 * MASKS, 64))).astype(np.float32)  # masks', then rivals'
 ORIGIN = np.zeros(3)
@@ -46,9 +53,56 @@ def gaussians(bench: Fixtures, device: str) -> Run:
         radiance = open_radiance("gaussians", device, ORIGIN, state)
         results = _pictures(radiance, shot) | _arrays({"gradient": gradient})
         _train(radiance, shot)
-        return results | {"colour after training": _pictures(radiance, shot)["colour"]}
+        (grown := open_radiance("gaussians", device, ORIGIN)).grow(with_hole(shot))
+        return results | {
+            "colour after training": _pictures(radiance, shot)["colour"],
+            "colour after growing": _pictures(grown, shot)["colour"],
+        }
 
     return run
+
+
+def seeding(bench: Fixtures, device: str) -> Run:
+    """Fill a view's hole, seed Gaussians on it, test them against free space, and thin them. It needs no gsplat."""
+    shot = with_hole(_shot(bench))
+    camera, pose = shot.camera, shot.world_from_camera
+
+    def run() -> dict[str, Array]:
+        pictures, free, table = shot.on(device), FreeSpace(), GaussianTable(device, None)
+        pictures = pictures._replace(depth=filled(pictures.depth))
+        allowed, strides = seed_pixels(camera, pictures.depth, 0.0)
+        table.add(new := seeds(camera, pose, pictures, allowed.flatten().nonzero()[:, 0], strides))
+        table.prune(len(new) // 2)
+        free.add(camera, pose, torch.full_like(pictures.depth, 2.5))  # through the box, and not to the wall
+        results = {"depth": pictures.depth, "seeds": new, "in free space": free.holds(new[:, MEAN])}
+        return _arrays(results | {"thinned": table.table.mean(0)})
+
+    return run
+
+
+def occupancy(bench: Fixtures, device: str) -> Run:
+    """Give bricks to a view's points, too many for their first size, and march through them."""
+    shot = _shot(bench)
+
+    def run() -> dict[str, Array]:
+        grid = Occupancy(1000, device, None)
+        grid.voxel_m = 0.037
+        grid.occupy(unproject(shot.camera, shot.on(device).depth).flatten(0, 1).double())
+        return _arrays({"depth": stored_depth(grid, shot.camera, shot.world_from_camera)})
+
+    return run
+
+
+def stereo(bench: Fixtures, device: str) -> Run:
+    """Sweep a speckled wall, 2 m away, against a view from either side."""
+    shot, planes = _shot(bench), np.linspace(0.2, 1, 32 if bench.is_small else 96)
+    speckles, sources = np.random.default_rng(0).integers(256, size=shot.color.shape, dtype=np.uint8), []
+    for pixels in (-8, 8):
+        pose = np.eye(4)
+        pose[0, 3] = 2 * pixels / shot.camera.fx
+        sources.append(replace(shot, color=np.roll(speckles, -pixels, 1), world_from_camera=pose))
+    sweep = sweep_cpu.swept_depth if device == "cpu" else partial(sweep_cuda.swept_depth, device=device)
+    return lambda: {"depth": sweep(replace(shot, color=speckles), sources, planes)}
 
 
 def _volume(backend: str, bench: Fixtures, device: str) -> Run:
@@ -141,6 +195,13 @@ def _shot(bench: Fixtures) -> Shot:
     return Shot.of(picture(width, height), depth, camera, np.eye(4), width)
 
 
+def with_hole(shot: Shot) -> Shot:
+    """Take away the depth of a part of the wall."""
+    is_known, (height, width) = np.ones_like(shot.depth), shot.depth.shape
+    is_known[2 : height // 4, 2 : width // 2] = 0
+    return replace(shot, depth=shot.depth * is_known, trust=is_known)
+
+
 def _grown(bench: Fixtures) -> Radiance:
     radiance = open_radiance("gaussians", "cpu", ORIGIN)
     radiance.grow(_shot(bench))
@@ -172,7 +233,7 @@ def _train(radiance: Radiance, shot: Shot) -> None:
         return float(np.abs(_pictures(radiance, shot)["colour"] - shot.color / 255).mean())
 
     before = error()
-    radiance.refine([shot], STEPS)
+    radiance.refine([shot], NERF_STEPS if radiance.name == "nerf" else STEPS)
     if not (after := error()) < before:
         raise RuntimeError(f"training took the error of colour from {before:.3f} to {after:.3f}")
 

@@ -9,10 +9,11 @@ from plyfile import PlyData
 from room import look, render
 
 from cityvg_ros.errors import InputError, MapError
-from cityvg_ros.fields.radiance import base, splat_cpu, splat_cuda
+from cityvg_ros.fields.radiance import base, compositing, ray_marching, splat_cpu, splat_cuda, sweep_cpu, sweep_cuda
 from cityvg_ros.fields.radiance.backends import BACKENDS, open_radiance
 from cityvg_ros.fields.radiance.base import Shot
 from cityvg_ros.fields.radiance.gaussian_parameters import write_splat_ply
+from cityvg_ros.fields.radiance.hole_filling import filled, filled_by_torch
 from cityvg_ros.fields.radiance.networks import HashGrid, interpolate
 from cityvg_ros.fields.radiance.projection import project
 from cityvg_ros.fields.radiance.splat_cpu import Ellipsoids
@@ -192,14 +193,69 @@ def test_a_shot_keeps_sparse_depth_and_drops_what_is_not_finite():
     estimated = shot.with_estimate(np.eye(9, 10))
     assert (estimated.depth[0, 0], estimated.trust[0, 0], estimated.depth[4, 4]) == (2, 1, 1)
     assert 0 < estimated.trust[4, 5] < estimated.trust[4, 4] < 1
-    assert (estimated.depth[4, 5], estimated.sure_depth[4, 5]) == (1, 0)
+    assert (estimated.depth[4, 5], estimated.on("cpu").sure_depth[4, 5]) == (1, 0)
 
 
-def test_a_hole_in_a_plane_is_filled_flat():
+@pytest.mark.parametrize("fill", [filled, filled_by_torch])
+def test_a_hole_in_a_plane_is_filled_flat(fill):
     plane = 1 / (0.2 + 0.004 * np.indices((60, 80), np.float32).sum(0))
     holed = plane.copy()
     holed[15:45, 20:55] = 0
-    np.testing.assert_allclose(base.filled(holed), plane, rtol=0.03)
+    np.testing.assert_allclose(fill(torch.from_numpy(holed)), plane, rtol=0.03)
+
+
+def test_torch_fills_holes_as_opencv_does(held_out):
+    depth = torch.from_numpy(held_out.depth[:47, :61].copy())  # sides that do not halve evenly
+    assert torch.equal(filled_by_torch(depth), depth)
+    assert not filled_by_torch(depth * 0).any()
+    depth[10:35, 20:50] = depth[:, :5] = depth[40::2, ::3] = 0
+    error = (filled_by_torch(depth) / filled(depth) - 1).abs()[depth == 0]
+    assert error.median() < 0.005
+    assert error.quantile(0.9) < 0.05  # of two neighbours that are as near, each may take another
+
+
+@pytest.mark.parametrize(("step", "has_depth"), [(1.0, True), (1.0, False), (0.5, True), (0.5, False)])
+def test_torch_marches_as_the_compiled_kernel_does(shots, held_out, step, has_depth, monkeypatch):
+    monkeypatch.setattr(ray_marching, "CUDA_STEPS", 2**16)
+    grid, random = grown("ngp", shots[:2])._occupancy, torch.Generator().manual_seed(0)
+    pixels, row = (
+        torch.arange(64 * 48),
+        ray_marching.view_row(held_out.camera, base.local_pose(held_out.world_from_camera, UTM)),
+    )
+    depth = torch.from_numpy(held_out.depth).view(1, -1) * has_depth
+    rays = ray_marching.Rays.of_views(torch.from_numpy(row)[None], pixels[None], depth)
+    alphas = (1.4 * torch.rand(len(grid.opacity), generator=random) - 0.4).clamp(min=0)
+    inputs = grid._grid, grid._low, grid.voxel_m, alphas, rays, torch.rand(len(pixels), generator=random), step
+    tables = []
+    for found in (ray_marching.march(*inputs), ray_marching.march_by_torch(*inputs)):
+        assert len(found.ray) > 2 * len(pixels)
+        assert (found.ray.diff() >= 0).all()
+        tables.append(torch.zeros(len(pixels), ray_marching.MAX_SAMPLES, 3))
+        tables[-1][found.ray, found.place] = torch.stack([found.voxel, found.distance, found.weight], 1)
+    # In float32, a step on the very face of a voxel may fall on its other side.
+    assert ((tables[0] - tables[1]).abs().amax((1, 2)) < 1e-4).float().mean() > 0.995
+
+
+def test_torch_composites_and_ranks_as_the_compiled_kernels_do():
+    random = torch.Generator().manual_seed(0)
+    pixels, rows = (
+        torch.randint(40 * 36, (5000,), generator=random).sort().values,
+        torch.randint(50, (5000,), generator=random),
+    )
+    weights, values = torch.rand(5000, generator=random), torch.rand(50, 3, generator=random)
+    tiles = [compositing.Fragments(pixels.numpy().astype(np.uint32), rows.numpy().astype(np.uint32), weights.numpy())]
+    painted = compositing.composite_by_torch(pixels, rows, weights, values, LENS)
+    np.testing.assert_allclose(painted, compositing.composite(tiles, values.numpy(), LENS), atol=1e-5)
+    ranked = compositing.strongest_by_torch(pixels, rows, weights, LENS)
+    torch.testing.assert_close(vars(ranked), vars(compositing.strongest(tiles, LENS)))
+
+
+def test_torch_sweeps_as_the_compiled_kernels_do():
+    left, shot, right = (shot_from(angle, 96) for angle in (-0.15, 0, 0.15))
+    inputs = shot, [left, right], np.linspace(0.1, 0.8, 48)
+    ours, theirs = sweep_cuda.swept_depth(*inputs, "cpu"), sweep_cpu.swept_depth(*inputs)
+    assert np.mean(np.abs(ours / shot.depth - 1) < 0.05) > 0.5
+    assert np.mean(np.isclose(ours, theirs, rtol=0.005)) > 0.98
 
 
 def test_a_deadline_compresses_the_schedule_only_if_it_would_be_missed(monkeypatch):

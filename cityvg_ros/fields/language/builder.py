@@ -157,8 +157,11 @@ class FieldBuilder:
         pose, primitives = keyframe.world_from_camera, self.radiance.primitives()
         weights, depth = self.radiance.weights(keyframe.camera, pose), np.zeros_like(keyframe.depth)
         if len(primitives):  # that of each pixel's strongest primitive, which never lies between two surfaces
-            nearest = primitives.position[weights.index[..., 0]].cpu().numpy() - (pose[:3, 3] - origin)
-            depth = (nearest @ pose[:3, 2] * (weights.weight.sum(-1) > MIN_OPACITY).cpu().numpy()).astype(np.float32)
+            axis, eye = primitives.position.new_tensor(
+                np.stack([pose[:3, 2], pose[:3, 3] - origin]), dtype=torch.float64
+            )
+            along = (primitives.position[weights.index[..., 0]] - eye) @ axis  # (h, w)
+            depth = (along * (weights.weight.sum(-1) > MIN_OPACITY)).float().cpu().numpy()
         supervision = MaskSupervision.of(partial(read_semantics, connection), id_, keyframe, depth, origin)
         if lift:
             count = len(supervision.keys)

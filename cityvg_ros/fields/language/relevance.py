@@ -123,7 +123,7 @@ class TrainedFeatures:
 
     def _inputs(self, scale: float) -> Iterator[Tensor]:
         for encoded in self._encoded.split(CPU_CHUNK if self._encoded.device.type == "cpu" else CUDA_CHUNK):
-            yield self._heads.at_scale(encoded, encoded.new_tensor(scale))
+            yield self._heads.at_scale(encoded, encoded.new_full((), scale))
 
     def _language(self, scale: float) -> tuple[Tensor, Tensor]:
         """Return the last layer's (S, WIDTH) input, scaled for an output of unit length, and the rivals' (S,) level."""
@@ -174,4 +174,5 @@ def scales_of(table: Table, odds: Tensor) -> list[float]:
     # A part often looks more like the thing than the whole does, but is less often confirmed.
     likeness = odds + table.score.clamp(min=1e-9).log()
     best = likeness.topk(min(BEST_MASKS, int(likeness.isfinite().sum()))).indices
-    return [2.0 ** (round(float(table.scale[best].log2().median())) + octave) for octave in OCTAVES]
+    middle = round(float(table.scale[best].log2().median()))
+    return [2.0 ** (middle + octave) for octave in OCTAVES]

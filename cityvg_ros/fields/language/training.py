@@ -66,8 +66,9 @@ class HeadTrainer:
         rays = torch.as_tensor(np.array([pixels for _, pixels in chosen.values()]), device=self._device)  # (M, 2, R)
         rows, shares = index[rays], normalize(weight[rays], 1, -1)
         columns = (primitives.position[rows], primitives.opacity[rows, None], primitives.color[rows], shares[..., None])
-        self._rays[slots], self._keys[slots] = torch.cat(columns, -1), supervision.keys[masks]
-        self._scale[slots] = torch.as_tensor(supervision.scale[masks], device=self._device)
+        at, self._keys[slots] = torch.as_tensor(slots, device=self._device), supervision.keys[masks]
+        self._rays[at] = torch.cat(columns, -1)
+        self._scale[at] = torch.as_tensor(supervision.scale[masks], device=self._device)
 
     def refresh(self, semantics_of: SemanticsLookup) -> None:
         """Take up what the map now says of the masks."""
@@ -142,19 +143,19 @@ class LiftedMasks:
         """Return the same for the primitives that there are now, some of which may be new or gone."""
         if torch.equal(id_, self.id):
             return self
-        moved, rows = LiftedMasks.empty(id_), torch.searchsorted(id_, self.id).clamp(max=max(len(id_) - 1, 0))
-        alive = id_[rows] == self.id if len(id_) else rows < 0
-        rows = rows[alive]
-        moved.key[rows], moved.weight[rows], moved.seen[rows] = self.key[alive], self.weight[alive], self.seen[alive]
-        return moved
+        if not len(self.id):
+            return LiftedMasks.empty(id_)
+        rows = torch.searchsorted(self.id, id_).clamp(max=len(self.id) - 1)
+        is_old = self.id[rows] == id_  # (P,)
+        key, weight = (each.index_select(0, rows).mul_(is_old[:, None, None]) for each in (self.key, self.weight))
+        return LiftedMasks(id_, key, weight, self.seen[rows] * is_old)
 
     def add(self, supervision: MaskSupervision, weights: Weights) -> None:
         """Lift a view's masks: at each level, a primitive's best mask replaces its weakest so far."""
         device, semantics = self.id.device, supervision.semantics
-        hit = weights.weight > 0  # (h, w, K)
+        hit = (weights.weight > 0).nonzero(as_tuple=True)  # (F,) rows, columns and ranks
         rows, visible = torch.unique(weights.index[hit], return_inverse=True)
-        labels = torch.as_tensor(supervision.masks.superpixels.astype("i8"), device=device)
-        superpixels = labels[..., None].expand_as(hit)[hit]
+        superpixels = torch.as_tensor(supervision.masks.superpixels.astype("i4"), device=device)[hit[:2]]
         members = torch.as_tensor(supervision.masks.members.T.copy(), device=device)  # (A, M)
         weight = weights.weight[hit]
         total = torch.zeros(len(rows), device=device).index_add_(0, visible, weight)
@@ -164,14 +165,14 @@ class LiftedMasks:
         self.seen[rows] += seen
         worth = torch.as_tensor(semantics.score * semantics.quality**0.5, device=device)
         merit = (inside / total[:, None]) ** 2 * seen[:, None] * worth  # (U, M)
-        keys, scale = (
-            torch.as_tensor(supervision.keys, device=device),
-            torch.as_tensor(supervision.scale, device=device),
-        )
-        levels = torch.bucketize(scale, torch.tensor(LEVELS, device=device))
-        for level in levels.unique().tolist():
-            best, mask = merit[:, levels == level].max(1)
+        levels = np.searchsorted(LEVELS, supervision.scale)  # (M,)
+        order = np.argsort(levels, kind="stable")
+        masks, keys = torch.as_tensor(np.stack([order, supervision.keys[order]]), device=device)  # (M,) by level
+        for level, first, count in np.transpose(
+            np.unique(levels[order], return_index=True, return_counts=True)
+        ).tolist():
+            best, mask = merit[:, masks[first : first + count]].max(1)  # (U,)
             weakest, slot = self.weight[rows, level].min(1)
-            better = best > weakest
-            at = (rows[better], level, slot[better])
-            self.weight[at], self.key[at] = best[better], keys[levels == level][mask[better]]
+            is_better, at = best > weakest, (rows, level, slot)
+            self.weight[at] = torch.where(is_better, best, weakest)
+            self.key[at] = torch.where(is_better, keys[first + mask].int(), self.key[at])

@@ -8,43 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
-from cityvg_ros.geometry import filters
+from cityvg_ros.fields.radiance.hole_filling import filled
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
-
-NARROW = 2.0  # pixels from known depth within which a hole copies it
-
-
-def filled(depth: Array) -> Array:
-    """Fill the holes of (H, W) depth, unless it is all one. Narrow ones copy a neighbour, to keep edges sharp."""
-    known = depth > 0
-    if known.all() or not known.any():
-        return depth
-    nearest, distance = filters.nearest_cell(known)
-    inverse = _membrane(np.where(known, 1 / np.maximum(depth, 1e-6), 0).astype(np.float32), known.astype(np.float32))
-    return np.where(distance <= NARROW, depth.ravel()[nearest], 1 / inverse)
-
-
-def _membrane(weighted: Array, weight: Array) -> Array:
-    """Interpolate harmonically, coarse to fine. Inverse depth is linear on a plane, so a hole is filled flat."""
-    known = weight > 0
-    values = weighted / np.maximum(weight, 1e-12)
-    if known.all():
-        return values
-    height, width = weight.shape
-    half = ((width + 1) // 2, (height + 1) // 2)
-    coarse = _membrane(*(cv2.resize(each, half, interpolation=cv2.INTER_AREA) for each in (weighted, weight)))
-    smooth = cv2.resize(coarse, (width, height))
-    for _ in range(8):
-        smooth = cv2.blur(np.where(known, values, smooth), (3, 3))
-    return np.where(known, values, smooth)
-
 
 T = TypeVar("T")
 
@@ -114,12 +87,25 @@ class Shot:
     def with_estimate(self, depth: Array) -> Shot:
         """Fill its holes from (H, W) estimated depth, and the rest by interpolation. Both count for less."""
         known = np.where(self.depth > 0, self.depth, depth).astype(np.float32)
-        whole = filled(known)
+        whole = filled(torch.from_numpy(known)).numpy()
         trust = np.select([self.depth > 0, known > 0, whole > 0], [self.trust, ESTIMATED, INTERPOLATED])
         return replace(self, depth=whole, trust=trust.astype(np.float32))
 
+    def on(self, device: str) -> Pictures:
+        """Copy its pictures to a device. The CPU shares them."""
+        arrays = (np.require(each, requirements=["C", "W"]) for each in (self.color, self.depth, self.trust))
+        return Pictures(*(torch.from_numpy(each).to(device) for each in arrays))
+
+
+class Pictures(NamedTuple):
+    """A shot's pictures on a device."""
+
+    color: Tensor  # (H, W, 3) uint8
+    depth: Tensor  # (H, W)
+    trust: Tensor  # (H, W)
+
     @property
-    def sure_depth(self) -> Array:
+    def sure_depth(self) -> Tensor:
         """The (H, W) depth without what was interpolated."""
         return self.depth * (self.trust > INTERPOLATED)
 
@@ -188,6 +174,13 @@ def local_pose(pose: Array, origin: Array) -> Array:
     local = np.array(pose, np.float64)
     local[:3, 3] -= origin
     return local
+
+
+def unproject(camera: Camera, depth: Tensor) -> Tensor:
+    """Turn (H, W) depth along z into (H, W, 3) points in the optical frame, on its device."""
+    columns, rows = (torch.arange(size, device=depth.device) for size in (camera.width, camera.height))
+    x, y = (columns - camera.cx) / camera.fx, (rows[:, None] - camera.cy) / camera.fy
+    return torch.stack([depth * x, depth * y, depth], 2)
 
 
 def _resampled(depth: Array, width: int, height: int) -> Array:

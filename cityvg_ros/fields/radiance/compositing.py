@@ -1,4 +1,4 @@
-"""Fragments: the weight with which each primitive shows in each pixel. On the CPU, every picture is a sum over them."""
+"""Fragments: the weight with which each primitive shows in each pixel. Every picture is a sum over them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numba import njit
+from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from cityvg_ros.fields.radiance.base import STRONGEST, Weights
 from cityvg_ros.geometry.arrays import Array
@@ -41,6 +43,24 @@ def strongest(tiles: list[Fragments], camera: Camera) -> Weights:
     index, weight = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
     spread(lambda tile: _rank(*tile, index, weight), tiles)
     return Weights(*(torch.from_numpy(each).view(camera.height, camera.width, -1) for each in (index, weight)))
+
+
+def composite_by_torch(pixels: Tensor, rows: Tensor, weights: Tensor, values: Tensor, camera: Camera) -> Tensor:
+    """Composite (P, C) values into an (H, W, C) picture on any device. The (F,) fragments are sorted by pixel."""
+    if not len(pixels):
+        return values.new_zeros(camera.height, camera.width, values.shape[1])
+    firsts = torch.searchsorted(pixels, torch.arange(camera.height * camera.width, device=pixels.device))
+    picture = embedding_bag(rows, values, firsts, mode="sum", per_sample_weights=weights)
+    return picture.view(camera.height, camera.width, -1)
+
+
+def strongest_by_torch(pixels: Tensor, rows: Tensor, weights: Tensor, camera: Camera) -> Weights:
+    """Keep each pixel's strongest of (F,) fragments that are sorted by pixel, on any device and without waiting."""
+    order = torch.argsort(pixels.double() - weights.double() / 2)
+    place = torch.arange(len(pixels), device=pixels.device) - torch.searchsorted(pixels, pixels)
+    slots = pixels * (STRONGEST + 1) + place.clamp(max=STRONGEST)  # all weaker ones fall in a spare slot
+    shape = (camera.height, camera.width, STRONGEST + 1)
+    return Weights(*(each.new_zeros(shape).put_(slots, each[order])[..., :STRONGEST] for each in (rows, weights)))
 
 
 @njit(cache=True, nogil=True)

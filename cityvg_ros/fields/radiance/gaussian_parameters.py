@@ -1,4 +1,4 @@
-"""The parameters of the Gaussians: seeding them from depth, their optimiser, and their PLY file."""
+"""The parameters of the Gaussians: their table, its optimiser, and their PLY file."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from cityvg_ros.errors import InputError
-from cityvg_ros.fields.radiance.base import Radiance, Shot
-from cityvg_ros.geometry.arrays import Array, unit, voxel_keys
+from cityvg_ros.fields.radiance.base import Radiance
+from cityvg_ros.geometry.arrays import Array, unit
 
 # The columns of the table of Gaussians.
 MEAN = slice(0, 3)
@@ -23,55 +22,7 @@ LOGIT = 10
 COLOR = slice(11, 14)
 COLUMNS = 14
 
-STRIDE = 2  # pixels between seeds
-SPREAD = 0.6  # a seed's standard deviation, in distances to its neighbour
-MAX_STRETCH = 3.0  # of a seed on a slanted surface
-SURE_LOGIT = 2.0  # of the opacity of a seed on measured depth
-GUESSED_LOGIT = -0.5  # the same on guessed depth
-MIN_THICKNESS = 0.3  # pixels, that of a seed
-
-
-def seeds(shot: Shot, depth: Array, wanted: Array, pose: Array, spacing_m: float) -> Array:
-    """Return (N, 14) discs in the surface of (H, W) `depth` that cover the `wanted` pixels. `pose` is local."""
-    camera = shot.camera
-    # Each pixel's stride is the least power of two that keeps seeds `spacing_m` apart.
-    least = np.maximum(spacing_m * camera.fx / np.maximum(depth, 1e-3), STRIDE)
-    strides: Array = 2 ** np.ceil(np.log2(least)).astype(int)
-    rows, columns = np.mgrid[: camera.height, : camera.width]
-    chosen = wanted & (depth > 0) & (rows % strides == 0) & (columns % strides == 0)
-    rows, columns, strides = rows[chosen], columns[chosen], strides[chosen, None]
-    points = camera.unproject(depth)  # (H, W, 3)
-    pixel_m = depth[chosen, None] / camera.fx  # (N, 1)
-    across, down = (_tangent(points, rows, columns, axis, pixel_m) for axis in (0, 1))  # (N, 3) a pixel
-    first, normal = unit(across), unit(np.cross(across, down))
-    second = np.cross(normal, first)
-    sizes = np.stack([np.linalg.norm(across, axis=1), (down * second).sum(1), np.zeros(len(rows))], 1)
-
-    table = np.empty((len(rows), COLUMNS), np.float32)
-    table[:, MEAN] = points[chosen] @ pose[:3, :3].T + pose[:3, 3]
-    if len(table):
-        table[:, QUAT] = np.roll(
-            Rotation.from_matrix(pose[:3, :3] @ np.stack([first, second, normal], 2)).as_quat(), 1, 1
-        )
-    table[:, LOG_SCALE] = np.log(SPREAD * strides * np.clip(sizes, MIN_THICKNESS * pixel_m, MAX_STRETCH * pixel_m))
-    table[:, LOGIT] = GUESSED_LOGIT + (SURE_LOGIT - GUESSED_LOGIT) * shot.trust[chosen]
-    table[:, COLOR] = shot.color[chosen] / 255
-    return table
-
-
-def _tangent(points: Array, rows: Array, columns: Array, axis: int, pixel_m: Array) -> Array:
-    """Return the surface's step for one pixel along x or y, from a side with no edge; else one facing the camera."""
-    height, width, _ = points.shape
-    facing = np.eye(3)[axis] * pixel_m
-    best, least = facing, 2 * MAX_STRETCH * pixel_m[:, 0]
-    for step in (-STRIDE, STRIDE):
-        r, c = rows + step * axis, columns + step * (1 - axis)
-        slope = (points[r % height, c % width] - points[rows, columns]) / step
-        length = np.where((r >= 0) & (r < height) & (c >= 0) & (c < width), np.linalg.norm(slope, axis=1), np.inf)
-        best, least = np.where((length < least)[:, None], slope, best), np.minimum(length, least)
-    return best
-
-
+SPREAD = 0.6  # a Gaussian's standard deviation when it is made, in distances to its neighbour
 FADED_LOGIT = -2.9  # an opacity of 0.05
 MAX_PIXELS = 8.0  # the standard deviation beyond which a Gaussian may not grow, in the view that trains it
 THINNED = 0.85  # the share of the cap that is left after thinning
@@ -104,8 +55,8 @@ class GaussianTable:
             "next_id": np.array(self._next_id),
         }
 
-    def add(self, rows: Array) -> None:
-        self.table = torch.cat([self.table, self.table.new_tensor(rows)])
+    def add(self, rows: Tensor) -> None:
+        self.table = torch.cat([self.table, rows])
         self.ids = torch.cat([self.ids, torch.arange(len(rows), device=self.ids.device) + self._next_id])
         self._adam = torch.cat([self._adam, self._adam.new_zeros(len(rows), self._adam.shape[1])])
         self._next_id += len(rows)
@@ -137,19 +88,20 @@ class GaussianTable:
 
     def _thin(self, count: int) -> None:
         """Keep the most opaque Gaussian of each voxel, and widen it to cover for the others. No surface is lost."""
-        table = self.table.cpu().numpy()
-        order = np.argsort(-table[:, LOGIT], kind="stable")
-        means = table[order, MEAN] - table[:, MEAN].min(0)
-        size = self.spacing_m or float(np.exp(np.median(table[:, LOG_SCALE].max(1))))
+        order = self.table[:, LOGIT].argsort(descending=True, stable=True)
+        means = self.table[order, MEAN] - self.table[:, MEAN].amin(0)  # (P, 3)
+        size = self.spacing_m or float(self.table[:, LOG_SCALE].amax(1).quantile(0.5).exp())
         while True:
-            _, first, merged = np.unique(voxel_keys(means, size), return_index=True, return_counts=True)
-            if len(first) <= count:
+            x, y, z = ((means / size).long() & 0x1FFFFF).unbind(1)
+            keys, by_voxel = (x << 42 | y << 21 | z).sort(stable=True)
+            merged = keys.unique_consecutive(return_counts=True)[1]  # (K,)
+            if len(merged) <= count:
                 break
-            size *= max(1.05, math.sqrt(len(first) / count))
+            size *= max(1.05, math.sqrt(len(merged) / count))
         self.spacing_m = size
-        kept = torch.from_numpy(order[first]).to(self.ids.device)
+        kept = order[by_voxel[merged.cumsum(0) - merged]]
         scales = self.table[kept, LOG_SCALE]  # (K, 3)
-        widened = (scales + 0.5 * scales.new_tensor(merged).log()[:, None]).clamp(max=math.log(SPREAD * size))
+        widened = (scales + 0.5 * merged.float().log()[:, None]).clamp(max=math.log(SPREAD * size))
         self.table[kept, LOG_SCALE] = torch.maximum(scales, widened)
         self._keep(kept.sort().values)
 

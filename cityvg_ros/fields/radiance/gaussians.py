@@ -4,60 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from cityvg_ros.fields.radiance import base, splat_cpu, splat_cuda
+from cityvg_ros.fields.radiance import splat_cpu, splat_cuda
 from cityvg_ros.fields.radiance.base import SOLID, STRONGEST, Primitives, Rendering, Shot, Weights, local_pose
-from cityvg_ros.fields.radiance.gaussian_parameters import (
-    COLOR,
-    LOG_SCALE,
-    LOGIT,
-    MEAN,
-    QUAT,
-    SPREAD,
-    STRIDE,
-    GaussianTable,
-    seeds,
-)
+from cityvg_ros.fields.radiance.gaussian_parameters import COLOR, LOG_SCALE, LOGIT, MEAN, QUAT, SPREAD, GaussianTable
+from cityvg_ros.fields.radiance.hole_filling import filled
 from cityvg_ros.fields.radiance.projection import MARGIN, NEAR_M
+from cityvg_ros.fields.radiance.seeding import STRIDE, FreeSpace, seed_pixels, seeds
 from cityvg_ros.fields.radiance.splat_cpu import Ellipsoids
 from cityvg_ros.fields.radiance.training import Trainable, color_loss
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.geometry.filters import free_depth
 from cityvg_ros.geometry.transforms import invert
-
-FREE_VIEWS = 128  # the latest views whose free space is remembered
-SKIP = 4  # pixels between the depths that are remembered
-
-
-class FreeSpace:
-    """Remembers what recent views saw to be empty, so that no Gaussian is guessed there."""
-
-    def __init__(self) -> None:
-        self._views: dict[bytes, tuple[Array, Array]] = {}  # oldest first
-
-    def add(self, camera: Camera, pose: Array, free: Array) -> None:
-        """Remember a view's (H, W) depth up to which each pixel is empty."""
-        projection = np.diag([1 / SKIP, 1 / SKIP, 1]) @ camera.matrix @ invert(pose)[:3]  # (3, 4)
-        self._views[pose.tobytes()] = projection.astype(np.float32), np.pad(free[::SKIP, ::SKIP], 1)
-        if len(self._views) > FREE_VIEWS:
-            del self._views[next(iter(self._views))]
-
-    def holds(self, points: Array) -> Array:
-        """Return (N,) whether each of (N, 3) points lies in some view's free space."""
-        inside = np.zeros(len(points), bool)
-        for projection, free in self._views.values():
-            x, y, z = projection[:, :3] @ points.T + projection[:, 3:]
-            ahead = np.maximum(z, 1e-6)
-            rows = (y / ahead + 1.5).clip(0, free.shape[0] - 1).astype(int)
-            columns = (x / ahead + 1.5).clip(0, free.shape[1] - 1).astype(int)
-            inside |= (z > 0) & (z < free[rows, columns])
-        return inside
-
 
 MIXED = 0.03  # a mean depth this far from the strongest Gaussian's, relatively, lies between two surfaces
 
@@ -89,11 +52,11 @@ class VisibleGaussians:
         color, first, second = picture.split([3, 1, 1], -1)
         return color, opacity, first[..., 0], second[..., 0]
 
-    def coverage(self) -> tuple[Array, Array]:
+    def coverage(self) -> tuple[Tensor, Tensor]:
         """Render (H, W) depth, and the width in metres of the Gaussians that show; 0 where opacity is low."""
         widths = self.table[:, LOG_SCALE].median(1).values.exp()
-        sums = self._paint(torch.stack([self.z, widths, torch.ones_like(widths)], 1)).cpu().numpy()  # (H, W, 3)
-        means = sums[..., :2] / sums[..., 2:].clip(SOLID) * (sums[..., 2:] >= SOLID)
+        sums = self._paint(torch.stack([self.z, widths, torch.ones_like(widths)], 1))  # (H, W, 3)
+        means = sums[..., :2] / sums[..., 2:].clamp(min=SOLID) * (sums[..., 2:] >= SOLID)
         return means[..., 0], means[..., 1]
 
     def render(self) -> Rendering:
@@ -138,6 +101,7 @@ PRUNE_EVERY = 200  # steps between two prunings
 FREE_WINDOW = 3  # pixels across the window whose nearest depth bounds the free space
 MIN_OPACITY = 0.05  # from which a pixel's depth is trained
 DECAY = 1.5  # radians of a cosine that the learning rate falls along
+KEPT_SHOTS = 64  # whose pictures stay on the device, which is more than the online replay has
 CPU_STEPS = 3000  # of an offline fit on a CPU
 CUDA_STEPS = 7000  # the same on a GPU
 
@@ -150,6 +114,7 @@ class Gaussians(Trainable):
         super().__init__(device, origin, max_primitives, fit_steps=CPU_STEPS if device == "cpu" else CUDA_STEPS)
         self._all = GaussianTable(device, state)
         self._free = FreeSpace()
+        self._pictures = lru_cache(KEPT_SHOTS)(partial(Shot.on, device=device))
 
     def primitives(self) -> Primitives:
         table = self._all.table
@@ -174,30 +139,32 @@ class Gaussians(Trainable):
         return not len(self._all)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        free = free_depth(shot.depth, FREE_WINDOW) * (1 - OTHER_SURFACE)  # (H, W) nothing is nearer
-        self._carve(shot, free)
-        drawn, size = self._in_view(shot.camera, shot.world_from_camera).coverage()
-        known, spacing = shot.sure_depth > 0, np.maximum(STRIDE * shot.depth / shot.camera.fx, self._all.spacing_m)
-        wanted = known & ((drawn == 0) | (drawn > shot.depth * (1 + OTHER_SURFACE)))
-        wanted |= (shot.trust == 1) & (size > COARSE * SPREAD * spacing)
-        depth = base.filled(np.where(shot.depth > 0, shot.depth, drawn))
-        pose = local_pose(shot.world_from_camera, self.origin)
-        new = [seeds(shot, depth, wanted, pose, self._all.spacing_m)]
-        if guess:
-            guessed = seeds(shot, depth, ~known & (drawn == 0), pose, self._all.spacing_m)
-            new.append(guessed[~self._free.holds(guessed[:, MEAN])])
-        self._all.add(np.concatenate(new))
-        self._free.add(shot.camera, pose, free * known)
+        camera, pose, pictures = shot.camera, local_pose(shot.world_from_camera, self.origin), self._pictures(shot)
+        depth, known, spacing_m = pictures.depth, pictures.sure_depth > 0, self._all.spacing_m
+        free = _least_around(depth) * (1 - OTHER_SURFACE)  # (H, W) nothing is nearer
+        shown = VisibleGaussians(self._all.table, camera, pose)
+        self._carve(shown, free, pictures.trust)
+        drawn, size = shown.coverage()
+        wanted = known & ((drawn == 0) | (drawn > depth * (1 + OTHER_SURFACE)))
+        wanted |= (pictures.trust == 1) & (size > COARSE * SPREAD * (STRIDE * depth / camera.fx).clamp(min=spacing_m))
+        whole = pictures._replace(depth=filled(torch.where(depth > 0, depth, drawn)))
+        allowed, strides = seed_pixels(camera, whole.depth, spacing_m)
+        sure = (wanted & allowed).flatten().nonzero()[:, 0]
+        guessed = (~known & (drawn == 0) & allowed).flatten().nonzero()[:, 0] if guess else sure[:0]
+        new = seeds(camera, pose, whole, torch.cat([sure, guessed]), strides)  # (N, 14)
+        if len(guessed):
+            new = new[pad(~self._free.holds(new[len(sure) :, MEAN]), (len(sure), 0), value=True)]
+        self._all.add(new)
+        self._free.add(camera, pose, free * known)
         self._all.prune(self._cap)
 
-    def _carve(self, shot: Shot, free: Array) -> None:
+    def _carve(self, shown: VisibleGaussians, free: Tensor, trust: Tensor) -> None:
         """Fade the Gaussians that lie well in front of all depth around them: wrong guesses, and things that left."""
-        shown = self._in_view(shot.camera, shot.world_from_camera)
-        padded = torch.from_numpy(np.pad(np.stack([free, shot.trust]), ((0, 0), (1, 1), (1, 1)))).to(self.device)
-        rows = (shown.y + 1.5).long().clamp(0, shot.camera.height + 1)
-        columns = (shown.x + 1.5).long().clamp(0, shot.camera.width + 1)
-        limit, trust = padded[:, rows, columns]  # (V,)
-        self._all.table[shown.rows, LOGIT] -= CARVE_LOGIT * trust * (shown.z < limit)
+        rows = (shown.y + 1.5).long().clamp(0, shown.camera.height + 1)
+        columns = (shown.x + 1.5).long().clamp(0, shown.camera.width + 1)
+        limit, trust = pad(torch.stack([free, trust]), (1, 1, 1, 1))[:, rows, columns]  # (V,)
+        shown.table[:, LOGIT] -= CARVE_LOGIT * trust * (shown.z < limit)
+        self._all.table[shown.rows, LOGIT] = shown.table[:, LOGIT]
 
     def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
         queue: list[int] = []
@@ -214,7 +181,7 @@ class Gaussians(Trainable):
 
     def _loss(self, shown: VisibleGaussians, shot: Shot) -> Tensor:
         color, opacity, first, second = shown.moments()
-        seen, depth, trust = (torch.tensor(each, device=self.device) for each in (shot.color, shot.depth, shot.trust))
+        seen, depth, trust = self._pictures(shot)
         cover = opacity.clamp(min=MIN_OPACITY)
         mean = (first / cover).clamp(min=1e-3)  # (H, W)
         error = (mean - depth).abs() / depth.clamp(min=1e-3)
@@ -226,3 +193,11 @@ class Gaussians(Trainable):
 
     def _close(self, shots: Sequence[Shot]) -> None:
         self._all.prune(self._cap)
+
+
+def _least_around(depth: Tensor) -> Tensor:
+    """Return the least of (H, W) depth in the window around each pixel, which is 0 beside a hole."""
+    least = pad(depth, (FREE_WINDOW // 2,) * 4, value=torch.inf)
+    for axis in (0, 1):
+        least = torch.stack([least.narrow(axis, first, depth.shape[axis]) for first in range(FREE_WINDOW)]).amin(0)
+    return least

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from cityvg_ros.errors import one_line
 from cityvg_ros.fields.radiance import splat_cpu
-from cityvg_ros.fields.radiance.base import STRONGEST, Weights
+from cityvg_ros.fields.radiance.base import Weights
+from cityvg_ros.fields.radiance.compositing import strongest_by_torch
 from cityvg_ros.fields.radiance.projection import BLUR, NEAR_M
 from cityvg_ros.fields.radiance.splat_cpu import MAX_ALPHA, Ellipsoids
 from cityvg_ros.geometry.arrays import Array
@@ -74,12 +75,7 @@ def rank(splats: Tensor, rows: Tensor, pixels: Tensor, camera: Camera) -> Weight
     dimming = torch.log1p(-alpha).double()
     before = dimming.cumsum(0) - dimming
     weight = alpha * (before - before[first]).exp().float()
-    order = torch.argsort(pixels.double() - weight.double() / 2)
-    place = torch.arange(len(pixels), device=pixels.device) - first
-    kept = place < STRONGEST
-    slots, chosen = (pixels * STRONGEST + place)[kept], order[kept]
-    shape = (camera.height, camera.width, STRONGEST)
-    return Weights(rows.new_zeros(shape).put_(slots, rows[chosen]), weight.new_zeros(shape).put_(slots, weight[chosen]))
+    return strongest_by_torch(pixels, rows, weight, camera)
 
 
 def _rasterize(
@@ -89,7 +85,8 @@ def _rasterize(
 
     lens = camera.matrix
     lens[:2, 2] += 0.5  # gsplat's pixel centres are at halves
-    views, lenses = values.new_tensor(view)[None], values.new_tensor(lens)[None]
+    both = values.new_tensor(np.append(view, lens))  # in one copy
+    views, lenses = both[:16].view(1, 4, 4), both[16:].view(1, 3, 3)
     return rasterization(
         *ellipsoids, values, views, lenses, camera.width, camera.height, near_plane=NEAR_M, eps2d=BLUR, packed=False
     )

@@ -63,7 +63,7 @@ class Trainable(ABC):
         start, seconds = monotonic(), math.inf if seconds is None else seconds
         lacking = [i for i, shot in enumerate(shots) if np.mean(shot.depth > 0) < DENSE]
         if lacking:
-            depths = estimate_depth(shots, lacking, STEREO_SHARE * seconds)
+            depths = estimate_depth(shots, lacking, STEREO_SHARE * seconds, self.device)
             shots = [shot.with_estimate(depths[i]) if i in lacking else shot for i, shot in enumerate(shots)]
         report(PREPARED / 2)
         shots = [shots[i] for i in self._random.permutation(len(shots))]

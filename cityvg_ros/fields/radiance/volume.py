@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cityvg_ros.fields.radiance import base, compositing, ray_marching
-from cityvg_ros.fields.radiance.base import SOLID, Primitives, Rendering, Shot, Weights, duration, local_pose
+from cityvg_ros.fields.radiance.base import SOLID, Primitives, Rendering, Shot, Weights, duration, local_pose, unproject
+from cityvg_ros.fields.radiance.hole_filling import filled
 from cityvg_ros.fields.radiance.networks import UNIT_VOXEL_M, Network
-from cityvg_ros.fields.radiance.ray_marching import Occupancy, Rays, Samples
+from cityvg_ros.fields.radiance.occupancy import BakedSurface, Occupancy, baking_camera, mark_seen, stored_depth, trace
+from cityvg_ros.fields.radiance.ray_marching import MAX_SAMPLES, Rays, Samples, view_row
 from cityvg_ros.fields.radiance.training import Trainable, color_loss
 from cityvg_ros.geometry.arrays import Array
 from cityvg_ros.geometry.camera import Camera
-from cityvg_ros.geometry.transforms import apply
 
 SHARPNESS = 3.0  # the logit's rise over one voxel at a surface
 AT_SURFACE = 1.2  # the logit there, with which half of the light gets as far
@@ -33,12 +33,11 @@ class RayBundle:
 
     def __init__(self, network: Network, rays: Rays, samples: Samples, voxel_m: float, facing: Tensor | float) -> None:
         """`facing` is (R, 1), and 0 for rays whose colour must not depend on their direction."""
-        device = network.scale.device
-        start, direction, self._stretch, self._surface = (torch.from_numpy(part).to(device) for part in rays)
-        self._ray, place, self._distance = (torch.from_numpy(part).to(device) for part in samples[:3])  # (N,)
-        self._ray, self._voxel_m = self._ray.long(), voxel_m
-        self._shape = (len(start), int(samples.place.max(initial=0)) + 1)
-        self._slots = self._ray * self._shape[1] + place.long()
+        start, direction, self._stretch, self._surface = rays
+        self._ray, self._distance, self._voxel_m = samples.ray.long(), samples.distance, voxel_m  # (N,)
+        # A GPU pads each ray to the most samples that it may have, which spares waiting for the true number.
+        self._shape = (len(start), int(samples.place.numpy().max(initial=0)) + 1 if start.is_cpu else MAX_SAMPLES)
+        self._slots = self._ray * self._shape[1] + samples.place
         points = start.index_select(0, self._ray) + direction.index_select(0, self._ray) * self._distance[:, None]
         self._logit, colors = network(points, (direction * facing).index_select(0, self._ray))
         self._density = self._padded(functional.softplus(self._logit))  # (R, S) optical depth of each step
@@ -102,41 +101,38 @@ class Volume(Trainable):
         if state:
             self._network.load_state_dict({key: torch.tensor(state[key]) for key in self._network.state_dict()})
         self._adam = torch.optim.Adam(self._network.parameters(), betas=(0.9, 0.99), eps=1e-15, fused=True)
-        self._occupancy = Occupancy(int(BRICKS_A_PRIMITIVE * max_primitives), state)
-        self._surface: ray_marching.BakedSurface | None = None
+        self._occupancy = Occupancy(int(BRICKS_A_PRIMITIVE * max_primitives), device, state)
+        self._surface: BakedSurface | None = None
 
     def primitives(self) -> Primitives:
         return self._baked().primitives
 
     @torch.no_grad()
     def render(self, camera: Camera, pose: Array) -> Rendering:
-        pose, alphas, parts = local_pose(pose, self.origin), self._alphas(), []
-        for first in range(0, camera.width * camera.height, CHUNK):
-            rays = Rays.through(camera, pose, np.arange(first, min(first + CHUNK, camera.width * camera.height)))
+        pixels, alphas, parts = torch.arange(camera.width * camera.height, device=self.device), self._alphas(), []
+        whole = Rays.through(camera, local_pose(pose, self.origin), pixels)
+        for rays in map(Rays._make, zip(*(part.split(CHUNK) for part in whole), strict=True)):
             bundle = RayBundle(self._network, rays, self._occupancy.march(rays, alphas), self._occupancy.voxel_m, 1.0)
             parts.append((bundle.color, bundle.depth(), bundle.opacity))
         return Rendering(*(torch.cat(part).unflatten(0, (camera.height, -1)) for part in zip(*parts, strict=True)))
 
     def weights(self, camera: Camera, pose: Array) -> Weights:
-        found = compositing.strongest(self._baked().fragments(camera, local_pose(pose, self.origin)), camera)
-        return Weights(found.index.to(self.device), found.weight.to(self.device))
+        return self._baked().weights(camera, local_pose(pose, self.origin))
 
     def paint(self, values: Tensor, camera: Camera, pose: Array) -> Tensor:
-        tiles = self._baked().fragments(camera, local_pose(pose, self.origin))
-        picture = compositing.composite(tiles, values.detach().float().contiguous().cpu().numpy(), camera)
-        return torch.from_numpy(picture).to(self.device)
+        return self._baked().paint(values, camera, local_pose(pose, self.origin))
 
     def state(self) -> dict[str, Array]:
         network = {key: value.cpu().numpy().copy() for key, value in self._network.state_dict().items()}
         return {"origin": self.origin.copy(), "large": np.array(self._large), **network, **self._occupancy.state()}
 
-    def _baked(self) -> ray_marching.BakedSurface:
-        self._surface = self._surface or ray_marching.BakedSurface(self._occupancy, self._cap, self.device)
+    def _baked(self) -> BakedSurface:
+        self._surface = self._surface or BakedSurface(self._occupancy, self._cap)
         return self._surface
 
-    def _alphas(self) -> Array:
+    def _alphas(self) -> Tensor:
         """Return the opacities to sample by. They are lowered, since the network differs from what is stored."""
-        opacity = self._occupancy.opacity.astype(np.float32)
+        opacity = self._occupancy.opacity.float()
         return SAMPLING_OPACITY * opacity * (opacity >= EMPTY)
 
     def _is_empty(self) -> bool:
@@ -149,63 +145,67 @@ class Volume(Trainable):
             self._network.scale.fill_(UNIT_VOXEL_M / self._occupancy.voxel_m)
 
     def _plant(self, shot: Shot, guess: bool) -> None:
-        depth, pose = shot.sure_depth, local_pose(shot.world_from_camera, self.origin)
-        if depth.any():
+        pictures, pose = shot.on(self.device), local_pose(shot.world_from_camera, self.origin)
+        depth = pictures.sure_depth
+        if not self._occupancy.voxel_m and depth.any():
             self._prepare([shot])
         if guess:
-            drawn = ray_marching.stored_depth(self._occupancy, shot.camera, pose)
-            depth = np.where(drawn > 0, depth, base.filled(np.where(shot.depth > 0, shot.depth, drawn)))
-        self._occupancy.occupy(apply(pose, shot.camera.unproject(depth)[depth > 0]))
+            drawn = stored_depth(self._occupancy, shot.camera, pose)
+            depth = torch.where(drawn > 0, depth, filled(torch.where(pictures.depth > 0, pictures.depth, drawn)))
+        points = unproject(shot.camera, depth).flatten(0, 1).index_select(0, depth.flatten().nonzero()[:, 0]).double()
+        turn, shift = points.new_tensor(pose[:3]).split(3, 1)  # (3, 3), (3, 1)
+        self._occupancy.occupy(points @ turn.T + shift.T)
         self._surface = None
 
     def _train(self, shots: Sequence[Shot], schedule: Iterable[float]) -> None:
-        alphas, sampled = self._alphas(), np.zeros(len(self._occupancy.cells), bool)
+        alphas, sampled = self._alphas(), torch.zeros_like(self._occupancy.cells[:, 0], dtype=torch.bool)
         for fraction in schedule:
-            rays, seen, trust = self._draw(shots)
-            samples = self._occupancy.march(rays, alphas, self._random.random(len(trust), np.float32))
-            sampled[samples.voxel >> 3] = True
+            rays, offsets, seen, trust = self._draw(shots)
+            samples = self._occupancy.march(rays, alphas, offsets)
+            sampled.index_fill_(0, samples.voxel.long() >> 3, True)
             facing = torch.arange(len(trust), device=self.device)[:, None] % 2
             self._adam.param_groups[0]["lr"] = self._network.rate * math.cos(fraction * DECAY) ** 2
             self._adam.zero_grad()
             RayBundle(self._network, rays, samples, self._occupancy.voxel_m, facing).loss(seen, trust).backward()
             self._adam.step()
-        self._refresh(np.flatnonzero(sampled.repeat(8)))
+        self._refresh(sampled[:, None].expand(-1, 8).flatten().nonzero()[:, 0])
 
-    def _draw(self, shots: Sequence[Shot]) -> tuple[Rays, Tensor, Tensor]:
-        """Draw random rays, with their (S, R / S, 3) colours and the (R,) trust in their depth."""
-        rays, colors, trusts = [], [], []
-        for shot in (shots[i] for i in self._random.integers(len(shots), size=SHOTS_A_STEP)):
-            pixels = self._random.integers(shot.depth.size, size=self._rays_a_shot)
-            pose = local_pose(shot.world_from_camera, self.origin)
-            rays.append(Rays.through(shot.camera, pose, pixels, shot.depth.ravel()[pixels]))
-            colors.append(shot.color.reshape(-1, 3)[pixels])
-            trusts.append(shot.trust.ravel()[pixels])
-        seen, trust = (torch.from_numpy(each).to(self.device) for each in (np.stack(colors), np.concatenate(trusts)))
-        return Rays(*map(np.concatenate, zip(*rays, strict=True))), seen / 255, trust
+    def _draw(self, shots: Sequence[Shot]) -> tuple[Rays, Tensor, Tensor, Tensor]:
+        """Draw random rays, with (R,) offsets of their steps, (S, R / S, 3) colours and (R,) trust in their depth.
 
-    def _refresh(self, voxels: Array) -> None:
+        The pictures stay on the host, since hundreds of them would fill a small GPU. Only the drawn pixels are copied.
+        """
+        views, drawn = [], np.empty((7, SHOTS_A_STEP, self._rays_a_shot), np.float32)
+        for row, shot in enumerate(shots[i] for i in self._random.integers(len(shots), size=SHOTS_A_STEP)):
+            at = self._random.integers(shot.depth.size, size=self._rays_a_shot)
+            views.append(view_row(shot.camera, local_pose(shot.world_from_camera, self.origin)))
+            drawn[:6, row] = at, shot.depth.ravel()[at], shot.trust.ravel()[at], *shot.color.reshape(-1, 3)[at].T
+        drawn[6] = self._random.random(drawn.shape[1:], np.float32)
+        pixels, depth, trust, *color, offsets = torch.from_numpy(drawn).to(self.device)  # (S, R / S)
+        rays = Rays.of_views(torch.from_numpy(np.stack(views)).to(self.device), pixels.long(), depth)
+        return rays, offsets.flatten(), torch.stack(color, 2) / 255, trust.flatten()
+
+    def _refresh(self, voxels: Tensor) -> None:
         """Store the network's values in the bricks that training reached. The others keep what they had."""
         for first in range(0, len(voxels), CHUNK):
             chunk = voxels[first : first + CHUNK]
             self._occupancy.opacity[chunk], self._occupancy.color[chunk] = self._evaluate(chunk)
 
     @torch.no_grad()
-    def _evaluate(self, voxels: Array) -> tuple[Array, Array]:
-        points = torch.from_numpy(self._occupancy.centres(voxels)).to(self.device)
+    def _evaluate(self, voxels: Tensor) -> tuple[Tensor, Tensor]:
+        points = self._occupancy.centres(voxels)
         logit, color = self._network(points, torch.zeros_like(points))
-        return logit.sigmoid().cpu().numpy(), (color * 255).round().cpu().numpy()
+        return logit.sigmoid().half(), (color * 255).round().byte()
 
     def _close(self, shots: Sequence[Shot]) -> None:
         chosen = shots[:: math.ceil(len(shots) / MAX_BAKED_SHOTS)]
-        ray_marching.mark_seen(
-            self._occupancy, [(s.camera, local_pose(s.world_from_camera, self.origin)) for s in chosen]
-        )
+        mark_seen(self._occupancy, [(s.camera, local_pose(s.world_from_camera, self.origin)) for s in chosen])
         self._surface = None
 
     def _closing_seconds(self, shots: Sequence[Shot]) -> float:
         """Time a trial of both parts of baking, and add half, since trained voxels take longer."""
-        voxels, alphas = np.arange(min(CHUNK, len(self._occupancy.seen))), self._alphas()
-        view = ray_marching.baking_camera(shots[0].camera), local_pose(shots[0].world_from_camera, self.origin)
-        network = duration(lambda: self._evaluate(voxels)) * len(self._occupancy.seen) / len(voxels)
-        tracing = duration(lambda: ray_marching.trace(self._occupancy, alphas, *view))
+        voxels, alphas = torch.arange(min(CHUNK, len(self._occupancy.seen)), device=self.device), self._alphas()
+        view = baking_camera(shots[0].camera), local_pose(shots[0].world_from_camera, self.origin)
+        network = duration(lambda: self._evaluate(voxels)[0].cpu()) * len(self._occupancy.seen) / len(voxels)
+        tracing = duration(lambda: trace(self._occupancy, alphas, *view))
         return 1.5 * (network + tracing * min(len(shots), MAX_BAKED_SHOTS))

@@ -14,6 +14,7 @@ from cityvg_ros.fields.radiance.backends import open_radiance, radiance_device
 from cityvg_ros.fields.radiance.base import Radiance, Shot
 from cityvg_ros.fields.radiance.stereo import estimate_depth
 from cityvg_ros.geometry.arrays import Array
+from cityvg_ros.models.runtime import pick_device
 from cityvg_ros.scene.model.sensor_data import Frame
 
 EDGE = 0.05  # the relative step in depth that smoothing keeps
@@ -50,6 +51,7 @@ class SlidingWindow:
 
     def __init__(self, config: Config) -> None:
         self._config, self._device = config.fields, radiance_device("gaussians", config.device)
+        self._stereo_device = pick_device(config.device)  # which needs no gsplat
         self._views: deque[_View] = deque()
         self.lost = 0  # pictures that left it without depth
 
@@ -59,7 +61,7 @@ class SlidingWindow:
         while len(self._views) > WINDOW:
             self.lost += self._views.popleft().picture is not None
         wanted = {i: view.picture for i, view in enumerate(self._views) if view.picture}
-        depths = estimate_depth([view.shot for view in self._views], list(wanted))
+        depths = estimate_depth([view.shot for view in self._views], list(wanted), device=self._stereo_device)
         matched = [i for i in wanted if np.mean(depths[i] > 0) >= LEAST_MATCHED]
         if not matched:
             return []
