@@ -44,7 +44,7 @@ def gaussians(bench: Fixtures, device: str) -> Run:
         if problem.startswith("its results"):
             raise RuntimeError(f"gsplat: {problem}")
         raise UnavailableError(f"gsplat cannot run, so Gaussians are fitted on the CPU: {problem}")
-    shot, state = _shot(bench), _grown(bench).state()
+    shot, state = made_up_shot(bench), _grown(bench).state()
 
     def run() -> dict[str, Array]:
         shown = VisibleGaussians(torch.tensor(state["gaussians"], device=device), shot.camera, shot.world_from_camera)
@@ -64,7 +64,7 @@ def gaussians(bench: Fixtures, device: str) -> Run:
 
 def seeding(bench: Fixtures, device: str) -> Run:
     """Fill a view's hole, seed Gaussians on it, test them against free space, and thin them. It needs no gsplat."""
-    shot = with_hole(_shot(bench))
+    shot = with_hole(made_up_shot(bench))
     camera, pose = shot.camera, shot.world_from_camera
 
     def run() -> dict[str, Array]:
@@ -82,7 +82,7 @@ def seeding(bench: Fixtures, device: str) -> Run:
 
 def occupancy(bench: Fixtures, device: str) -> Run:
     """Give bricks to a view's points, too many for their first size, and march through them."""
-    shot = _shot(bench)
+    shot = made_up_shot(bench)
 
     def run() -> dict[str, Array]:
         grid = Occupancy(1000, device, None)
@@ -94,20 +94,24 @@ def occupancy(bench: Fixtures, device: str) -> Run:
 
 
 def stereo(bench: Fixtures, device: str) -> Run:
-    """Sweep a speckled wall, 2 m away, against a view from either side."""
-    shot, planes = _shot(bench), np.linspace(0.2, 1, 32 if bench.is_small else 96)
+    """Sweep a speckled wall, 2 m away, against a view from either side, and let those views judge a depth."""
+    shot, planes = made_up_shot(bench), np.linspace(0.2, 1, 32 if bench.is_small else 96)
     speckles, sources = np.random.default_rng(0).integers(256, size=shot.color.shape, dtype=np.uint8), []
     for pixels in (-8, 8):
         pose = np.eye(4)
         pose[0, 3] = 2 * pixels / shot.camera.fx
         sources.append(replace(shot, color=np.roll(speckles, -pixels, 1), world_from_camera=pose))
     sweep = sweep_cpu.swept_depth if device == "cpu" else partial(sweep_cuda.swept_depth, device=device)
-    return lambda: {"depth": sweep(replace(shot, color=speckles), sources, planes)}
+    tally = sweep_cpu.tally if device == "cpu" else partial(sweep_cuda.tally, device=device)
+    return lambda: {
+        "depth": sweep(replace(shot, color=speckles), sources, planes),
+        "votes": tally(shot, shot.depth, [(source, shot.depth) for source in sources]),
+    }
 
 
 def _volume(backend: str, bench: Fixtures, device: str) -> Run:
     """The devices train on different numbers of rays, so both render what the device under test has trained."""
-    shot = _shot(bench)
+    shot = made_up_shot(bench)
 
     def trained() -> dict[str, Array]:
         radiance = open_radiance(backend, bench.device, ORIGIN)
@@ -150,10 +154,6 @@ def search(bench: Fixtures, device: str) -> Run:
     table = Table(*(torch.as_tensor(column, device=device) for column in (*columns, np.zeros(MASKS, np.int64))))
     points = torch.cat([primitives.position, primitives.opacity[:, None], primitives.color], 1)
     field = Field(ORIGIN, points, lifted.seen, lifted.key.flatten(1), lifted.weight.flatten(1), table, heads)
-    model: Any = SimpleNamespace(
-        embed_phrases=lambda phrases: EMBEDDINGS[[MASKS if phrase in CANONICAL else 0 for phrase in phrases]],
-        kinds=EMBEDDINGS[MASKS:],
-    )
 
     def run() -> dict[str, Array]:
         results = {}
@@ -161,7 +161,7 @@ def search(bench: Fixtures, device: str) -> Run:
             config: Any = SimpleNamespace(
                 fields=SimpleNamespace(features=kind, instance_field=True, instance_graph=True)
             )
-            found = FieldSearch(field, model, config)
+            found = FieldSearch(field, phrase_model(), config)
             results[f"{kind} relevance"] = found.relevance("the first").cpu().numpy()
             regions = found.regions("the first")
             if kind == "lifted":
@@ -169,6 +169,14 @@ def search(bench: Fixtures, device: str) -> Run:
         return results
 
     return run
+
+
+def phrase_model() -> Any:
+    """Stand in for an image-text model to which every phrase means the first mask."""
+    return SimpleNamespace(
+        embed_phrases=lambda phrases: EMBEDDINGS[[MASKS if phrase in CANONICAL else 0 for phrase in phrases]],
+        kinds=EMBEDDINGS[MASKS:],
+    )
 
 
 def _trained_heads(bench: Fixtures) -> Heads:
@@ -187,7 +195,7 @@ def _trained_heads(bench: Fixtures) -> Heads:
     return heads.cpu()
 
 
-def _shot(bench: Fixtures) -> Shot:
+def made_up_shot(bench: Fixtures) -> Shot:
     width, height = (64, 48) if bench.is_small else (256, 192)
     depth = np.full((height, width), 3, np.float32)
     depth[height // 3 : -height // 3, width // 3 : -width // 3] = 2
@@ -204,13 +212,13 @@ def with_hole(shot: Shot) -> Shot:
 
 def _grown(bench: Fixtures) -> Radiance:
     radiance = open_radiance("gaussians", "cpu", ORIGIN)
-    radiance.grow(_shot(bench))
+    radiance.grow(made_up_shot(bench))
     return radiance
 
 
 def _supervised(bench: Fixtures, device: str) -> tuple[MaskSupervision, Weights, Primitives]:
     """The CPU's Gaussians are moved to the device, so that the field is checked also where gsplat cannot run."""
-    shot, radiance = _shot(bench), _grown(bench)
+    shot, radiance = made_up_shot(bench), _grown(bench)
     quarters = np.arange(MASKS, dtype=np.uint16).reshape(2, 2)
     superpixels = quarters.repeat(shot.camera.height // 2, 0).repeat(shot.camera.width // 2, 1)
     keyframe = Keyframe(

@@ -256,6 +256,10 @@ def test_torch_sweeps_as_the_compiled_kernels_do():
     ours, theirs = sweep_cuda.swept_depth(*inputs, "cpu"), sweep_cpu.swept_depth(*inputs)
     assert np.mean(np.abs(ours / shot.depth - 1) < 0.05) > 0.5
     assert np.mean(np.isclose(ours, theirs, rtol=0.005)) > 0.98
+    judges = [(each, each.depth) for each in (left, shot_from(0.3, 64, things={}))]
+    ours, theirs = sweep_cuda.tally(shot, theirs, judges, "cpu"), sweep_cpu.tally(shot, theirs, judges)
+    assert theirs.any((1, 2)).all()
+    assert np.mean(np.isclose(ours, theirs, atol=1e-4)) > 0.999
 
 
 def test_a_deadline_compresses_the_schedule_only_if_it_would_be_missed(monkeypatch):
@@ -406,13 +410,14 @@ def test_the_splat_file_has_the_standard_fields(origin, held_out, tmp_path):
         write_splat_ply(open_radiance("ngp", "cpu", origin), tmp_path / "other.ply")
 
 
-def test_stereo_finds_depth_in_a_short_window_at_any_scale():
+@pytest.mark.parametrize("device", ["cpu", "cpu:0"], ids=["compiled", "torch"])
+def test_stereo_finds_depth_in_a_short_window_at_any_scale(device):
     angles = (-0.15, 0, 0.15)
     for scale in (1, 30):
         window = [shot_from(angle, 128, depth=False) for angle in angles]
         for shot in window:
             shot.world_from_camera[:3, 3] *= scale
-        found, true = estimate_depth(window)[1], scale * shot_from(0, 128).depth
+        found, true = estimate_depth(window, device=device)[1], scale * shot_from(0, 128).depth
         assert np.mean(found > 0) > 0.5
         assert np.mean(np.abs(found / true - 1)[found > 0] < 0.05) > 0.85
 

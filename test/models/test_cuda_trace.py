@@ -12,8 +12,6 @@ import numpy as np
 import pytest
 import torch
 from pretend_gpu import Counts, WrongDeviceError, pretend_gpu
-from rgbd_maps import extend
-from room import orbit
 
 from cityvg_ros.config import Config
 from cityvg_ros.fields.language import builder, training
@@ -21,25 +19,42 @@ from cityvg_ros.fields.language.field import read_field, read_radiance
 from cityvg_ros.fields.language.search import FieldSearch
 from cityvg_ros.fields.radiance import gaussians, occupancy, volume
 from cityvg_ros.fields.radiance.backends import open_radiance
+from cityvg_ros.fields.radiance.networks import HashGrid
 from cityvg_ros.gpu_check import fixtures, networks, runner, scenes
-from cityvg_ros.mapping.segmentation.geometric_segmenter import GeometricSegmenter
-from cityvg_ros.mapping.segmentation.perception import Perception
-from cityvg_ros.models.encoders.image_text import ImageTextModel
 from cityvg_ros.models.runtime import relative_error
 from cityvg_ros.pipeline import draw_relevance
+from cityvg_ros.scene.model.objects import Observation
+from cityvg_ros.scene.model.sensor_data import Frame, Keyframe, Masks
+from cityvg_ros.scene.storage import keyframe_store
 from cityvg_ros.scene.storage.database import MapFile
 from cityvg_ros.scene.storage.learned_store import write_field
 
-MOST = {}
+MOST = {
+    "patches": Counts(waits=0, uploads=1, downloads=1),
+    "crops": Counts(waits=0, uploads=2, downloads=1),
+    "sam": Counts(waits=0, uploads=2, downloads=3),
+    "seeding": Counts(waits=5, uploads=7, downloads=0),
+    "lifting": Counts(waits=3, uploads=10, downloads=2),
+    "a step of the Gaussians": Counts(waits=2, uploads=2, downloads=0),
+    "a step of the heads": Counts(waits=0, uploads=3, downloads=0),
+    "a new phrase": Counts(waits=2, uploads=2, downloads=7),
+    "a relevance view": Counts(waits=1, uploads=2, downloads=1),
+    "a step of NGP": Counts(waits=2, uploads=2, downloads=0),
+    "stereo": Counts(waits=0, uploads=8, downloads=2),
+}
+CONFIG = Config.of({"fields.features": "combined"})
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The GPU's batches are cut down, since a CPU computes them. The counts do not depend on these sizes."""
-    monkeypatch.setattr(builder, "CUDA_WIDTH", 64)
+    """The GPU's batches and NGP's table are cut down, since a CPU computes them."""
     monkeypatch.setattr(training, "CUDA_MASKS", 16)
     monkeypatch.setattr(volume, "CUDA_RAYS", 16)
     monkeypatch.setattr(occupancy, "BAKED_WIDTH", 32)
+    monkeypatch.setattr(
+        "cityvg_ros.fields.radiance.networks.HashGrid",
+        lambda levels, features, _, *sizes: HashGrid(levels, features, 14, *sizes),
+    )
     with pretend_gpu(monkeypatch) as pretended:
         yield pretended
 
@@ -49,59 +64,103 @@ def bench(tmp_path_factory):
     return fixtures.Fixtures(tmp_path_factory.mktemp("networks"), "cuda", is_small=True)
 
 
-@pytest.fixture(scope="module")
-def room(bench, tmp_path_factory):
-    """A map of two keyframes, and the tiny model that made it."""
-    path = tmp_path_factory.mktemp("room") / "room.cityvg"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(path.parent))
-        model = ImageTextModel(bench.model(fixtures.write_siglip), "cpu")
-        extend(path, orbit(2), Perception(model, GeometricSegmenter()))
-    return path, model
+@pytest.fixture
+def file(bench, tmp_path):
+    """A map of two keyframes side by side, with a hole in their depth, and the quarters of the view as masks."""
+    shot = scenes.with_hole(scenes.made_up_shot(bench))
+    masks = Masks(np.arange(4, dtype=np.uint16).reshape(2, 2).repeat(24, 0).repeat(32, 1), np.eye(4, dtype=bool))
+    looks = np.round(127 * scenes.EMBEDDINGS).astype(np.int8)
+    with closing(MapFile(tmp_path / "map.cityvg")) as opened:
+        with opened.transaction():
+            for id_ in (0, 1):
+                pose = np.eye(4)
+                pose[0, 3] = -id_
+                views = (
+                    Frame(shot.color, shot.depth, shot.camera, pose, id_),
+                    Keyframe(shot.camera, pose, id_, shot.depth, masks, None),
+                )
+                seen = [(-1, Observation(id_, mask, id_, 1, (0, 0, 0), looks[mask])) for mask in range(4)]
+                keyframe_store.put_observations(opened.connection, seen)
+                keyframe_store.add_keyframe(
+                    opened.connection, keyframe_store.keyframe_row(id_, *views, np.zeros(0), "")
+                )
+        yield opened
 
 
-def assert_within_bounds(gpu, stage, work):
-    found = gpu.count(work)
-    print(f"\n{stage}: {found}", dict(gpu.events), end="")
+@pytest.fixture
+def field(gpu, file):
+    """The field after the first keyframe."""
+    made = builder.FieldBuilder.new(file.connection, CONFIG.fields, "cuda")
+    made.add(file.connection)
+    return made
+
+
+def assert_within_bounds(gpu, stage, found):
+    assert any(found)
+    assert all(np.less_equal(found, MOST[stage])), f"{stage} has {found}: {dict(gpu.events)}"
+    print(f"\n{stage}: {found}", end=" ")
 
 
 @pytest.mark.parametrize("stage", ["patches", "crops", "sam"])
 def test_a_network_takes_its_inputs_and_gives_its_outputs_without_waiting_between(gpu, bench, stage):
-    assert_within_bounds(gpu, stage, getattr(networks, stage)(bench, "cuda"))
+    assert_within_bounds(gpu, stage, gpu.count(getattr(networks, stage)(bench, "cuda")))
 
 
-def test_a_keyframe_of_the_field_and_a_relevance_view(gpu, room, monkeypatch):
-    (path, model), config = room, Config.of({"fields.features": "combined"})
-    with closing(MapFile(path)) as file:
-        connection = file.connection
-        field = builder.FieldBuilder.new(connection, config.fields, "cuda")
-        field.add(connection)
-        first, second = (field._shot(connection, id_) for id_ in (0, 1))
-        assert_within_bounds(gpu, "seeding", lambda: field.radiance.grow(scenes.with_hole(second)))
-        assert_within_bounds(gpu, "lifting", lambda: field._supervise(connection, 1))
-        assert_within_bounds(gpu, "gaussians step", lambda: field.radiance._train(field._replay, [0.5]))
-        field.train_heads(connection, 1e-9, lambda *_: None)
-        assert_within_bounds(gpu, "heads step", lambda: field._trainer.learn(1, np.inf))
-        field._is_trained = True
-        write_field(file, "gaussians", field.snapshot(connection))
-        assert builder.FieldBuilder.resumed(connection, config.fields, "cuda").keyframes == 1
-        search, radiance = FieldSearch(read_field(connection, "cuda"), model, config), read_radiance(connection, "cuda")
+def seed(gpu, field, file):
+    assert_within_bounds(gpu, "seeding", gpu.count(partial(field.radiance.grow, field._shot(file.connection, 1))))
+
+
+def test_a_keyframe_of_the_field(gpu, field, file):
+    seed(gpu, field, file)
+    assert_within_bounds(gpu, "lifting", gpu.count(partial(field._supervise, file.connection, 1)))
+    assert_within_bounds(gpu, "a step of the Gaussians", gpu.count(partial(field.radiance._train, field._replay, [0])))
+    field._trainer.refresh(partial(builder.read_semantics, file.connection))
+    assert_within_bounds(gpu, "a step of the heads", gpu.count(partial(field._trainer.learn, 1, np.inf)))
+
+
+def test_seeding_fails_the_trace_if_it_goes_by_the_host(gpu, field, file, monkeypatch):
+    filled = gaussians.filled
+    monkeypatch.setattr(gaussians, "filled", lambda depth: filled(depth.cpu()).to(depth.device))
+    with pytest.raises(AssertionError, match="downloads=1"):
+        seed(gpu, field, file)
+    monkeypatch.setattr(gaussians, "filled", lambda depth: filled(depth.cpu()))
+    with pytest.raises(WrongDeviceError):
+        seed(gpu, field, file)
+
+
+def test_a_relevance_view_of_a_saved_field(gpu, field, file, monkeypatch):
+    connection, shot = file.connection, field._replay[0]
+    monkeypatch.setattr(builder, "CUDA_STEPS", 2)
+    field.train_heads(connection, np.inf, lambda *_: None)
+    write_field(file, "gaussians", field.snapshot(connection))
+    assert builder.FieldBuilder.resumed(connection, CONFIG.fields, "cuda").keyframes == 1
+    search = FieldSearch(read_field(connection, "cuda"), scenes.phrase_model(), CONFIG)
     monkeypatch.setattr(draw_relevance, "phrases", lambda tree: [tree])
     grounder = SimpleNamespace(field=lambda: search, stored=SimpleNamespace(info=SimpleNamespace(crs=None)))
-    match = SimpleNamespace(object=SimpleNamespace(bounds=np.array([[2, 0, 0], [3, 1, 1]])))
-    shading = draw_relevance.RelevanceMap(grounder, SimpleNamespace(tree="box", matches=[match]))
-    assert_within_bounds(gpu, "relevance", lambda: search.relevance("box on the floor"))
-    assert_within_bounds(gpu, "view", lambda: shading.view(radiance, first.camera, first.world_from_camera))
-    assert len(shading.points(10)[0]) == 10
-    assert shading.best_keyframe([0, 1]) in (0, 1)
+    match = SimpleNamespace(object=SimpleNamespace(bounds=np.array([[-2, -2, 1], [0, 0, 4]])))
+    shading = draw_relevance.RelevanceMap(grounder, SimpleNamespace(tree="the first", matches=[match]))
+    assert_within_bounds(gpu, "a new phrase", gpu.count(partial(search.relevance, "the same")))
+    view = partial(shading.view, read_radiance(connection, "cuda"), shot.camera, shot.world_from_camera)
+    assert_within_bounds(gpu, "a relevance view", gpu.count(view))
+    assert (view().max() > 0.5, len(shading.points(10)[0]), shading.best_keyframe([0, 1])) == (True, 10, 0)
 
 
-def test_a_step_of_ngp_and_a_sweep(gpu, bench):
-    shot, radiance = scenes._shot(bench), open_radiance("ngp", "cuda", scenes.ORIGIN)
+def test_a_step_of_ngp_and_a_view_of_stereo(gpu, bench):
+    shot, radiance = scenes.made_up_shot(bench), open_radiance("ngp", "cuda", scenes.ORIGIN)
     radiance.grow(shot)
-    one, two = (gpu.count(partial(radiance._train, [shot], [0.5] * steps)) for steps in (1, 2))
-    print(one, two, dict(gpu.events))
-    assert_within_bounds(gpu, "stereo", scenes.stereo(bench, "cuda"))
+    one, two = (gpu.count(partial(radiance._train, [shot], [0] * steps)) for steps in (1, 2))
+    assert_within_bounds(gpu, "a step of NGP", Counts(*np.subtract(two, one).tolist()))
+    assert_within_bounds(gpu, "stereo", gpu.count(scenes.stereo(bench, "cuda")))
+
+
+@pytest.mark.parametrize("backend", ["gaussians", "nerf"])
+def test_an_empty_scene_and_a_view_of_nothing(gpu, bench, backend):
+    shot, radiance = scenes.made_up_shot(bench), open_radiance(backend, "cuda", scenes.ORIGIN)
+    for pose in (shot.world_from_camera, np.diag([-1.0, 1, -1, 1])):
+        painted = radiance.paint(radiance.primitives().color, shot.camera, pose)
+        assert not (painted.any() or radiance.render(shot.camera, pose).opacity.any())
+        assert not radiance.weights(shot.camera, pose).weight.any()
+        radiance.fit([shot], effort=1e-9)
 
 
 @pytest.mark.parametrize(

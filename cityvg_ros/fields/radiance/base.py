@@ -187,6 +187,8 @@ def _resampled(depth: Array, width: int, height: int) -> Array:
     """Take the depth at each pixel's centre, else the nearest surface inside it, so that sparse points survive."""
     depth = np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32)
     centres = cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    if depth.shape == centres.shape or centres.all():
+        return centres
     rows, columns = np.nonzero(depth)
     cells = ((rows + 0.5) * height / depth.shape[0]).astype(int) * width
     cells += ((columns + 0.5) * width / depth.shape[1]).astype(int)

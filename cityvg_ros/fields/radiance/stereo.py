@@ -94,7 +94,6 @@ MAX_VIEWS = 300  # views that are swept at most
 PLANES = 96  # depths that are tried
 SOURCES = 6  # views that each is matched with
 JUDGES = 16  # views that its depth is checked against
-AGREE = 0.02  # the relative difference within which two views' depths agree
 VETO = 2  # the votes for a depth that one view cancels by seeing through it
 MIN_PATCH = 30  # pixels below which a patch of depth is dropped
 
@@ -106,7 +105,7 @@ def estimate_depth(
 
     Only `wanted` shots are swept, 300 of them at most, and after `seconds` no more than 16; the others get zeros.
     A shot is checked against the other swept ones, and against any depth that the rest bring.
-    The sweep runs on `device`. Choosing its range and its views, and that check, run on the host.
+    The sweep and that check run on `device`. The host chooses their range and their views, and drops small patches.
     """
     deadline = deadline_in(seconds)
     depths = [np.zeros_like(shot.depth) for shot in shots]
@@ -118,6 +117,8 @@ def estimate_depth(
     chosen = np.random.default_rng(0).permutation(range(len(shots)) if wanted is None else wanted)[:MAX_VIEWS].tolist()
     guesses = [shot.depth for shot in small]
     swept_depth = sweep_cpu.swept_depth if device == "cpu" else partial(sweep_cuda.swept_depth, device=device)
+    tally = sweep_cpu.tally if device == "cpu" else partial(sweep_cuda.tally, device=device)
+    each = spread if device == "cpu" else map  # a GPU takes one view at a time, since each holds a cost volume
 
     def sweep(i: int) -> list[int]:
         others = partners(small, i, typical, JUDGES) if monotonic() < deadline or i in chosen[:MIN_VIEWS] else []
@@ -125,32 +126,22 @@ def estimate_depth(
             guesses[i] = swept_depth(small[i], [small[j] for j in others[:SOURCES]], planes)
         return others
 
-    # A GPU sweeps one view at a time, since each holds a cost volume.
-    judges = dict(zip(chosen, spread(sweep, chosen) if device == "cpu" else map(sweep, chosen), strict=True))
+    judges = dict(zip(chosen, each(sweep, chosen), strict=True))
 
     def check(i: int, veto: int) -> Array:
-        return _agreed(small[i], guesses[i], [(small[j], guesses[j]) for j in judges[i]], veto)
+        return _agreed(guesses[i], tally(small[i], guesses[i], [(small[j], guesses[j]) for j in judges[i]]), veto)
 
     # Only depths that have passed once may count against others.
     for veto in (0, VETO):
-        for i, agreed in zip(chosen, spread(partial(check, veto=veto), chosen), strict=True):
+        for i, agreed in zip(chosen, list(each(partial(check, veto=veto), chosen)), strict=True):
             guesses[i] = agreed
     for i in chosen:
         depths[i] = cv2.resize(guesses[i], depths[i].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return depths
 
 
-def _agreed(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]], veto: int) -> Array:
+def _agreed(depth: Array, tally: Array, veto: int) -> Array:
     """Keep the depths that other views find too and far fewer see through, and average them with theirs."""
-    points = shot.camera.unproject(depth)
-    votes, vetoes, ratios = np.zeros((3, *depth.shape), np.float32)
-    for other, theirs in judges:
-        projected = cv2.transform(points, sweep_cpu.projection(shot, other).astype(np.float32))  # (H, W, 3)
-        z = np.maximum(projected[..., 2], 1e-6)
-        ratio = cv2.remap(theirs, (projected[..., :2] / z[..., None]).clip(-2, 30000), None, cv2.INTER_NEAREST) / z
-        agrees = np.abs(ratio - 1) < AGREE
-        votes += agrees
-        vetoes += ratio > 1 + 4 * AGREE
-        ratios += ratio * agrees
+    votes, vetoes, ratios = tally
     sure = filters.larger_than((votes > veto * vetoes) & (depth > 0), MIN_PATCH)
     return np.where(sure, depth * (ratios + 1) / (votes + 1), 0).astype(np.float32)

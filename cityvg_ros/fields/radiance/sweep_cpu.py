@@ -1,4 +1,4 @@
-"""The plane sweep of one view on a CPU: its cost volume, semi-global matching, and the best depth."""
+"""The plane sweep of one view on a CPU: its cost volume, semi-global matching, the best depth, and its check."""
 
 from __future__ import annotations
 
@@ -17,12 +17,29 @@ SLANT = 0.15  # the cost of moving by one plane between neighbouring pixels
 JUMP = 2.0  # the cost of moving by more
 DISTINCT = 0.5  # the least cost by which the best plane beats all that are not its neighbours
 NEIGHBOURS = 3  # planes on either side of the best that are its neighbours
+AGREE = 0.02  # the relative difference within which two views' depths agree
+BEYOND = 4 * AGREE  # the same, beyond which a view sees through a point
 MEDIAN = 5  # pixels across the median filter of depth
 
 
 def swept_depth(shot: Shot, sources: list[Shot], planes: Array) -> Array:
     """Return the (H, W) depth at which the sources match a shot best, among (D,) inverse depths; 0 where unsure."""
     return _best_depth(_smooth(_costs(shot, sources, planes)), planes)
+
+
+def tally(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]]) -> Array:
+    """Return (3, H, W): the judges that agree with a depth, those that see through it, and the sum of agreed ratios."""
+    points = shot.camera.unproject(depth)
+    votes, vetoes, ratios = sums = np.zeros((3, *depth.shape), np.float32)
+    for other, theirs in judges:
+        projected = cv2.transform(points, projection(shot, other).astype(np.float32))  # (H, W, 3)
+        z = np.maximum(projected[..., 2], 1e-6)
+        ratio = cv2.remap(theirs, (projected[..., :2] / z[..., None]).clip(-2, 30000), None, cv2.INTER_NEAREST) / z
+        agrees = np.abs(ratio - 1) < AGREE
+        votes += agrees
+        vetoes += ratio > 1 + BEYOND
+        ratios += ratio * agrees
+    return sums
 
 
 def centred_gray(shot: Shot) -> Array:

@@ -1,4 +1,4 @@
-"""The plane sweep of `sweep_cpu` in torch, for a GPU. It waits for the device only to fetch the depth."""
+"""The plane sweep of `sweep_cpu` in torch, for a GPU. It waits for the device only to fetch its results."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad, unfold
 
-from cityvg_ros.fields.radiance.base import Shot
+from cityvg_ros.fields.radiance.base import Shot, unproject
 from cityvg_ros.fields.radiance.hole_filling import box_blur
 from cityvg_ros.fields.radiance.sweep_cpu import (
+    AGREE,
+    BEYOND,
     DISTINCT,
     JUMP,
     MEDIAN,
@@ -20,6 +22,7 @@ from cityvg_ros.fields.radiance.sweep_cpu import (
     WINDOW,
     centred_gray,
     homographies,
+    projection,
 )
 from cityvg_ros.geometry.arrays import Array
 
@@ -29,6 +32,25 @@ def swept_depth(shot: Shot, sources: list[Shot], planes: Array, device: str) -> 
     costs = _costs(shot, sources, planes, device).clamp(min=0)
     total = _follow(costs) + _follow(costs.transpose(0, 1)).transpose(0, 1)
     return _best_depth(total, total.new_tensor(planes)).cpu().numpy()
+
+
+def tally(shot: Shot, depth: Array, judges: list[tuple[Shot, Array]], device: str) -> Array:
+    """Return (3, H, W): the judges that agree with a depth, those that see through it, and the sum of agreed ratios."""
+    if not judges:
+        return np.zeros((3, *depth.shape), np.float32)
+    # The judges' depths get one size and a border of zeros, at which whatever they do not see ends.
+    height, width = np.max([theirs.shape for _, theirs in judges], 0).tolist()
+    bordered = np.zeros((len(judges), height + 2, width + 2), np.float32)
+    for slot, (_, theirs) in zip(bordered, judges, strict=True):
+        slot[1 : 1 + theirs.shape[0], 1 : 1 + theirs.shape[1]] = theirs
+    points = unproject(shot.camera, torch.tensor(depth, device=device)).flatten(0, 1)  # (H W, 3)
+    maps = points.new_tensor(np.stack([projection(shot, other) for other, _ in judges]))  # (J, 3, 4)
+    x, y, z = (maps[..., :3] @ points.T + maps[..., 3:]).unbind(1)  # (J, H W)
+    z = z.clamp(min=1e-6)
+    rows, columns = ((each / z).round().clamp(-1, size).long() + 1 for each, size in ((y, height), (x, width)))
+    ratio = torch.from_numpy(bordered).to(device).flatten(1).gather(1, rows * (width + 2) + columns) / z
+    agrees = (ratio - 1).abs() < AGREE
+    return torch.stack([agrees, ratio > 1 + BEYOND, ratio * agrees]).sum(1).view(3, *depth.shape).cpu().numpy()
 
 
 def _costs(shot: Shot, sources: list[Shot], planes: Array, device: str) -> Tensor:
