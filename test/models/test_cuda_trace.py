@@ -37,7 +37,7 @@ MOST = {
     "lifting": Counts(waits=3, uploads=10, downloads=2),
     "a step of the Gaussians": Counts(waits=2, uploads=2, downloads=0),
     "a step of the heads": Counts(waits=0, uploads=3, downloads=0),
-    "a new phrase": Counts(waits=2, uploads=2, downloads=7),
+    "a new phrase": Counts(waits=2, uploads=2, downloads=3),
     "a relevance view": Counts(waits=1, uploads=2, downloads=1),
     "a step of NGP": Counts(waits=2, uploads=2, downloads=0),
     "stereo": Counts(waits=0, uploads=8, downloads=2),

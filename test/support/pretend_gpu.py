@@ -211,7 +211,6 @@ def pretend_gpu(patch):
     patch.setattr(acceleration.CudaGraphed, "_own_stream", lambda _: None)
     patch.setattr(torch.cuda, "device_count", lambda: 1)
     patch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
-    patch.setattr(torch.cuda, "_lazy_init", lambda: None)
     patch.setattr(torch, "autocast", _Autocast)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # so that no work goes to the pool, whose threads are not followed

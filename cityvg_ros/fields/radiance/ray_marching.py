@@ -70,7 +70,7 @@ def march(
     """
     if not grid.is_cpu:
         return march_by_torch(grid, low, voxel_m, alphas, rays, offsets, step)
-    arrays = rays._make(part.numpy() for part in rays)
+    arrays = Rays(*(part.numpy() for part in rays))
     found = _march(grid.numpy(), low.numpy(), voxel_m, alphas.numpy(), arrays, offsets.numpy(), step)
     return Samples(*(torch.from_numpy(part.view(np.int32) if part.dtype == np.uint32 else part) for part in found))
 
