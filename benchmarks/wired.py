@@ -66,7 +66,12 @@ def camera(path, frames):
         for index, frame in enumerate(frames):
             publisher.publish(frame, stamp(ros))
             ros.wait(lambda index=index: time.perf_counter() > started + (index + 1) / 10, "the next frame")
-        ros.wait(lambda: said(ros, "message") == "idle" and said(ros, "keyframes") == str(len(frames)), "the map", 600)
+
+        def is_mapped():
+            dealt_with = sum(int(said(ros, key)) for key in ("keyframes", "frames_redundant"))
+            return said(ros, "message") == "idle" and dealt_with == len(frames)
+
+        ros.wait(is_mapped, "the map", 600)
         return time.perf_counter() - started, peak(ros.processes["mapper"])
 
 
