@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import logging
 import math
@@ -103,6 +104,17 @@ def pick_device(requested: str) -> str:
     if problem := gpu_problem(requested):
         raise ModelError(f"device is {requested!r}, but it failed its probe: {problem[:300]}")
     return requested
+
+
+def may_use_gpu(requested: str) -> bool:
+    """Say, without importing torch, whether a GPU was named, or is allowed and has NVIDIA's driver."""
+    if requested != "auto":
+        return requested != "cpu"
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def describe_device(requested: str) -> str:

@@ -1,4 +1,4 @@
-"""Keeps on disk the embeddings of the project's own word lists, which take seconds on a CPU."""
+"""Keeps on disk the embeddings of the project's own word lists and a tokenizer's tables, which take seconds to make."""
 
 from __future__ import annotations
 

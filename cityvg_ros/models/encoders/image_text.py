@@ -19,7 +19,7 @@ from cityvg_ros.models.encoders.calibration import (
     embed_tiles,
 )
 from cityvg_ros.models.encoders.embedding_cache import cached_embeddings
-from cityvg_ros.models.runtime import load_checked, model_folder, model_type, pick_device, weight_files
+from cityvg_ros.models.runtime import load_checked, may_use_gpu, model_folder, model_type, pick_device, weight_files
 from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
@@ -59,6 +59,11 @@ class ImageTextModel:
 
     @cached_property
     def _text(self) -> Any:
+        """The tower for a query's phrases. On a CPU it does without torch, which takes seconds to import."""
+        from cityvg_ros.models.encoders.siglip_phrases import PhraseTower
+
+        if self._is_fast and not may_use_gpu(self._device) and PhraseTower.can_run(self.name):
+            return PhraseTower(self.name)
         return self._load_text()
 
     @cached_property
