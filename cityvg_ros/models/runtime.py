@@ -174,11 +174,11 @@ def model_folder(name: str) -> Path:
     """Return the folder of a local or hub model. The network is used only if the model is not in the cache."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
-    from huggingface_hub import snapshot_download
-
     try:
         if folder := cached_folder(name):
             return folder
+        from huggingface_hub import snapshot_download  # slow to import
+
         # The weights come last, so their presence means that the download is whole.
         folder = Path(snapshot_download(name, allow_patterns=_SETTINGS))
         for pattern in _weight_patterns(folder):

@@ -76,7 +76,9 @@ class TextTower(Tower):
         super().__init__(name, "text", device)
         with loading(name):
             # The table of words is most of the tower. Left mapped from its file, only the rows in use take memory.
-            self._words = self.weights.pop(WORDS)
+            # It gets a mapping of its own, or it would keep in memory the pages of the weights that are converted.
+            self._words = _read_weights(self.folder, "text_model.")[WORDS]
+            del self.weights[WORDS]
             self._tokenizer = SiglipTokenizer(name, len(self.weights[PLACES]))
         # A command waits for this, so unlike `place` it uses all cores, and copies nothing that it need not.
         placed = spread(lambda weight: weight.to(self.device, self.dtype), self.weights.values())
