@@ -21,7 +21,7 @@ from cityvg_ros.threads import spread
 
 CPU_BATCH = 2  # crops at a time, which stay in one core's cache
 CUDA_BATCH = 32  # the same on a GPU
-CROP_TOKENS = 0.33  # the share of a crop's tokens that merging leaves
+CROP_TOKENS = 0.45  # the share of a crop's tokens that merging leaves
 PICTURE_TOKENS = 0.35  # the same of a whole picture's
 
 
