@@ -37,8 +37,10 @@ class _Product:
         self._weights = packed, torch.from_numpy(scales), torch.zeros(len(scales), dtype=torch.int64)
 
     def __call__(self, values: Array) -> Array:
-        inputs, plain_output = (torch.from_numpy(values), 1.0, ZERO), (1.0, 0, torch.float32, "none", [], "")
-        return np.asarray(torch.ops.onednn.qlinear_pointwise(*inputs, *self._weights, None, *plain_output).numpy())
+        inputs = torch.from_numpy(values), 1.0, ZERO
+        # There is no bias, the output is not quantised, and no operation is fused with the product.
+        sums = torch.ops.onednn.qlinear_pointwise(*inputs, *self._weights, None, 1.0, 0, torch.float32, "none", [], "")
+        return np.asarray(sums.numpy())
 
 
 @cache

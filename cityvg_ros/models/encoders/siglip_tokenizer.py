@@ -20,7 +20,8 @@ from cityvg_ros.models.runtime import model_folder
 
 _END = b"\n"  # follows each stored token, since numpy drops a string's last zero bytes
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]  # the tokens for characters that have none
-_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_SPACE = "▁"  # stands for a space in tokens
+_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
 
 
 class SiglipTokenizer:
@@ -53,7 +54,7 @@ class SiglipTokenizer:
         """Return the settings of a tokenizer with only the tokens and merges that these texts can use."""
         pieces = {*_BYTES, self._pad, *(added["content"] for added in self._settings["added_tokens"])}
         pieces.add(self._settings["model"]["unk_token"] or self._pad)
-        for text in (text.replace(" ", _SPACES["content"]) for text in texts):
+        for text in (text.replace(" ", _SPACE) for text in texts):
             pieces.update(text[at : at + size] for at in range(len(text)) for size in range(1, self._tokens.itemsize))
         keys = {piece: _key(piece) for piece in pieces if len(_key(piece)) <= self._tokens.itemsize}
         wanted = np.array([*keys.values()], self._tokens.dtype)

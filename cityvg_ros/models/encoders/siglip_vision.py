@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -32,9 +31,9 @@ class VisionTower(Tower):
         """`merges_tokens` trades fidelity for speed, and is for a CPU only."""
         super().__init__(name, "vision", device)
         self._merges_tokens = merges_tokens
-        is_int8, head = int8.is_quick(self.device), {"norm": "head.layernorm", "at": "head.mlp"}
+        is_int8, head = int8.is_quick(self.device), ("head.layernorm", "head.mlp")
         self._encoder = int8.Int8Encoder(self) if is_int8 else self.encoder
-        self._with_head_mlp = int8.Int8Mlp(self, **head) if is_int8 else partial(self.with_mlp, **head)
+        self._with_head_mlp = int8.Int8Mlp(self, *head) if is_int8 else lambda tokens: self.with_mlp(tokens, *head)
         self.place()
         self._patch = self.weights["embeddings.patch_embedding.weight"].shape[-1]
         self._grid = round(len(self.weights["embeddings.position_embedding.weight"]) ** 0.5)
