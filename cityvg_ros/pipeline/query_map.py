@@ -114,7 +114,9 @@ class Batch:
     ) -> None:
         self._config, self._map_captures, self._progress = config, map_captures, progress
         self._landmarks = landmarks
-        self._grounders = Grounders(config)
+        model = ImageTextModel(config.models.image_text, config.device)
+        model.expects_many = True
+        self._grounders = Grounders(config, model)
         self._grounder = lru_cache(OPEN_SCENES)(self._open)
         self._scene = as_path(scene) if scene else None
         if self._scene:

@@ -47,7 +47,7 @@ class ImageTextModel:
         """`merges_tokens` makes SigLIP's embeddings of pictures cheaper and less faithful on a CPU."""
         self.name, self._device, self._merges_tokens = name, device, merges_tokens
         self._phrases: dict[str, Array] = {}
-        self._serves = False
+        self.expects_many = False  # whether to take the text tower that is slower to load and quicker to run
 
     def check_made(self, made_with: str) -> None:
         """Raise if a map's embeddings are from another model, since they could not be compared."""
@@ -60,10 +60,10 @@ class ImageTextModel:
 
     @cached_property
     def _text(self) -> Any:
-        """The tower for a query's phrases. Until `warm_text`, a CPU does without torch, which is slow to import."""
+        """The tower for a query's phrases. For a few queries, a CPU does without torch, which is slow to import."""
         from cityvg_ros.models.encoders.siglip_phrases import PhraseTower
 
-        if self._is_fast and not (self._serves or may_use_gpu(self._device)) and PhraseTower.can_run(self.name):
+        if self._is_fast and not (self.expects_many or may_use_gpu(self._device)) and PhraseTower.can_run(self.name):
             return PhraseTower(self.name)
         return self._load_text()
 
@@ -127,8 +127,7 @@ class ImageTextModel:
         return cached_embeddings(self.name, [PROMPT, *names], lambda: self._load_text().encode(_prompts(names)))
 
     def warm_text(self) -> None:
-        """Prepare for many queries, with the tower that is slower to load and quicker to run."""
-        self._serves = True
+        self.expects_many = True
         self.embed_phrases(["thing"])
         _ = self.kinds
 
