@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import logging
 import math
@@ -105,6 +106,17 @@ def pick_device(requested: str) -> str:
     return requested
 
 
+def may_use_gpu(requested: str) -> bool:
+    """Say, without importing torch, whether a GPU was named, or is allowed and has NVIDIA's driver."""
+    if requested != "auto":
+        return requested != "cpu"
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 def describe_device(requested: str) -> str:
     """Say where the networks run, and which parts have stepped down and why. It never touches the GPU."""
     return "; ".join([_picked.get(requested, requested), *fallbacks.copy().values()])
@@ -162,11 +174,11 @@ def model_folder(name: str) -> Path:
     """Return the folder of a local or hub model. The network is used only if the model is not in the cache."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
-    from huggingface_hub import snapshot_download
-
     try:
         if folder := cached_folder(name):
             return folder
+        from huggingface_hub import snapshot_download  # slow to import
+
         # The weights come last, so their presence means that the download is whole.
         folder = Path(snapshot_download(name, allow_patterns=_SETTINGS))
         for pattern in _weight_patterns(folder):

@@ -19,7 +19,7 @@ from cityvg_ros.models.encoders.calibration import (
     embed_tiles,
 )
 from cityvg_ros.models.encoders.embedding_cache import cached_embeddings
-from cityvg_ros.models.runtime import load_checked, model_folder, model_type, pick_device, weight_files
+from cityvg_ros.models.runtime import load_checked, may_use_gpu, model_folder, model_type, pick_device, weight_files
 from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
@@ -47,6 +47,7 @@ class ImageTextModel:
         """`merges_tokens` makes SigLIP's embeddings of pictures cheaper and less faithful on a CPU."""
         self.name, self._device, self._merges_tokens = name, device, merges_tokens
         self._phrases: dict[str, Array] = {}
+        self.expects_many = False  # whether to take the text tower that is slower to load and quicker to run
 
     def check_made(self, made_with: str) -> None:
         """Raise if a map's embeddings are from another model, since they could not be compared."""
@@ -59,6 +60,11 @@ class ImageTextModel:
 
     @cached_property
     def _text(self) -> Any:
+        """The tower for a query's phrases. For a few queries, a CPU does without torch, which is slow to import."""
+        from cityvg_ros.models.encoders.siglip_phrases import PhraseTower
+
+        if self._is_fast and not (self.expects_many or may_use_gpu(self._device)) and PhraseTower.can_run(self.name):
+            return PhraseTower(self.name)
         return self._load_text()
 
     @cached_property
@@ -121,6 +127,7 @@ class ImageTextModel:
         return cached_embeddings(self.name, [PROMPT, *names], lambda: self._load_text().encode(_prompts(names)))
 
     def warm_text(self) -> None:
+        self.expects_many = True
         self.embed_phrases(["thing"])
         _ = self.kinds
 
