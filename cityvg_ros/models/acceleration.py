@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
-from itertools import product
 from threading import Lock
 from weakref import WeakKeyDictionary
 
@@ -24,35 +23,24 @@ CPU_QUERIES = 512  # queries that attend at a time on a CPU
 CPU_SCORES = 2**18  # attention scores at a time on a CPU, which stay in one core's cache
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, bias: Tensor | None = None) -> Tensor:
-    """Apply attention to (N, L, heads, d) inputs, giving (N, L, heads * d). Values may be narrower than keys.
-
-    An (N, L) `bias` is added to the scores of each key.
-    """
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
+    """Apply attention to (N, L, heads, d) inputs, giving (N, L, heads * d). Values may be narrower than keys."""
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     scale, width = scale or query.shape[-1] ** -0.5, value.shape[-1]
-    bias = None if bias is None else bias[:, None, None]
     if query.is_cpu and query.dtype == torch.bfloat16:  # the fused kernel does not use the CPU's bfloat16 units
-        bias = None if bias is None else bias.expand(-1, key.shape[1], -1, -1).flatten(0, 1)
-        queries, keys, values = (x.flatten(0, 1).contiguous() for x in (query * scale, key, value))
-        mixed = _attend_in_blocks(queries, keys, values, bias).unflatten(0, query.shape[:2])
+        mixed = _attend_in_blocks(*(x.flatten(0, 1).contiguous() for x in (query * scale, key, value)))
+        mixed = mixed.unflatten(0, query.shape[:2])
     else:
         value = value if width == key.shape[-1] else functional.pad(value, (0, key.shape[-1] - width))
-        mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)[..., :width]
+        mixed = functional.scaled_dot_product_attention(query, key, value, scale=scale)[..., :width]
     return mixed.transpose(1, 2).flatten(2)
 
 
-def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Apply unscaled attention to (heads, L, d) inputs, a few heads and queries at a time."""
     heads = max(CPU_SCORES * torch.get_num_threads() // (min(query.shape[1], CPU_QUERIES) * key.shape[1]), 1)
-    mixed = query.new_empty(*query.shape[:2], value.shape[2])
-    for head, row in product(range(0, len(query), heads), range(0, query.shape[1], CPU_QUERIES)):
-        some, rows = slice(head, head + heads), slice(row, row + CPU_QUERIES)
-        scores = query[some, rows] @ key[some].mT
-        if bias is not None:
-            scores += bias[some]
-        mixed[some, rows] = scores.softmax(-1) @ value[some]
-    return mixed
+    blocks = zip(query.split(heads), key.mT.split(heads), value.split(heads), strict=True)
+    return torch.cat([torch.cat([(x @ k).softmax(-1) @ v for x in q.split(CPU_QUERIES, 1)], 1) for q, k, v in blocks])
 
 
 MOST_GRAPHS = 8  # of one function, since each holds its memory; further shapes run eagerly

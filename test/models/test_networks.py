@@ -16,8 +16,7 @@ from cityvg_ros.models.acceleration import MOST_GRAPHS, CudaGraphed
 from cityvg_ros.models.encoders import int8, siglip_vision
 from cityvg_ros.models.encoders import siglip_tower as towers
 from cityvg_ros.models.encoders.siglip_vision import VisionTower
-from cityvg_ros.models.encoders.token_merging import MergedTokens
-from cityvg_ros.models.runtime import load_weights, relative_error
+from cityvg_ros.models.runtime import load_weights
 from cityvg_ros.models.sam import SamModel
 from cityvg_ros.models.sam_networks import fused_attention
 from cityvg_ros.scene.model.sensor_data import Masks
@@ -51,18 +50,6 @@ def test_the_vision_tower_gives_the_embeddings_of_transformers(plain, monkeypatc
     assert (tower.embed_patches(picture).reshape(patches.shape) * patches).sum(1).mean() > 0.98
     corner = tower.embed_crops(crops[:1], [np.arange(25).reshape(5, 5) == 0])
     assert (corner @ pooled[0]).item() < 0.98, "a mask changes the reading"
-
-
-@pytest.mark.parametrize("is_int8", sorted({False, int8.is_quick("cpu")}))
-def test_merging_equal_tokens_changes_nothing_and_merging_similar_ones_little(plain, monkeypatch, is_int8):
-    monkeypatch.setattr(int8, "is_quick", lambda _: is_int8)
-    (crops, pooled, *_), tower = plain, VisionTower(MODELS.image_text, "cpu", merges_tokens=True)
-    assert (tower.embed_crops(crops[:2], [np.ones((5, 5), bool)] * 2) * pooled[:2]).sum(1).min() > 0.9
-    kinds = torch.randn(2, 3, 768, generator=torch.Generator().manual_seed(0)).to(tower.dtype)
-    tokens, layer = kinds[:, [0, 1, 1, 2] + [1] * 12], slice(1)
-    merged = MergedTokens(tokens, 5)
-    found = merged.unmerge(tower._encoder(merged.means, layer, merged.log_sizes))
-    assert relative_error(found.float().numpy(), tower._encoder(tokens, layer).float().numpy()) < 0.02
 
 
 @pytest.mark.parametrize("device", DEVICES)

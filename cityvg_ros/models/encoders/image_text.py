@@ -19,7 +19,7 @@ from cityvg_ros.models.encoders.calibration import (
     embed_tiles,
 )
 from cityvg_ros.models.encoders.embedding_cache import cached_embeddings
-from cityvg_ros.models.runtime import load_checked, may_use_gpu, model_folder, model_type, pick_device, weight_files
+from cityvg_ros.models.runtime import load_checked, may_use_gpu, model_folder, model_type, weight_files
 from cityvg_ros.scene.model.room_kinds import room_kinds
 from cityvg_ros.scene.model.vocabulary import SHARPNESS, vocabulary
 
@@ -43,9 +43,8 @@ class ImageTextModel:
     A picture's embedding has unit length. A phrase's has the length that the calibration gives it, which is near 1.
     """
 
-    def __init__(self, name: str, device: str, merges_tokens: bool = False) -> None:
-        """`merges_tokens` makes SigLIP's embeddings of pictures cheaper and less faithful on a CPU."""
-        self.name, self._device, self._merges_tokens = name, device, merges_tokens
+    def __init__(self, name: str, device: str) -> None:
+        self.name, self._device = name, device
         self._phrases: dict[str, Array] = {}
         self.expects_many = False  # whether to take the text tower that is slower to load and quicker to run
 
@@ -56,7 +55,7 @@ class ImageTextModel:
 
     @cached_property
     def _vision(self) -> Vision:
-        return self._load_vision(self._merges_tokens and pick_device(self._device) == "cpu")
+        return self._load_vision()
 
     @cached_property
     def _text(self) -> Any:
@@ -73,13 +72,11 @@ class ImageTextModel:
         is_safetensors = any(path.match("model*.safetensors") for path in weight_files(model_folder(self.name)))
         return is_safetensors and model_type(self.name) == "siglip"
 
-    def _load_vision(self, merges_tokens: bool = False) -> Vision:
+    def _load_vision(self) -> Vision:
         from cityvg_ros.models.encoders.library_towers import library_vision  # torch takes a second to import
         from cityvg_ros.models.encoders.siglip_vision import VisionTower
 
-        load: Callable[[str], Vision] = partial(library_vision, self.name)
-        if self._is_fast:
-            load = partial(VisionTower, self.name, merges_tokens=merges_tokens)
+        load: Callable[[str], Vision] = partial(VisionTower if self._is_fast else library_vision, self.name)
         images, masks = (
             [np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)],
             [np.ones((8, 8), bool)],
@@ -100,8 +97,7 @@ class ImageTextModel:
             return Calibration()
 
         def fit() -> Array:
-            loaded = None if self._merges_tokens else vars(self).get("_vision")
-            tiles = embed_tiles(loaded or self._load_vision())  # a grounder needs none after
+            tiles = embed_tiles(vars(self).get("_vision") or self._load_vision())  # a grounder needs none after
             return calibrate(*tiles, self._own_nouns[: len(vocabulary().names)], keeps_images=self._is_fast).to_array()
 
         return Calibration.from_array(cached_embeddings(self.name, [repr(REFERENCE), PROMPT, *vocabulary().names], fit))

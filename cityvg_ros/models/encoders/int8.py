@@ -75,11 +75,10 @@ class _Attention:
         self._project = _Linear(tower.weights, *(f"{at}.{x}_proj" for x in "qkv"))
         self._merge = _Linear(tower.weights, f"{at}.out_proj")
 
-    def add_to(self, stream: Array, like: Tensor, bias: Tensor | None) -> None:
+    def add_to(self, stream: Array, like: Tensor) -> None:
         """Add to an (N * L, D) float32 stream. `like` is (N, L, D) of the type that attention works in."""
         projected = torch.from_numpy(_restored(*self._project(_normed(stream, *self._norm))))
-        query, key, value = projected.to(like.dtype).view(*like.shape[:2], 3, self._heads, -1).unbind(2)
-        mixed = attend(query, key, value, bias=bias)
+        mixed = attend(*projected.to(like.dtype).view(*like.shape[:2], 3, self._heads, -1).unbind(2))
         _add(*self._merge(quantise(mixed.flatten(0, 1).float().numpy(), LARGEST)), stream)
 
 
@@ -111,10 +110,10 @@ class Int8Encoder:
             for at in tower.layers
         ]
 
-    def __call__(self, tokens: Tensor, layers: slice = slice(None), bias: Tensor | None = None) -> Tensor:
+    def __call__(self, tokens: Tensor) -> Tensor:
         stream = tokens.flatten(0, 1).to(torch.float32, copy=True)
-        for attention, mlp in self._layers[layers]:
-            attention.add_to(stream.numpy(), tokens, bias)
+        for attention, mlp in self._layers:
+            attention.add_to(stream.numpy(), tokens)
             mlp.add_to(stream.numpy())
         return stream.view(tokens.shape).to(tokens.dtype)
 

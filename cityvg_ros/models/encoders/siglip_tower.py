@@ -32,14 +32,13 @@ class Tower:
     def place(self) -> None:
         self.weights = {key: weight.to(self.device, self.dtype, copy=True) for key, weight in self.weights.items()}
 
-    def encoder(self, tokens: Tensor, layers: slice = slice(None), bias: Tensor | None = None) -> Tensor:
-        """Pass (N, L, D) tokens through some layers. An (N, L) `bias` is added to the attention that each draws."""
-        for at in self.layers[layers]:
+    def encoder(self, tokens: Tensor) -> Tensor:
+        """Pass (N, L, D) tokens through all layers."""
+        for at in self.layers:
             normed = self.norm(tokens, f"{at}.layer_norm1")
-            query, key, value = (
-                self.linear(normed, f"{at}.self_attn.{x}_proj").unflatten(2, (self.heads, -1)) for x in "qkv"
+            mixed = attend(
+                *(self.linear(normed, f"{at}.self_attn.{x}_proj").unflatten(2, (self.heads, -1)) for x in "qkv")
             )
-            mixed = attend(query, key, value, bias=bias)
             tokens = tokens + self.linear(mixed, f"{at}.self_attn.out_proj")
             tokens = self.with_mlp(tokens, f"{at}.layer_norm2", f"{at}.mlp")
         return tokens

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,22 +14,17 @@ from cityvg_ros.models.acceleration import CudaGraphed, padded
 from cityvg_ros.models.encoders import int8
 from cityvg_ros.models.encoders.patch_grid import grid_for, mask_cover, resized, stretched_positions
 from cityvg_ros.models.encoders.siglip_tower import Tower
-from cityvg_ros.models.encoders.token_merging import MergedTokens
 from cityvg_ros.threads import spread
 
 CPU_BATCH = 2  # crops at a time, which stay in one core's cache
 CUDA_BATCH = 32  # the same on a GPU
-CROP_TOKENS = 0.45  # the share of a crop's tokens that merging leaves
-PICTURE_TOKENS = 0.35  # the same of a whole picture's
 
 
 class VisionTower(Tower):
     """Pictures are (H, W, 3) uint8 RGB. Embeddings are float32 and of unit length."""
 
-    def __init__(self, name: str, device: str, merges_tokens: bool = False) -> None:
-        """`merges_tokens` trades fidelity for speed, and is for a CPU only."""
+    def __init__(self, name: str, device: str) -> None:
         super().__init__(name, "vision", device)
-        self._merges_tokens = merges_tokens
         is_int8, head = int8.is_quick(self.device), ("head.layernorm", "head.mlp")
         self._encoder = int8.Int8Encoder(self) if is_int8 else self.encoder
         self._with_head_mlp = int8.Int8Mlp(self, *head) if is_int8 else lambda tokens: self.with_mlp(tokens, *head)
@@ -64,7 +58,7 @@ class VisionTower(Tower):
 
         The head has one fixed query, so it is cheaper to project the pooled tokens than each one.
         """
-        tokens, per_head = self._tokens(pixels, CROP_TOKENS), (self.heads, -1)  # (N, L, D)
+        tokens, per_head = self._tokens(pixels), (self.heads, -1)  # (N, L, D)
         to_query, to_key, to_value = self.weights["head.attention.in_proj_weight"].chunk(3)
         query_bias, _, value_bias = self.weights["head.attention.in_proj_bias"].chunk(3)
         query = (to_query @ self.weights["head.probe"].flatten() + query_bias).view(per_head)  # (heads, d)
@@ -77,25 +71,16 @@ class VisionTower(Tower):
     def _dense(self, pixels: Tensor) -> list[Tensor]:
         """Embed each patch alone, for which the pooling head reduces to its value path, as in MaskCLIP."""
         to_value, bias = (self.weights[f"head.attention.in_proj_{x}"].chunk(3)[2] for x in ("weight", "bias"))
-        return [self._finish(functional.linear(self._tokens(pixels, PICTURE_TOKENS), to_value, bias))]
+        return [self._finish(functional.linear(self._tokens(pixels), to_value, bias))]
 
-    def _tokens(self, pixels: Tensor, share: float) -> Tensor:
+    def _tokens(self, pixels: Tensor) -> Tensor:
         """Encode (N, H, W, 3) pixels as (N, L, D) tokens."""
         count, rows, columns = len(pixels), pixels.shape[1] // self._patch, pixels.shape[2] // self._patch
         patches = pixels.view(count, rows, self._patch, columns, self._patch, 3).permute(0, 1, 3, 5, 2, 4)
         patches = (patches.reshape(count, rows * columns, -1) / 127.5 - 1).to(self.dtype)
         weight, bias = (self.weights[f"embeddings.patch_embedding.{x}"] for x in ("weight", "bias"))
         places = stretched_positions(self.weights["embeddings.position_embedding.weight"], rows, columns)
-        tokens = functional.linear(patches, weight.flatten(1), bias) + places
-        return self.norm(self._encode(tokens, share), "post_layernorm")
-
-    def _encode(self, tokens: Tensor, share: float) -> Tensor:
-        """Pass tokens through all layers. With merging, only a `share` of them is left for the second half."""
-        if not self._merges_tokens:
-            return self._encoder(tokens)
-        half = len(self.layers) // 2
-        merged = MergedTokens(self._encoder(tokens, slice(half)), math.ceil(share * tokens.shape[1]))
-        return merged.unmerge(self._encoder(merged.means, slice(half, None), merged.log_sizes))
+        return self.norm(self._encoder(functional.linear(patches, weight.flatten(1), bias) + places), "post_layernorm")
 
     def _finish(self, values: Tensor) -> Tensor:
         pooled = self.linear(values, "head.attention.out_proj")
