@@ -88,7 +88,7 @@ def test_a_map_is_scored_in_its_images(garage_map, tmp_path, cityvg):
 
 def test_a_capture_is_mapped_first_and_boxes_have_no_miou(garage_capture, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "cityvg_ros.mapping.rgbd.track_store.wanted_close_up", lambda _: None
+        "cityvg_ros.mapping.rgbd.track_store.wanted_close_up", lambda *_: None
     )  # they take most of the time
     box = {"label": "motorcycle", "points": [[1380, 900], [230, 140]], "shape_type": "rectangle"}
     report = pipeline.evaluate(write(tmp_path / "0_rgb.json", labelme(box)), garage_capture, QUICK)

@@ -163,7 +163,7 @@ def test_bags_become_maps(tmp_path, perception, monkeypatch):
     (car,) = load_scene(tmp_path / "street.cityvg").objects
     assert (car.label, car.color, car.look is not None) == ("car", RED, True)
     assert bounds_iou(car.bounds, STREET[0].box.bounds) > 0.4
-    assert pipeline.info(tmp_path / "street.cityvg")["keyframes"] == 1, "the view for the field"
+    assert pipeline.info(tmp_path / "street.cityvg")["keyframes"] == 2, "a near view, and one for the field"
 
 
 def test_bags_are_read_without_ros():

@@ -42,7 +42,7 @@ def build(perception, monkeypatch):
 
     def build(source, path, objects=False):
         if not objects:
-            monkeypatch.setattr("cityvg_ros.mapping.rgbd.track_store.wanted_close_up", lambda _: None)
+            monkeypatch.setattr("cityvg_ros.mapping.rgbd.track_store.wanted_close_up", lambda *_: None)
         return pipeline.map([source], path, QUICK)
 
     return build

@@ -41,7 +41,7 @@ class Counts(NamedTuple):
 
 
 def is_on_device(value):
-    return isinstance(value, Tensor) and hasattr(value.untyped_storage(), "is_on_device")
+    return isinstance(value, Tensor) and not value.is_mkldnn and hasattr(value.untyped_storage(), "is_on_device")
 
 
 def _mark(values):
