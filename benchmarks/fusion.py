@@ -1,4 +1,4 @@
-"""Time per 640x480 frame without networks: everything but the embeddings, against Open3D's voxel-block integration.
+"""Time per 640x480 frame without networks: everything but the embeddings.
 
 Every frame is made a keyframe. The capture is mapped five times, each in a place of its own, so that the map grows.
 The last lap repeats the first lap's frames, which separates the size of the map from the content of a frame.
@@ -12,11 +12,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from common import arguments, spread, vga_frames
-from stock import open3d_fusion
 
 from cityvg_ros.mapping.builder.networks import warm_perception
 from cityvg_ros.mapping.rgbd.fusion import Fusion
-from cityvg_ros.mapping.rgbd.keyframe_database import VOXEL_METRES
 from cityvg_ros.mapping.segmentation.perception import SegmentedFrame, rate_masks
 from cityvg_ros.mapping.segmentation.surface import PatchEmbeddings, Surface
 from cityvg_ros.scene.storage.database import MapFile
@@ -57,6 +55,3 @@ print(f"frames 6 to 15:         {spread(fusing[0, 5:15])}; {masks[0, 5:15].mean(
 print(f"the same, last lap:     {spread(fusing[-1, 5:15])}")
 print(f"the last 10 of {fusing.size}:     {spread(fusing[-1, -10:])}; {masks[-1, -10:].mean():.0f} masks")
 print("mean of each lap, ms:  ", (1000 * fusing.mean(1)).round(1).tolist())
-for block in (16, 8):
-    theirs = np.mean(open3d_fusion(frames, VOXEL_METRES, block)[1:])
-    print(f"Open3D, blocks of {block}:    {1 / theirs:.0f} frames/s; ratio {theirs / fusing.mean():.2f}")

@@ -47,17 +47,18 @@ def session(path, keyframes, acknowledge):
     with closing(MapFile(path)) as file:
         fusion = Fusion(file, KINDS, "random")
         for frame, percept in keyframes:
-            fusion.add_keyframe(replace(frame, stamp_ns=len(fusion.poses)), percept)
-            acknowledge(file.info.revision, len(fusion.poses))
+            id_ = keyframe_store.next_keyframe(file.connection)
+            fusion.add_keyframe(replace(frame, stamp_ns=id_), percept)
+            acknowledge(file.info.revision, id_ + 1)
             if views := fusion.wanted_close_ups(4):
                 fusion.add_close_ups(views, np.array([observation.embedding for _, observation in views]))
         with file.transaction() as revision:
-            correct(file.connection, revision, {len(fusion.poses) - 1: fusion.poses[-1]}, KINDS)
-        acknowledge(revision, len(fusion.poses))
+            correct(file.connection, revision, {id_: fusion.poses[id_]}, KINDS)
+        acknowledge(revision, id_ + 1)
 
 
 def killed(path, keyframes, seconds):
-    """The revision and the number of keyframes at each commit that the writer got to report."""
+    """The revision and the number of keyframes so far at each commit that the writer got to report."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -80,10 +81,11 @@ def is_whole(path, revision, keyframes):
         return revision == 0
     scene = load_scene(path)
     with snapshot(path) as connection:
-        stamps = [keyframe_store.read_keyframe(connection, id_).stamp_ns for id_ in keyframe_store.list_ids(connection)]
+        ids = keyframe_store.list_ids(connection)  # those that have retired leave gaps
+        stamps = [keyframe_store.read_keyframe(connection, id_).stamp_ns for id_ in ids]
         hypotheses = {each.id for each in keyframe_store.read_hypotheses(connection) if each.best_views}
         is_sound = connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
-    has_all = scene.info.revision >= revision and len(stamps) >= keyframes and stamps == list(range(len(stamps)))
+    has_all = scene.info.revision >= revision and max(ids, default=-1) + 1 >= keyframes and stamps == ids
     return is_sound and has_all and {thing.id for thing in scene.hypotheses} <= hypotheses
 
 

@@ -64,21 +64,3 @@ def open3d_clusters(xyz, voxel, link):
     import open3d
 
     open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz)).voxel_down_sample(voxel).cluster_dbscan(link, 10)
-
-
-def open3d_fusion(frames, voxel, block):
-    """The seconds of each frame in a voxel-block grid, whose blocks are so many voxels wide."""
-    from open3d import core, t
-
-    grid, seconds = (
-        t.geometry.VoxelBlockGrid(("tsdf", "weight", "color"), [core.float32] * 3, (1, 1, 3), voxel, block),
-        [],
-    )
-    for frame in frames:
-        depth, color = (t.geometry.Image(core.Tensor(x)) for x in ((1000 * frame.depth).astype(np.uint16), frame.color))
-        lens, view = core.Tensor(frame.camera.matrix), core.Tensor(np.linalg.inv(frame.world_from_camera))
-        started = time.perf_counter()
-        blocks = grid.compute_unique_block_coordinates(depth, lens, view, 1000.0, 8.0)
-        grid.integrate(blocks, depth, color, lens, lens, view, 1000.0, 8.0)
-        seconds.append(time.perf_counter() - started)
-    return seconds

@@ -58,7 +58,7 @@ class CloseUp:
             if not keyframes:
                 return None
             frame = keyframe_store.read_frame(connection, keyframes[0])
-        (height, width), pose = frame.depth.shape, frame.world_from_camera
+        (height, width), pose = frame.color.shape[:2], frame.world_from_camera
         shrink = max(math.sqrt(height * width / MAX_PIXELS), 1)
         size, distance = (int(width / shrink), int(height / shrink)), math.dist(pose[:3, 3], thing.box.center)
         depth = cv2.resize(frame.depth, size, interpolation=cv2.INTER_NEAREST)

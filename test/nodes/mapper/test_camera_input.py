@@ -72,7 +72,12 @@ def test_real_sensors_are_mapped_or_explained(tmp_path):
         drivers, (depth, depth_camera) = Drivers(ros), made.own_depth(FRAMES[0])
         drivers.send([("tf_static", made.tf(0, ("optical", "ir", made.COLOR_FROM_DEPTH)))], LATCHED, wait=False)
         settings = {"map": tmp_path / "map", "models.image_text": "no/model", "cameras": "[rear, side]"}
-        settings |= {"use_sim_time": True, "mapping.transform_wait": 0.3, "mapping.queue": 5}
+        settings |= {
+            "use_sim_time": True,
+            "mapping.transform_wait": 0.3,
+            "mapping.queue": 5,
+            "mapping.keyframe_views": 0,
+        }
         ros.start("mapper", settings, ["color/image:=driver/rgb", "depth/image:=driver/depth"])
         ros.wait(lambda: says(ros, "mapper", "driver/rgb has no publisher"), "why nothing comes")
 

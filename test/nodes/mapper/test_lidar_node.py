@@ -91,13 +91,13 @@ def test_cameras_and_a_lidar_extend_a_georeferenced_map(ros, tmp_path):
     at = answer.objects[0].center.position
     assert (answer.status, np.allclose((at.x, at.y), (9, 4), atol=0.5)) == (Grounding.FOUND, True)
 
-    arm = FramePublisher(ros.node, prefix="arm/")
+    arm, before = FramePublisher(ros.node, prefix="arm/"), count(ros, "keyframes")
     ros.wait(lambda: arm.is_heard, "the mapper to subscribe")
     for second, frame in enumerate(orbit(3), 20):
         arm.publish(frame, Time(sec=second))
-    ros.wait_until_mapped(keyframes=3)
+    ros.wait_until_mapped(keyframes=before + 3)
     after = load_scene(tmp_path / "map").in_map_frame(tuple(DATUM))
-    assert {o.id for o in scene.objects} <= {o.id for o in after.objects if o.embedding is None}
+    assert {o.id for o in scene.objects if o.source != "camera"} <= {o.id for o in after.objects if o.embedding is None}
     assert bounds_iou(after.bounds[after.seen_by("camera")], THINGS["red"][0].bounds).max() > 0.5
 
 
