@@ -16,7 +16,6 @@ from cityvg_ros.mapping.builder.networks import Networks
 from cityvg_ros.mapping.builder.recordings import map_frames
 from cityvg_ros.mapping.scan.tour import ScanTour
 from cityvg_ros.scene.model.sensor_data import Points
-from cityvg_ros.scene.storage import object_store
 from cityvg_ros.scene.storage.database import MapFile
 
 CHUNK_POINTS = 200_000  # few, since the first chunk shows most surveys for what they are
@@ -46,10 +45,8 @@ def map_scans(
 ) -> int:
     """Map the frames of the tours, and return the number of new keyframes."""
     networks.request_perception()
-    if crs != file.info.crs:
-        with file.transaction():
-            object_store.write_crs(file.connection, crs)
     builder, count = MapBuilder(file, config, networks), sum(map(len, tours))
+    builder.adopt_crs(crs)
     return map_frames(builder, lambda: (frame for tour in tours for frame in tour.frames()), count, progress)
 
 

@@ -175,11 +175,15 @@ class MapBuilder:
         with self._graph as graph:
             return graph.update(self.file, is_settling)
 
-    def add_still_sweeps(self, sweeps: Sequence[tuple[Points, Array]], crs: str) -> None:
-        """Map sweeps that have no time, each with its `world_from_sensor`. Nothing in them is taken to move."""
+    def adopt_crs(self, crs: str) -> None:
+        """Give the map the coordinate system of the clouds that are about to be mapped."""
         if crs != self.file.info.crs:
             with self.file.transaction():
                 object_store.write_crs(self.file.connection, crs)
+
+    def add_still_sweeps(self, sweeps: Sequence[tuple[Points, Array]], crs: str) -> None:
+        """Map sweeps that have no time, each with its `world_from_sensor`. Nothing in them is taken to move."""
+        self.adopt_crs(crs)
         with self._lidar as lidar:
             for points, world_from_sensor in sweeps:
                 lidar.integrate(points, world_from_sensor, 0, still=True)

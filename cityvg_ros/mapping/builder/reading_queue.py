@@ -153,5 +153,7 @@ class ReadingQueue:
             self._pictures = deque((at, replace(p, frame=moved(p.frame)), lens) for at, p, lens in self._pictures)
 
     def _has_room(self, waiting: Sequence[Frame | Points], limit: int) -> bool:
-        is_small = sum(each.nbytes for each in waiting) < 1e6 * self._config.mapping.queue_megabytes
-        return (len(waiting) < limit and is_small) or not self._is_bounded
+        if not self._is_bounded:
+            return True
+        most_bytes = 1e6 * self._config.mapping.queue_megabytes
+        return len(waiting) < limit and sum(each.nbytes for each in waiting) < most_bytes

@@ -191,6 +191,8 @@ class LidarMapper:
 
 def _without(depth: Array, frame: Frame, parts: list[Detection]) -> Array:
     """Blank the depth of the pixels whose points lie over these detections' outlines."""
+    if not parts:
+        return depth
     points = frame.camera.resized(*depth.shape[::-1]).unproject(depth).reshape(-1, 3)
     is_covered = are_covered(parts, apply(frame.world_from_camera, points)[:, :2])
     return np.where(is_covered.reshape(depth.shape), np.float32(0), depth)
